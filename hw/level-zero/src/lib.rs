@@ -1,0 +1,1 @@
+//! Run-time bindings to Level Zero: devices, peer access and peer copies.

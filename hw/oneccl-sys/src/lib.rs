@@ -1,0 +1,1 @@
+//! Run-time bindings to the point-to-point API of oneCCL.

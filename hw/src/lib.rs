@@ -1,0 +1,1 @@
+//! Runs p2pfuzz schedules on oneCCL and torch.distributed.

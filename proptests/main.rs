@@ -1,0 +1,1 @@
+//! Properties of the language, the model and the tester, on the simulator.

@@ -1,0 +1,1 @@
+//! Ordering rules, a checker and a faulty simulator for p2pfuzz schedules.

@@ -1,0 +1,1 @@
+//! Finds, shrinks and explains failures in point-to-point GPU communication.
