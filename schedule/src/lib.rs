@@ -1,1 +1,50 @@
-//! Schedules of point-to-point messages, their text form, and the backend interface of p2pfuzz.
+//! The vocabulary that every part of p2pfuzz shares.
+//!
+//! A [`Schedule`] is one list of statements per rank. It is parsed from text or built in Rust,
+//! and lowered once to a flat [`Plan`]. A [`Backend`] follows the plan and returns an
+//! [`Observation`].
+//!
+//! ```
+//! use p2pfuzz_schedule::{Plan, Schedule};
+//!
+//! let schedule: Schedule = "
+//!     ranks 2
+//!     rank 0: buf a f32[64]; send a to 1
+//!     rank 1: buf x f32[64]; recv x from 0
+//! "
+//! .parse()?;
+//! let plan = Plan::lower(&schedule)?;
+//! assert_eq!(plan.ops[0].extent.len, 256);
+//! # Ok::<(), p2pfuzz_schedule::Invalid>(())
+//! ```
+
+mod backend;
+mod build;
+mod dtype;
+mod environment;
+mod invalid;
+pub mod limits;
+mod name;
+mod observation;
+pub mod payload;
+pub mod plan;
+mod schedule;
+mod source;
+mod suggest;
+pub mod text;
+mod world;
+
+pub use backend::{Backend, BackendError, Capabilities, Launch, Patience, Switch};
+pub use build::RankBuilder;
+pub use dtype::Dtype;
+pub use environment::{Environment, Library};
+pub use invalid::Invalid;
+pub use name::{Name, Names};
+pub use observation::{Diff, GuardHit, Observation, Stop, StopKind};
+pub use plan::Plan;
+pub use schedule::{
+    Action, Buffer, Direction, Group, Member, Part, Ref, Schedule, Statement, Transfer, View,
+};
+pub use source::{Lines, Origin, Source, Span};
+pub use suggest::did_you_mean;
+pub use world::{GroupId, Rank, World};

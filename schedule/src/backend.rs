@@ -1,0 +1,106 @@
+//! What it takes to be a backend.
+
+use std::fmt;
+
+use crate::{Environment, Observation, Plan, World};
+
+/// Something that runs plans: a real library, or the simulator.
+pub trait Backend {
+    /// What the tester needs to know before it launches anything.
+    fn capabilities(&self) -> Capabilities;
+
+    /// Ends any ranks that are running and starts fresh ones, with cold communicators.
+    fn launch(&mut self, launch: &Launch) -> Result<(), BackendError>;
+
+    /// Runs a plan whose world is that of the last launch, and whose reads have been predicted.
+    ///
+    /// A hang, a crash or wrong data is an observation, not an error. After an observation that
+    /// isn't [clean](Observation::is_clean), the caller launches again before the next run.
+    fn run(&mut self, plan: &Plan, patience: Patience) -> Result<Observation, BackendError>;
+
+    /// The software and hardware that the last launch ran on.
+    fn environment(&self) -> Environment {
+        Environment::default()
+    }
+}
+
+/// What a backend is, and what it can take.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// Its name in reports, such as `oneccl` or `torch:gloo`.
+    pub name: String,
+    /// The name of the profile whose promises it is held to.
+    pub profile: String,
+    /// Whether it moves no real bytes and takes no real time.
+    pub simulated: bool,
+    /// The most ranks that it can launch, such as one per GPU.
+    pub max_ranks: Option<u32>,
+    /// Settings that send it down another code path, to be tried on each finding.
+    pub switches: Vec<Switch>,
+}
+
+impl Capabilities {
+    /// A real backend with no limit on ranks and no switches.
+    pub fn new(name: impl Into<String>, profile: impl Into<String>) -> Self {
+        let (name, profile) = (name.into(), profile.into());
+        Self { name, profile, simulated: false, max_ranks: None, switches: Vec::new() }
+    }
+}
+
+/// Environment variables that are set together, such as `CCL_STRICT_ORDER=1`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Switch(pub Vec<(String, String)>);
+
+impl fmt::Display for Switch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let settings: Vec<_> = self.0.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        f.write_str(&settings.join(" "))
+    }
+}
+
+/// The ranks to start.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Launch {
+    /// The ranks and groups of every plan until the next launch.
+    pub world: World,
+    /// Decides whatever the backend itself leaves to chance.
+    pub seed: u64,
+    /// Variables to set in each rank, on top of the user's environment.
+    pub switch: Switch,
+}
+
+impl Launch {
+    /// A launch with no switch.
+    pub fn new(world: World, seed: u64) -> Self {
+        Self { world, seed, switch: Switch::default() }
+    }
+}
+
+/// How long to wait before calling a rank stuck.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    /// A short deadline that follows the work and the measured speed.
+    Normal,
+    /// A much longer one, to tell a hang from a slow machine.
+    Long,
+}
+
+/// The backend could not be started, or could not be asked. Never a finding.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BackendError {
+    /// Something it needs isn't there. The text says where it looked and what to install.
+    #[error("{0}")]
+    Missing(String),
+    /// The plan or the world asks for more than it has, such as ranks or memory.
+    #[error("{0}")]
+    Refused(String),
+    /// The ranks didn't come up, or the means of talking to them broke.
+    #[error("{0}")]
+    Failed(String),
+    /// The user asked to stop.
+    #[error("interrupted")]
+    Interrupted,
+}

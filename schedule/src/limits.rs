@@ -1,0 +1,18 @@
+//! The largest input that is accepted. Anything larger is refused with a message.
+
+/// Ranks in one schedule.
+pub const RANKS: u32 = 131_072;
+/// Statements in one schedule, counting each member of a batch and each handle of a `wait`.
+pub const STATEMENTS: usize = 64_000_000;
+/// Bytes in a name, a label or the file of an `@ FILE:LINE`.
+pub const NAME_BYTES: usize = 4096;
+/// Bytes in a schedule's file.
+pub const FILE_BYTES: u64 = 2 << 30;
+/// Bytes in one buffer.
+pub const BUFFER_BYTES: u64 = 1 << 50;
+/// Dimensions of one view.
+pub const VIEW_DIMENSIONS: usize = 64;
+/// Separate stretches of memory in all of a schedule's views with gaps, taken together.
+pub const VIEW_PIECES: u64 = 1 << 22;
+/// Microseconds in one `sleep`.
+pub const SLEEP_MICROS: u32 = 3_600_000_000;

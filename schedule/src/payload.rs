@@ -1,0 +1,165 @@
+//! The bytes that buffers are filled with: a pure function of the write and the position.
+//!
+//! Word `i` of write `w` is, in wrapping 64-bit arithmetic,
+//!
+//! ```text
+//! x = (w * WRITE_STRIDE + i) * MULTIPLIER
+//! word = x ^ (x >> 32)
+//! ```
+//!
+//! stored little-endian, with each zero byte then raised to 1. So untouched, zeroed, stale,
+//! swapped and shifted data all differ, and [`identify`] can tell where stray bytes came from.
+//! [`TEST_VECTORS`] holds the Python and C++ versions to this one.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Dtype;
+
+/// How many words apart the streams of two consecutive writes begin.
+pub const WRITE_STRIDE: u64 = (1 << 33) + 17;
+/// 2^64 divided by the golden ratio, which spreads consecutive numbers evenly.
+pub const MULTIPLIER: u64 = 0x9E37_79B9_7F4A_7C15;
+/// What guard bytes hold.
+pub const GUARD_BYTE: u8 = 0xA5;
+/// The length of a guard: a whole page, so that it leaves a buffer's alignment alone.
+pub const GUARD_BYTES: u64 = 4096;
+/// A JSON list of `{"write", "specials", "offset", "hex"}`: the bytes of a write at an offset.
+pub const TEST_VECTORS: &str = include_str!("payload-vectors.json");
+
+const MULTIPLIER_INVERSE: u64 = 0xF1DE_83E1_9937_733D;
+const _: () = assert!(MULTIPLIER.wrapping_mul(MULTIPLIER_INVERSE) == 1);
+
+/// Small enough to stay in the first-level cache between being made and being used.
+const CHUNK_BYTES: usize = 4096;
+
+/// One filling of a buffer, by `buf` or `write`. Positions count from the buffer's start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Write {
+    /// From 1, and unique within a launch.
+    pub id: u32,
+    /// Where set, element `e` of this dtype, for odd `e`, is instead
+    /// `special_values(dtype)[(e / 2 + id) % 8]`.
+    pub specials: Option<Dtype>,
+}
+
+/// `len` bytes of `write`, from position `offset` on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    /// Whose bytes.
+    pub write: Write,
+    /// The position of the first.
+    pub offset: u64,
+    /// How many.
+    pub len: u64,
+}
+
+/// The bit patterns that arithmetic or a conversion would change, or `None` for an integer type:
+/// both infinities, a quiet, a signalling and an all-ones NaN, two subnormals, and -0.
+pub fn special_values(dtype: Dtype) -> Option<[u64; 8]> {
+    let fraction = (1 << dtype.fraction_bits()?) - 1;
+    let sign = 1 << (dtype.size() * 8 - 1);
+    let infinity = (sign - 1) & !fraction;
+    let quiet = fraction / 2 + 1;
+    Some([
+        infinity,
+        sign | infinity,
+        infinity | quiet | 5,
+        infinity | 1,
+        sign | infinity | fraction,
+        1,
+        sign | fraction,
+        sign,
+    ])
+}
+
+impl Write {
+    /// Fills `out` with this write's bytes from position `offset` on.
+    pub fn fill(self, offset: u64, out: &mut [u8]) {
+        let to_word = (offset.wrapping_neg() % 8) as usize;
+        let (head, rest) = out.split_at_mut(to_word.min(out.len()));
+        let (body, tail) = rest.split_at_mut(rest.len() / 8 * 8);
+        let body_offset = offset + head.len() as u64;
+        self.fill_within_word(offset, head);
+        self.fill_within_word(body_offset + body.len() as u64, tail);
+        for (chunk, word) in
+            body.chunks_mut(CHUNK_BYTES).zip((body_offset / 8..).step_by(CHUNK_BYTES / 8))
+        {
+            self.fill_words(word, chunk);
+        }
+    }
+
+    fn fill_within_word(self, offset: u64, out: &mut [u8]) {
+        if !out.is_empty() {
+            let mut word = [0; 8];
+            self.fill_words(offset / 8, &mut word);
+            out.copy_from_slice(&word[offset as usize % 8..][..out.len()]);
+        }
+    }
+
+    // Separate loops with no multiplication, so that baseline x86-64 vectorizes each.
+    fn fill_words(self, first_word: u64, out: &mut [u8]) {
+        let counter = u64::from(self.id).wrapping_mul(WRITE_STRIDE).wrapping_add(first_word);
+        let mut x = counter.wrapping_mul(MULTIPLIER);
+        for word in out.as_chunks_mut::<8>().0 {
+            *word = (x ^ (x >> 32)).to_le_bytes();
+            x = x.wrapping_add(MULTIPLIER);
+        }
+        for byte in &mut *out {
+            *byte = (*byte).max(1);
+        }
+        if let Some((dtype, values)) = self.specials.and_then(|d| Some((d, special_values(d)?))) {
+            let size = dtype.size() as usize;
+            let elements = out.chunks_exact_mut(size).zip(first_word * 8 / dtype.size()..);
+            for (element, index) in elements.filter(|(_, index)| index % 2 == 1) {
+                let value = values[((index / 2 + u64::from(self.id)) % 8) as usize];
+                element.copy_from_slice(&value.to_le_bytes()[..size]);
+            }
+        }
+    }
+}
+
+/// The bytes of `runs`, laid end to end, that fall in `range`.
+pub fn bytes_of(runs: &[Run], range: std::ops::Range<u64>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let mut run_start = 0;
+    for run in runs {
+        let (from, to) = (range.start.max(run_start), range.end.min(run_start + run.len));
+        if from < to {
+            let filled = bytes.len();
+            bytes.resize(filled + (to - from) as usize, 0);
+            run.write.fill(run.offset + (from - run_start), &mut bytes[filled..]);
+        }
+        run_start += run.len;
+    }
+    bytes
+}
+
+/// Hands `visit` the bytes of `runs` a piece at a time, each with its offset from the first.
+pub(crate) fn for_each_chunk(runs: &[Run], mut visit: impl FnMut(u64, &[u8])) {
+    let mut chunk = [0; CHUNK_BYTES];
+    let mut run_start = 0;
+    for run in runs {
+        for done in (0..run.len).step_by(CHUNK_BYTES) {
+            let chunk = &mut chunk[..(run.len - done).min(CHUNK_BYTES as u64) as usize];
+            run.write.fill(run.offset + done, chunk);
+            visit(run_start + done, chunk);
+        }
+        run_start += run.len;
+    }
+}
+
+/// Which write, with an id up to `last_write`, made all of `bytes`, and from which position.
+///
+/// It takes one whole word with no raised zero, so fewer than 15 bytes may go unrecognized, as
+/// does a write with special values.
+pub fn identify(bytes: &[u8], last_write: u32) -> Option<Run> {
+    let len = bytes.len() as u64;
+    bytes.windows(8).zip(0..).find_map(|(window, at)| {
+        let word = u64::from_le_bytes(window.try_into().ok()?);
+        let counter = (word ^ (word >> 32)).wrapping_mul(MULTIPLIER_INVERSE);
+        let id = u32::try_from(counter / WRITE_STRIDE).ok()?;
+        let offset = (counter % WRITE_STRIDE * 8).checked_sub(at)?;
+        let run = Run { write: Write { id, specials: None }, offset, len };
+        ((1..=last_write).contains(&id) && bytes_of(&[run], 0..len) == bytes).then_some(run)
+    })
+}

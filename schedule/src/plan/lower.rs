@@ -1,0 +1,289 @@
+//! The one place where the language is interpreted.
+
+use std::ops::Range;
+
+use super::layout::Coverage;
+use super::scope::Scope;
+use super::{
+    Extent, Fill, FillId, Ids, LayoutId, Op, Plan, Post, PostId, PostKind, RankPlan, Read, ReadId,
+    Slot, SlotId, Step, StepId, StepKind,
+};
+use crate::payload::Write;
+use crate::{
+    Action, Buffer, GroupId, Invalid, Member, Name, Part, Rank, Ref, Schedule, Transfer, World,
+    limits,
+};
+
+/// Lowers one schedule after another without allocating anew; see [`Plan::lower`].
+#[derive(Debug, Default)]
+pub struct Lowering {
+    scope: Scope,
+    /// The current rank's freed slots that no later slot replaces.
+    freed: Vec<SlotId>,
+}
+
+impl Lowering {
+    /// Replaces `plan` with that of `schedule`. After an error, `plan` is of no use.
+    pub fn lower(&mut self, schedule: &Schedule, plan: &mut Plan) -> Result<(), Invalid> {
+        clear(plan);
+        lower_world(schedule, &mut plan.world)?;
+        let mut lowerer = Lowerer {
+            schedule,
+            plan,
+            scope: &mut self.scope,
+            freed: &mut self.freed,
+            pieces_left: limits::VIEW_PIECES,
+            rank: 0,
+            statement: 0,
+            first_slot: 0,
+        };
+        (0..schedule.ranks.len()).try_for_each(|rank| lowerer.lower_rank(rank as Rank))
+    }
+}
+
+fn clear(plan: &mut Plan) {
+    let Plan { world: _, ranks, steps, slots, posts, ops, fills, reads, layouts, runs, writes } =
+        plan;
+    ranks.clear();
+    steps.clear();
+    slots.clear();
+    posts.clear();
+    ops.clear();
+    fills.clear();
+    reads.clear();
+    layouts.clear();
+    runs.clear();
+    *writes = 1..1;
+}
+
+fn lower_world(schedule: &Schedule, world: &mut World) -> Result<(), Invalid> {
+    world.ranks = World::check_size(schedule.ranks.len() as u64)?;
+    world.groups.resize_with(schedule.groups.len(), Vec::new);
+    for (group, members) in schedule.groups.iter().zip(&mut world.groups) {
+        members.clone_from(&group.members);
+        World::sort_members(members, world.ranks)?;
+    }
+    Ok(())
+}
+
+struct Lowerer<'a> {
+    schedule: &'a Schedule,
+    plan: &'a mut Plan,
+    scope: &'a mut Scope,
+    freed: &'a mut Vec<SlotId>,
+    pieces_left: u64,
+    rank: Rank,
+    statement: u32,
+    first_slot: usize,
+}
+
+impl Lowerer<'_> {
+    fn lower_rank(&mut self, rank: Rank) -> Result<(), Invalid> {
+        let Plan { steps, slots, posts, reads, .. } = &*self.plan;
+        let (first_step, first_post, first_read) = (steps.len(), posts.len(), reads.len());
+        (self.rank, self.statement, self.first_slot) = (rank, 0, slots.len());
+        self.scope.clear();
+        self.freed.clear();
+
+        for statement in &self.schedule.ranks[rank as usize] {
+            self.lower_action(&statement.action).map_err(|e| e.at(statement.source.span))?;
+            self.statement += 1;
+        }
+        self.step(StepKind::Finish);
+        let slots = Ids::<SlotId>::new(self.first_slot, self.plan.slots.len());
+        for slot in slots {
+            if self.scope.is_live(self.plan[slot].name, slot) {
+                self.read(slot, &(0..self.plan[slot].bytes));
+            }
+        }
+        self.plan.ranks.push(RankPlan {
+            steps: Ids::new(first_step, self.plan.steps.len()),
+            slots,
+            posts: Ids::new(first_post, self.plan.posts.len()),
+            reads: Ids::new(first_read, self.plan.reads.len()),
+        });
+        Ok(())
+    }
+
+    fn lower_action(&mut self, action: &Action) -> Result<(), Invalid> {
+        let names = &self.schedule.names;
+        let first_op = self.plan.ops.len();
+        match *action {
+            Action::Buf(buffer) => self.allocate(buffer)?,
+            Action::Single { handle, ref transfer } => {
+                self.op(transfer)?;
+                self.post(PostKind::Single, transfer.group, first_op, handle)?;
+            }
+            Action::Batch { handle, ref members } => {
+                let group = self.batch_ops(members)?;
+                self.post(PostKind::Batch, group, first_op, handle)?;
+            }
+            Action::Collective { handle, group } => {
+                self.post(PostKind::Collective, group, first_op, handle)?;
+            }
+            Action::Barrier(group) => self.post(PostKind::Barrier, group, first_op, None)?,
+            Action::Wait(handle) => {
+                let post = self.scope.wait(handle, names)?;
+                self.step(StepKind::Wait(post));
+            }
+            Action::Drop(handle) => {
+                let post = self.scope.drop(handle, names)?;
+                self.step(StepKind::Drop(post));
+            }
+            Action::Read(ref data) => {
+                let (slot, coverage) = self.resolve(data)?;
+                coverage.pieces().iter().for_each(|piece| self.read(slot, piece));
+            }
+            Action::Write(ref data) => {
+                let (slot, coverage) = self.resolve(data)?;
+                let write = Write { id: self.next_write(), ..self.plan[slot].write };
+                for piece in coverage.pieces() {
+                    self.step(StepKind::Fill(FillId(self.plan.fills.len() as u32)));
+                    self.plan.fills.push(Fill { extent: extent(slot, piece), write });
+                }
+            }
+            Action::Free(buffer) => {
+                let slot = self.scope.free(buffer, names)?;
+                self.freed.push(slot);
+                self.step(StepKind::Free(slot));
+            }
+            Action::Sync => self.step(StepKind::Sync),
+            Action::Sleep { micros } if micros > limits::SLEEP_MICROS => {
+                return Err(Invalid::new("a sleep may last an hour at most"));
+            }
+            Action::Sleep { micros } => self.step(StepKind::Sleep(micros)),
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, kind: StepKind) {
+        self.plan.steps.push(Step { kind, statement: self.statement });
+    }
+
+    fn next_step(&self) -> StepId {
+        StepId(self.plan.steps.len() as u32)
+    }
+
+    fn next_write(&mut self) -> u32 {
+        self.plan.writes.end += 1;
+        self.plan.writes.end - 1
+    }
+
+    fn allocate(&mut self, Buffer { name, dtype, len, specials }: Buffer) -> Result<(), Invalid> {
+        let bytes = len.saturating_mul(dtype.size());
+        if bytes > limits::BUFFER_BYTES {
+            let most = limits::BUFFER_BYTES >> 40;
+            return Err(Invalid::new(format!("a buffer may hold {most} TiB at most")));
+        }
+        if specials && !dtype.is_float() {
+            return Err(Invalid::new(format!("`specials` needs a float dtype, not {dtype}")));
+        }
+        let slot = SlotId(self.plan.slots.len() as u32);
+        self.scope.allocate(name, slot, &self.schedule.names)?;
+        let write = Write { id: self.next_write(), specials: specials.then_some(dtype) };
+        let front_guard = (slot.index() - self.first_slot) % 2 == 1;
+        let (rank, replaces) = (self.rank, self.freed.pop());
+        self.plan.slots.push(Slot { rank, name, dtype, bytes, write, front_guard, replaces });
+        self.step(StepKind::Alloc(slot));
+        Ok(())
+    }
+
+    fn read(&mut self, slot: SlotId, bytes: &Range<u64>) {
+        let step = self.next_step();
+        self.step(StepKind::Read(ReadId(self.plan.reads.len() as u32)));
+        self.plan.reads.push(Read { extent: extent(slot, bytes), step, expected: 0..0 });
+    }
+
+    fn resolve(&mut self, data: &Ref) -> Result<(SlotId, Coverage), Invalid> {
+        let slot = self.scope.slot(data.buffer, &self.schedule.names)?;
+        let size = self.plan[slot].dtype.size();
+        let len = self.plan[slot].bytes >> size.trailing_zeros();
+        let coverage = match &data.part {
+            Part::Whole => Coverage::contiguous(0..len, size),
+            Part::Range(range) if range.start > range.end => {
+                return Err(Invalid::new(format!("the range {range:?} is reversed")));
+            }
+            Part::Range(range) if range.end > len => {
+                let message =
+                    format!("the range {range:?} reaches past the buffer's {len} elements");
+                return Err(Invalid::new(message));
+            }
+            Part::Range(range) => Coverage::contiguous(range.clone(), size),
+            Part::View(view) => Coverage::of_view(view, len, size, &mut self.pieces_left)?,
+        };
+        Ok((slot, coverage))
+    }
+
+    fn batch_ops(&mut self, members: &[Member]) -> Result<GroupId, Invalid> {
+        let first = members.first().ok_or_else(|| Invalid::new("a batch may not be empty"))?;
+        let group = first.transfer.group;
+        for Member { transfer, source } in members {
+            if transfer.group != group {
+                let [this, that] = [transfer.group, group].map(|id| self.schedule.group_name(id));
+                let message = format!("this op is in `{this}`, but its batch began in `{that}`");
+                return Err(Invalid::new(message)
+                    .help("a batch stays in one group")
+                    .at(source.span));
+            }
+            self.op(transfer).map_err(|e| e.at(source.span))?;
+        }
+        Ok(group)
+    }
+
+    fn op(&mut self, transfer: &Transfer) -> Result<(), Invalid> {
+        let Transfer { direction, peer, tag, group, label, .. } = *transfer;
+        let (slot, Coverage { elements, bytes, layout }) = self.resolve(&transfer.data)?;
+        let layout = layout.map(|layout| {
+            self.plan.layouts.push(*layout);
+            LayoutId(self.plan.layouts.len() as u32 - 1)
+        });
+        self.plan.ops.push(Op {
+            post: PostId(self.plan.posts.len() as u32),
+            direction,
+            rank: self.rank,
+            peer,
+            group_peer: self.group_rank(group, peer, "peer")?,
+            tag,
+            label,
+            dtype: self.plan[slot].dtype,
+            elements,
+            extent: extent(slot, &bytes),
+            layout,
+        });
+        Ok(())
+    }
+
+    fn post(
+        &mut self,
+        kind: PostKind,
+        group: GroupId,
+        first_op: usize,
+        handle: Option<Name>,
+    ) -> Result<(), Invalid> {
+        self.group_rank(group, self.rank, "poster")?;
+        let post = PostId(self.plan.posts.len() as u32);
+        let (ops, step) = (Ids::new(first_op, self.plan.ops.len()), self.next_step());
+        self.plan.posts.push(Post { kind, rank: self.rank, group, ops, step, handle });
+        self.step(StepKind::Post(post));
+        match handle {
+            Some(name) => self.scope.post(name, post, &self.schedule.names)?,
+            None => self.step(StepKind::Wait(post)),
+        }
+        Ok(())
+    }
+
+    fn group_rank(&self, group: GroupId, rank: Rank, role: &str) -> Result<u32, Invalid> {
+        self.plan.world.group_rank(group, rank).ok_or_else(|| {
+            let name = self.schedule.group_name(group);
+            let help = match group {
+                GroupId::WORLD => format!("the ranks are 0 to {}", self.plan.world.ranks - 1),
+                _ => "ranks are always global, also inside a group".to_owned(),
+            };
+            Invalid::new(format!("the {role}, rank {rank}, is not in group `{name}`")).help(help)
+        })
+    }
+}
+
+fn extent(slot: SlotId, bytes: &Range<u64>) -> Extent {
+    Extent { slot, offset: bytes.start, len: bytes.end - bytes.start }
+}

@@ -1,0 +1,304 @@
+//! A schedule with every name resolved: flat tables that backends only have to follow.
+//!
+//! The tables hold rank 0's entries first, then rank 1's, each in list order. So within a rank,
+//! a smaller id is earlier. Index a plan with an id to get its entry: `plan[op].peer`.
+
+mod ids;
+mod layout;
+mod lower;
+mod scope;
+
+use std::ops::Range;
+
+pub use ids::{FillId, IdIter, Ids, LayoutId, OpId, PostId, ReadId, SlotId, StepId};
+pub use layout::Layout;
+pub use lower::Lowering;
+
+use crate::payload::{self, Run, Write};
+use crate::{
+    Action, Direction, Dtype, GroupId, Invalid, Name, Rank, Schedule, Source, Statement, World,
+};
+
+/// A lowered schedule.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    /// The ranks and groups.
+    pub world: World,
+    /// Each rank's share of the tables below.
+    pub ranks: Vec<RankPlan>,
+    /// What the ranks do, in order.
+    pub steps: Vec<Step>,
+    /// One for each `buf`.
+    pub slots: Vec<Slot>,
+    /// One for each unbatched op, batch, collective and barrier.
+    pub posts: Vec<Post>,
+    /// One for each send and receive.
+    pub ops: Vec<Op>,
+    /// One for each contiguous piece of a `write`.
+    pub fills: Vec<Fill>,
+    /// One for each contiguous piece of a `read`, and for each buffer that is live at the end.
+    pub reads: Vec<Read>,
+    /// One for each op whose elements aren't contiguous.
+    pub layouts: Vec<Layout>,
+    /// What the reads must hold. Empty until the simulator has predicted them.
+    pub runs: Vec<Run>,
+    /// The ids of this plan's writes.
+    pub writes: Range<u32>,
+}
+
+/// One rank's entries in a plan's tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct RankPlan {
+    pub steps: Ids<StepId>,
+    pub slots: Ids<SlotId>,
+    pub posts: Ids<PostId>,
+    pub reads: Ids<ReadId>,
+}
+
+/// One thing that a rank does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Step {
+    /// What it does.
+    pub kind: StepKind,
+    /// The index of its statement in the rank's list; one past the last from `Finish` on.
+    pub statement: u32,
+}
+
+/// What a step does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StepKind {
+    /// Allocate the slot and fill it with its first write, on the stream.
+    Alloc(SlotId),
+    /// Refill some bytes, on the stream.
+    Fill(FillId),
+    /// Copy some bytes aside on the stream, without synchronizing, to be compared at the end.
+    Read(ReadId),
+    /// Let the slot's storage be reused, in stream order.
+    Free(SlotId),
+    /// Post, without waiting. A post with no handle is followed by its `Wait`.
+    Post(PostId),
+    /// Wait for a post, perhaps not for the first time.
+    Wait(PostId),
+    /// Let go of a post's handle.
+    Drop(PostId),
+    /// Synchronize the device.
+    Sync,
+    /// Pause the host for this many microseconds.
+    Sleep(u32),
+    /// Finish everything posted. Each rank has one; only the reads of its live slots follow it.
+    Finish,
+}
+
+/// The storage of one `buf`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot {
+    /// Whose it is.
+    pub rank: Rank,
+    /// The buffer's name.
+    pub name: Name,
+    /// The type of its elements.
+    pub dtype: Dtype,
+    /// Its length in bytes, without guards.
+    pub bytes: u64,
+    /// What it is first filled with.
+    pub write: Write,
+    /// Whether a guard precedes it as well as following it. Every second slot of a rank has none
+    /// in front, so that it starts where its allocation does, as users' tensors do.
+    pub front_guard: bool,
+    /// The freed slot whose storage it may take: the rank's latest one that isn't taken yet.
+    pub replaces: Option<SlotId>,
+}
+
+/// Contiguous bytes of a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    /// Which slot.
+    pub slot: SlotId,
+    /// The first byte.
+    pub offset: u64,
+    /// How many bytes.
+    pub len: u64,
+}
+
+/// What a post hands to the library.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PostKind {
+    /// One unbatched op.
+    Single,
+    /// One or more ops as a unit.
+    Batch,
+    /// A small all-reduce.
+    Collective,
+    /// A collective whose wait blocks the host.
+    Barrier,
+}
+
+/// One call into the library that yields one handle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Post {
+    /// What it is.
+    pub kind: PostKind,
+    /// Who posts it.
+    pub rank: Rank,
+    /// The group that it runs in.
+    pub group: GroupId,
+    /// Its sends and receives; none for a collective or barrier.
+    pub ops: Ids<OpId>,
+    /// The step that posts it.
+    pub step: StepId,
+    /// The name that makes it asynchronous.
+    pub handle: Option<Name>,
+}
+
+/// One send or receive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Op {
+    /// The post that holds it.
+    pub post: PostId,
+    /// Which end it is.
+    pub direction: Direction,
+    /// Who posts it.
+    pub rank: Rank,
+    /// The global rank at the other end.
+    pub peer: Rank,
+    /// The number that the post's group gives the peer.
+    pub group_peer: u32,
+    /// Its tag.
+    pub tag: u32,
+    /// Its label.
+    pub label: Option<Name>,
+    /// The type of its elements.
+    pub dtype: Dtype,
+    /// How many elements it has.
+    pub elements: u64,
+    /// Its memory, from the first byte to the last. This is what travels, in storage order.
+    pub extent: Extent,
+    /// Its shape and strides, where it isn't contiguous.
+    pub layout: Option<LayoutId>,
+}
+
+/// Bytes to refill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fill {
+    /// Which bytes.
+    pub extent: Extent,
+    /// They get this write's bytes from position `extent.offset` on.
+    pub write: Write,
+}
+
+/// Bytes to look at.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Read {
+    /// Which bytes.
+    pub extent: Extent,
+    /// The step that reads them.
+    pub step: StepId,
+    /// Where in [`Plan::runs`] their expected content is.
+    pub expected: Range<u32>,
+}
+
+impl Plan {
+    /// Resolves and checks every name, peer and bound of `schedule`.
+    pub fn lower(schedule: &Schedule) -> Result<Self, Invalid> {
+        let mut plan = Self::default();
+        Lowering::default().lower(schedule, &mut plan)?;
+        Ok(plan)
+    }
+
+    /// What `read` must hold.
+    pub fn expected(&self, read: ReadId) -> &[Run] {
+        let Range { start, end } = self[read].expected;
+        &self.runs[start as usize..end as usize]
+    }
+
+    /// Every op.
+    pub fn op_ids(&self) -> Ids<OpId> {
+        Ids::new(0, self.ops.len())
+    }
+
+    /// Every post.
+    pub fn post_ids(&self) -> Ids<PostId> {
+        Ids::new(0, self.posts.len())
+    }
+
+    /// Every read.
+    pub fn read_ids(&self) -> Ids<ReadId> {
+        Ids::new(0, self.reads.len())
+    }
+
+    /// How many messages it sends.
+    pub fn messages(&self) -> usize {
+        self.ops.iter().filter(|op| op.direction == Direction::Send).count()
+    }
+
+    /// The most memory that one rank needs: its slots with their guards, and a copy of each read.
+    pub fn peak_memory(&self) -> u64 {
+        let of_rank = |rank: &RankPlan| {
+            let (mut held, mut peak) = (0_u64, 0);
+            for step in rank.steps {
+                held = match self[step].kind {
+                    StepKind::Alloc(slot) => held.saturating_add(self[slot].guarded_bytes()),
+                    StepKind::Free(slot) => held.saturating_sub(self[slot].guarded_bytes()),
+                    StepKind::Read(read) => held.saturating_add(self[read].extent.len),
+                    _ => held,
+                };
+                peak = peak.max(held);
+            }
+            peak
+        };
+        self.ranks.iter().map(of_rank).max().unwrap_or(0)
+    }
+
+    /// Numbers the writes from `first` on, so that data left over from an earlier run of the
+    /// same launch can't pass for this one's.
+    pub fn renumber_writes(&mut self, first: u32) {
+        let shift = first.wrapping_sub(self.writes.start);
+        let slots = self.slots.iter_mut().map(|slot| &mut slot.write);
+        let fills = self.fills.iter_mut().map(|fill| &mut fill.write);
+        let runs = self.runs.iter_mut().map(|run| &mut run.write);
+        slots.chain(fills).chain(runs).for_each(|write| write.id = write.id.wrapping_add(shift));
+        self.writes = first..self.writes.end.wrapping_add(shift);
+    }
+
+    /// The rank that takes `step`.
+    pub fn rank_of(&self, step: StepId) -> Rank {
+        self.ranks.partition_point(|rank| rank.steps.end() <= step) as Rank
+    }
+
+    /// The statement of `schedule` that `step` was lowered from; none from `Finish` on.
+    pub fn statement<'a>(&self, schedule: &'a Schedule, step: StepId) -> Option<&'a Statement> {
+        schedule.ranks[self.rank_of(step) as usize].get(self[step].statement as usize)
+    }
+
+    /// Where `op` came from. A member with no `@ FILE:LINE` of its own has its batch's.
+    pub fn op_source(&self, schedule: &Schedule, op: OpId) -> Source {
+        let post = &self[self[op].post];
+        match self.statement(schedule, post.step) {
+            Some(Statement { action: Action::Batch { members, .. }, source }) => {
+                let member = members[op.index() - post.ops.start().index()].source;
+                Source { origin: member.origin.or(source.origin), ..member }
+            }
+            single => single.map(|statement| statement.source).unwrap_or_default(),
+        }
+    }
+}
+
+impl Slot {
+    /// The bytes in front of it in its allocation.
+    pub fn front_guard_bytes(&self) -> u64 {
+        if self.front_guard { payload::GUARD_BYTES } else { 0 }
+    }
+
+    /// The length of its allocation.
+    pub fn guarded_bytes(&self) -> u64 {
+        self.front_guard_bytes() + self.bytes + payload::GUARD_BYTES
+    }
+}
+
+impl Extent {
+    /// Its bytes within the slot.
+    pub fn range(&self) -> Range<u64> {
+        self.offset..self.offset + self.len
+    }
+}

@@ -1,0 +1,236 @@
+//! A schedule as its author wrote it: plain data that anyone may edit.
+
+use std::borrow::Cow;
+use std::slice;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Dtype, GroupId, Name, Names, Rank, Source};
+
+/// One list of statements per rank.
+///
+/// [`Display`](std::fmt::Display) gives the canonical text, and two schedules are equal when their
+/// texts are. Names and bounds are checked by [`Plan::lower`](crate::Plan::lower).
+#[derive(Clone, Debug, Default)]
+pub struct Schedule {
+    /// The groups other than `world`.
+    pub groups: Vec<Group>,
+    /// Each rank's statements.
+    pub ranks: Vec<Vec<Statement>>,
+    /// The texts of the names used above.
+    pub names: Names,
+}
+
+/// A `group NAME = ...` line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group {
+    /// Its name.
+    pub name: Name,
+    /// Its members' global ranks.
+    pub members: Vec<Rank>,
+}
+
+/// One statement, and where it came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Statement {
+    /// What it does.
+    pub action: Action,
+    /// Where it came from.
+    pub source: Source,
+}
+
+/// What a statement does. A post with a `handle` is asynchronous; one without is waited at once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Action {
+    /// `buf`
+    Buf(Buffer),
+    /// An unbatched `send` or `recv`.
+    Single { handle: Option<Name>, transfer: Transfer },
+    /// `batch { ... }`
+    Batch { handle: Option<Name>, members: Vec<Member> },
+    /// `collective`
+    Collective { handle: Option<Name>, group: GroupId },
+    /// `barrier`
+    Barrier(GroupId),
+    /// One handle of a `wait`; `wait a b` is two statements with one span.
+    Wait(Name),
+    /// `drop`
+    Drop(Name),
+    /// `read`
+    Read(Ref),
+    /// `write`
+    Write(Ref),
+    /// `free`
+    Free(Name),
+    /// `sync`
+    Sync,
+    /// `sleep`
+    Sleep { micros: u32 },
+}
+
+/// What `buf` allocates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Buffer {
+    /// Its name.
+    pub name: Name,
+    /// The type of its elements.
+    pub dtype: Dtype,
+    /// The number of its elements.
+    pub len: u64,
+    /// Whether every second element is filled with a NaN, an infinity, a subnormal or -0.
+    pub specials: bool,
+}
+
+/// Which end of a message an op is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    /// `send`
+    Send,
+    /// `recv`
+    Recv,
+}
+
+/// One `send` or `recv`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Transfer {
+    /// Which of the two it is.
+    pub direction: Direction,
+    /// The elements sent, or received into.
+    pub data: Ref,
+    /// The global rank at the other end.
+    pub peer: Rank,
+    /// `tag N`
+    pub tag: u32,
+    /// `in GROUP`
+    pub group: GroupId,
+    /// `as LABEL`
+    pub label: Option<Name>,
+}
+
+/// A transfer inside a batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    /// What it does.
+    pub transfer: Transfer,
+    /// Where it came from.
+    pub source: Source,
+}
+
+/// Some elements of a buffer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ref {
+    /// The buffer's name.
+    pub buffer: Name,
+    /// Which elements.
+    pub part: Part,
+}
+
+/// Which elements of its buffer a [`Ref`] means.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// `a`
+    Whole,
+    /// `a[8..40]`
+    Range(std::ops::Range<u64>),
+    /// `a[offset=0 shape=4,4 strides=1,4]`
+    View(Box<View>),
+}
+
+/// A strided view, in elements, as `torch.as_strided` takes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct View {
+    /// The index of the first element.
+    pub offset: u64,
+    /// The size of each dimension.
+    pub shape: Vec<u64>,
+    /// The step of each dimension.
+    pub strides: Vec<u64>,
+}
+
+impl Schedule {
+    /// How many messages it sends.
+    pub fn messages(&self) -> usize {
+        let transfers = self.ranks.iter().flatten().flat_map(|line| line.action.transfers());
+        transfers.filter(|transfer| transfer.direction == Direction::Send).count()
+    }
+
+    /// The name that the text gives `group`.
+    pub fn group_name(&self, group: GroupId) -> Cow<'_, str> {
+        match group.declared_index() {
+            None => "world".into(),
+            Some(index) => match self.groups.get(index) {
+                Some(declared) => self.names.group(declared.name),
+                None => format!("#{}", group.0).into(),
+            },
+        }
+    }
+}
+
+impl PartialEq for Schedule {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_string() == other.to_string()
+    }
+}
+
+impl Action {
+    /// The sends and receives that it posts.
+    pub fn transfers(&self) -> impl Iterator<Item = &Transfer> {
+        let (single, members): (&[Transfer], &[Member]) = match self {
+            Self::Single { transfer, .. } => (slice::from_ref(transfer), &[]),
+            Self::Batch { members, .. } => (&[], members),
+            _ => (&[], &[]),
+        };
+        single.iter().chain(members.iter().map(|member| &member.transfer))
+    }
+
+    /// The sends and receives that it posts, for editing.
+    pub fn transfers_mut(&mut self) -> impl Iterator<Item = &mut Transfer> {
+        let (single, members): (&mut [Transfer], &mut [Member]) = match self {
+            Self::Single { transfer, .. } => (slice::from_mut(transfer), &mut []),
+            Self::Batch { members, .. } => (&mut [], members),
+            _ => (&mut [], &mut []),
+        };
+        single.iter_mut().chain(members.iter_mut().map(|member| &mut member.transfer))
+    }
+
+    /// The name that it gives its post.
+    pub fn handle(&self) -> Option<Name> {
+        match *self {
+            Self::Single { handle, .. }
+            | Self::Batch { handle, .. }
+            | Self::Collective { handle, .. } => handle,
+            _ => None,
+        }
+    }
+}
+
+impl Direction {
+    /// The direction of the other end.
+    #[must_use]
+    pub fn opposite(self) -> Self {
+        match self {
+            Self::Send => Self::Recv,
+            Self::Recv => Self::Send,
+        }
+    }
+}
+
+impl From<Action> for Statement {
+    fn from(action: Action) -> Self {
+        Self { action, source: Source::default() }
+    }
+}
+
+impl From<Transfer> for Member {
+    fn from(transfer: Transfer) -> Self {
+        Self { transfer, source: Source::default() }
+    }
+}
+
+impl From<Name> for Ref {
+    fn from(buffer: Name) -> Self {
+        Self { buffer, part: Part::Whole }
+    }
+}

@@ -1,0 +1,182 @@
+//! Prints the canonical text form.
+
+use std::fmt::{self, Display, Formatter, from_fn};
+
+use super::scanner::{is_label_char, is_name_char, is_path_char};
+use crate::{
+    Action, Buffer, Direction, GroupId, Member, Name, Origin, Part, Ref, Schedule, Statement,
+    Transfer,
+};
+
+/// A batch with more members than this gets a line for each.
+const MEMBERS_ON_ONE_LINE: usize = 2;
+
+impl Display for Schedule {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "ranks {}", self.ranks.len())?;
+        for group in &self.groups {
+            let mut members = group.members.clone();
+            members.sort_unstable();
+            let name = self.names.group(group.name);
+            writeln!(f, "group {} = {}", word(&name, is_name_char), joined(&members, " "))?;
+        }
+        for (rank, statements) in self.ranks.iter().enumerate() {
+            if !statements.is_empty() {
+                writeln!(f, "\nrank {rank}:")?;
+            }
+            for line in statements.chunk_by(share_a_line) {
+                Printer(self).line(f, line)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn share_a_line(a: &Statement, b: &Statement) -> bool {
+    matches!((&a.action, &b.action), (Action::Wait(_), Action::Wait(_)))
+        && a.source.origin == b.source.origin
+}
+
+/// Prints the parts of a schedule as its text spells them.
+#[derive(Clone, Copy, Debug)]
+pub struct Printer<'a>(pub &'a Schedule);
+
+impl<'a> Printer<'a> {
+    fn line(self, f: &mut Formatter<'_>, line: &[Statement]) -> fmt::Result {
+        let Statement { action, source } = &line[0];
+        let is_long = |members: &[Member]| {
+            members.len() > MEMBERS_ON_ONE_LINE || members.iter().any(|m| m.source.origin.is_some())
+        };
+        match action {
+            Action::Batch { handle, members } if is_long(members) => {
+                writeln!(f, "  {}batch {{", self.naming(*handle))?;
+                for Member { transfer, source } in members {
+                    writeln!(f, "    {}{}", self.transfer(transfer), self.origin(source.origin))?;
+                }
+                f.write_str("  }")?;
+            }
+            _ => write!(f, "  {}", self.action(action))?,
+        }
+        for statement in &line[1..] {
+            if let Action::Wait(handle) = statement.action {
+                write!(f, " {}", self.handle(handle))?;
+            }
+        }
+        writeln!(f, "{}", self.origin(source.origin))
+    }
+
+    /// A statement on one line, without its `@ FILE:LINE`.
+    pub fn action(self, action: &'a Action) -> impl Display {
+        from_fn(move |f| {
+            write!(f, "{}", self.naming(action.handle()))?;
+            match *action {
+                Action::Buf(Buffer { name, dtype, len, specials }) => {
+                    let specials = if specials { " specials" } else { "" };
+                    write!(f, "buf {} {dtype}[{len}]{specials}", self.buffer(name))
+                }
+                Action::Single { ref transfer, .. } => self.transfer(transfer).fmt(f),
+                Action::Batch { .. } => {
+                    let members: Vec<_> = action.transfers().map(|t| self.transfer(t)).collect();
+                    write!(f, "batch {{ {} }}", joined(&members, "; "))
+                }
+                Action::Collective { group, .. } => write!(f, "collective{}", self.in_group(group)),
+                Action::Barrier(group) => write!(f, "barrier{}", self.in_group(group)),
+                Action::Wait(handle) => write!(f, "wait {}", self.handle(handle)),
+                Action::Drop(handle) => write!(f, "drop {}", self.handle(handle)),
+                Action::Read(ref data) => write!(f, "read {}", self.reference(data)),
+                Action::Write(ref data) => write!(f, "write {}", self.reference(data)),
+                Action::Free(buffer) => write!(f, "free {}", self.buffer(buffer)),
+                Action::Sync => f.write_str("sync"),
+                Action::Sleep { micros } => write!(f, "sleep {}", format_micros(micros)),
+            }
+        })
+    }
+
+    /// A send or a receive, with its options.
+    pub fn transfer(self, transfer: &'a Transfer) -> impl Display {
+        from_fn(move |f| {
+            let Transfer { direction, ref data, peer, tag, group, label } = *transfer;
+            match direction {
+                Direction::Send => write!(f, "send {} to {peer}", self.reference(data))?,
+                Direction::Recv => write!(f, "recv {} from {peer}", self.reference(data))?,
+            }
+            if tag != 0 {
+                write!(f, " tag {tag}")?;
+            }
+            self.in_group(group).fmt(f)?;
+            label.map_or(Ok(()), |label| {
+                write!(f, " as {}", word(&self.0.names.label(label), is_label_char))
+            })
+        })
+    }
+
+    /// A buffer, or a range or view of it.
+    pub fn reference(self, data: &'a Ref) -> impl Display {
+        from_fn(move |f| {
+            self.buffer(data.buffer).fmt(f)?;
+            match &data.part {
+                Part::Whole => Ok(()),
+                Part::Range(range) => write!(f, "[{}..{}]", range.start, range.end),
+                Part::View(view) => {
+                    let (shape, strides) = (joined(&view.shape, ","), joined(&view.strides, ","));
+                    write!(f, "[offset={} shape={shape} strides={strides}]", view.offset)
+                }
+            }
+        })
+    }
+
+    fn buffer(self, name: Name) -> impl Display {
+        from_fn(move |f| word(&self.0.names.buffer(name), is_name_char).fmt(f))
+    }
+
+    fn handle(self, name: Name) -> impl Display {
+        from_fn(move |f| word(&self.0.names.handle(name), is_name_char).fmt(f))
+    }
+
+    fn naming(self, handle: Option<Name>) -> impl Display {
+        from_fn(move |f| handle.map_or(Ok(()), |name| write!(f, "{} = ", self.handle(name))))
+    }
+
+    fn in_group(self, group: GroupId) -> impl Display {
+        from_fn(move |f| match group {
+            GroupId::WORLD => Ok(()),
+            _ => write!(f, " in {}", word(&self.0.group_name(group), is_name_char)),
+        })
+    }
+
+    fn origin(self, origin: Option<Origin>) -> impl Display {
+        from_fn(move |f| {
+            origin.map_or(Ok(()), |Origin { file, line }| {
+                write!(f, " @ {}:{line}", word(&self.0.names.file(file), is_path_char))
+            })
+        })
+    }
+}
+
+/// A duration in the largest unit that keeps it whole, as in `20ms`.
+pub fn format_micros(micros: u32) -> String {
+    match micros {
+        1.. if micros.is_multiple_of(1_000_000) => format!("{}s", micros / 1_000_000),
+        _ if micros.is_multiple_of(1000) => format!("{}ms", micros / 1000),
+        _ => format!("{micros}us"),
+    }
+}
+
+/// `text` itself if the scanner would read it back whole, or else as a JSON string.
+fn word(text: &str, bare: fn(char) -> bool) -> impl Display {
+    from_fn(move |f| {
+        if !text.is_empty() && text.chars().all(bare) {
+            f.write_str(text)
+        } else {
+            serde_json::Value::from(text).fmt(f)
+        }
+    })
+}
+
+fn joined<T: Display>(items: &[T], separator: &str) -> impl Display {
+    from_fn(move |f| {
+        items.iter().enumerate().try_for_each(|(index, item)| {
+            write!(f, "{}{item}", if index == 0 { "" } else { separator })
+        })
+    })
+}
