@@ -1,1 +1,14 @@
-//! Ordering rules, a checker and a faulty simulator for p2pfuzz schedules.
+//! What a schedule means on each backend. No I/O, clock or threads.
+//!
+//! A [`Profile`] says what one backend promises. Under it, [`check`] gives a verdict, [`predict`]
+//! works out what every read must hold, and [`machine`] executes a plan, with any [`fault`]s.
+
+pub mod check;
+pub mod fault;
+pub mod machine;
+mod matching;
+pub mod predict;
+pub mod profile;
+
+pub use matching::{Channel, CommId, Matching};
+pub use profile::Profile;

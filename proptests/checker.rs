@@ -1,0 +1,1 @@
+//! The one-pass verdict agrees with an explorer of all interleavings.

@@ -1,0 +1,1 @@
+//! With no fault, every timing gives the predicted reads.

@@ -1,0 +1,1 @@
+//! Generating and shrinking keep their promises.

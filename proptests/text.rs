@@ -1,0 +1,1 @@
+//! Printing and parsing undo each other.

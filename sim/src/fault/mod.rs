@@ -1,0 +1,1 @@
+//! Effects, and the conditions under which a message suffers them.

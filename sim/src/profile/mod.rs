@@ -1,0 +1,138 @@
+//! What each backend promises, as data.
+
+use std::fmt;
+
+use p2pfuzz_schedule::{Invalid, did_you_mean};
+
+/// When a rank may send to itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SelfSend {
+    /// Not at all.
+    Never,
+    /// With both ends in one batch.
+    OneBatch,
+    /// As to any other rank.
+    Always,
+}
+
+/// The ordering rules of one backend.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Profile {
+    /// Its name on the command line.
+    pub name: &'static str,
+    /// Tags select messages.
+    pub tags_select: bool,
+    /// Unbatched ops use a two-rank communicator, one per group and pair.
+    pub pair_communicators: bool,
+    /// A communicator is created at its first use.
+    pub lazy_communicators: bool,
+    /// Each direction of a communicator is connected at its first message.
+    pub lazy_connections: bool,
+    /// A batch deals with each peer in rounds.
+    pub batch_rounds: bool,
+    /// Posts on one communicator run in order.
+    pub posts_in_order: bool,
+    /// Posting may block the host until the post is done.
+    pub posts_may_block: bool,
+    /// `wait` orders the device stream, and the host goes on.
+    pub waits_on_stream: bool,
+    /// `sync` completes everything posted.
+    pub sync_completes: bool,
+    /// Every handle must be waited.
+    pub must_wait: bool,
+    /// When a rank may send to itself.
+    pub self_send: SelfSend,
+    /// Dense views that aren't contiguous are taken.
+    pub dense_views: bool,
+    /// A receive may be longer than its message.
+    pub longer_receives: bool,
+}
+
+impl Profile {
+    /// Gloo, as `torch.distributed` drives it.
+    pub const GLOO: &Self = &Self {
+        name: "gloo",
+        tags_select: true,
+        pair_communicators: false,
+        lazy_communicators: false,
+        lazy_connections: false,
+        batch_rounds: false,
+        posts_in_order: false,
+        posts_may_block: false,
+        waits_on_stream: false,
+        sync_completes: false,
+        must_wait: true,
+        self_send: SelfSend::Never,
+        dense_views: false,
+        longer_receives: false,
+    };
+    /// The MPI standard.
+    pub const MPI: &Self =
+        &Self { name: "mpi", self_send: SelfSend::Always, longer_receives: true, ..*Self::GLOO };
+    /// NCCL, as `torch.distributed` drives it.
+    pub const NCCL: &Self = &Self {
+        name: "nccl",
+        tags_select: false,
+        pair_communicators: true,
+        lazy_communicators: true,
+        lazy_connections: true,
+        batch_rounds: true,
+        posts_in_order: true,
+        posts_may_block: false,
+        waits_on_stream: true,
+        sync_completes: true,
+        must_wait: false,
+        self_send: SelfSend::OneBatch,
+        dense_views: true,
+        longer_receives: false,
+    };
+    /// NCCL under `torch.distributed`, with `device_id` given.
+    pub const NCCL_EAGER: &Self = &Self {
+        name: "nccl-eager",
+        pair_communicators: false,
+        lazy_communicators: false,
+        ..*Self::NCCL
+    };
+    /// oneCCL, as `torch.distributed` drives it.
+    pub const XCCL: &Self = &Self {
+        name: "xccl",
+        lazy_connections: false,
+        batch_rounds: false,
+        posts_may_block: true,
+        ..*Self::NCCL
+    };
+    /// oneCCL, called directly.
+    pub const ONECCL: &Self = &Self {
+        name: "oneccl",
+        pair_communicators: false,
+        lazy_communicators: false,
+        posts_in_order: false,
+        waits_on_stream: false,
+        dense_views: false,
+        ..*Self::XCCL
+    };
+
+    /// Every profile.
+    pub const ALL: &[&Self] =
+        &[Self::GLOO, Self::MPI, Self::NCCL, Self::NCCL_EAGER, Self::XCCL, Self::ONECCL];
+
+    /// The profile with this name.
+    pub fn named(name: &str) -> Result<&'static Self, Invalid> {
+        let known = Self::ALL.iter().find(|profile| profile.name.eq_ignore_ascii_case(name));
+        known.copied().ok_or_else(|| {
+            let names: Vec<_> = Self::ALL.iter().map(|profile| profile.name).collect();
+            let help = match did_you_mean(name, names.iter().copied()) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => format!("the profiles are {}", names.join(", ")),
+            };
+            Invalid::new(format!("unknown profile `{name}`")).help(help)
+        })
+    }
+}
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name)
+    }
+}

@@ -1,0 +1,1 @@
+//! Explains a schedule's own problems in its author's terms.

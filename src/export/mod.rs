@@ -1,0 +1,1 @@
+//! Standalone programs that run one schedule.

@@ -1,0 +1,75 @@
+//! A failure that has been shrunk, confirmed and explained.
+
+use p2pfuzz_schedule::{Environment, Schedule, Switch};
+use p2pfuzz_sim::Profile;
+
+use crate::compare::Failure;
+
+/// One defect of a backend, with all that was learned about it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What it was found on.
+    pub target: Target,
+    /// The promises that the backend was held to.
+    pub profile: &'static Profile,
+    /// The smallest schedule that fails.
+    pub minimal: Schedule,
+    /// How `minimal` failed, with its writes numbered from 1.
+    pub failure: Failure,
+    /// The schedule that failed first, after any earlier ones that its failure needed.
+    pub original: Schedule,
+    /// How many schedules the campaign had run.
+    pub found_after: u64,
+    /// How many backend runs the shrinking took.
+    pub shrink_runs: u64,
+    /// How many of the `runs` failed again. None means that the finding is unconfirmed.
+    pub failures: u32,
+    /// How often `minimal` was run again, over a few fresh launches.
+    pub runs: u32,
+    /// How many later failures of the campaign had the same cause.
+    pub duplicates: u64,
+    /// What experiments on `minimal` showed.
+    pub explanation: Explanation,
+    /// The name of the catalogue entry that fails the same way on `minimal`.
+    pub resembles: Option<&'static str>,
+    /// What the backend ran on.
+    pub environment: Environment,
+}
+
+/// A backend, as a report names it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Target {
+    /// Its name, such as `oneccl` or `torch:gloo`.
+    pub name: String,
+    /// The command-line words that choose it, from `--backend` on.
+    pub arguments: Vec<String>,
+    /// Whether it is the simulator, whose faults were injected.
+    pub simulated: bool,
+}
+
+/// What a failure needs, and the ways around it.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// What it needs, in words: `batched`, `more than 4,096 bytes`.
+    pub needs: Vec<String>,
+    /// The same as conditions of the fault language, joined by commas.
+    pub conditions: String,
+    /// Each change that made it pass, the most useful first.
+    pub passes_when: Vec<Workaround>,
+}
+
+/// One change that made a failing schedule pass.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Workaround {
+    /// In words: `unbatched`, `send listed first`, `CCL_STRICT_ORDER=1`.
+    pub description: String,
+    /// The schedule that passed.
+    pub schedule: Schedule,
+    /// The variables that it passed with, if any.
+    pub switch: Switch,
+    /// How many runs it passed.
+    pub runs: u32,
+}

@@ -1,0 +1,1 @@
+//! Schedules from other tools' files.

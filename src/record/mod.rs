@@ -1,0 +1,1 @@
+//! Captures the schedule of an unmodified torch program.

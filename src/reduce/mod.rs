@@ -1,0 +1,1 @@
+//! Cuts a schedule down, statement by statement, while it keeps some property.

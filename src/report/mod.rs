@@ -1,0 +1,1 @@
+//! A finding, written up for a maintainer.

@@ -1,0 +1,1 @@
+//! The communication patterns of real programs.
