@@ -1,0 +1,47 @@
+set positional-arguments
+
+# List the recipes
+default:
+    @just --list --unsorted
+
+# Run the tests that need only cargo
+test *ARGS:
+    cargo test "$@"
+
+# Check formatting, clippy, the API docs, ruff and mypy
+lint:
+    cargo fmt --all --check
+    cargo clippy --workspace --all-targets -- --deny warnings
+    RUSTDOCFLAGS='--deny warnings' cargo doc --workspace --no-deps --lib
+    ruff format --check
+    ruff check
+    mypy
+
+# Format the Rust and the Python
+fmt:
+    cargo fmt --all
+    ruff format
+
+# Install oneCCL and a CPU torch into .hw/, for the real backends without a GPU
+hw-setup:
+    scripts/hw-setup
+
+# Run the tests that need a real backend, one at a time, since ranks compete for cores
+hw-test *ARGS:
+    scripts/hw-setup --check
+    cargo test --tests --no-fail-fast "$@" -- --ignored --test-threads 1
+
+# Qualify this box; with no XPU, try `just hw-fuzz --device cpu`
+hw-fuzz *ARGS:
+    cargo run --release --quiet -- hw-fuzz "$@"
+
+# Review pending snapshots: minimized failures and diagnostics
+review *ARGS: (_cargo-tool "insta")
+    cargo insta review --workspace "$@"
+
+# Measure how many random faults are found, and shrunk to their true minimum
+mutants *ARGS:
+    cargo bench --bench mutants -- "$@"
+
+_cargo-tool NAME:
+    @cargo "$1" --version >/dev/null 2>&1 || cargo install --locked "cargo-$1"
