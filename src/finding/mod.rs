@@ -1,9 +1,21 @@
-//! A failure that has been shrunk, confirmed and explained.
+//! A failure that has been shrunk, confirmed and explained, and the folder that keeps it.
+
+mod folder;
+mod json;
+mod known;
+mod save;
 
 use p2pfuzz_schedule::{Environment, Schedule, Switch};
 use p2pfuzz_sim::Profile;
 
 use crate::compare::Failure;
+pub use folder::{SaveError, check_out};
+pub use json::Entry;
+pub use known::{Known, KnownError, load, load_all};
+pub use save::{Saved, save};
+
+const MINIMAL_FILE: &str = "minimal.p2p";
+const JSON_FILE: &str = "finding.json";
 
 /// One defect of a backend, with all that was learned about it.
 #[derive(Clone, Debug)]
@@ -35,6 +47,13 @@ pub struct Finding {
     pub resembles: Option<&'static str>,
     /// What the backend ran on.
     pub environment: Environment,
+}
+
+impl Finding {
+    /// Whether it failed again on a fresh launch.
+    pub fn is_confirmed(&self) -> bool {
+        self.failures > 0
+    }
 }
 
 /// A backend, as a report names it.

@@ -1,1 +1,6 @@
-//! A finding, written up for a maintainer.
+//! A finding told to people: in Markdown, as a page, and on the terminal.
+
+pub mod escape;
+mod terminal;
+
+pub use terminal::summary;
