@@ -1,1 +1,3 @@
 //! Runs p2pfuzz schedules on oneCCL and torch.distributed.
+
+pub mod peer;

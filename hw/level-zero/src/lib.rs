@@ -1,1 +1,24 @@
 //! Run-time bindings to Level Zero: devices, peer access and peer copies.
+//!
+//! Nothing from Intel is needed to build. [`raw`] mirrors `ze_api.h`; everything else is safe.
+//!
+//! ```no_run
+//! let loader = level_zero::Loader::find()?;
+//! for driver in loader.drivers()? {
+//!     for device in driver.devices()? {
+//!         println!("{} at {:?}", device.properties()?.name, device.pci_address());
+//!     }
+//! }
+//! # Ok::<(), level_zero::Error>(())
+//! ```
+
+mod context;
+mod device;
+mod error;
+mod loader;
+pub mod raw;
+
+pub use context::{Context, HostMemory, Memory, Queue};
+pub use device::{Device, Driver, DriverVersion, Engine, PciAddress, Properties};
+pub use error::{Error, Status};
+pub use loader::Loader;
