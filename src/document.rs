@@ -4,7 +4,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use p2pfuzz_schedule::{Invalid, Plan, Schedule, limits, text};
+use p2pfuzz_schedule::{Invalid, Plan, Schedule, Span, limits, text};
+
+use crate::import::{self, Cell};
 
 /// A valid schedule, its plan, and the text that their spans point into.
 #[derive(Clone, Debug)]
@@ -14,10 +16,22 @@ pub struct Document {
     pub name: String,
     /// The decoded text.
     pub text: String,
+    /// The form of that text.
+    pub format: Format,
     /// The schedule.
     pub schedule: Schedule,
     /// Its plan, with no reads predicted.
     pub plan: Plan,
+}
+
+/// A form that schedules are read from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// The `.p2p` text form.
+    Schedule,
+    /// The CSV of `torch.distributed.pipelining`.
+    Pipeline,
 }
 
 /// Why a file didn't give a schedule.
@@ -55,11 +69,16 @@ impl Document {
         }
     }
 
-    /// Parses `text`.
+    /// Parses `text`, in whichever format it has.
     pub fn parse(name: impl Into<String>, text: impl Into<String>) -> Result<Self, LoadError> {
         let (name, text) = (name.into(), text.into());
-        match text::parse_and_lower(&text) {
-            Ok((schedule, plan)) => Ok(Self { name, text, schedule, plan }),
+        let (format, parsed) = if import::is_pipeline(&name, &text) {
+            (Format::Pipeline, import_and_lower(&text))
+        } else {
+            (Format::Schedule, text::parse_and_lower(&text))
+        };
+        match parsed {
+            Ok((schedule, plan)) => Ok(Self { name, text, format, schedule, plan }),
             Err(invalid) => Err(LoadError::Invalid { name, text, invalid }),
         }
     }
@@ -68,6 +87,17 @@ impl Document {
     pub fn of(name: impl Into<String>, schedule: &Schedule) -> Result<Self, LoadError> {
         Self::parse(name, schedule.to_string())
     }
+
+    /// In a pipeline, the cell that a statement with this span came from.
+    pub fn cell(&self, span: Span) -> Option<Cell<'_>> {
+        (self.format == Format::Pipeline).then(|| Cell::at(&self.text, span))?
+    }
+}
+
+fn import_and_lower(text: &str) -> Result<(Schedule, Plan), Invalid> {
+    let schedule = import::pipeline(text)?;
+    let plan = Plan::lower(&schedule)?;
+    Ok((schedule, plan))
 }
 
 fn read_within_limit(path: &Path) -> io::Result<Vec<u8>> {

@@ -17,4 +17,4 @@ pub mod reduce;
 pub mod report;
 pub mod workload;
 
-pub use document::{Document, LoadError};
+pub use document::{Document, Format, LoadError};
