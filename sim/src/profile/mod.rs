@@ -21,6 +21,8 @@ pub enum SelfSend {
 pub struct Profile {
     /// Its name on the command line.
     pub name: &'static str,
+    /// It drives GPUs, whose libraries leave more unsaid: see [`cautions`](crate::check::cautions).
+    pub gpu: bool,
     /// Tags select messages.
     pub tags_select: bool,
     /// Unbatched ops use a two-rank communicator, one per group and pair.
@@ -53,6 +55,7 @@ impl Profile {
     /// Gloo, as `torch.distributed` drives it.
     pub const GLOO: &Self = &Self {
         name: "gloo",
+        gpu: false,
         tags_select: true,
         pair_communicators: false,
         lazy_communicators: false,
@@ -73,6 +76,7 @@ impl Profile {
     /// NCCL, as `torch.distributed` drives it.
     pub const NCCL: &Self = &Self {
         name: "nccl",
+        gpu: true,
         tags_select: false,
         pair_communicators: true,
         lazy_communicators: true,

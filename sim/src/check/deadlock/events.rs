@@ -1,0 +1,264 @@
+//! The rules of execution: what each event needs before it can happen.
+
+use p2pfuzz_schedule::Direction;
+use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, StepId, StepKind};
+
+use super::ties::{Gathering, GatheringId, Ties};
+use super::{Hold, Meeting};
+use crate::Profile;
+use crate::check::Checker;
+
+/// Something that happens at most once in a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Event {
+    /// The host has come to the post.
+    Reached(PostId),
+    /// The post's set-up is over.
+    SetUp(PostId),
+    /// The device stream has come to the post.
+    Streamed(PostId),
+    Started(PostId),
+    Done(PostId),
+    /// The post is done, and so are all of its rank's earlier ones.
+    Drained(PostId),
+    /// The round with this index in [`Ties::rounds`] has started.
+    Round(u32),
+    Gathered(GatheringId),
+    /// What an op with no partner waits for.
+    Never,
+}
+
+impl Event {
+    /// The event with which `post` comes to a gathering.
+    pub fn arrival(post: PostId, meeting: Meeting) -> Self {
+        if meeting == Meeting::Collective { Self::Started(post) } else { Self::Reached(post) }
+    }
+}
+
+const EVENTS_OF_A_POST: usize = 6;
+
+/// Why one event needs another.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Why {
+    /// It is an earlier stage of the same thing.
+    Stage,
+    /// It is earlier on the same rank.
+    Held(Hold),
+    /// This op needs its other end.
+    Message(OpId),
+    /// This post waits in a gathering.
+    Joins(PostId),
+    /// A gathering needs this post.
+    Member(PostId, Meeting),
+    /// This gathering lacks a post.
+    Lacking(GatheringId),
+}
+
+/// What a profile leaves open.
+#[derive(Clone, Copy)]
+pub(super) struct Assumptions {
+    pub sends_buffered: bool,
+    pub posts_block: bool,
+    /// Directions are still to be connected.
+    pub connecting: bool,
+    /// A rank's posts run in order even across communicators.
+    pub one_order: bool,
+}
+
+impl Assumptions {
+    pub fn worst(profile: &Profile) -> Self {
+        Self {
+            sends_buffered: false,
+            posts_block: profile.posts_may_block,
+            connecting: profile.lazy_connections,
+            one_order: false,
+        }
+    }
+}
+
+/// Is told of a need, and answers whether to go on to the needs that only arise after it.
+pub(super) trait Need: FnMut(Event, Why) -> bool {}
+
+impl<F: FnMut(Event, Why) -> bool> Need for F {}
+
+/// The graph of a plan's events. Its edges are worked out when asked for, and never stored.
+#[derive(Clone, Copy)]
+pub(super) struct Events<'a> {
+    pub checker: Checker<'a>,
+    pub ties: &'a Ties,
+    assumptions: Assumptions,
+}
+
+impl<'a> Events<'a> {
+    pub fn new(checker: Checker<'a>, ties: &'a Ties, assumptions: Assumptions) -> Self {
+        Self { checker, ties, assumptions }
+    }
+
+    pub fn count(&self) -> usize {
+        self.index(Event::Never) + 1
+    }
+
+    /// A number below [`Events::count`] that no other event has.
+    #[inline]
+    pub fn index(&self, event: Event) -> usize {
+        let Ties { posts, rounds, gatherings, .. } = self.ties;
+        let of_posts = posts.len() * EVENTS_OF_A_POST;
+        match event {
+            Event::Reached(post) => post.index() * EVENTS_OF_A_POST,
+            Event::SetUp(post) => post.index() * EVENTS_OF_A_POST + 1,
+            Event::Streamed(post) => post.index() * EVENTS_OF_A_POST + 2,
+            Event::Started(post) => post.index() * EVENTS_OF_A_POST + 3,
+            Event::Done(post) => post.index() * EVENTS_OF_A_POST + 4,
+            Event::Drained(post) => post.index() * EVENTS_OF_A_POST + 5,
+            Event::Round(round) => of_posts + round as usize,
+            Event::Gathered(id) => of_posts + rounds.len() + id.index(),
+            Event::Never => of_posts + rounds.len() + gatherings.len(),
+        }
+    }
+
+    /// Tells `need` what `event` needs.
+    #[inline]
+    pub fn needs(&self, event: Event, need: &mut impl Need) {
+        match event {
+            Event::Reached(post) => self.reached(post, need),
+            Event::SetUp(post) => self.set_up(post, need),
+            Event::Streamed(post) => self.streamed(post, need),
+            Event::Started(post) => self.started(post, need),
+            Event::Done(post) => self.done(post, need),
+            Event::Drained(post) => {
+                if self.before(post).is_none_or(|before| need(Event::Drained(before), Why::Stage)) {
+                    need(Event::Done(post), Why::Stage);
+                }
+            }
+            Event::Round(round) => {
+                let round = &self.ties.rounds[round as usize];
+                if need(Event::Started(round.post), Why::Stage) {
+                    round.after.into_iter().flatten().for_each(|op| self.complete(op, need));
+                }
+            }
+            Event::Gathered(id) => self.gathered(id, need),
+            Event::Never => {}
+        }
+    }
+
+    /// The event after which the host has handed `post` over.
+    #[inline]
+    pub fn posted(&self, post: PostId) -> Event {
+        let ties = &self.ties.posts[post.index()];
+        let has_set_up = ties.creation.is_some() || ties.connection.is_some();
+        if has_set_up { Event::SetUp(post) } else { Event::Reached(post) }
+    }
+
+    fn reached(&self, post: PostId, need: &mut impl Need) {
+        let Checker { plan, profile, .. } = self.checker;
+        let Some(before) = self.before(post) else { return };
+        if !need(self.posted(before), Why::Held(Hold::SetUp)) {
+            return;
+        }
+        let may_block = self.assumptions.posts_block && plan[before].handle.is_some();
+        if may_block && !need(Event::Done(before), Why::Held(Hold::BlockingPost)) {
+            return;
+        }
+        let blocks = |waited: PostId| {
+            !profile.waits_on_stream
+                || self.assumptions.posts_block
+                || plan[waited].kind == PostKind::Barrier
+        };
+        self.steps_between(before, post).all(|(step, kind)| match kind {
+            StepKind::Wait(waited) if blocks(waited) => {
+                need(Event::Done(waited), Why::Held(Hold::Wait(step)))
+            }
+            StepKind::Sync if profile.sync_completes => {
+                need(Event::Drained(before), Why::Held(Hold::Sync(step)))
+            }
+            _ => true,
+        });
+    }
+
+    fn set_up(&self, post: PostId, need: &mut impl Need) {
+        let ties = &self.ties.posts[post.index()];
+        let connection = ties.connection.filter(|_| self.assumptions.connecting);
+        if need(Event::Reached(post), Why::Stage) {
+            let mut gatherings = ties.creation.into_iter().chain(connection);
+            gatherings.all(|id| need(Event::Gathered(id), Why::Joins(post)));
+        }
+    }
+
+    fn streamed(&self, post: PostId, need: &mut impl Need) {
+        let Some(before) = self.before(post) else { return };
+        if need(Event::Streamed(before), Why::Stage) {
+            self.steps_between(before, post).all(|(step, kind)| match kind {
+                StepKind::Wait(waited) => need(Event::Done(waited), Why::Held(Hold::Wait(step))),
+                _ => true,
+            });
+        }
+    }
+
+    fn started(&self, post: PostId, need: &mut impl Need) {
+        let profile = self.checker.profile;
+        // Where posts block the host, whatever it has passed is done.
+        if !need(self.posted(post), Why::Held(Hold::SetUp)) || self.assumptions.posts_block {
+            return;
+        }
+        if profile.waits_on_stream && !need(Event::Streamed(post), Why::Stage) {
+            return;
+        }
+        let previous = if self.assumptions.one_order {
+            self.before(post)
+        } else {
+            let distance = self.ties.posts[post.index()].previous_on_comm;
+            distance.filter(|_| profile.posts_in_order).map(|back| PostId(post.0 - back.get()))
+        };
+        if let Some(previous) = previous {
+            need(Event::Done(previous), Why::Held(Hold::Order));
+        }
+    }
+
+    fn done(&self, post: PostId, need: &mut impl Need) {
+        if !need(Event::Started(post), Why::Stage) {
+            return;
+        }
+        if let Some(id) = self.ties.posts[post.index()].collective {
+            need(Event::Gathered(id), Why::Joins(post));
+        }
+        self.checker.plan[post].ops.iter().for_each(|op| self.complete(op, need));
+    }
+
+    /// What an op of a post that has started needs to complete.
+    #[inline]
+    fn complete(&self, op: OpId, need: &mut impl Need) {
+        let Checker { plan, matching, .. } = self.checker;
+        let start = self.ties.starts[op.index()];
+        if matches!(start, Event::Round(_)) && !need(start, Why::Stage) {
+            return;
+        }
+        if !(self.assumptions.sends_buffered && plan[op].direction == Direction::Send) {
+            let other_end = matching.partner(op).map(|partner| self.ties.starts[partner.index()]);
+            need(other_end.unwrap_or(Event::Never), Why::Message(op));
+        }
+    }
+
+    fn gathered(&self, id: GatheringId, need: &mut impl Need) {
+        let Gathering { meeting, ref posts, whole } = self.ties.gatherings[id.index()];
+        if !whole {
+            need(Event::Never, Why::Lacking(id));
+            return;
+        }
+        for &post in posts {
+            need(Event::arrival(post, meeting), Why::Member(post, meeting));
+        }
+    }
+
+    /// The previous post of the same rank.
+    #[inline]
+    fn before(&self, post: PostId) -> Option<PostId> {
+        let plan = self.checker.plan;
+        let before = PostId(post.0.checked_sub(1)?);
+        (plan[before].rank == plan[post].rank).then_some(before)
+    }
+
+    fn steps_between(&self, a: PostId, b: PostId) -> impl Iterator<Item = (StepId, StepKind)> {
+        let plan = self.checker.plan;
+        (plan[a].step.0 + 1..plan[b].step.0).map(StepId).map(|step| (step, plan[step].kind))
+    }
+}

@@ -1,0 +1,188 @@
+//! What ties each post and op to others, worked out once for a plan.
+
+use std::num::NonZeroU32;
+
+use p2pfuzz_schedule::plan::{OpId, PostId};
+use p2pfuzz_schedule::{Direction, Plan};
+use smallvec::SmallVec;
+
+use super::Meeting;
+use super::events::Event;
+use crate::check::Checker;
+
+/// Names a [`Gathering`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct GatheringId(NonZeroU32);
+
+impl GatheringId {
+    pub fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
+
+/// Posts of which none goes on until all have come.
+pub(super) struct Gathering {
+    pub meeting: Meeting,
+    /// By rank.
+    pub posts: SmallVec<[PostId; 4]>,
+    /// Whether everyone who is needed has a post in it.
+    pub whole: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct PostTies {
+    /// How many posts back its rank's previous one on the same communicator is.
+    pub previous_on_comm: Option<NonZeroU32>,
+    pub creation: Option<GatheringId>,
+    pub connection: Option<GatheringId>,
+    pub collective: Option<GatheringId>,
+}
+
+/// A batch's dealings with one peer, from the second round on.
+pub(super) struct Round {
+    pub post: PostId,
+    /// The send and the receive of the round before.
+    pub after: [Option<OpId>; 2],
+}
+
+pub(super) struct Ties {
+    /// By post.
+    pub posts: Vec<PostTies>,
+    /// By op: the event with which it starts.
+    pub starts: Vec<Event>,
+    pub gatherings: Vec<Gathering>,
+    pub rounds: Vec<Round>,
+}
+
+impl Ties {
+    pub fn new(checker: Checker<'_>) -> Self {
+        let Checker { plan, profile, .. } = checker;
+        let mut ties = Self {
+            posts: vec![PostTies::default(); plan.posts.len()],
+            starts: Vec::with_capacity(plan.ops.len()),
+            gatherings: Vec::new(),
+            rounds: Vec::new(),
+        };
+        for post in plan.post_ids() {
+            ties.starts.extend(plan[post].ops.iter().map(|_| Event::Started(post)));
+        }
+        ties.tie_collectives(checker);
+        ties.tie_communicators(checker);
+        if profile.lazy_connections {
+            ties.tie_connections(checker);
+        }
+        if profile.batch_rounds {
+            ties.tie_rounds(plan);
+        }
+        ties
+    }
+
+    fn gather(&mut self, meeting: Meeting) -> GatheringId {
+        let id = GatheringId(NonZeroU32::MIN.saturating_add(self.gatherings.len() as u32));
+        self.gatherings.push(Gathering { meeting, posts: SmallVec::new(), whole: true });
+        id
+    }
+
+    fn tie_collectives(&mut self, Checker { plan, matching, .. }: Checker<'_>) {
+        for group in plan.world.group_ids() {
+            for posts in matching.collectives(group) {
+                let id = self.gather(Meeting::Collective);
+                let gathering = &mut self.gatherings[id.index()];
+                gathering.posts.extend_from_slice(posts);
+                gathering.whole = posts.len() == plan.world.size(group) as usize;
+                posts.iter().for_each(|post| self.posts[post.index()].collective = Some(id));
+            }
+        }
+    }
+
+    fn tie_communicators(&mut self, Checker { plan, profile, matching }: Checker<'_>) {
+        let mut latest: Vec<Option<PostId>> = vec![None; matching.comm_count()];
+        let mut creations = vec![None; matching.comm_count()];
+        for rank in &plan.ranks {
+            for post in rank.posts {
+                let comm = matching.comm(post);
+                let previous = latest[comm.0 as usize].replace(post);
+                if let Some(previous) = previous.filter(|&post| post >= rank.posts.start()) {
+                    self.posts[post.index()].previous_on_comm =
+                        NonZeroU32::new(post.0 - previous.0);
+                } else if profile.lazy_communicators {
+                    let id = *creations[comm.0 as usize]
+                        .get_or_insert_with(|| self.gather(Meeting::Creation));
+                    let members = match matching.pair_of(comm) {
+                        Some([low, high]) => 1 + u32::from(low != high),
+                        None => plan.world.size(matching.group_of(comm)),
+                    };
+                    let gathering = &mut self.gatherings[id.index()];
+                    gathering.posts.push(post);
+                    gathering.whole = gathering.posts.len() == members as usize;
+                    self.posts[post.index()].creation = Some(id);
+                }
+            }
+        }
+    }
+
+    fn tie_connections(&mut self, Checker { plan, matching, .. }: Checker<'_>) {
+        let mut links = Links(plan.post_ids().iter().collect());
+        let mut opened = vec![false; matching.channels().len()];
+        let mut openers = Vec::with_capacity(2 * opened.len());
+        for op in plan.op_ids() {
+            if !std::mem::replace(&mut opened[matching.channel_index(op)], true) {
+                let partner = matching.partner(op);
+                openers.push((plan[op].post, partner.is_some()));
+                if let Some(partner) = partner {
+                    openers.push((plan[partner].post, true));
+                    links.join(plan[op].post, plan[partner].post);
+                }
+            }
+        }
+        openers.sort_unstable();
+        for (post, has_other_end) in openers {
+            // A leader is the lowest of its linked posts, so it has had its turn.
+            let known = self.posts[links.leader(post).index()].connection;
+            let id = known.unwrap_or_else(|| self.gather(Meeting::Connection));
+            let gathering = &mut self.gatherings[id.index()];
+            gathering.whole &= has_other_end;
+            if self.posts[post.index()].connection.replace(id).is_none() {
+                gathering.posts.push(post);
+            }
+        }
+    }
+
+    fn tie_rounds(&mut self, plan: &Plan) {
+        let mut ops = Vec::new();
+        for post in plan.post_ids().iter().filter(|&post| plan[post].ops.len() > 1) {
+            ops.clear();
+            ops.extend(plan[post].ops.iter().map(|op| (plan[op].peer, plan[op].direction, op)));
+            ops.sort_unstable();
+            for with_peer in ops.chunk_by(|a, b| a.0 == b.0) {
+                let sends = with_peer.partition_point(|op| op.1 == Direction::Send);
+                let (sends, receives) = with_peer.split_at(sends);
+                let round = |k: usize| [sends, receives].map(|ops| ops.get(k).map(|op| op.2));
+                for k in 1..sends.len().max(receives.len()) {
+                    for op in round(k).into_iter().flatten() {
+                        self.starts[op.index()] = Event::Round(self.rounds.len() as u32);
+                    }
+                    self.rounds.push(Round { post, after: round(k - 1) });
+                }
+            }
+        }
+    }
+}
+
+/// A union-find forest: by post, a lower post that it is linked to, or itself.
+struct Links(Vec<PostId>);
+
+impl Links {
+    fn leader(&mut self, mut post: PostId) -> PostId {
+        while self.0[post.index()] != post {
+            self.0[post.index()] = self.0[self.0[post.index()].index()];
+            post = self.0[post.index()];
+        }
+        post
+    }
+
+    fn join(&mut self, a: PostId, b: PostId) {
+        let (a, b) = (self.leader(a), self.leader(b));
+        self.0[a.max(b).index()] = a.min(b);
+    }
+}

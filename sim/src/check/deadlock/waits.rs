@@ -1,0 +1,116 @@
+//! Who is waiting for whom, once nothing more can happen.
+//!
+//! This is a small part of the graph of events. A host stands at one step, and an op waits for
+//! its other end only once it has itself started. So every cycle here is one that a debugger
+//! would find, and a fault further down a rank's list doesn't show.
+
+use p2pfuzz_schedule::plan::PostId;
+use rustc_hash::FxHashMap;
+
+use super::events::{Event, Why};
+use super::progress::Progress;
+
+/// An event that is waited for in vain.
+pub(super) type Node = u32;
+
+/// The node of [`Event::Never`].
+pub(super) const NEVER: Node = 0;
+
+#[derive(Clone, Copy)]
+pub(super) struct Edge {
+    pub to: Node,
+    pub why: Why,
+}
+
+pub(super) struct Waits {
+    /// The posts that have got as far as waiting for another post, in order, each with its node.
+    pub waiters: Vec<(PostId, Node)>,
+    edges: Vec<Edge>,
+    /// By node, and one more: where its edges start. Only [`NEVER`] has none.
+    edge_starts: Vec<usize>,
+}
+
+impl Waits {
+    pub fn new(progress: &Progress<'_>) -> Self {
+        let mut events = vec![Event::Never];
+        let mut nodes = FxHashMap::from_iter([(Event::Never, NEVER)]);
+        let mut node_of = |event, events: &mut Vec<Event>| {
+            *nodes.entry(event).or_insert_with(|| {
+                events.push(event);
+                events.len() as Node - 1
+            })
+        };
+        let posts = progress.events.checker.plan.post_ids().iter();
+        let waiters = posts
+            .filter_map(|post| Some((post, node_of(waits_for(progress, post)?, &mut events))))
+            .collect();
+        let (mut edges, mut edge_starts) = (Vec::new(), vec![0]);
+        while let Some(&event) = events.get(edge_starts.len() - 1) {
+            progress.events.needs(event, &mut |need, why| {
+                if !progress.happens(need) {
+                    edges.push(Edge { to: node_of(need, &mut events), why });
+                }
+                progress.happens(need)
+            });
+            edge_starts.push(edges.len());
+        }
+        Self { waiters, edges, edge_starts }
+    }
+
+    pub fn len(&self) -> usize {
+        self.edge_starts.len() - 1
+    }
+
+    pub fn edges(&self, node: Node) -> &[Edge] {
+        &self.edges[self.edge_starts[node as usize]..self.edge_starts[node as usize + 1]]
+    }
+
+    /// Visits each strongly connected component after all those that it waits for (Tarjan).
+    pub fn for_each_component(&self, mut visit: impl FnMut(&[Node])) {
+        const UNSEEN: usize = 0;
+        const VISITED: usize = usize::MAX;
+        // By node: the lowest height in `pending` that it is known to reach.
+        let mut lowest = vec![UNSEEN; self.len()];
+        let mut pending = Vec::new();
+        let mut path = Vec::new();
+        for start in 0..self.len() as Node {
+            let mut entering = (lowest[start as usize] == UNSEEN).then_some(start);
+            loop {
+                if let Some(node) = entering.take() {
+                    pending.push(node);
+                    lowest[node as usize] = pending.len();
+                    path.push((node, pending.len(), self.edges(node)));
+                }
+                let Some((node, height, edges)) = path.last_mut() else { break };
+                match edges.split_first() {
+                    Some((edge, _)) if lowest[edge.to as usize] == UNSEEN => {
+                        entering = Some(edge.to)
+                    }
+                    Some((edge, rest)) => {
+                        lowest[*node as usize] =
+                            lowest[*node as usize].min(lowest[edge.to as usize]);
+                        *edges = rest;
+                    }
+                    None => {
+                        if lowest[*node as usize] == *height {
+                            visit(&pending[*height - 1..]);
+                            pending.drain(*height - 1..).for_each(|n| lowest[n as usize] = VISITED);
+                        }
+                        path.pop();
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The event for which `post` lacks only other posts, if it is stuck so.
+fn waits_for(progress: &Progress<'_>, post: PostId) -> Option<Event> {
+    let stages = [
+        (Event::Reached(post), progress.events.posted(post)),
+        (Event::Started(post), Event::Done(post)),
+    ];
+    let stuck =
+        stages.into_iter().find(|&(from, to)| progress.happens(from) && !progress.happens(to));
+    stuck.map(|(_, to)| to)
+}

@@ -1,0 +1,69 @@
+//! Problems that show in one op, or in the ends that meet, whatever surrounds them.
+
+use p2pfuzz_schedule::plan::{Op, OpId, PostId, PostKind};
+use p2pfuzz_schedule::{Direction, Plan};
+
+use super::{Checker, Difference, Problem, Refusal};
+use crate::profile::SelfSend;
+
+pub(super) fn refusals(checker: Checker<'_>) -> impl Iterator<Item = Problem> {
+    let refused = move |op| Some(Problem::Unsupported { op, refusal: refusal(checker, op)? });
+    checker.plan.op_ids().iter().filter_map(refused)
+}
+
+fn refusal(Checker { plan, profile, matching }: Checker<'_>, id: OpId) -> Option<Refusal> {
+    let op = &plan[id];
+    if op.peer == op.rank {
+        let in_one_batch = matching.partner(id).is_some_and(|other| plan[other].post == op.post);
+        match profile.self_send {
+            SelfSend::Never => return Some(Refusal::SelfSend),
+            SelfSend::OneBatch if !in_one_batch => return Some(Refusal::SelfSendOutsideBatch),
+            SelfSend::OneBatch | SelfSend::Always => {}
+        }
+    }
+    if plan[op.layout?].dense {
+        (!profile.dense_views).then_some(Refusal::DenseView)
+    } else {
+        Some(Refusal::SparseView)
+    }
+}
+
+pub(super) fn mismatches(checker: Checker<'_>) -> impl Iterator<Item = Problem> {
+    let Checker { plan, matching, .. } = checker;
+    let sends = plan.op_ids().iter().filter(|&op| plan[op].direction == Direction::Send);
+    let messages = sends.filter_map(move |send| {
+        let recv = matching.partner(send)?;
+        let difference = difference(checker, &plan[send], &plan[recv])?;
+        Some(Problem::Mismatch { send, recv, difference })
+    });
+    let collectives = plan.world.group_ids().flat_map(|group| matching.collectives(group));
+    messages.chain(collectives.filter_map(|posts| barrier_meets_collective(plan, posts)))
+}
+
+/// Labels and tags come first: where they differ the wrong ends have met, which explains the rest.
+fn difference(
+    Checker { plan, profile, .. }: Checker<'_>,
+    send: &Op,
+    recv: &Op,
+) -> Option<Difference> {
+    let layout = |op: &Op| op.layout.map(|id| (&plan[id].shape, &plan[id].strides));
+    let fits = recv.elements == send.elements
+        || (profile.longer_receives && recv.elements > send.elements);
+    if send.label.zip(recv.label).is_some_and(|(sent, expected)| sent != expected) {
+        Some(Difference::Label)
+    } else if send.tag != recv.tag {
+        Some(Difference::Tag)
+    } else if send.dtype != recv.dtype {
+        Some(Difference::Dtype)
+    } else if !fits {
+        Some(Difference::Count)
+    } else {
+        (layout(send) != layout(recv)).then_some(Difference::Layout)
+    }
+}
+
+fn barrier_meets_collective(plan: &Plan, posts: &[PostId]) -> Option<Problem> {
+    let first = |kind| posts.iter().copied().find(|&post| plan[post].kind == kind);
+    let (barrier, collective) = (first(PostKind::Barrier)?, first(PostKind::Collective)?);
+    Some(Problem::BarrierMeetsCollective { barrier, collective })
+}

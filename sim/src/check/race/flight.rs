@@ -1,0 +1,60 @@
+//! How long each post is in flight.
+
+use p2pfuzz_schedule::plan::{PostId, StepId, StepKind};
+
+use crate::check::Checker;
+
+const NEVER: StepId = StepId(u32::MAX);
+
+pub(super) struct Flights {
+    /// By post: the step that ends its flight.
+    landings: Vec<StepId>,
+    /// The posts that no step waits for, the last first, each with the step that drops it.
+    never_waited: Vec<(PostId, Option<StepId>)>,
+}
+
+impl Flights {
+    /// Walks the steps backwards. What is left over from a higher rank lies past this rank's
+    /// `Finish`, so it is never the earliest landing.
+    pub fn new(Checker { plan, profile, matching }: Checker<'_>) -> Self {
+        let mut landings = vec![NEVER; plan.posts.len()];
+        let mut drops = vec![NEVER; if profile.must_wait { plan.posts.len() } else { 0 }];
+        let mut never_waited = Vec::new();
+        let mut next_on_comm_lands = vec![NEVER; matching.comm_count()];
+        let mut everything_lands = NEVER;
+        for (index, step) in plan.steps.iter().enumerate().rev() {
+            let here = StepId(index as u32);
+            match step.kind {
+                StepKind::Finish => everything_lands = here,
+                StepKind::Sync if profile.sync_completes => everything_lands = here,
+                StepKind::Wait(post) => landings[post.index()] = here,
+                StepKind::Drop(post) if profile.must_wait => drops[post.index()] = here,
+                StepKind::Post(post) => {
+                    let landing = &mut landings[post.index()];
+                    if profile.must_wait && *landing == NEVER {
+                        let dropped = drops[post.index()];
+                        never_waited.push((post, (dropped != NEVER).then_some(dropped)));
+                    }
+                    *landing = everything_lands.min(*landing);
+                    if profile.posts_in_order {
+                        let next = &mut next_on_comm_lands[matching.comm(post).0 as usize];
+                        *landing = (*next).min(*landing);
+                        *next = *landing;
+                    }
+                }
+                _ => {}
+            }
+        }
+        Self { landings, never_waited }
+    }
+
+    /// The wait, `sync` or `Finish` that ends the flight of `post`.
+    pub fn landing(&self, post: PostId) -> StepId {
+        self.landings[post.index()]
+    }
+
+    /// The posts that must be waited and aren't, each with the step that drops it.
+    pub fn never_waited(&self) -> impl Iterator<Item = (PostId, Option<StepId>)> {
+        self.never_waited.iter().rev().copied()
+    }
+}
