@@ -1,1 +1,161 @@
-//! Printing and parsing undo each other.
+//! The text form, on arbitrary schedules with hostile names, and on damaged text.
+
+use p2pfuzz::schedule::{
+    Action, Buffer, Direction, Dtype, Group, GroupId, Member, Name, Names, Origin, Part, Ref,
+    Schedule, Source, Span, Statement, Transfer, View, is_printable, limits, text,
+};
+use proptest::collection::{hash_set, vec};
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+use proptest::{option, prop_compose};
+
+const NAMES: usize = 6;
+const GROUPS: usize = 2;
+const RANKS: u32 = 3;
+
+fn config() -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+}
+
+fn hostile_text() -> impl Strategy<Value = String> {
+    let keyword = select(&["send", "rank", "to", "as", "in", "specials", "batch", "World"][..]);
+    let syntax = r#"[-a1 ;#{}"'\\@:=,.\[\]\n\r\t\x00\x1b\x7f\u{85}\u{a0}\u{202e}\u{feff}é💥]{0,6}"#;
+    prop_oneof![keyword.prop_map(String::from), syntax, any::<String>()]
+}
+
+/// Interning gives the same names in the same order, whatever their texts are.
+fn name() -> impl Strategy<Value = Name> {
+    let mut names = Names::default();
+    select((0..NAMES).map(|index| names.intern(&index.to_string())).collect::<Vec<_>>())
+}
+
+fn group() -> impl Strategy<Value = GroupId> {
+    (0..=GROUPS as u32).prop_map(GroupId)
+}
+
+fn source() -> impl Strategy<Value = Source> {
+    let origin = (name(), any::<u32>()).prop_map(|(file, line)| Origin { file, line });
+    option::of(origin).prop_map(|origin| Source { span: Span::NONE, origin })
+}
+
+fn reference() -> impl Strategy<Value = Ref> {
+    let view = (any::<u64>(), vec(any::<(u64, u64)>(), 1..4)).prop_map(|(offset, dimensions)| {
+        let (shape, strides) = dimensions.into_iter().unzip();
+        Part::View(Box::new(View { offset, shape, strides }))
+    });
+    let range = any::<(u64, u64)>().prop_map(|(start, end)| Part::Range(start..end));
+    (name(), prop_oneof![Just(Part::Whole), range, view])
+        .prop_map(|(buffer, part)| Ref { buffer, part })
+}
+
+prop_compose! {
+    fn transfer()(
+        direction in select(&[Direction::Send, Direction::Recv][..]),
+        data in reference(),
+        peer in 0..RANKS,
+        tag in prop_oneof![Just(0), any::<u32>()],
+        group in group(),
+        label in option::of(name()),
+    ) -> Transfer {
+        Transfer { direction, data, peer, tag, group, label }
+    }
+}
+
+fn action() -> impl Strategy<Value = Action> {
+    let handle = || option::of(name());
+    let member = (transfer(), source()).prop_map(|(transfer, source)| Member { transfer, source });
+    let buffer = (name(), select(Dtype::ALL), any::<u64>(), any::<bool>())
+        .prop_map(|(name, dtype, len, specials)| Buffer { name, dtype, len, specials });
+    prop_oneof![
+        buffer.prop_map(Action::Buf),
+        (handle(), transfer()).prop_map(|(handle, transfer)| Action::Single { handle, transfer }),
+        (handle(), vec(member, 1..4))
+            .prop_map(|(handle, members)| Action::Batch { handle, members }),
+        (handle(), group()).prop_map(|(handle, group)| Action::Collective { handle, group }),
+        group().prop_map(Action::Barrier),
+        name().prop_map(Action::Wait),
+        name().prop_map(Action::Drop),
+        reference().prop_map(Action::Read),
+        reference().prop_map(Action::Write),
+        name().prop_map(Action::Free),
+        Just(Action::Sync),
+        (0..=limits::SLEEP_MICROS).prop_map(|micros| Action::Sleep { micros }),
+    ]
+}
+
+/// Any syntax, whether or not its names and bounds make sense. Each rank runs a loop.
+fn schedule() -> impl Strategy<Value = Schedule> {
+    let statement = (action(), source()).prop_map(|(action, source)| Statement { action, source });
+    let rank = (vec(statement, 0..8), 1..4_usize).prop_map(|(body, n)| vec![body; n].concat());
+    (hash_set(hostile_text(), NAMES), vec(rank, RANKS as usize)).prop_map(|(texts, ranks)| {
+        let mut texts = Vec::from_iter(texts);
+        texts.sort();
+        let mut schedule = Schedule { ranks, ..Schedule::default() };
+        for text in &texts {
+            schedule.names.intern(text);
+        }
+        for text in &texts[NAMES - GROUPS..] {
+            schedule.group(text, [0, 2]);
+        }
+        schedule
+    })
+}
+
+/// The schedule as plain data that can be compared without the printer: no spans, and its names
+/// renumbered as `names` has them.
+fn structure(mut schedule: Schedule, names: &mut Names) -> (Vec<Group>, Vec<Vec<Statement>>) {
+    let mut rename = |name: &mut Name| *name = names.intern(&schedule.names.label(*name));
+    schedule.groups.iter_mut().for_each(|group| rename(&mut group.name));
+    for Statement { action, source } in schedule.ranks.iter_mut().flatten() {
+        let mut sources = vec![source];
+        for Transfer { data, label, .. } in action.transfers_mut() {
+            label.iter_mut().chain([&mut data.buffer]).for_each(&mut rename);
+        }
+        match action {
+            Action::Batch { handle, members } => {
+                handle.iter_mut().for_each(&mut rename);
+                sources.extend(members.iter_mut().map(|member| &mut member.source));
+            }
+            Action::Single { handle, .. } | Action::Collective { handle, .. } => {
+                handle.iter_mut().for_each(&mut rename);
+            }
+            Action::Buf(Buffer { name, .. }) | Action::Free(name) => rename(name),
+            Action::Wait(name) | Action::Drop(name) => rename(name),
+            Action::Read(data) | Action::Write(data) => rename(&mut data.buffer),
+            Action::Barrier(_) | Action::Sync | Action::Sleep { .. } => {}
+        }
+        for Source { span, origin } in sources {
+            *span = Span::NONE;
+            origin.iter_mut().for_each(|origin| rename(&mut origin.file));
+        }
+    }
+    (schedule.groups, schedule.ranks)
+}
+
+proptest! {
+    #![proptest_config(config())]
+
+    #[test]
+    fn print_then_parse_is_the_identity(schedule in schedule()) {
+        let printed = schedule.to_string();
+        prop_assert!(printed.chars().all(|c| c == '\n' || is_printable(c)));
+        let parsed = text::parse(&text::decode(printed.into_bytes())?)?;
+        let names = &mut Names::default();
+        prop_assert_eq!(structure(parsed, names), structure(schedule, names));
+    }
+
+    #[test]
+    fn damaged_text_is_read_or_refused_with_a_place(
+        schedule in schedule(),
+        (from, to) in any::<(Index, Index)>(),
+        inserted in hostile_text(),
+    ) {
+        let mut text = schedule.to_string();
+        let [from, to] = [from, to].map(|at| text.floor_char_boundary(at.index(text.len())));
+        text.replace_range(from.min(to)..from.max(to), &inserted);
+        if let Err(invalid) = text::parse_and_lower(&text) {
+            prop_assert!(invalid.span().is_some_and(|span| text.get(span.range()).is_some()));
+        }
+    }
+}

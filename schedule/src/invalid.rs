@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Lines, Span};
+use crate::{Span, printable};
 
 /// What is wrong with a schedule or its text, and where.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,17 +18,17 @@ struct Details {
 }
 
 impl Invalid {
-    /// An error that has no place yet.
+    /// An error that has no place yet. Its message may quote users' text, and is made [`printable`].
     #[cold]
     pub fn new(message: impl Into<String>) -> Self {
-        let message = message.into();
+        let message = printable(&message.into()).into_owned();
         Self(Box::new(Details { message, help: None, span: None, line: None }))
     }
 
     /// Adds advice on how to mend it.
     #[must_use]
     pub fn help(mut self, help: impl Into<String>) -> Self {
-        self.0.help = Some(help.into());
+        self.0.help = Some(printable(&help.into()).into_owned());
         self
     }
 
@@ -44,7 +44,10 @@ impl Invalid {
     /// Works out the line number, given the text that the span points into.
     #[must_use]
     pub fn within(mut self, text: &str) -> Self {
-        self.0.line = self.0.span.map(|span| Lines::new(text).line_of(span.start));
+        let newlines_before = |span: Span| {
+            text.bytes().take(span.start as usize).filter(|&byte| byte == b'\n').count()
+        };
+        self.0.line = self.0.span.map(|span| newlines_before(span) + 1);
         self
     }
 

@@ -28,6 +28,7 @@ mod name;
 mod observation;
 pub mod payload;
 pub mod plan;
+mod printable;
 mod schedule;
 mod source;
 mod suggest;
@@ -42,6 +43,7 @@ pub use invalid::Invalid;
 pub use name::{Name, Names};
 pub use observation::{Diff, GuardHit, Observation, Stop, StopKind};
 pub use plan::Plan;
+pub use printable::{is_printable, printable};
 pub use schedule::{
     Action, Buffer, Direction, Group, Member, Part, Ref, Schedule, Statement, Transfer, View,
 };

@@ -2,6 +2,8 @@
 
 /// Ranks in one schedule.
 pub const RANKS: u32 = 131_072;
+/// Groups in one schedule, besides `world`.
+pub const GROUPS: usize = 1 << 20;
 /// Statements in one schedule, counting each member of a batch and each handle of a `wait`.
 pub const STATEMENTS: usize = 64_000_000;
 /// Bytes in a name, a label or the file of an `@ FILE:LINE`.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use foldhash::HashMap;
 
 /// A word of a schedule: either text kept in its [`Names`], or a bare number, which lets a
 /// generator make up names without making strings.
@@ -36,15 +36,18 @@ impl Name {
 #[derive(Clone, Debug, Default)]
 pub struct Names {
     texts: Vec<Arc<str>>,
-    by_text: FxHashMap<Arc<str>, Name>,
+    /// Seeded at random, so that no file can be made of names that collide.
+    by_text: HashMap<Arc<str>, Name>,
 }
 
 impl Names {
     /// The name with this text.
+    #[inline]
     pub fn intern(&mut self, text: &str) -> Name {
-        if let Some(&name) = self.by_text.get(text) {
-            return name;
-        }
+        self.by_text.get(text).copied().unwrap_or_else(|| self.add(text))
+    }
+
+    fn add(&mut self, text: &str) -> Name {
         let name = Name::from_index((self.texts.len() as u32) << 1);
         let text: Arc<str> = text.into();
         self.texts.push(text.clone());

@@ -87,13 +87,10 @@ impl Diff {
             if found == wanted {
                 return;
             }
-            for ((wanted, found), at) in wanted.iter().zip(found).zip(offset..) {
-                if wanted != found {
-                    first.get_or_insert(at);
-                    last = at;
-                    wrong_bytes += 1;
-                }
-            }
+            let differing = || wanted.iter().zip(found).map(|(wanted, found)| wanted != found);
+            first = first.or_else(|| Some(offset + differing().position(|wrong| wrong)? as u64));
+            last = offset + differing().rposition(|wrong| wrong).unwrap_or(0) as u64;
+            wrong_bytes += u64::from(differing().map(u16::from).sum::<u16>());
         });
         let first = first?;
         let range = Self::sample_range(first, actual.len() as u64);

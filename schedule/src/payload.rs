@@ -96,26 +96,47 @@ impl Write {
         }
     }
 
-    // Separate loops with no multiplication, so that baseline x86-64 vectorizes each.
     fn fill_words(self, first_word: u64, out: &mut [u8]) {
         let counter = u64::from(self.id).wrapping_mul(WRITE_STRIDE).wrapping_add(first_word);
-        let mut x = counter.wrapping_mul(MULTIPLIER);
-        for word in out.as_chunks_mut::<8>().0 {
-            *word = (x ^ (x >> 32)).to_le_bytes();
-            x = x.wrapping_add(MULTIPLIER);
+        let (blocks, rest) = out.as_chunks_mut::<64>();
+        let x = fill_blocks::<8, 64>(counter.wrapping_mul(MULTIPLIER), blocks);
+        fill_blocks::<1, 8>(x, rest.as_chunks_mut().0);
+        if let Some(dtype) = self.specials {
+            self.overlay_specials(dtype, first_word, out);
         }
-        for byte in &mut *out {
-            *byte = (*byte).max(1);
+    }
+
+    fn overlay_specials(self, dtype: Dtype, first_word: u64, out: &mut [u8]) {
+        // Sixteen elements of the widest dtype, after which any dtype's pattern repeats.
+        const PERIOD: usize = 128;
+        let Some(values) = special_values(dtype) else { return };
+        let size = dtype.size() as usize;
+        let (mut kept, mut special) = ([0xFF; PERIOD], [0; PERIOD]);
+        let indices = (0..out.len().min(PERIOD)).step_by(size).zip(first_word * 8 / dtype.size()..);
+        for (at, index) in indices.filter(|(_, index)| index % 2 == 1) {
+            let value = values[((index / 2 + u64::from(self.id)) % 8) as usize];
+            kept[at..at + size].fill(0);
+            special[at..at + size].copy_from_slice(&value.to_le_bytes()[..size]);
         }
-        if let Some((dtype, values)) = self.specials.and_then(|d| Some((d, special_values(d)?))) {
-            let size = dtype.size() as usize;
-            let elements = out.chunks_exact_mut(size).zip(first_word * 8 / dtype.size()..);
-            for (element, index) in elements.filter(|(_, index)| index % 2 == 1) {
-                let value = values[((index / 2 + u64::from(self.id)) % 8) as usize];
-                element.copy_from_slice(&value.to_le_bytes()[..size]);
+        for period in out.chunks_mut(PERIOD) {
+            for ((byte, kept), special) in period.iter_mut().zip(&kept).zip(&special) {
+                *byte = *byte & kept | special;
             }
         }
     }
+}
+
+/// Makes words from `x` on, and gives the next `x`. Whole blocks and no multiplication let even
+/// baseline x86-64 do this in one vectorized pass.
+fn fill_blocks<const WORDS: usize, const BYTES: usize>(x: u64, blocks: &mut [[u8; BYTES]]) -> u64 {
+    let step = |words: usize| MULTIPLIER.wrapping_mul(words as u64);
+    let mut lanes: [u64; WORDS] = std::array::from_fn(|lane| x.wrapping_add(step(lane)));
+    for block in blocks {
+        let words = lanes.map(|x| (x ^ (x >> 32)).to_le_bytes());
+        *block = std::array::from_fn(|at| words.as_flattened()[at].max(1));
+        lanes = lanes.map(|x| x.wrapping_add(step(WORDS)));
+    }
+    lanes[0]
 }
 
 /// The bytes of `runs`, laid end to end, that fall in `range`.

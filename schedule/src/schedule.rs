@@ -5,7 +5,7 @@ use std::slice;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Dtype, GroupId, Name, Names, Rank, Source};
+use crate::{Dtype, GroupId, Invalid, Name, Names, Rank, Source, limits};
 
 /// One list of statements per rank.
 ///
@@ -203,6 +203,16 @@ impl Action {
             | Self::Collective { handle, .. } => handle,
             _ => None,
         }
+    }
+}
+
+impl View {
+    pub(crate) fn check_dimension_count(dimensions: usize) -> Result<(), Invalid> {
+        let most = limits::VIEW_DIMENSIONS;
+        if (1..=most).contains(&dimensions) {
+            return Ok(());
+        }
+        Err(Invalid::new(format!("a view has 1 to {most} dimensions")))
     }
 }
 

@@ -56,7 +56,7 @@ pub struct Lines {
 impl Lines {
     /// Indexes `text`.
     pub fn new(text: &str) -> Self {
-        let ends = text.match_indices('\n').map(|(at, _)| at).chain([text.len()]);
+        let ends = memchr::memchr_iter(b'\n', text.as_bytes()).chain([text.len()]);
         Self { starts: [0].into_iter().chain(ends.map(|end| end as u32 + 1)).collect() }
     }
 

@@ -73,6 +73,13 @@ impl World {
             .ok_or_else(|| Invalid::new(format!("a schedule has 1 to {most} ranks, not {ranks}")))
     }
 
+    pub(crate) fn check_group_count(groups: usize) -> Result<(), Invalid> {
+        if groups <= limits::GROUPS {
+            return Ok(());
+        }
+        Err(Invalid::new(format!("a schedule may have {} groups at most", limits::GROUPS)))
+    }
+
     pub(crate) fn sort_members(members: &mut [Rank], ranks: u32) -> Result<(), Invalid> {
         members.sort_unstable();
         if let Some(pair) = members.windows(2).find(|pair| pair[0] == pair[1]) {

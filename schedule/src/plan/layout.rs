@@ -90,11 +90,7 @@ fn check_dimensions(view: &View) -> Result<(), Invalid> {
     if sizes != strides {
         return Err(Invalid::new(format!("the view has {sizes} sizes but {strides} strides")));
     }
-    if sizes == 0 || sizes > limits::VIEW_DIMENSIONS {
-        let most = limits::VIEW_DIMENSIONS;
-        return Err(Invalid::new(format!("a view has 1 to {most} dimensions, not {sizes}")));
-    }
-    Ok(())
+    View::check_dimension_count(sizes)
 }
 
 fn is_row_major(dimensions: &[Dimension]) -> bool {

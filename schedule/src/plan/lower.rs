@@ -10,8 +10,8 @@ use super::{
 };
 use crate::payload::Write;
 use crate::{
-    Action, Buffer, GroupId, Invalid, Member, Name, Part, Rank, Ref, Schedule, Transfer, World,
-    limits,
+    Action, Buffer, GroupId, Invalid, Member, Name, Part, Rank, Ref, Schedule, Statement, Transfer,
+    World, limits,
 };
 
 /// Lowers one schedule after another without allocating anew; see [`Plan::lower`].
@@ -26,7 +26,7 @@ impl Lowering {
     /// Replaces `plan` with that of `schedule`. After an error, `plan` is of no use.
     pub fn lower(&mut self, schedule: &Schedule, plan: &mut Plan) -> Result<(), Invalid> {
         clear(plan);
-        lower_world(schedule, &mut plan.world)?;
+        lower_world(schedule, &mut self.scope, &mut plan.world)?;
         let mut lowerer = Lowerer {
             schedule,
             plan,
@@ -38,6 +38,30 @@ impl Lowering {
             first_slot: 0,
         };
         (0..schedule.ranks.len()).try_for_each(|rank| lowerer.lower_rank(rank as Rank))
+    }
+}
+
+/// An empty plan with room for `schedule`, since growing large tables by steps copies them.
+pub(super) fn with_room_for(schedule: &Schedule) -> Plan {
+    let (mut statements, mut slots, mut posts, mut ops, mut reads) = (0, 0, 0, 0, 0);
+    for Statement { action, .. } in schedule.ranks.iter().flatten() {
+        statements += 1;
+        match action {
+            Action::Buf(_) => slots += 1,
+            Action::Read(_) => reads += 1,
+            Action::Single { .. } => (posts, ops) = (posts + 1, ops + 1),
+            Action::Batch { members, .. } => (posts, ops) = (posts + 1, ops + members.len()),
+            Action::Collective { .. } | Action::Barrier(_) => posts += 1,
+            _ => {}
+        }
+    }
+    Plan {
+        steps: Vec::with_capacity(statements + posts + slots + schedule.ranks.len()),
+        slots: Vec::with_capacity(slots),
+        posts: Vec::with_capacity(posts),
+        ops: Vec::with_capacity(ops),
+        reads: Vec::with_capacity(reads + slots),
+        ..Plan::default()
     }
 }
 
@@ -56,10 +80,13 @@ fn clear(plan: &mut Plan) {
     *writes = 1..1;
 }
 
-fn lower_world(schedule: &Schedule, world: &mut World) -> Result<(), Invalid> {
+fn lower_world(schedule: &Schedule, scope: &mut Scope, world: &mut World) -> Result<(), Invalid> {
     world.ranks = World::check_size(schedule.ranks.len() as u64)?;
+    World::check_group_count(schedule.groups.len())?;
+    scope.clear();
     world.groups.resize_with(schedule.groups.len(), Vec::new);
     for (group, members) in schedule.groups.iter().zip(&mut world.groups) {
+        scope.declare_group(group.name, &schedule.names)?;
         members.clone_from(&group.members);
         World::sort_members(members, world.ranks)?;
     }
@@ -194,6 +221,7 @@ impl Lowerer<'_> {
         self.plan.reads.push(Read { extent: extent(slot, bytes), step, expected: 0..0 });
     }
 
+    #[inline(always)]
     fn resolve(&mut self, data: &Ref) -> Result<(SlotId, Coverage), Invalid> {
         let slot = self.scope.slot(data.buffer, &self.schedule.names)?;
         let size = self.plan[slot].dtype.size();
@@ -272,15 +300,19 @@ impl Lowerer<'_> {
         Ok(())
     }
 
+    #[inline(always)]
     fn group_rank(&self, group: GroupId, rank: Rank, role: &str) -> Result<u32, Invalid> {
-        self.plan.world.group_rank(group, rank).ok_or_else(|| {
-            let name = self.schedule.group_name(group);
-            let help = match group {
-                GroupId::WORLD => format!("the ranks are 0 to {}", self.plan.world.ranks - 1),
-                _ => "ranks are always global, also inside a group".to_owned(),
-            };
-            Invalid::new(format!("the {role}, rank {rank}, is not in group `{name}`")).help(help)
-        })
+        self.plan.world.group_rank(group, rank).ok_or_else(|| self.outsider(group, rank, role))
+    }
+
+    #[cold]
+    fn outsider(&self, group: GroupId, rank: Rank, role: &str) -> Invalid {
+        let name = self.schedule.group_name(group);
+        let help = match group {
+            GroupId::WORLD => format!("the ranks are 0 to {}", self.plan.world.ranks - 1),
+            _ => "ranks are always global, also inside a group".to_owned(),
+        };
+        Invalid::new(format!("the {role}, rank {rank}, is not in group `{name}`")).help(help)
     }
 }
 

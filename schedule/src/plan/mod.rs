@@ -201,7 +201,7 @@ pub struct Read {
 impl Plan {
     /// Resolves and checks every name, peer and bound of `schedule`.
     pub fn lower(schedule: &Schedule) -> Result<Self, Invalid> {
-        let mut plan = Self::default();
+        let mut plan = lower::with_room_for(schedule);
         Lowering::default().lower(schedule, &mut plan)?;
         Ok(plan)
     }

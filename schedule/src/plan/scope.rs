@@ -24,6 +24,7 @@ enum HandleState {
 struct Meaning {
     buffer: BufferState,
     handle: HandleState,
+    is_group: bool,
 }
 
 #[derive(Debug, Default)]
@@ -53,6 +54,15 @@ impl Scope {
         &mut self.meanings[name.index()]
     }
 
+    /// Only schedules built in Rust can fail here: the parser has checked the others.
+    pub fn declare_group(&mut self, name: Name, names: &Names) -> Result<(), Invalid> {
+        let is_world = name.number().is_none() && names.group(name) == "world";
+        if std::mem::replace(&mut self.give(name).is_group, true) || is_world {
+            return Err(Invalid::new(format!("group `{}` already exists", names.group(name))));
+        }
+        Ok(())
+    }
+
     pub fn is_live(&self, name: Name, slot: SlotId) -> bool {
         matches!(self.meaning(name).buffer, BufferState::Live(live) if live == slot)
     }
@@ -67,16 +77,11 @@ impl Scope {
         Ok(())
     }
 
+    #[inline(always)]
     pub fn slot(&self, name: Name, names: &Names) -> Result<SlotId, Invalid> {
         match self.meaning(name).buffer {
             BufferState::Live(slot) => Ok(slot),
-            BufferState::Freed => {
-                Err(Invalid::new(format!("buffer `{}` has been freed", names.buffer(name))))
-            }
-            BufferState::Unknown => {
-                Err(Invalid::new(format!("unknown buffer `{}`", names.buffer(name)))
-                    .help("each rank declares its own buffers with `buf`, before using them"))
-            }
+            state => Err(not_live(&names.buffer(name), state)),
         }
     }
 
@@ -117,5 +122,14 @@ impl Scope {
         let post = self.wait(name, names)?;
         self.meanings[name.index()].handle = HandleState::Dropped;
         Ok(post)
+    }
+}
+
+#[cold]
+fn not_live(buffer: &str, state: BufferState) -> Invalid {
+    match state {
+        BufferState::Freed => Invalid::new(format!("buffer `{buffer}` has been freed")),
+        _ => Invalid::new(format!("unknown buffer `{buffer}`"))
+            .help("each rank declares its own buffers with `buf`, before using them"),
     }
 }

@@ -18,10 +18,11 @@ pub fn decode(mut bytes: Vec<u8>) -> Result<String, Invalid> {
                 .unwrap_or_else(|latin1| latin1.as_bytes().iter().map(|&b| char::from(b)).collect())
         }
     };
-    if text.contains('\0') {
-        return Err(not_text());
+    match memchr::memchr2(b'\0', b'\r', text.as_bytes()) {
+        None => Ok(text),
+        Some(_) if text.contains('\0') => Err(not_text()),
+        Some(_) => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
     }
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Invalid> {

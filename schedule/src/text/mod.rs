@@ -1,10 +1,14 @@
 //! The `.p2p` text form.
 
+mod class;
 mod decode;
+mod keyword;
 mod operands;
 mod parse;
 mod print;
+mod repeats;
 mod scanner;
+mod unmodelled;
 
 pub use decode::decode;
 pub use parse::parse;

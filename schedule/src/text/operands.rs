@@ -1,21 +1,24 @@
 //! Parses what follows a statement's keyword.
 
+use super::class::Class;
 use super::parse::Parser;
-use super::scanner::{is_label_char, is_name_char, is_path_char};
+use super::unmodelled;
 use crate::{
-    Buffer, Direction, GroupId, Invalid, Name, Origin, Part, Ref, Span, Transfer, View, limits,
+    Buffer, Direction, GroupId, Invalid, Name, Origin, Part, Rank, Ref, Span, Transfer, View,
+    limits,
 };
 
 impl Parser<'_> {
+    #[inline(always)]
     pub(super) fn name(&mut self, what: &str) -> Result<Name, Invalid> {
-        let text = self.scanner.text(what, is_name_char)?;
+        let text = self.scanner.text(what, Class::Name)?;
         Ok(self.schedule.names.intern(&text))
     }
 
     pub(super) fn buffer(&mut self) -> Result<Buffer, Invalid> {
         let name = self.name("a buffer's name")?;
         let start = self.scanner.position();
-        let dtype = self.scanner.text("a dtype, as in `f32[64]`", is_name_char)?.parse();
+        let dtype = self.scanner.text("a dtype, as in `f32[64]`", Class::Name)?.parse();
         let dtype = dtype.map_err(|e: Invalid| e.at(self.scanner.span_from(start)))?;
         self.scanner.expect("[")?;
         let len = self.scanner.number("a number of elements")?;
@@ -23,11 +26,14 @@ impl Parser<'_> {
         Ok(Buffer { name, dtype, len, specials: self.scanner.eat_keyword("specials") })
     }
 
+    #[inline(always)]
     pub(super) fn reference(&mut self) -> Result<Ref, Invalid> {
         let buffer = self.name("a buffer's name")?;
-        if !self.scanner.eat("[") {
-            return Ok(buffer.into());
-        }
+        let part = if self.scanner.eat("[") { self.part()? } else { Part::Whole };
+        Ok(Ref { buffer, part })
+    }
+
+    fn part(&mut self) -> Result<Part, Invalid> {
         let part = if self.scanner.peek().is_some_and(|b| b.is_ascii_alphabetic()) {
             Part::View(Box::new(self.view()?))
         } else {
@@ -36,7 +42,7 @@ impl Parser<'_> {
             Part::Range(start..self.scanner.number("a range's end")?)
         };
         self.scanner.expect("]")?;
-        Ok(Ref { buffer, part })
+        Ok(part)
     }
 
     fn view(&mut self) -> Result<View, Invalid> {
@@ -63,36 +69,56 @@ impl Parser<'_> {
         let mut numbers = vec![self.scanner.number(what)?];
         while self.scanner.eat(",") {
             numbers.push(self.scanner.number(what)?);
+            View::check_dimension_count(numbers.len())?;
         }
         Ok(numbers)
     }
 
+    #[inline(always)]
     pub(super) fn transfer(&mut self, direction: Direction) -> Result<Transfer, Invalid> {
         let data = self.reference()?;
-        let (preposition, expected) = match direction {
-            Direction::Send => ("to", "`to RANK`"),
-            Direction::Recv => ("from", "`from RANK`"),
+        let peer = match direction {
+            Direction::Send if self.scanner.eat_keyword("to") => self.scanner.number("a rank")?,
+            Direction::Recv if self.scanner.eat_keyword("from") => self.sender()?,
+            Direction::Send => return Err(self.scanner.expected("`to RANK`")),
+            Direction::Recv => return Err(self.scanner.expected("`from RANK`")),
         };
-        if !self.scanner.eat_keyword(preposition) {
-            return Err(self.scanner.expected(expected));
+        let mut transfer = Transfer::new(direction, data, peer);
+        if !self.scanner.at_statement_end() {
+            self.options(&mut transfer)?;
         }
-        if direction == Direction::Recv && !self.scanner.peek().is_some_and(|b| b.is_ascii_digit())
-        {
-            self.refuse_any_source()?;
-        }
-        let peer = self.scanner.number("a rank")?;
-        let (mut tag, mut group, mut label) = (None, None, None);
+        Ok(transfer)
+    }
+
+    #[inline(always)]
+    fn sender(&mut self) -> Result<Rank, Invalid> {
+        let start = self.scanner.position();
+        self.scanner.number("a rank").map_err(|invalid| {
+            let token = self.scanner.peek_token();
+            if self.scanner.position() != start || !unmodelled::is_any_source(token) {
+                return invalid;
+            }
+            Invalid::new("receives from any source are not modelled yet")
+                .help("name the rank that sends")
+                .at(Span::of(start..start + token.len()))
+        })
+    }
+
+    fn options(&mut self, transfer: &mut Transfer) -> Result<(), Invalid> {
+        let (mut tag, mut group) = (None, None);
         while !self.scanner.at_statement_end() {
             let start = self.scanner.position();
-            let repeated = if self.scanner.eat_keyword("tag") {
-                tag.replace(self.scanner.number("a tag")?).is_some()
+            let repeated = if self.scanner.eat_keyword("as") {
+                let text = self.scanner.text("a label", Class::Label)?;
+                transfer.label.replace(self.schedule.names.intern(&text)).is_some()
             } else if self.scanner.eat_keyword("in") {
                 group.replace(self.group()?).is_some()
-            } else if self.scanner.eat_keyword("as") {
-                let text = self.scanner.text("a label", is_label_char)?;
-                label.replace(self.schedule.names.intern(&text)).is_some()
+            } else if self.scanner.eat_keyword("tag") {
+                tag.replace(self.scanner.number("a tag")?).is_some()
+            } else if self.scanner.eat_keyword("on") {
+                let span = self.scanner.span_from(start);
+                return Err(Invalid::new("user streams are not modelled yet").at(span));
             } else {
-                self.refuse_stream_option()?;
                 return Err(self.scanner.expected("`tag N`, `in GROUP`, `as LABEL` or a new line"));
             };
             if repeated {
@@ -100,27 +126,7 @@ impl Parser<'_> {
                 return Err(Invalid::new("this option is given twice").at(span));
             }
         }
-        let (tag, group) = (tag.unwrap_or(0), group.unwrap_or(GroupId::WORLD));
-        Ok(Transfer { direction, data, peer, tag, group, label })
-    }
-
-    fn refuse_any_source(&mut self) -> Result<(), Invalid> {
-        let start = self.scanner.position();
-        let spellings = ["any", "any_source", "mpi_any_source", "none", "-1"];
-        if self.scanner.eat("*") || spellings.iter().any(|word| self.scanner.eat_keyword(word)) {
-            return Err(Invalid::new("receives from any source are not modelled yet")
-                .help("name the rank that sends")
-                .at(self.scanner.span_from(start)));
-        }
-        Ok(())
-    }
-
-    fn refuse_stream_option(&mut self) -> Result<(), Invalid> {
-        let start = self.scanner.position();
-        if self.scanner.eat_keyword("on") || self.scanner.eat_keyword("stream") {
-            let span = self.scanner.span_from(start);
-            return Err(Invalid::new("user streams are not modelled yet").at(span));
-        }
+        (transfer.tag, transfer.group) = (tag.unwrap_or(0), group.unwrap_or(GroupId::WORLD));
         Ok(())
     }
 
@@ -130,7 +136,7 @@ impl Parser<'_> {
 
     fn group(&mut self) -> Result<GroupId, Invalid> {
         let start = self.scanner.position();
-        let name = self.scanner.text("a group's name", is_name_char)?;
+        let name = self.scanner.text("a group's name", Class::Name)?;
         self.groups.get(&name).copied().ok_or_else(|| {
             Invalid::new(format!("unknown group `{name}`"))
                 .help(format!("declare it below `ranks`, as in `group {name} = 0 1`"))
@@ -140,14 +146,15 @@ impl Parser<'_> {
 
     pub(super) fn duration(&mut self) -> Result<u32, Invalid> {
         let start = self.scanner.position();
-        let amount = self.scanner.take_while(|c| c.is_ascii_digit() || c == '.');
-        let Ok(amount) = amount.parse::<f64>() else {
-            return Err(self.scanner.expected("a duration, as in `20ms`"));
+        let no_duration = self.scanner.expected("a duration, as in `20ms`");
+        let amount: f64 = self.scanner.take(Class::Decimal).parse().map_err(|_| no_duration)?;
+        let unit = match self.scanner.peek_token().to_ascii_lowercase().as_str() {
+            "us" | "µs" | "μs" => 1.0,
+            "ms" => 1e3,
+            "s" => 1e6,
+            _ => return Err(self.scanner.expected("the unit `us`, `ms` or `s`")),
         };
-        let units = [("us", 1.0), ("µs", 1.0), ("ms", 1e3), ("s", 1e6)];
-        let Some((_, unit)) = units.iter().find(|(name, _)| self.scanner.eat_keyword(name)) else {
-            return Err(self.scanner.expected("the unit `us`, `ms` or `s`"));
-        };
+        self.scanner.take(Class::Name);
         let micros = (amount * unit).round();
         if micros > f64::from(limits::SLEEP_MICROS) {
             let span = self.scanner.span_from(start);
@@ -156,24 +163,27 @@ impl Parser<'_> {
         Ok(micros as u32)
     }
 
+    #[inline(always)]
     pub(super) fn origin(&mut self) -> Result<Option<Origin>, Invalid> {
         let start = self.scanner.position();
-        if !self.scanner.eat("@") {
-            return Ok(None);
-        }
-        let quoted = self.scanner.peek() == Some(b'"');
-        let text = self.scanner.text("`FILE:LINE`", is_path_char)?;
-        let file_and_line = if quoted {
+        if self.scanner.eat("@") { self.file_and_line(start).map(Some) } else { Ok(None) }
+    }
+
+    fn file_and_line(&mut self, start: usize) -> Result<Origin, Invalid> {
+        const WHAT: &str = "a file's path";
+        let (file, line) = if self.scanner.peek() == Some(b'"') {
+            let file = self.scanner.text(WHAT, Class::Path)?;
             self.scanner.expect(":")?;
-            Some((&*text, self.scanner.number("a line number")?))
+            (file, self.scanner.number("a line number")?)
         } else {
-            (text.rsplit_once(':'))
+            let (file, line) = (self.scanner.take(Class::Path).rsplit_once(':'))
                 .filter(|(file, line)| !file.is_empty() && !line.starts_with('+'))
                 .and_then(|(file, line)| Some((file, line.parse().ok()?)))
+                .ok_or_else(|| malformed_origin(self.scanner.span_from(start)))?;
+            self.scanner.check_length(WHAT, file, start)?;
+            (file.into(), line)
         };
-        let (file, line) =
-            file_and_line.ok_or_else(|| malformed_origin(self.scanner.span_from(start)))?;
-        Ok(Some(Origin { file: self.schedule.names.intern(file), line }))
+        Ok(Origin { file: self.schedule.names.intern(&file), line })
     }
 }
 

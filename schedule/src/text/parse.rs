@@ -2,12 +2,15 @@
 
 use std::borrow::Cow;
 
-use rustc_hash::FxHashMap;
+use foldhash::HashMap;
 
-use super::scanner::{Scanner, is_name_char};
+use super::class::Class;
+use super::keyword::{Keyword, unknown_statement};
+use super::repeats::{Parsed, Repeats};
+use super::scanner::Scanner;
 use crate::{
-    Action, Direction, GroupId, Invalid, Member, Name, Origin, Rank, Schedule, Source, Span,
-    Statement, World, did_you_mean, limits,
+    Action, GroupId, Invalid, Member, Name, Origin, Rank, Schedule, Source, Span, Statement, World,
+    limits,
 };
 
 /// Reads the syntax of a schedule. Names and bounds are left to [`Plan::lower`](crate::Plan::lower).
@@ -24,59 +27,11 @@ pub fn parse(text: &str) -> Result<Schedule, Invalid> {
         has_section: Vec::new(),
         statements_left: limits::STATEMENTS,
         members: Vec::new(),
+        repeats: Repeats::new(),
     };
     parser.file().map_err(|invalid| invalid.within(text))?;
     Ok(parser.schedule)
 }
-
-#[derive(Clone, Copy, PartialEq)]
-enum Keyword {
-    Transfer(Direction),
-    /// `isend` or `irecv`.
-    AsyncTransfer(Direction),
-    Batch,
-    Wait,
-    Read,
-    Buf,
-    Write,
-    Free,
-    Drop,
-    Collective,
-    Barrier,
-    Sync,
-    Sleep,
-    Rank,
-    Group,
-    Ranks,
-}
-
-const KEYWORDS: [(&str, Keyword); 18] = [
-    ("send", Keyword::Transfer(Direction::Send)),
-    ("recv", Keyword::Transfer(Direction::Recv)),
-    ("batch", Keyword::Batch),
-    ("wait", Keyword::Wait),
-    ("read", Keyword::Read),
-    ("buf", Keyword::Buf),
-    ("write", Keyword::Write),
-    ("free", Keyword::Free),
-    ("drop", Keyword::Drop),
-    ("isend", Keyword::AsyncTransfer(Direction::Send)),
-    ("irecv", Keyword::AsyncTransfer(Direction::Recv)),
-    ("collective", Keyword::Collective),
-    ("barrier", Keyword::Barrier),
-    ("sync", Keyword::Sync),
-    ("sleep", Keyword::Sleep),
-    ("rank", Keyword::Rank),
-    ("group", Keyword::Group),
-    ("ranks", Keyword::Ranks),
-];
-
-const NOT_MODELLED: [(&str, &str); 4] = [
-    ("stream", "user streams are"),
-    ("thread", "threads are"),
-    ("graph", "graph capture is"),
-    ("capture", "graph capture is"),
-];
 
 /// The start of a statement: `[HANDLE =] KEYWORD`.
 #[derive(Clone, Copy)]
@@ -89,12 +44,13 @@ struct Head {
 pub(super) struct Parser<'a> {
     pub scanner: Scanner<'a>,
     pub schedule: Schedule,
-    pub groups: FxHashMap<Cow<'a, str>, GroupId>,
+    pub groups: HashMap<Cow<'a, str>, GroupId>,
     section: Option<Rank>,
     has_section: Vec<bool>,
     statements_left: usize,
     /// Collects a batch, so that its own list is allocated once and no larger than it needs.
     members: Vec<Member>,
+    repeats: Repeats,
 }
 
 impl Parser<'_> {
@@ -115,8 +71,31 @@ impl Parser<'_> {
                 return Ok(());
             }
             let start = self.scanner.position();
-            self.line().map_err(|invalid| invalid.at(self.scanner.span_from(start)))?;
+            self.line_or_repeat(start)
+                .map_err(|invalid| invalid.at(self.scanner.span_from(start)))?;
         }
+    }
+
+    fn line_or_repeat(&mut self, start: usize) -> Result<(), Invalid> {
+        let (Some(rank), text) = (self.section, self.scanner.whole_text()) else {
+            return self.line();
+        };
+        let section = &mut self.schedule.ranks[rank as usize];
+        if let Some(earlier) = self.repeats.entry(text, start)
+            && earlier.recurs_at(text, start)
+        {
+            let count = earlier.repeat(start, section);
+            self.scanner.take_until(start + earlier.text.len());
+            return self.count_statements(count);
+        }
+        let first = section.len();
+        self.line()?;
+        if self.section == Some(rank) && self.scanner.peek() == Some(b'\n') {
+            let statements = first..self.statements()?.len();
+            let parsed = Parsed { text: start..self.scanner.position(), statements };
+            *self.repeats.entry(text, start) = Some(parsed);
+        }
+        Ok(())
     }
 
     fn line(&mut self) -> Result<(), Invalid> {
@@ -156,25 +135,26 @@ impl Parser<'_> {
         self.push(Statement { action, source })
     }
 
+    #[inline(always)]
     fn head(&mut self) -> Result<Head, Invalid> {
         let start = self.scanner.position();
         let mut word_start = start;
-        let mut word = self.scanner.text("a statement", is_name_char)?;
+        let mut word = self.scanner.text("a statement", Class::Name)?;
         let mut handle = None;
         if self.scanner.eat("=") {
             handle = Some(self.schedule.names.intern(&word));
             word_start = self.scanner.position();
-            word = self.scanner.text("a send, recv, batch or collective", is_name_char)?;
+            word = self.scanner.text("a send, recv, batch or collective", Class::Name)?;
         }
-        match KEYWORDS.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word)) {
-            Some(&(_, keyword)) => {
-                Ok(Head { handle, keyword, span: self.scanner.span_from(start) })
-            }
-            None => Err(unknown_statement(&word).at(self.scanner.span_from(word_start))),
-        }
+        let Some(keyword) = Keyword::of(&word) else {
+            let invalid = unknown_statement(&word, self.scanner.rest_of_statement());
+            return Err(invalid.at(self.scanner.span_from(word_start)));
+        };
+        Ok(Head { handle, keyword, span: self.scanner.span_from(start) })
     }
 
     /// Ends the statement that began at `start`.
+    #[inline(always)]
     fn source(&mut self, start: usize) -> Result<Source, Invalid> {
         let source = Source { span: self.scanner.span_from(start), origin: self.origin()? };
         self.end_statement()?;
@@ -188,8 +168,8 @@ impl Parser<'_> {
         Err(self.scanner.expected("the end of the statement"))
     }
 
-    fn count_statement(&mut self) -> Result<(), Invalid> {
-        self.statements_left = self.statements_left.checked_sub(1).ok_or_else(|| {
+    fn count_statements(&mut self, count: usize) -> Result<(), Invalid> {
+        self.statements_left = self.statements_left.checked_sub(count).ok_or_else(|| {
             Invalid::new(format!("a schedule may have {} statements at most", limits::STATEMENTS))
         })?;
         Ok(())
@@ -202,8 +182,9 @@ impl Parser<'_> {
         Ok(&mut self.schedule.ranks[rank as usize])
     }
 
+    #[inline(always)]
     fn push(&mut self, statement: Statement) -> Result<(), Invalid> {
-        self.count_statement()?;
+        self.count_statements(1)?;
         self.statements()?.push(statement);
         Ok(())
     }
@@ -232,7 +213,7 @@ impl Parser<'_> {
                 break;
             }
             let member = self.member(head)?;
-            self.count_statement()?;
+            self.count_statements(1)?;
             self.members.push(member);
         }
         let span = self.scanner.span_from(head.start as usize);
@@ -273,6 +254,7 @@ impl Parser<'_> {
         // Ranks mostly do alike, so the last one's length saves growing this one's list by steps.
         let like_last = self.statements().map_or(0, |last| last.len());
         self.section = Some(rank);
+        self.repeats.clear();
         self.statements()?.reserve(like_last);
         Ok(())
     }
@@ -281,32 +263,22 @@ impl Parser<'_> {
         if self.section.is_some() {
             return Err(Invalid::new("groups are declared before the first `rank` section"));
         }
-        let name = self.scanner.text("a group's name", is_name_char)?;
+        let name = self.scanner.text("a group's name", Class::Name)?;
         if self.groups.contains_key(&name) {
             return Err(Invalid::new(format!("group `{name}` already exists")));
         }
+        World::check_group_count(self.schedule.groups.len() + 1)?;
         self.scanner.expect("=")?;
         let mut members = Vec::new();
-        while !self.scanner.at_statement_end() {
+        // A list longer than the world is sure to be refused, so the rest of it isn't kept.
+        while !self.scanner.at_statement_end() && members.len() <= self.has_section.len() {
             members.push(self.scanner.number("a rank")?);
             self.scanner.eat(",");
         }
         World::sort_members(&mut members, self.has_section.len() as u32)?;
         let group = self.schedule.group(&name, members);
         self.groups.insert(name, group);
+        self.origin()?;
         self.end_statement()
-    }
-}
-
-#[cold]
-fn unknown_statement(word: &str) -> Invalid {
-    let lowercase = word.to_lowercase();
-    if let Some((_, subject)) = NOT_MODELLED.iter().find(|(name, _)| lowercase.contains(name)) {
-        return Invalid::new(format!("{subject} not modelled yet"));
-    }
-    let invalid = Invalid::new(format!("unknown statement `{}`", word.escape_debug()));
-    match did_you_mean(word, KEYWORDS.map(|(name, _)| name)) {
-        Some(near) => invalid.help(format!("did you mean `{near}`?")),
-        None => invalid,
     }
 }

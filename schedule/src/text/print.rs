@@ -1,11 +1,11 @@
 //! Prints the canonical text form.
 
-use std::fmt::{self, Display, Formatter, from_fn};
+use std::fmt::{self, Display, Formatter, Write, from_fn};
 
-use super::scanner::{is_label_char, is_name_char, is_path_char};
+use super::class::Class;
 use crate::{
     Action, Buffer, Direction, GroupId, Member, Name, Origin, Part, Ref, Schedule, Statement,
-    Transfer,
+    Transfer, is_printable,
 };
 
 /// A batch with more members than this gets a line for each.
@@ -18,7 +18,7 @@ impl Display for Schedule {
             let mut members = group.members.clone();
             members.sort_unstable();
             let name = self.names.group(group.name);
-            writeln!(f, "group {} = {}", word(&name, is_name_char), joined(&members, " "))?;
+            writeln!(f, "group {} = {}", word(&name, Class::Name), joined(&members, " "))?;
         }
         for (rank, statements) in self.ranks.iter().enumerate() {
             if !statements.is_empty() {
@@ -105,7 +105,7 @@ impl<'a> Printer<'a> {
             }
             self.in_group(group).fmt(f)?;
             label.map_or(Ok(()), |label| {
-                write!(f, " as {}", word(&self.0.names.label(label), is_label_char))
+                write!(f, " as {}", word(&self.0.names.label(label), Class::Label))
             })
         })
     }
@@ -126,11 +126,11 @@ impl<'a> Printer<'a> {
     }
 
     fn buffer(self, name: Name) -> impl Display {
-        from_fn(move |f| word(&self.0.names.buffer(name), is_name_char).fmt(f))
+        from_fn(move |f| word(&self.0.names.buffer(name), Class::Name).fmt(f))
     }
 
     fn handle(self, name: Name) -> impl Display {
-        from_fn(move |f| word(&self.0.names.handle(name), is_name_char).fmt(f))
+        from_fn(move |f| word(&self.0.names.handle(name), Class::Name).fmt(f))
     }
 
     fn naming(self, handle: Option<Name>) -> impl Display {
@@ -140,14 +140,14 @@ impl<'a> Printer<'a> {
     fn in_group(self, group: GroupId) -> impl Display {
         from_fn(move |f| match group {
             GroupId::WORLD => Ok(()),
-            _ => write!(f, " in {}", word(&self.0.group_name(group), is_name_char)),
+            _ => write!(f, " in {}", word(&self.0.group_name(group), Class::Name)),
         })
     }
 
     fn origin(self, origin: Option<Origin>) -> impl Display {
         from_fn(move |f| {
             origin.map_or(Ok(()), |Origin { file, line }| {
-                write!(f, " @ {}:{line}", word(&self.0.names.file(file), is_path_char))
+                write!(f, " @ {}:{line}", word(&self.0.names.file(file), Class::Path))
             })
         })
     }
@@ -163,13 +163,15 @@ pub fn format_micros(micros: u32) -> String {
 }
 
 /// `text` itself if the scanner would read it back whole, or else as a JSON string.
-fn word(text: &str, bare: fn(char) -> bool) -> impl Display {
+fn word(text: &str, bare: Class) -> impl Display {
     from_fn(move |f| {
-        if !text.is_empty() && text.chars().all(bare) {
-            f.write_str(text)
-        } else {
-            serde_json::Value::from(text).fmt(f)
+        if !text.is_empty() && bare.run_end(text, 0) == text.len() {
+            return f.write_str(text);
         }
+        // JSON lets some characters through that a terminal would act on.
+        serde_json::Value::from(text).to_string().chars().try_for_each(|c| {
+            if is_printable(c) { f.write_char(c) } else { write!(f, "\\u{:04x}", u32::from(c)) }
+        })
     })
 }
 
