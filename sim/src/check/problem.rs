@@ -3,7 +3,7 @@
 use std::fmt;
 
 use p2pfuzz_schedule::plan::{OpId, PostId, StepId};
-use p2pfuzz_schedule::{Plan, Rank};
+use p2pfuzz_schedule::{Plan, Rank, Schedule, Source};
 use serde::{Deserialize, Serialize};
 
 use super::Deadlock;
@@ -123,6 +123,14 @@ impl Site {
             Self::Op(op) => plan[plan[op].post].step,
             Self::Post(post) => plan[post].step,
             Self::Step(step) => step,
+        }
+    }
+
+    /// Where in `schedule`, which `plan` was lowered from, it came from.
+    pub fn source(self, plan: &Plan, schedule: &Schedule) -> Option<Source> {
+        match self {
+            Self::Op(op) => Some(plan.op_source(schedule, op)),
+            _ => plan.statement(schedule, self.step(plan)).map(|statement| statement.source),
         }
     }
 

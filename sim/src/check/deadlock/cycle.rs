@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
+use p2pfuzz_schedule::plan::PostId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::events::Why;
+use super::events::{Events, Why};
 use super::waits::{Node, Waits};
 use super::{Hold, Hop, Meeting};
 use crate::check::{Checker, Site};
@@ -14,14 +15,14 @@ use crate::check::{Checker, Site};
 const SEARCH_EDGES: usize = 4_000_000;
 
 pub(super) struct CycleSearch<'a> {
-    checker: Checker<'a>,
+    events: Events<'a>,
     waits: &'a Waits,
     edges_left: usize,
 }
 
 impl<'a> CycleSearch<'a> {
-    pub fn new(checker: Checker<'a>, waits: &'a Waits) -> Self {
-        Self { checker, waits, edges_left: SEARCH_EDGES }
+    pub fn new(events: Events<'a>, waits: &'a Waits) -> Self {
+        Self { events, waits, edges_left: SEARCH_EDGES }
     }
 
     /// The cycle with the fewest hops in `knot`, a strongly connected component.
@@ -78,13 +79,18 @@ impl<'a> CycleSearch<'a> {
 
     /// Puts a cycle of edges in the user's terms, starting from its lowest rank.
     fn hops(&self, mut cycle: Vec<Why>) -> Vec<Hop> {
-        let Checker { plan, matching, .. } = self.checker;
+        let Checker { plan, matching, .. } = self.events.checker;
         let first = cycle.iter().position(|&why| starts_hop(why)).unwrap_or(0);
         cycle.rotate_left(first);
         let mut hops: Vec<Hop> = Vec::new();
         // Only the rounds of a batch hold an op back without a `Held` edge.
-        let hop =
-            |waiter, awaited| Hop { waiter, meeting: Meeting::Message, awaited, hold: Hold::Round };
+        let hop = |waiter, awaited| Hop {
+            waiter,
+            meeting: Meeting::Message,
+            awaited,
+            hold: Hold::Round,
+            via: None,
+        };
         for why in cycle {
             match (why, hops.last_mut()) {
                 (Why::Message(op), _) => {
@@ -93,6 +99,9 @@ impl<'a> CycleSearch<'a> {
                 (Why::Joins(post), _) => hops.push(hop(Site::Post(post), Site::Post(post))),
                 (Why::Member(post, meeting), Some(last)) => {
                     (last.awaited, last.meeting) = (Site::Post(post), meeting);
+                    if meeting == Meeting::Connection {
+                        last.via = self.link(post, last.waiter);
+                    }
                 }
                 (Why::Held(hold), Some(last)) => last.hold = hold,
                 _ => {}
@@ -101,6 +110,16 @@ impl<'a> CycleSearch<'a> {
         let lowest = (0..hops.len()).min_by_key(|&hop| hops[hop].waiter.step(plan));
         hops.rotate_left(lowest.unwrap_or(0));
         hops
+    }
+
+    /// A post that `awaited` connects with, unless `waiter` is one.
+    fn link(&self, awaited: PostId, waiter: Site) -> Option<PostId> {
+        let Checker { plan, matching, .. } = self.events.checker;
+        let connection = |post: PostId| self.events.ties.posts[post.index()].connection;
+        let mut linked = (plan[awaited].ops.iter())
+            .filter_map(|op| Some(plan[matching.partner(op)?].post))
+            .filter(|&post| post != awaited && connection(post) == connection(awaited));
+        if linked.clone().any(|post| Site::Post(post) == waiter) { None } else { linked.next() }
     }
 }
 

@@ -54,6 +54,8 @@ pub struct Hop {
     pub awaited: Site,
     /// What keeps `awaited` behind the next hop's waiter, which is on the same rank.
     pub hold: Hold,
+    /// In a connection, a post that `awaited` is linked to, where `waiter` isn't one itself.
+    pub via: Option<PostId>,
 }
 
 /// Something that takes more than one post.
@@ -101,13 +103,26 @@ pub enum HiddenBy {
     BufferingOnceConnected,
 }
 
+impl Hold {
+    /// The wait or the `sync`.
+    pub fn step(self) -> Option<StepId> {
+        match self {
+            Self::Wait(step) | Self::Sync(step) => Some(step),
+            _ => None,
+        }
+    }
+}
+
 impl Root {
     /// The ops and posts that it consists of, the first waiter first. One may be listed twice.
     pub fn sites(&self) -> Vec<Site> {
         match *self {
-            Self::Cycle(ref hops) => {
-                hops.iter().flat_map(|hop| [hop.waiter, hop.awaited]).collect()
-            }
+            Self::Cycle(ref hops) => hops
+                .iter()
+                .flat_map(|hop| {
+                    [hop.waiter, hop.awaited].into_iter().chain(hop.via.map(Site::Post))
+                })
+                .collect(),
             Self::NoPartner { op, near_miss } => {
                 [op].into_iter().chain(near_miss).map(Site::Op).collect()
             }

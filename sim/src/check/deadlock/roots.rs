@@ -63,7 +63,7 @@ impl<'a> Roots<'a> {
 
     /// Finds the roots. Gives, by node, the index of one that it is part of or stuck behind.
     fn trace(&mut self, waits: &Waits) -> Vec<usize> {
-        let mut search = CycleSearch::new(self.progress.events.checker, waits);
+        let mut search = CycleSearch::new(self.progress.events, waits);
         let mut causes = vec![0; waits.len()];
         waits.for_each_component(|component: &[Node]| {
             let edges = || component.iter().flat_map(|&node| waits.edges(node));

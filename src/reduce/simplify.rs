@@ -1,0 +1,189 @@
+//! Edits that keep every message, and make it plainer or smaller.
+
+use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, SlotId, StepKind};
+use p2pfuzz_schedule::{Action, Member, Name, Part, Ref, Schedule, Source, Statement};
+use p2pfuzz_sim::{Matching, Profile};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::reducer::{Case, Reducer};
+use super::{cut, messages, ranks};
+
+pub(super) fn simplify(reducer: &mut Reducer<'_>) {
+    reducer.in_chunks(|case, _| (0..case.schedule.groups.len()).collect(), ranks::without_groups);
+    reducer.in_chunks(|case, _| batches(case), unbatch);
+    reducer.in_chunks(|case, _| waited_at_once(case), make_blocking);
+    reducer.in_chunks(|case, _| longer_than(case, 1), |case, messages| shorten(case, messages, 1));
+    lower_the_longest(reducer);
+    reducer.in_chunks(|case, _| oversized_buffers(case), trim);
+}
+
+/// A copy in which `rewrite` has replaced each statement, given its first step, by any number.
+fn rewritten(
+    case: &Case,
+    mut rewrite: impl FnMut(StepKind, Statement, &mut Vec<Statement>),
+) -> Schedule {
+    let mut ranks = vec![Vec::new(); case.plan.ranks.len()];
+    for (rank, list) in ranks.iter_mut().enumerate() {
+        for (step, statement) in cut::statements(case, rank) {
+            rewrite(case.plan[step].kind, statement.clone(), list);
+        }
+    }
+    Schedule { groups: case.schedule.groups.clone(), ranks, ..Schedule::default() }
+}
+
+fn batches(Case { plan, .. }: &Case) -> Vec<PostId> {
+    plan.post_ids().iter().filter(|&post| plan[post].kind == PostKind::Batch).collect()
+}
+
+/// Posts each member by itself, and waits for them all where the batch was waited.
+fn unbatch(case: &Case, batches: &[PostId]) -> Schedule {
+    let plan = &case.plan;
+    let numbers = plan.posts.iter().filter_map(|post| post.handle?.number());
+    let mut fresh = (numbers.max().map_or(0, |last| last + 1)..).map(Name::numbered);
+    let handles: FxHashMap<_, Vec<_>> = (batches.iter())
+        .map(|&post| match plan[post].ops.len() {
+            1 => (post, vec![plan[post].handle]),
+            members => (post, fresh.by_ref().take(members).map(Some).collect()),
+        })
+        .collect();
+    rewritten(case, |step, statement, list| {
+        let source = statement.source;
+        let for_each = |post, action: fn(Name) -> Action| {
+            let handles = handles[&post].iter().flatten();
+            handles.map(move |&handle| Statement { action: action(handle), source })
+        };
+        match (step, statement.action) {
+            (StepKind::Post(post), Action::Batch { handle, members })
+                if handles.contains_key(&post) =>
+            {
+                for (Member { transfer, source: own }, &handle) in
+                    members.into_iter().zip(&handles[&post])
+                {
+                    let source = Source { origin: own.origin.or(source.origin), ..own };
+                    list.push(Statement { action: Action::Single { handle, transfer }, source });
+                }
+                if handle.is_none() {
+                    list.extend(for_each(post, Action::Wait));
+                }
+            }
+            (StepKind::Wait(post), _) if handles.contains_key(&post) => {
+                list.extend(for_each(post, Action::Wait));
+            }
+            (StepKind::Drop(post), _) if handles.contains_key(&post) => {
+                list.extend(for_each(post, Action::Drop));
+            }
+            (_, action) => list.push(Statement { action, source }),
+        }
+    })
+}
+
+/// The named posts whose next statement waits for them.
+fn waited_at_once(Case { plan, .. }: &Case) -> Vec<PostId> {
+    let is_waited = |&post: &PostId| {
+        plan[post].handle.is_some()
+            && plan.steps[plan[post].step.index() + 1].kind == StepKind::Wait(post)
+    };
+    plan.post_ids().iter().filter(is_waited).collect()
+}
+
+fn make_blocking(case: &Case, posts: &[PostId]) -> Schedule {
+    let posts: FxHashSet<_> = posts.iter().collect();
+    rewritten(case, |step, mut statement, list| {
+        match (step, &mut statement.action) {
+            (StepKind::Wait(post) | StepKind::Drop(post), _) if posts.contains(&post) => return,
+            (
+                StepKind::Post(post),
+                Action::Single { handle, .. }
+                | Action::Batch { handle, .. }
+                | Action::Collective { handle, .. },
+            ) if posts.contains(&post) => *handle = None,
+            _ => {}
+        }
+        list.push(statement);
+    })
+}
+
+/// The contiguous messages with more than `elements` elements.
+fn longer_than(Case { plan, .. }: &Case, elements: u64) -> Vec<[OpId; 2]> {
+    let partners = messages::intended_partners(plan, &Matching::new(plan, Profile::MPI));
+    let messages = plan
+        .op_ids()
+        .iter()
+        .filter_map(|op| Some([op, partners[op.index()].filter(|&partner| op < partner)?]));
+    let is_long = |ends: &[OpId; 2]| {
+        ends.iter().all(|&op| plan[op].layout.is_none())
+            && ends.iter().any(|&op| plan[op].elements > elements)
+    };
+    messages.filter(is_long).collect()
+}
+
+/// Cuts `messages` to at most `elements` elements.
+fn shorten(case: &Case, messages: &[[OpId; 2]], elements: u64) -> Schedule {
+    let plan = &case.plan;
+    let ends: FxHashSet<_> = messages.iter().flatten().collect();
+    let mut schedule = case.draft();
+    let actions = schedule.ranks.iter_mut().flatten().map(|statement| &mut statement.action);
+    for (transfer, id) in actions.flat_map(Action::transfers_mut).zip(plan.op_ids()) {
+        let op = &plan[id];
+        if op.elements > elements && ends.contains(&id) {
+            let start = op.extent.offset / op.dtype.size();
+            transfer.data.part = Part::Range(start..start + elements);
+        }
+    }
+    schedule
+}
+
+/// Bisects for the least length to which all messages can be cut.
+fn lower_the_longest(reducer: &mut Reducer<'_>) {
+    let long = longer_than(&reducer.best, 1);
+    let lengths = long.iter().flatten().map(|&op| reducer.best.plan[op].elements);
+    let (mut too_short, mut enough) = (1, lengths.max().unwrap_or(1));
+    // One element fewer comes first, so that a length that is already the least costs one try.
+    let mut next = enough - 1;
+    while next > too_short {
+        if reducer.offer(shorten(&reducer.best, &long, next)) {
+            enough = next;
+        } else {
+            too_short = next;
+        }
+        next = too_short.midpoint(enough);
+    }
+}
+
+/// The buffers that go on past their ops' last element, each with the length that is used.
+fn oversized_buffers(Case { plan, .. }: &Case) -> Vec<(SlotId, u64)> {
+    let mut ends: Vec<_> = plan.slots.iter().map(|slot| slot.dtype.size()).collect();
+    for op in &plan.ops {
+        let end = &mut ends[op.extent.slot.index()];
+        *end = op.extent.range().end.max(*end);
+    }
+    let slots = (0..).map(SlotId).zip(ends).filter(|&(slot, end)| end < plan[slot].bytes);
+    slots.map(|(slot, end)| (slot, end / plan[slot].dtype.size())).collect()
+}
+
+fn trim(case: &Case, lengths: &[(SlotId, u64)]) -> Schedule {
+    let plan = &case.plan;
+    let lengths: FxHashMap<_, _> = lengths.iter().copied().collect();
+    let clip = |data: &mut Ref, slot| {
+        if let (Part::Range(range), Some(&len)) = (&data.part, lengths.get(&slot)) {
+            let range = range.start.min(len)..range.end.min(len);
+            data.part = if range == (0..len) { Part::Whole } else { Part::Range(range) };
+        }
+    };
+    rewritten(case, |step, mut statement, list| {
+        match (step, &mut statement.action) {
+            (StepKind::Alloc(slot), Action::Buf(buffer)) => {
+                buffer.len = lengths.get(&slot).copied().unwrap_or(buffer.len);
+            }
+            (StepKind::Read(read), Action::Read(data)) => clip(data, plan[read].extent.slot),
+            (StepKind::Fill(fill), Action::Write(data)) => clip(data, plan[fill].extent.slot),
+            (StepKind::Post(post), action) => {
+                for (transfer, op) in action.transfers_mut().zip(plan[post].ops) {
+                    clip(&mut transfer.data, plan[op].extent.slot);
+                }
+            }
+            _ => {}
+        }
+        list.push(statement);
+    })
+}
