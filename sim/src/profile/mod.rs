@@ -1,8 +1,14 @@
 //! What each backend promises, as data.
 
+mod evidence;
+mod rule;
+
 use std::fmt;
 
 use p2pfuzz_schedule::{Invalid, did_you_mean};
+
+pub use evidence::{Basis, Evidence};
+pub use rule::Rule;
 
 /// When a rank may send to itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +55,8 @@ pub struct Profile {
     pub dense_views: bool,
     /// A receive may be longer than its message.
     pub longer_receives: bool,
+    /// How all that is known. Each [`Rule`] is in exactly one entry.
+    pub sources: &'static [Evidence],
 }
 
 impl Profile {
@@ -69,10 +77,16 @@ impl Profile {
         self_send: SelfSend::Never,
         dense_views: false,
         longer_receives: false,
+        sources: evidence::GLOO,
     };
     /// The MPI standard.
-    pub const MPI: &Self =
-        &Self { name: "mpi", self_send: SelfSend::Always, longer_receives: true, ..*Self::GLOO };
+    pub const MPI: &Self = &Self {
+        name: "mpi",
+        self_send: SelfSend::Always,
+        longer_receives: true,
+        sources: evidence::MPI,
+        ..*Self::GLOO
+    };
     /// NCCL, as `torch.distributed` drives it.
     pub const NCCL: &Self = &Self {
         name: "nccl",
@@ -90,6 +104,7 @@ impl Profile {
         self_send: SelfSend::OneBatch,
         dense_views: true,
         longer_receives: false,
+        sources: evidence::NCCL,
     };
     /// NCCL under `torch.distributed`, with `device_id` given.
     pub const NCCL_EAGER: &Self = &Self {
@@ -104,6 +119,7 @@ impl Profile {
         lazy_connections: false,
         batch_rounds: false,
         posts_may_block: true,
+        sources: evidence::XCCL,
         ..*Self::NCCL
     };
     /// oneCCL, called directly.
@@ -114,12 +130,18 @@ impl Profile {
         posts_in_order: false,
         waits_on_stream: false,
         dense_views: false,
+        sources: evidence::ONECCL,
         ..*Self::XCCL
     };
 
     /// Every profile.
     pub const ALL: &[&Self] =
         &[Self::GLOO, Self::MPI, Self::NCCL, Self::NCCL_EAGER, Self::XCCL, Self::ONECCL];
+
+    /// How its answer to `rule` is known.
+    pub fn evidence(&self, rule: Rule) -> Option<&'static Evidence> {
+        self.sources.iter().find(|evidence| evidence.rules.contains(&rule))
+    }
 
     /// The profile with this name.
     pub fn named(name: &str) -> Result<&'static Self, Invalid> {
