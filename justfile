@@ -35,6 +35,11 @@ hw-test *ARGS:
 hw-fuzz *ARGS:
     cargo run --release --quiet -- hw-fuzz "$@"
 
+# Run the NCCL backend's checks on an NVIDIA GPU; one card is enough
+nccl-test *ARGS:
+    cargo build --release
+    hw/nccl-test.sh target/release/p2pfuzz "$@"
+
 # Review pending snapshots: minimized failures and diagnostics
 review *ARGS: (_cargo-tool "insta")
     cargo insta review --workspace "$@"
