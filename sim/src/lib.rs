@@ -7,6 +7,7 @@ pub mod check;
 pub mod fault;
 pub mod machine;
 mod matching;
+mod memory;
 pub mod predict;
 pub mod profile;
 

@@ -23,9 +23,21 @@ pub struct Channel {
     pub tag: u32,
 }
 
+/// A channel, named so that all the plans of a launch agree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct LastingChannel {
+    /// The group, and whether it is on one of the group's two-rank communicators.
+    comm: u64,
+    /// The source and the destination.
+    ranks: u64,
+    tag: u32,
+}
+
 /// The pairing of a plan's ops under one profile. The text fixes it; timing can't change it.
 #[derive(Clone, Debug, Default)]
 pub struct Matching {
+    /// None until a plan is matched.
+    profile: Option<Profile>,
     /// By post.
     comms: Vec<CommId>,
     /// By op.
@@ -64,6 +76,7 @@ impl Matching {
     /// Matches another plan without allocating anew.
     pub fn rematch(&mut self, plan: &Plan, profile: &Profile) {
         self.reset(plan);
+        self.profile = Some(profile.clone());
         for id in plan.post_ids() {
             let post = &plan[id];
             let comm = match post.kind {
@@ -184,6 +197,17 @@ impl Matching {
     /// Every channel that some op is on.
     pub fn channels(&self) -> &[Channel] {
         &self.channels
+    }
+
+    pub(crate) fn lasting(&self, channel: &Channel) -> LastingChannel {
+        let Channel { comm, source, destination, tag } = *channel;
+        let comm = u64::from(self.group_of(comm).0) << 1 | u64::from(self.pair_of(comm).is_some());
+        LastingChannel { comm, ranks: u64::from(source) << 32 | u64::from(destination), tag }
+    }
+
+    /// The profile that the plan was matched under.
+    pub(crate) fn profile(&self) -> &Profile {
+        self.profile.as_ref().expect("a plan has been matched")
     }
 
     /// Where in [`Matching::channels`] the channel of `op` is.

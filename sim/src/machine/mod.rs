@@ -1,1 +1,178 @@
-//! The simulated backend.
+//! The simulated backend. It really executes a plan: a seeded scheduler interleaves hosts,
+//! streams and transfers, and faults act inside that execution.
+//!
+//! ```
+//! use p2pfuzz_schedule::{Backend, Launch, Patience, text::parse_and_lower};
+//! use p2pfuzz_sim::{Profile, machine::Simulator, predict::predict};
+//!
+//! let (_, mut plan) = parse_and_lower("
+//!     ranks 2
+//!     rank 0: buf a f32[64]; batch { send a to 1 }
+//!     rank 1: buf x f32[64]; batch { recv x from 0 }
+//! ")?;
+//! predict(&mut plan, Profile::XCCL)?;
+//!
+//! let mut simulator = Simulator::new(Profile::XCCL, vec!["zeros if batched".parse()?]);
+//! simulator.launch(&Launch::new(plan.world.clone(), 7))?;
+//! let observation = simulator.run(&plan, Patience::Normal)?;
+//! assert_eq!(observation.diffs[0].wrong_bytes, 256);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod agenda;
+mod data;
+mod dice;
+mod diff;
+mod execution;
+mod holds;
+mod progress;
+mod setup;
+mod spoil;
+mod state;
+
+use p2pfuzz_schedule::{
+    Backend, BackendError, Capabilities, Environment, Launch, Observation, Patience, Plan, World,
+};
+
+use self::data::{Data, Storage};
+use self::dice::Dice;
+use self::execution::Execution;
+use self::state::State;
+use crate::fault::{Effect, Facts, Fault, Survey};
+use crate::{Matching, Profile};
+
+/// A backend that keeps the promises of one profile, except as its faults say.
+///
+/// It buffers no send, so a deadlock shows as stuck ranks unless posts that don't block hide it.
+/// The launch's seed decides all timing and every chance.
+#[derive(Clone, Debug)]
+pub struct Simulator {
+    profile: &'static Profile,
+    faults: Vec<Fault>,
+    /// It has no ranks before the first launch.
+    world: World,
+    dice: Dice,
+    matching: Matching,
+    survey: Survey,
+    state: State,
+    storage: Storage,
+}
+
+impl Simulator {
+    /// A simulator that is yet to be launched.
+    pub fn new(profile: &'static Profile, faults: Vec<Fault>) -> Self {
+        Self {
+            profile,
+            faults,
+            world: World::default(),
+            dice: Dice::default(),
+            matching: Matching::default(),
+            survey: Survey::default(),
+            state: State::default(),
+            storage: Storage::default(),
+        }
+    }
+
+    /// Decides which messages suffer which faults in this run, and says whether any does.
+    fn afflict(&mut self, plan: &Plan) -> bool {
+        if self.faults.is_empty() {
+            return false;
+        }
+        let mut any = false;
+        let messages = self.survey.messages(plan, &self.matching);
+        for fault in &self.faults {
+            let chance = fault.conditions.chance();
+            for message in messages {
+                if fault.applies_to(message) && self.dice.chance(chance) {
+                    self.state.afflict(message, fault.effect);
+                    any = true;
+                }
+            }
+        }
+        any
+    }
+
+    fn check_runnable(&self, plan: &Plan) -> Result<(), BackendError> {
+        let refusal = if plan.world != self.world {
+            "the plan's ranks and groups are not those that were launched"
+        } else if plan.runs.is_empty() && plan.reads.iter().any(|read| read.extent.len > 0) {
+            "the plan's reads have not been predicted"
+        } else {
+            return Ok(());
+        };
+        Err(BackendError::Refused(refusal.to_owned()))
+    }
+}
+
+impl Backend for Simulator {
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = Capabilities::new("sim", self.profile.name);
+        capabilities.simulated = true;
+        capabilities
+    }
+
+    fn launch(&mut self, launch: &Launch) -> Result<(), BackendError> {
+        self.world.ranks = launch.world.ranks;
+        self.world.groups.clone_from(&launch.world.groups);
+        self.dice = Dice::new(launch.seed);
+        self.survey.restart();
+        self.state.setup.restart();
+        self.storage.restart();
+        Ok(())
+    }
+
+    fn run(&mut self, plan: &Plan, _: Patience) -> Result<Observation, BackendError> {
+        self.check_runnable(plan)?;
+        self.matching.rematch(plan, self.profile);
+        self.state.reset(plan, &self.matching);
+        let any_afflicted = self.afflict(plan);
+        self.state.hold_back(plan, &self.matching, any_afflicted);
+
+        let remembers = self.faults.iter().any(|fault| fault.effect == Effect::Stale);
+        let Self { profile, matching, state, dice, storage, .. } = self;
+        let data = Some(Data::new(plan, matching, storage, any_afflicted || remembers));
+        let mut execution = Execution { plan, matching, profile, state, dice, data };
+        execution.run();
+
+        let mut observation = Observation { stops: execution.stops(), ..Observation::default() };
+        if let Some(mut data) = execution.data {
+            if remembers {
+                data.remember_last_messages();
+            }
+            (observation.diffs, observation.guard_hits) = (data.diffs, data.guard_hits);
+        }
+        Ok(observation)
+    }
+
+    fn environment(&self) -> Environment {
+        let mut environment = Environment::default();
+        environment.facts.insert("profile".to_owned(), self.profile.name.to_owned());
+        if !self.faults.is_empty() {
+            let faults: Vec<_> = self.faults.iter().map(Fault::to_string).collect();
+            environment.facts.insert("injected faults".to_owned(), faults.join("; "));
+        }
+        environment
+    }
+}
+
+/// By op: whether it starts and never completes, when `messages` suffer `effect` on a fresh launch
+/// and every post that may block does.
+pub(crate) fn stalled(
+    plan: &Plan,
+    matching: &Matching,
+    effect: Effect,
+    messages: &[&Facts],
+) -> Vec<bool> {
+    let (state, dice) = (&mut State::default(), &mut Dice::default());
+    state.reset(plan, matching);
+    messages.iter().for_each(|message| state.afflict(message, effect));
+    state.hold_back(plan, matching, true);
+    Execution { plan, matching, profile: matching.profile(), state, dice, data: None }.run();
+    state.ops.iter().map(|op| op.gates == 0 && !op.done).collect()
+}
+
+/// Makes `table` `len` copies of `entry`, keeping its allocation.
+fn refill<T: Clone>(table: &mut Vec<T>, len: usize, entry: T) {
+    table.clear();
+    table.resize(len, entry);
+}

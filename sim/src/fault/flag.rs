@@ -1,0 +1,120 @@
+//! What is either true or false of one end of a message.
+
+use std::ops::BitOr;
+
+/// Something that is true or false of one end of a message; see [`Flag::description`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum Flag {
+    Batched,
+    Single,
+    ToSelf,
+    Subgroup,
+    Misaligned,
+    NotLast,
+    Reused,
+    SecondWait,
+    Dropped,
+    RecvFirst,
+    Overwritten,
+    Strided,
+    Tagged,
+    Specials,
+    Shared,
+    Renumbered,
+}
+
+impl Flag {
+    /// Every flag, in the order of their [bits](Flags::bits).
+    pub const ALL: &'static [Self] = &[
+        Self::Batched,
+        Self::Single,
+        Self::ToSelf,
+        Self::Subgroup,
+        Self::Misaligned,
+        Self::NotLast,
+        Self::Reused,
+        Self::SecondWait,
+        Self::Dropped,
+        Self::RecvFirst,
+        Self::Overwritten,
+        Self::Strided,
+        Self::Tagged,
+        Self::Specials,
+        Self::Shared,
+        Self::Renumbered,
+    ];
+
+    /// Its name in a fault's text.
+    pub fn name(self) -> &'static str {
+        self.words().0
+    }
+
+    /// What it says of an op, in one sentence.
+    pub fn description(self) -> &'static str {
+        self.words().1
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Batched => ("batched", "It is in a batch"),
+            Self::Single => ("single", "It is not in a batch"),
+            Self::ToSelf => ("self", "Its peer is its own rank"),
+            Self::Subgroup => ("subgroup", "It is in a group other than `world`"),
+            Self::Misaligned => ("misaligned", "Its address is not a multiple of 16"),
+            Self::NotLast => ("not-last", "Another op follows it in its batch"),
+            Self::Reused => ("reused", "Its buffer's storage was freed and allocated again"),
+            Self::SecondWait => ("second-wait", "Its handle is waited more than once"),
+            Self::Dropped => ("dropped", "Its handle is dropped without a wait"),
+            Self::RecvFirst => ("recv-first", "It is a receive listed before a send in its batch"),
+            Self::Overwritten => {
+                ("overwritten", "It is a send whose buffer is written or freed after its wait")
+            }
+            Self::Strided => ("strided", "Its view is not contiguous"),
+            Self::Tagged => ("tagged", "Its tag is not 0"),
+            Self::Specials => ("specials", "Its buffer is filled with NaNs, infinities and subnormals"),
+            Self::Shared => ("shared", "An earlier op used the same buffer"),
+            Self::Renumbered => ("renumbered", "Its peer's rank in the group is not its global rank"),
+        }
+    }
+}
+
+/// A set of flags.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Flags(u32);
+
+impl Flags {
+    /// Whether `flag` is in it.
+    #[inline]
+    pub fn has(self, flag: Flag) -> bool {
+        self.0 & (1 << flag as u32) != 0
+    }
+
+    /// This set, and `flag` too if it `holds`.
+    #[inline]
+    #[must_use]
+    pub fn with(self, flag: Flag, holds: bool) -> Self {
+        Self(self.0 | u32::from(holds) << flag as u32)
+    }
+
+    /// Bit `i` stands for `Flag::ALL[i]`.
+    #[inline]
+    pub fn bits(self) -> u32 {
+        self.0
+    }
+
+    /// Each flag in it.
+    pub fn iter(self) -> impl Iterator<Item = Flag> {
+        Flag::ALL.iter().copied().filter(move |&flag| self.has(flag))
+    }
+}
+
+impl BitOr for Flags {
+    type Output = Self;
+
+    #[inline]
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}

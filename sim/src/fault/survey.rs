@@ -1,0 +1,240 @@
+//! Works out the facts of every message of a plan, in linear time.
+
+use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, RankPlan, SlotId, StepId, StepKind};
+use p2pfuzz_schedule::{Direction, GroupId, Plan};
+use rustc_hash::FxHashMap;
+
+use super::{Facts, Flag, Flags};
+use crate::Matching;
+use crate::matching::LastingChannel;
+
+const ALIGNMENT: u64 = 16;
+
+/// Gives the [`Facts`] of one plan after another, and counts messages through a launch.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// The messages of the launch's earlier plans.
+    sent: FxHashMap<LastingChannel, u64>,
+    facts: Vec<Facts>,
+    /// By op.
+    ends: Vec<End>,
+    posts: Vec<PostUse>,
+    slots: Vec<SlotUse>,
+    /// By channel: the messages so far.
+    counts: Vec<u64>,
+    /// By channel and direction: the ops of the batch at hand.
+    chunks: Vec<[u32; 2]>,
+    flight: Flight,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct End {
+    flags: Flags,
+    chunks: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct PostUse {
+    waits: u32,
+    dropped: bool,
+    /// The step at which it is no longer in flight, and the most ops in flight until then.
+    landed: Option<(u32, u32)>,
+    /// The rank's previous post on the same communicator.
+    previous: Option<PostId>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct SlotUse {
+    has_op: bool,
+    /// The last step that writes, frees or receives into it.
+    last_change: u32,
+}
+
+/// The ops in flight on the rank at hand.
+#[derive(Clone, Debug, Default)]
+struct Flight {
+    ops: u32,
+    /// The posts after which `ops` was higher than after any later one, with that number.
+    peaks: Vec<(PostId, u32)>,
+    /// The first post that no `sync` has completed.
+    unsynced: u32,
+    /// By communicator: its latest post.
+    latest: Vec<Option<PostId>>,
+}
+
+impl Survey {
+    /// Forgets the messages so far, as a fresh launch does.
+    pub fn restart(&mut self) {
+        self.sent.clear();
+    }
+
+    /// The messages of the launch's next plan, in the order of their sends.
+    /// An op with no partner is no message.
+    pub fn messages(&mut self, plan: &Plan, matching: &Matching) -> &[Facts] {
+        self.reset(plan, matching);
+        for rank in &plan.ranks {
+            self.follow(rank, plan, matching);
+        }
+        for send in plan.op_ids() {
+            if let (Direction::Send, Some(recv)) = (plan[send].direction, matching.partner(send)) {
+                let count = &mut self.counts[matching.channel_index(send)];
+                *count += 1;
+                let nth = *count;
+                self.facts.push(self.message(send, recv, nth, plan));
+            }
+        }
+        for (count, channel) in self.counts.iter_mut().zip(matching.channels()) {
+            let sent = self.sent.entry(matching.lasting(channel)).or_default();
+            (*count, *sent) = (*sent, *sent + *count);
+        }
+        for facts in &mut self.facts {
+            facts.nth += self.counts[matching.channel_index(facts.send)];
+        }
+        &self.facts
+    }
+
+    fn reset(&mut self, plan: &Plan, matching: &Matching) {
+        fn refill<T: Clone + Default>(table: &mut Vec<T>, len: usize) {
+            table.clear();
+            table.resize(len, T::default());
+        }
+        self.facts.clear();
+        self.ends.clear();
+        refill(&mut self.posts, plan.posts.len());
+        refill(&mut self.slots, plan.slots.len());
+        refill(&mut self.counts, matching.channels().len());
+        refill(&mut self.chunks, matching.channels().len());
+        refill(&mut self.flight.latest, matching.comm_count());
+    }
+
+    fn follow(&mut self, rank: &RankPlan, plan: &Plan, matching: &Matching) {
+        self.flight.peaks.clear();
+        self.flight.unsynced = rank.posts.start().0;
+        let mut posted = self.flight.unsynced;
+        for step in rank.steps {
+            match plan[step].kind {
+                StepKind::Fill(fill) => self.change(plan[fill].extent.slot, step.0),
+                StepKind::Free(slot) => self.change(slot, step.0),
+                StepKind::Post(post) => {
+                    self.take_off(post, plan, matching);
+                    self.describe_ops(post, plan, matching);
+                    posted = post.0 + 1;
+                }
+                StepKind::Wait(post) => {
+                    self.posts[post.index()].waits += 1;
+                    let mut next = Some(post);
+                    while let Some(post) = next.filter(|&post| self.land(post, step.0, plan)) {
+                        next = self.posts[post.index()].previous;
+                    }
+                }
+                StepKind::Drop(post) => self.posts[post.index()].dropped = true,
+                StepKind::Sync if !matching.profile().sync_completes => {}
+                StepKind::Sync | StepKind::Finish => {
+                    for post in std::mem::replace(&mut self.flight.unsynced, posted)..posted {
+                        self.land(PostId(post), step.0, plan);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn change(&mut self, slot: SlotId, step: u32) {
+        self.slots[slot.index()].last_change = step;
+    }
+
+    fn take_off(&mut self, post: PostId, plan: &Plan, matching: &Matching) {
+        let Flight { ops, peaks, latest, unsynced } = &mut self.flight;
+        *ops += plan[post].ops.len() as u32;
+        while peaks.pop_if(|&mut (_, peak)| peak <= *ops).is_some() {}
+        peaks.push((post, *ops));
+        if matching.profile().posts_in_order {
+            let previous = latest[matching.comm(post).0 as usize].replace(post);
+            self.posts[post.index()].previous = previous.filter(|post| post.0 >= *unsynced);
+        }
+    }
+
+    /// Ends the flight of `post`, and says whether it was in flight.
+    fn land(&mut self, post: PostId, step: u32, plan: &Plan) -> bool {
+        let landed = &mut self.posts[post.index()].landed;
+        if landed.is_some() {
+            return false;
+        }
+        let peaks = &self.flight.peaks;
+        *landed = Some((step, peaks[peaks.partition_point(|&(after, _)| after < post)].1));
+        self.flight.ops -= plan[post].ops.len() as u32;
+        true
+    }
+
+    fn describe_ops(&mut self, id: PostId, plan: &Plan, matching: &Matching) {
+        let post = &plan[id];
+        let batched = post.kind == PostKind::Batch;
+        let last_send = post.ops.iter().rfind(|&op| plan[op].direction == Direction::Send);
+        let common = Flags::default()
+            .with(Flag::Batched, batched)
+            .with(Flag::Single, !batched)
+            .with(Flag::Subgroup, post.group != GroupId::WORLD);
+        let tally = |op: OpId| (matching.channel_index(op), plan[op].direction as usize);
+        for (channel, direction) in post.ops.iter().map(tally) {
+            self.chunks[channel][direction] += u32::from(batched);
+        }
+        for id in post.ops {
+            let op = &plan[id];
+            let (slot, slot_use) = (&plan[op.extent.slot], &mut self.slots[op.extent.slot.index()]);
+            let receives = op.direction == Direction::Recv;
+            let flags = common
+                .with(Flag::ToSelf, op.peer == op.rank)
+                .with(Flag::Misaligned, !op.extent.offset.is_multiple_of(ALIGNMENT))
+                .with(Flag::NotLast, id.0 + 1 < post.ops.end().0)
+                .with(Flag::Reused, slot.replaces.is_some())
+                .with(Flag::RecvFirst, receives && Some(id) < last_send)
+                .with(Flag::Strided, op.layout.is_some())
+                .with(Flag::Tagged, op.tag != 0)
+                .with(Flag::Specials, slot.write.specials.is_some())
+                .with(Flag::Shared, slot_use.has_op)
+                .with(Flag::Renumbered, op.group_peer != op.peer);
+            slot_use.has_op = true;
+            slot_use.last_change = if receives { post.step.0 } else { slot_use.last_change };
+            let (channel, direction) = tally(id);
+            self.ends.push(End { flags, chunks: self.chunks[channel][direction] });
+        }
+        for (channel, direction) in post.ops.iter().map(tally) {
+            self.chunks[channel][direction] = 0;
+        }
+    }
+
+    fn message(&self, send: OpId, recv: OpId, nth: u64, plan: &Plan) -> Facts {
+        let [(send_flags, send_batch, send_flight), (recv_flags, recv_batch, recv_flight)] =
+            [send, recv].map(|op| self.end(op, plan));
+        Facts {
+            send,
+            recv,
+            bytes: plan[send].extent.len,
+            dtype: plan[send].dtype,
+            src: plan[send].rank,
+            dst: plan[recv].rank,
+            nth,
+            batch_ops: send_batch.max(recv_batch),
+            in_flight: send_flight.max(recv_flight),
+            chunks: self.ends[send.index()].chunks.max(self.ends[recv.index()].chunks),
+            send_flags,
+            recv_flags,
+            send_over: StepId(self.posts[plan[send].post.index()].landed.unwrap_or_default().0),
+        }
+    }
+
+    /// The flags of `op`, the ops in its batch, and the most ops in flight with it.
+    #[inline]
+    fn end(&self, id: OpId, plan: &Plan) -> (Flags, u32, u32) {
+        let op = &plan[id];
+        let PostUse { waits, dropped, landed, .. } = self.posts[op.post.index()];
+        let (landed_at, in_flight) = landed.unwrap_or_default();
+        let changed = self.slots[op.extent.slot.index()].last_change > landed_at;
+        let flags = (self.ends[id.index()].flags)
+            .with(Flag::SecondWait, waits > 1)
+            .with(Flag::Dropped, dropped && waits == 0)
+            .with(Flag::Overwritten, changed && op.direction == Direction::Send);
+        let batch_ops = if flags.has(Flag::Batched) { plan[op.post].ops.len() as u32 } else { 0 };
+        (flags, batch_ops, in_flight)
+    }
+}

@@ -1,0 +1,105 @@
+//! Comparing descriptions. Only the bytes near the edges of a difference are ever made.
+
+use std::ops::Range;
+
+use p2pfuzz_schedule::Diff;
+use p2pfuzz_schedule::payload::{Run, Write};
+use p2pfuzz_schedule::plan::ReadId;
+
+use crate::memory::{self, Piece};
+
+/// How many bytes are compared at each end of a stretch whose descriptions differ.
+/// All those in between count as wrong, though one in 255 would be right by chance.
+const EDGE_BYTES: u64 = Diff::SAMPLE_BYTES;
+
+/// What the simulator's memory is written with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ink {
+    Write(Write),
+    /// The same byte at every position.
+    Byte(u8),
+}
+
+impl From<Write> for Ink {
+    fn from(write: Write) -> Self {
+        Self::Write(write)
+    }
+}
+
+/// How `actual` differs from `expected`.
+#[inline]
+pub(super) fn diff(read: ReadId, expected: &[Run], actual: &[Piece<Ink>]) -> Option<Diff> {
+    let is_same = |(run, piece): (&Run, &Piece<Ink>)| {
+        (piece.source, piece.offset, piece.len) == (run.write.into(), run.offset, run.len)
+    };
+    if expected.len() == actual.len() && expected.iter().zip(actual).all(is_same) {
+        return None;
+    }
+    diff_bytes(read, expected, actual)
+}
+
+fn diff_bytes(read: ReadId, expected: &[Run], actual: &[Piece<Ink>]) -> Option<Diff> {
+    let mut wrong = Wrong::default();
+    let mut start = 0;
+    for &Run { write, offset, len } in expected {
+        let run = Piece { start, len, source: write.into(), offset };
+        for found in memory::within(actual, start..run.end()) {
+            let wanted = run.clip(&(found.start..found.end()));
+            if found != wanted {
+                wrong.compare(wanted, found);
+            }
+        }
+        start += len;
+    }
+    let (first, last) = wrong.ends?;
+    let sample = bytes_of(actual, Diff::sample_range(first, start));
+    Some(Diff { read, first, last, wrong_bytes: wrong.bytes, sample, healed: false })
+}
+
+#[derive(Default)]
+struct Wrong {
+    ends: Option<(u64, u64)>,
+    bytes: u64,
+}
+
+impl Wrong {
+    fn compare(&mut self, wanted: Piece<Ink>, found: Piece<Ink>) {
+        let head_end = found.end().min(found.start + EDGE_BYTES);
+        let tail_start = head_end.max(found.end().saturating_sub(EDGE_BYTES));
+        self.compare_bytes(wanted, found, found.start..head_end);
+        self.add(head_end..tail_start);
+        self.compare_bytes(wanted, found, tail_start..found.end());
+    }
+
+    fn compare_bytes(&mut self, wanted: Piece<Ink>, found: Piece<Ink>, range: Range<u64>) {
+        let [wanted, found] = [wanted, found].map(|piece| bytes_of(&[piece], range.clone()));
+        for ((wanted, found), at) in wanted.iter().zip(&found).zip(range) {
+            if wanted != found {
+                self.add(at..at + 1);
+            }
+        }
+    }
+
+    fn add(&mut self, bytes: Range<u64>) {
+        if !bytes.is_empty() {
+            self.ends = Some((self.ends.map_or(bytes.start, |(first, _)| first), bytes.end - 1));
+            self.bytes += bytes.end - bytes.start;
+        }
+    }
+}
+
+fn bytes_of(content: &[Piece<Ink>], range: Range<u64>) -> Vec<u8> {
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    for piece in memory::within(content, range.clone()) {
+        let target = &mut bytes[(piece.start - range.start) as usize..][..piece.len as usize];
+        match piece.source {
+            Ink::Write(write) => write.fill(piece.offset, target),
+            Ink::Byte(byte) => target.fill(byte),
+        }
+    }
+    bytes
+}
+
+pub(super) fn byte_at(content: &[Piece<Ink>], at: u64) -> u8 {
+    bytes_of(content, at..at + 1)[0]
+}

@@ -1,0 +1,217 @@
+//! One run of a plan: each rank's host, and the device stream that it feeds.
+
+use p2pfuzz_schedule::plan::{PostId, PostKind, StepId, StepKind};
+use p2pfuzz_schedule::{Plan, Rank, Stop, StopKind};
+
+use super::agenda::Task;
+use super::data::Data;
+use super::dice::Dice;
+use super::setup::Arrival;
+use super::state::{Posting, RankState, State};
+use crate::{Matching, Profile};
+
+/// A sleep of this length goes unnoticed half the time; one of 20 ms, once in 10,000.
+const JITTER_MICROS: u64 = 2;
+
+pub(super) struct Execution<'a> {
+    pub plan: &'a Plan,
+    pub matching: &'a Matching,
+    pub profile: &'a Profile,
+    pub state: &'a mut State,
+    pub dice: &'a mut Dice,
+    /// None where only progress matters. Then every post that may block does.
+    pub data: Option<Data<'a>>,
+}
+
+impl Execution<'_> {
+    /// Goes on until nothing more can happen.
+    pub fn run(&mut self) {
+        while let Some(task) = self.state.agenda.next(self.dice) {
+            match task {
+                Task::Turn(rank) => self.turn(rank),
+                Task::Transfer(recv) => self.transfer(recv),
+                Task::Wake(rank) => self.resume(rank),
+            }
+        }
+    }
+
+    /// The ranks that died, and then those that are stuck.
+    pub fn stops(&mut self) -> Vec<Stop> {
+        let mut stops = std::mem::take(&mut self.state.stops);
+        for ((state, plan), rank) in self.state.ranks.iter().zip(&self.plan.ranks).zip(0..) {
+            if !state.dead && state.stream < plan.steps.end() {
+                stops.push(Stop { rank, step: Some(state.stream.min(state.host)), kind: StopKind::Stuck });
+            }
+        }
+        stops
+    }
+
+    #[inline]
+    pub fn rank(&mut self, rank: Rank) -> &mut RankState {
+        &mut self.state.ranks[rank as usize]
+    }
+
+    /// Lets `rank` see whether it can go on.
+    #[inline]
+    pub fn nudge(&mut self, rank: Rank) {
+        if !std::mem::replace(&mut self.rank(rank).has_turn, true) {
+            self.state.agenda.add(Task::Turn(rank));
+        }
+    }
+
+    fn resume(&mut self, rank: Rank) {
+        self.rank(rank).paused = false;
+        self.nudge(rank);
+    }
+
+    /// The host runs as far ahead as it can: all that others can see of a slow host is a slow
+    /// stream. So it is the stream that gives way to other tasks, at random.
+    fn turn(&mut self, rank: Rank) {
+        let end = self.plan.ranks[rank as usize].steps.end();
+        loop {
+            if self.rank(rank).dead {
+                return;
+            }
+            self.run_host(rank, end);
+            let before = self.rank(rank).stream;
+            if self.run_stream(rank) {
+                return self.state.agenda.add(Task::Turn(rank));
+            }
+            let state = self.rank(rank);
+            if state.stream == before || state.host == end {
+                state.has_turn = state.dead;
+                return;
+            }
+        }
+    }
+
+    fn run_host(&mut self, rank: Rank, end: StepId) {
+        let mut step = self.rank(rank).host;
+        if self.rank(rank).paused {
+            return;
+        }
+        while step < end {
+            let goes_on = match self.plan[step].kind {
+                StepKind::Post(post) => self.post(rank, post),
+                StepKind::Wait(post) => {
+                    let on_stream =
+                        self.profile.waits_on_stream && self.plan[post].kind != PostKind::Barrier;
+                    on_stream || self.state.is_done(post)
+                }
+                StepKind::Sync => self.is_idle(rank, step, self.profile.sync_completes),
+                StepKind::Finish => self.is_idle(rank, step, true),
+                StepKind::Sleep(micros) if self.sleep(rank, micros) => {
+                    step.0 += 1;
+                    false
+                }
+                _ => true,
+            };
+            if !goes_on {
+                break;
+            }
+            step.0 += 1;
+        }
+        let state = self.rank(rank);
+        state.host = step;
+        state.issued = StepId(step.0 + u32::from(state.posting == Posting::Blocking));
+    }
+
+    fn is_idle(&mut self, rank: Rank, step: StepId, with_posts: bool) -> bool {
+        let state = self.rank(rank);
+        state.stream == step && (!with_posts || state.unfinished_posts == 0)
+    }
+
+    /// Says whether the host now sleeps.
+    fn sleep(&mut self, rank: Rank, micros: u32) -> bool {
+        let noticed = self.dice.below(u64::from(micros) + JITTER_MICROS) >= JITTER_MICROS;
+        if noticed {
+            self.pause(rank, micros);
+            self.rank(rank).lagging = true;
+        }
+        noticed
+    }
+
+    fn pause(&mut self, rank: Rank, micros: u32) {
+        self.rank(rank).paused = true;
+        self.state.agenda.add_after(micros, Task::Wake(rank));
+    }
+
+    /// Takes the host through as much of posting as it can do now, and says whether that is all.
+    #[inline]
+    fn post(&mut self, rank: Rank, post: PostId) -> bool {
+        let mut posting = self.rank(rank).posting;
+        if posting == Posting::Creating && self.profile.lazy_communicators {
+            let arrival = self.state.setup.create(self.matching.comm(post), rank);
+            if !self.meet(rank, arrival, Posting::Connecting) {
+                return false;
+            }
+        }
+        if matches!(posting, Posting::Creating | Posting::Connecting) && self.profile.lazy_connections {
+            let arrival = self.state.setup.connect(post, rank);
+            if !self.meet(rank, arrival, Posting::Handing) {
+                return false;
+            }
+        }
+        if posting != Posting::Blocking {
+            let state = self.rank(rank);
+            state.unfinished_posts += 1;
+            state.lagging = false;
+            let blocks = self.profile.posts_may_block && (self.data.is_none() || self.dice.coin());
+            posting = if blocks { Posting::Blocking } else { Posting::Creating };
+        } else if self.state.is_done(post) {
+            posting = Posting::Creating;
+        }
+        self.rank(rank).posting = posting;
+        posting != Posting::Blocking
+    }
+
+    /// Says whether the host goes on at once from a rendezvous. If not, it resumes at `next`.
+    #[inline]
+    fn meet(&mut self, rank: Rank, arrival: Arrival, next: Posting) -> bool {
+        match arrival {
+            Arrival::Last(None) => return true,
+            Arrival::Early => self.rank(rank).paused = true,
+            Arrival::Last(mut waiting) => {
+                while let Some(other) = waiting {
+                    self.resume(other);
+                    waiting = self.state.setup.ahead_of(other);
+                }
+                if !self.rank(rank).lagging {
+                    return true;
+                }
+                // A late rank is also the last to leave, or set-up would swallow its sleep.
+                self.pause(rank, 0);
+            }
+        }
+        self.rank(rank).posting = next;
+        false
+    }
+
+    /// Runs what the host has issued, and says whether the stream gave way with more to do.
+    fn run_stream(&mut self, rank: Rank) -> bool {
+        let RankState { stream: mut step, issued, .. } = *self.rank(rank);
+        let mut gives_way = false;
+        while step < issued && !gives_way {
+            match (self.plan[step].kind, &mut self.data) {
+                (StepKind::Post(post), _) => {
+                    self.rank(rank).stream = StepId(step.0 + 1);
+                    self.open_post(post);
+                    gives_way = self.rank(rank).dead || self.gives_way();
+                }
+                (StepKind::Wait(post), _) if !self.state.is_done(post) => break,
+                (StepKind::Alloc(slot), Some(data)) => data.allocate(slot),
+                (StepKind::Fill(fill), Some(data)) => data.fill(fill),
+                (StepKind::Read(read), Some(data)) => data.read(read),
+                _ => {}
+            }
+            step.0 += 1;
+        }
+        self.rank(rank).stream = step;
+        gives_way
+    }
+
+    #[inline]
+    fn gives_way(&mut self) -> bool {
+        self.state.agenda.has_ready() && self.dice.coin()
+    }
+}

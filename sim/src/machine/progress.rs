@@ -1,0 +1,181 @@
+//! The library's side of a run: posts start, messages move, and faults act on their timing.
+
+use p2pfuzz_schedule::plan::{OpId, PostId};
+use p2pfuzz_schedule::{Direction, Stop, StopKind};
+
+use super::agenda::Task;
+use super::execution::Execution;
+use super::state::Startable;
+use crate::fault::{Effect, Effects};
+use crate::profile::SelfSend;
+
+impl Execution<'_> {
+    /// Takes away one of the things that keep `post` from starting.
+    pub fn open_post(&mut self, post: PostId) {
+        let gates = &mut self.state.posts[post.index()].gates;
+        *gates -= 1;
+        if *gates == 0 {
+            self.state.startable.push(Startable::Post(post));
+        }
+        self.settle();
+    }
+
+    /// Starts all that can start. An op reported done at once lets others start in turn, in
+    /// chains too long to recurse.
+    fn settle(&mut self) {
+        while let Some(startable) = self.state.startable.pop() {
+            match startable {
+                Startable::Post(post) if self.plan[post].ops.is_empty() => self.join_collective(post),
+                Startable::Post(post) => self.plan[post].ops.iter().for_each(|op| self.open_op(op)),
+                Startable::Op(op) => self.open_op(op),
+            }
+        }
+    }
+
+    fn join_collective(&mut self, post: PostId) {
+        let group = self.plan[post].group;
+        let (k, meeting) = self.state.meetings.of_post[post.index()];
+        let started = &mut self.state.meetings.started[meeting as usize];
+        *started += 1;
+        if *started == self.plan.world.size(group) {
+            let members = &self.matching.collectives(group)[k as usize];
+            members.iter().for_each(|&member| self.count_done(member));
+        }
+    }
+
+    #[inline]
+    fn open_op(&mut self, op: OpId) {
+        let state = &mut self.state.ops[op.index()];
+        state.gates -= 1;
+        if state.gates > 0 {
+            return;
+        }
+        let effects = state.effects;
+        if let Some(refusal) = self.refusal(op) {
+            return self.kill(op, StopKind::Error(refusal.to_owned()));
+        }
+        let partner = self.matching.partner(op).filter(|&other| self.state.has_started(other));
+        let ends = |other| match self.plan[op].direction {
+            Direction::Send => (op, other),
+            Direction::Recv => (other, op),
+        };
+        match partner.map(ends) {
+            ends if !effects.is_empty() => self.start_afflicted(op, ends, effects),
+            Some((_, recv)) => self.state.agenda.add(Task::Transfer(recv)),
+            None => {}
+        }
+    }
+
+    /// Why the library turns `op` down, which only a plan that isn't `ok` gives it cause to.
+    #[inline]
+    fn refusal(&self, op: OpId) -> Option<&'static str> {
+        let op = &self.plan[op];
+        if op.peer == op.rank && self.profile.self_send == SelfSend::Never {
+            return Some("a rank may not send to itself");
+        }
+        let is_taken = self.plan[op.layout?].dense && self.profile.dense_views;
+        (!is_taken).then_some("the view is not contiguous")
+    }
+
+    /// `ends` are the send and the receive, if both have now started.
+    #[cold]
+    fn start_afflicted(&mut self, op: OpId, ends: Option<(OpId, OpId)>, effects: Effects) {
+        if effects.has(Effect::Hang) {
+            return;
+        }
+        if let Some((send, recv)) = ends {
+            if let Some(data) = self.data.as_mut().filter(|_| effects.has(Effect::EarlySend)) {
+                data.pick_up(send);
+            }
+            if effects.has(Effect::Late) && op == send {
+                // The receiver went on while the sender was still to come, and keeps its lead.
+                self.state.agenda.add_after(0, Task::Transfer(recv));
+            } else {
+                self.state.agenda.add(Task::Transfer(recv));
+            }
+        }
+        match self.plan[op].direction {
+            Direction::Send if effects.has(Effect::EarlySend) => self.finish(op),
+            Direction::Recv if effects.has(Effect::Late) => {
+                if let Some(data) = &mut self.data {
+                    data.promise(op);
+                }
+                self.finish(op);
+            }
+            _ => {}
+        }
+    }
+
+    /// Moves the message of `recv`, whose two ends have started.
+    pub fn transfer(&mut self, recv: OpId) {
+        let Some(send) = self.matching.partner(recv) else { return };
+        let effects = self.state.ops[recv.index()].effects;
+        if let Some(kind) = self.fatality(send, recv, effects) {
+            return self.kill(recv, kind);
+        }
+        if let Some(data) = &mut self.data {
+            let (plan, ranks) = (self.plan, &self.state.ranks);
+            let is_posted = |op: OpId| plan[plan[op].post].step < ranks[plan[op].rank as usize].stream;
+            data.deliver(send, recv, effects, is_posted, self.dice);
+        }
+        self.finish(send);
+        self.finish(recv);
+        self.settle();
+    }
+
+    #[inline]
+    fn fatality(&self, send: OpId, recv: OpId, effects: Effects) -> Option<StopKind> {
+        if effects.has(Effect::Crash) {
+            Some(StopKind::Crash("killed by an injected fault".to_owned()))
+        } else if effects.has(Effect::Error) {
+            Some(StopKind::Error("an injected fault refused the message".to_owned()))
+        } else if self.plan[send].extent.len > self.plan[recv].extent.len {
+            Some(StopKind::Error("the message is longer than its receive".to_owned()))
+        } else {
+            None
+        }
+    }
+
+    #[cold]
+    fn kill(&mut self, op: OpId, kind: StopKind) {
+        let (rank, step) = (self.plan[op].rank, self.plan[self.plan[op].post].step);
+        let state = self.rank(rank);
+        state.has_turn = true;
+        if !std::mem::replace(&mut state.dead, true) {
+            self.state.stops.push(Stop { rank, step: Some(step), kind });
+        }
+    }
+
+    /// Reports `op` done, unless a fault already has.
+    #[inline]
+    fn finish(&mut self, op: OpId) {
+        if std::mem::replace(&mut self.state.ops[op.index()].done, true) {
+            return;
+        }
+        let mut next = self.state.holds.first_of(op);
+        while let Some(hold) = next.map(|index| self.state.holds.all[index as usize]) {
+            self.state.startable.push(Startable::Op(hold.held));
+            next = hold.next;
+        }
+        self.count_done(self.plan[op].post);
+    }
+
+    #[inline]
+    fn count_done(&mut self, post: PostId) {
+        let state = &mut self.state.posts[post.index()];
+        state.unfinished -= 1;
+        if state.unfinished > 0 {
+            return;
+        }
+        if let Some(successor) = state.successor {
+            let gates = &mut self.state.posts[successor.index()].gates;
+            *gates -= 1;
+            if *gates == 0 {
+                self.state.startable.push(Startable::Post(successor));
+            }
+        }
+        let rank = self.plan[post].rank;
+        self.rank(rank).unfinished_posts -= 1;
+        self.nudge(rank);
+    }
+}

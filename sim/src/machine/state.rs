@@ -1,0 +1,181 @@
+//! How far each rank, post and op of a run has got.
+
+use p2pfuzz_schedule::plan::{OpId, PostId, StepId};
+use p2pfuzz_schedule::{Plan, Stop};
+
+use super::agenda::{Agenda, Task};
+use super::holds::Holds;
+use super::refill;
+use super::setup::Setup;
+use crate::Matching;
+use crate::fault::{Effect, Effects, Facts};
+
+/// How far a host has got with the post at its step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Posting {
+    Creating,
+    Connecting,
+    Handing,
+    /// The library keeps the host until the post is done.
+    Blocking,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RankState {
+    /// The step that the host is at.
+    pub host: StepId,
+    /// The step that the stream is at, and the first that the host hasn't given it.
+    pub stream: StepId,
+    pub issued: StepId,
+    pub posting: Posting,
+    /// The host sleeps, or waits at a rendezvous.
+    pub paused: bool,
+    /// The host has slept since it last posted.
+    pub lagging: bool,
+    /// A turn is on the agenda or under way, or the rank is dead: it needs no other.
+    pub has_turn: bool,
+    pub dead: bool,
+    pub unfinished_posts: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct PostState {
+    /// What keeps it from starting: the stream, and the communicator's previous post.
+    pub gates: u8,
+    /// Its ops that aren't done; 1 for a collective that isn't.
+    pub unfinished: u32,
+    /// The post that runs after it on its communicator.
+    pub successor: Option<PostId>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct OpState {
+    /// What keeps it from starting: its post, and each op that holds it back.
+    pub gates: u32,
+    pub done: bool,
+    /// What its message suffers.
+    pub effects: Effects,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Startable {
+    /// Nothing keeps it any more.
+    Post(PostId),
+    /// One thing less keeps it.
+    Op(OpId),
+}
+
+/// The members of a group that have started each of its collectives.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Meetings {
+    /// By post: the place of its collective among the group's, and in `started`.
+    pub of_post: Vec<(u32, u32)>,
+    pub started: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct State {
+    pub ranks: Vec<RankState>,
+    pub posts: Vec<PostState>,
+    pub ops: Vec<OpState>,
+    pub holds: Holds,
+    /// Empty between tasks.
+    pub startable: Vec<Startable>,
+    pub meetings: Meetings,
+    pub setup: Setup,
+    pub agenda: Agenda,
+    /// The ranks that have died, in order.
+    pub stops: Vec<Stop>,
+    /// By communicator: its latest post.
+    latest: Vec<Option<PostId>>,
+}
+
+impl State {
+    /// Puts every rank at the start of `plan`.
+    pub fn reset(&mut self, plan: &Plan, matching: &Matching) {
+        self.ranks.clear();
+        self.ranks.extend(plan.ranks.iter().map(|rank| RankState {
+            host: rank.steps.start(),
+            stream: rank.steps.start(),
+            issued: rank.steps.start(),
+            posting: Posting::Creating,
+            paused: false,
+            lagging: false,
+            has_turn: true,
+            dead: false,
+            unfinished_posts: 0,
+        }));
+        self.agenda.reset();
+        (0..plan.world.ranks).for_each(|rank| self.agenda.add(Task::Turn(rank)));
+        let fresh = OpState { gates: 1, done: false, effects: Effects::default() };
+        refill(&mut self.ops, plan.ops.len(), fresh);
+        self.reset_posts(plan, matching);
+        self.reset_meetings(plan, matching);
+        self.setup.prepare(plan, matching);
+        self.stops.clear();
+    }
+
+    fn reset_posts(&mut self, plan: &Plan, matching: &Matching) {
+        self.posts.clear();
+        self.posts.extend(plan.posts.iter().map(|post| PostState {
+            gates: 1,
+            unfinished: post.ops.len().max(1) as u32,
+            successor: None,
+        }));
+        if matching.profile().posts_in_order {
+            refill(&mut self.latest, matching.comm_count(), None);
+            for post in plan.post_ids() {
+                let latest = self.latest[matching.comm(post).0 as usize].replace(post);
+                if let Some(previous) = latest.filter(|&other| plan[other].rank == plan[post].rank) {
+                    self.posts[previous.index()].successor = Some(post);
+                    self.posts[post.index()].gates += 1;
+                }
+            }
+        }
+    }
+
+    fn reset_meetings(&mut self, plan: &Plan, matching: &Matching) {
+        let Meetings { of_post, started } = &mut self.meetings;
+        started.clear();
+        for group in plan.world.group_ids() {
+            for (posts, k) in matching.collectives(group).iter().zip(0..) {
+                of_post.resize(plan.posts.len(), (0, 0));
+                posts.iter().for_each(|post| of_post[post.index()] = (k, started.len() as u32));
+                started.push(0);
+            }
+        }
+    }
+
+    pub fn afflict(&mut self, message: &Facts, effect: Effect) {
+        self.ops[message.send.index()].effects.insert(effect);
+        self.ops[message.recv.index()].effects.insert(effect);
+    }
+
+    /// Orders the ops within each batch, once the messages have been afflicted.
+    pub fn hold_back(&mut self, plan: &Plan, matching: &Matching, any_afflicted: bool) {
+        self.holds.clear();
+        let rounds = matching.profile().batch_rounds;
+        if !rounds && !any_afflicted {
+            return;
+        }
+        for post in plan.posts.iter().filter(|post| post.ops.len() > 1) {
+            if rounds {
+                self.holds.add_rounds(post, plan);
+            }
+            if any_afflicted {
+                self.holds.add_serial(post, plan, |op| self.ops[op.index()].effects);
+            }
+        }
+        self.holds.all.iter().for_each(|hold| self.ops[hold.held.index()].gates += 1);
+    }
+
+    #[inline]
+    pub fn is_done(&self, post: PostId) -> bool {
+        self.posts[post.index()].unfinished == 0
+    }
+
+    #[inline]
+    pub fn has_started(&self, op: OpId) -> bool {
+        self.ops[op.index()].gates == 0
+    }
+}

@@ -1,0 +1,276 @@
+//! What every read must hold.
+//!
+//! In an `ok` plan nothing touches an op's bytes while it is in flight, except a later post that
+//! runs after it. So each rank can be followed alone, as if its messages moved when they are
+//! posted, with a receive leaving only its own name in memory. The names are filled in afterwards.
+//! No interleaving is involved, which makes this independent of the [machine](crate::machine).
+
+mod provenance;
+
+use std::ops::Range;
+
+use p2pfuzz_schedule::payload::{Run, Write};
+use p2pfuzz_schedule::plan::{OpId, StepKind};
+use p2pfuzz_schedule::{Direction, Invalid, Plan};
+
+pub use provenance::{Likeness, Provenance, Rival, Stage};
+
+use crate::memory::{self, Memory, Piece};
+use crate::{Matching, Profile};
+
+/// How many pieces the descriptions of a plan may take, besides a few for each step.
+/// Forwarding a buffer into its own halves doubles them each time, so there must be an end.
+const MOST_PIECES: usize = 1 << 24;
+
+/// Works out what every read of `plan` must hold, and stores that in it.
+///
+/// A plan that isn't `ok` gets the result of one of the ways in which it could go. A plan is
+/// refused only if its buffers are cut into more pieces than can be described.
+///
+/// ```
+/// use p2pfuzz_schedule::{plan::ReadId, text::parse_and_lower};
+/// use p2pfuzz_sim::{Profile, predict::predict};
+///
+/// let (_, mut plan) = parse_and_lower("
+///     ranks 2
+///     rank 0: buf a u8[8]; send a to 1
+///     rank 1: buf x u8[8]; recv x from 0
+/// ")?;
+/// predict(&mut plan, Profile::NCCL)?;
+/// let (a, x) = (ReadId(0), ReadId(1));
+/// assert_eq!(plan.expected(x), plan.expected(a));
+/// # Ok::<(), p2pfuzz_schedule::Invalid>(())
+/// ```
+pub fn predict(plan: &mut Plan, profile: &Profile) -> Result<(), Invalid> {
+    let matching = Matching::new(plan, profile);
+    Predictor::default().predict(plan, &matching)
+}
+
+/// Who last wrote some bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Writer {
+    Compute(Write),
+    /// Positions count from the start of the message.
+    Receive(OpId),
+}
+
+impl From<Write> for Writer {
+    fn from(write: Write) -> Self {
+        Self::Compute(write)
+    }
+}
+
+/// How far a send's content has been worked out.
+#[derive(Clone, Debug)]
+enum Carried {
+    Unknown,
+    /// It waits for the content of other sends.
+    Pending,
+    /// Where in `Predictor::resolved` it is.
+    Known(Range<u32>),
+}
+
+/// Predicts one plan after another without allocating anew; see [`predict`].
+#[derive(Clone, Debug, Default)]
+pub struct Predictor {
+    memory: Memory<Writer>,
+    /// What the ops and reads found in memory.
+    found: Vec<Piece<Writer>>,
+    /// By op, and by read: where in `found`.
+    found_by_op: Vec<Range<u32>>,
+    found_by_read: Vec<Range<u32>>,
+    resolved: Vec<Piece<Write>>,
+    /// By op.
+    carried: Vec<Carried>,
+    /// The pending sends, each with the index in `found` of the next piece to look at.
+    pending: Vec<(OpId, u32)>,
+    most_pieces: usize,
+}
+
+impl Predictor {
+    /// Fills in [`Plan::runs`] and each read's share of them.
+    pub fn predict(&mut self, plan: &mut Plan, matching: &Matching) -> Result<(), Invalid> {
+        self.trace(plan, matching, &[Direction::Send])?;
+        plan.runs.clear();
+        for (read, found) in plan.reads.iter_mut().zip(&self.found_by_read) {
+            let start = plan.runs.len() as u32;
+            for piece in &self.found[indices(found)] {
+                self.expand(piece, matching, |Piece { source: write, offset, len, .. }| {
+                    plan.runs.push(Run { write, offset, len });
+                });
+                self.check_room(plan.runs.len())?;
+            }
+            read.expected = start..plan.runs.len() as u32;
+        }
+        Ok(())
+    }
+
+    /// Notes what each read and each op of `directions` finds, and what each send carries.
+    fn trace(
+        &mut self,
+        plan: &Plan,
+        matching: &Matching,
+        directions: &[Direction],
+    ) -> Result<(), Invalid> {
+        self.most_pieces = MOST_PIECES + 4 * (plan.steps.len() + plan.ops.len());
+        self.follow_ranks(plan, matching, directions)?;
+        self.resolved.clear();
+        self.carried.clear();
+        self.carried.resize(plan.ops.len(), Carried::Unknown);
+        self.pending.clear();
+        let mut sends = plan.op_ids().iter().filter(|&op| plan[op].direction == Direction::Send);
+        sends.try_for_each(|send| self.resolve(send, plan, matching))
+    }
+
+    fn follow_ranks(
+        &mut self,
+        plan: &Plan,
+        matching: &Matching,
+        directions: &[Direction],
+    ) -> Result<(), Invalid> {
+        self.memory.reset(plan);
+        self.found.clear();
+        self.found_by_op.clear();
+        self.found_by_read.clear();
+        for step in &plan.steps {
+            match step.kind {
+                StepKind::Fill(fill) => self.memory.fill(plan[fill].extent, plan[fill].write),
+                StepKind::Read(read) => {
+                    let start = self.found.len() as u32;
+                    self.memory.load(plan[read].extent, &mut self.found);
+                    self.found_by_read.push(start..self.found.len() as u32);
+                    self.check_room(self.found.len())?;
+                }
+                StepKind::Post(post) => {
+                    for op in plan[post].ops {
+                        self.follow_op(op, plan, matching, directions);
+                        self.check_room(self.found.len())?;
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn follow_op(&mut self, id: OpId, plan: &Plan, matching: &Matching, directions: &[Direction]) {
+        let op = &plan[id];
+        let start = self.found.len() as u32;
+        if directions.contains(&op.direction) {
+            self.memory.load(op.extent, &mut self.found);
+        }
+        self.found_by_op.push(start..self.found.len() as u32);
+        if let (Direction::Recv, Some(send)) = (op.direction, matching.partner(id)) {
+            let len = op.extent.len.min(plan[send].extent.len);
+            self.memory.store(op.extent, Piece::whole(Writer::Receive(id), 0, len));
+        }
+    }
+
+    /// Works out what `send` carries, after all that it forwards. Chains are too long to recurse.
+    fn resolve(&mut self, send: OpId, plan: &Plan, matching: &Matching) -> Result<(), Invalid> {
+        self.visit(send);
+        while let Some((send, next)) = self.pending.pop() {
+            let found = self.found_by_op[send.index()].clone();
+            let blocker = (next..found.end).find_map(|index| {
+                let Writer::Receive(recv) = self.found[index as usize].source else { return None };
+                let upstream = matching.partner(recv)?;
+                match self.carried[upstream.index()] {
+                    Carried::Known(_) => None,
+                    Carried::Unknown => Some((index, upstream)),
+                    Carried::Pending => {
+                        // A message that forwards itself is a deadlock: it never arrives.
+                        self.found[index as usize].source = plan[plan[recv].extent.slot].write.into();
+                        None
+                    }
+                }
+            });
+            match blocker {
+                Some((index, upstream)) => {
+                    self.pending.push((send, index + 1));
+                    self.visit(upstream);
+                }
+                None => self.conclude(send, matching)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn visit(&mut self, send: OpId) {
+        if let Carried::Unknown = self.carried[send.index()] {
+            self.carried[send.index()] = Carried::Pending;
+            self.pending.push((send, self.found_by_op[send.index()].start));
+        }
+    }
+
+    fn conclude(&mut self, send: OpId, matching: &Matching) -> Result<(), Invalid> {
+        let start = self.resolved.len() as u32;
+        for piece in &self.found[indices(&self.found_by_op[send.index()])] {
+            match piece.source {
+                Writer::Compute(write) => self.resolved.push(written(piece, write)),
+                Writer::Receive(recv) => {
+                    let message = self.message_indices(recv, matching);
+                    let wanted = piece.offset..piece.offset + piece.len;
+                    for index in memory::reaching(&self.resolved[message.clone()], &wanted) {
+                        let part = self.resolved[message.start + index].clip(&wanted);
+                        self.resolved.push(placed(part, piece));
+                    }
+                    self.check_room(self.resolved.len())?;
+                }
+            }
+        }
+        self.carried[send.index()] = Carried::Known(start..self.resolved.len() as u32);
+        Ok(())
+    }
+
+    /// Where in `resolved` the message that `recv` gets is.
+    fn message_indices(&self, recv: OpId, matching: &Matching) -> Range<usize> {
+        match matching.partner(recv).map(|send| &self.carried[send.index()]) {
+            Some(Carried::Known(range)) => indices(range),
+            _ => 0..0,
+        }
+    }
+
+    /// Hands `emit` the writes that `piece` is made of.
+    #[inline]
+    fn expand(
+        &self,
+        piece: &Piece<Writer>,
+        matching: &Matching,
+        mut emit: impl FnMut(Piece<Write>),
+    ) {
+        match piece.source {
+            Writer::Compute(write) => emit(written(piece, write)),
+            Writer::Receive(recv) => {
+                let message = &self.resolved[self.message_indices(recv, matching)];
+                memory::within(message, piece.offset..piece.offset + piece.len)
+                    .for_each(|part| emit(placed(part, piece)));
+            }
+        }
+    }
+
+    #[inline]
+    fn check_room(&self, pieces: usize) -> Result<(), Invalid> {
+        if pieces <= self.most_pieces { Ok(()) } else { Err(too_many_pieces()) }
+    }
+}
+
+#[cold]
+fn too_many_pieces() -> Invalid {
+    Invalid::new("the schedule's buffers are too costly to compare").help(format!(
+        "what it reads and sends may come from {MOST_PIECES} separate stretches of memory in all"
+    ))
+}
+
+fn written(piece: &Piece<Writer>, write: Write) -> Piece<Write> {
+    Piece { start: piece.start, len: piece.len, source: write, offset: piece.offset }
+}
+
+/// Moves `part` of a message to where `received` holds it.
+fn placed(part: Piece<Write>, received: &Piece<Writer>) -> Piece<Write> {
+    Piece { start: received.start + (part.start - received.offset), ..part }
+}
+
+fn indices(range: &Range<u32>) -> Range<usize> {
+    range.start as usize..range.end as usize
+}

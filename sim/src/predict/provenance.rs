@@ -1,0 +1,301 @@
+//! The way that a read's bytes took, and what a fault on that way would have left instead.
+
+use std::ops::Range;
+
+use p2pfuzz_schedule::plan::{Extent, OpId, ReadId, SlotId, StepId, StepKind};
+use p2pfuzz_schedule::{Direction, Invalid, Plan};
+
+use super::{Predictor, Writer, indices};
+use crate::Matching;
+use crate::memory::{self, Piece};
+
+/// How many forwardings of a byte are followed back.
+const MOST_STAGES: usize = 32;
+/// How many rivals of one kind are offered for each byte in view, on either side. Any byte
+/// resembles one of 255 others, so a short message can only be told from its nearest.
+const RIVALS_PER_BYTE: usize = 4;
+
+/// How other bytes could have got where the right ones belong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Likeness {
+    /// They were there before the receive.
+    Displaced,
+    /// They are those of this other send of the channel.
+    Neighbour(OpId),
+    /// This step put them in the send's buffer, after the send.
+    Rewritten(StepId),
+    /// They continue the message of this receive, which ends just before them.
+    Spill(OpId),
+    /// This receive brought them, though it was over before the right ones were written.
+    Straggler(OpId),
+}
+
+/// Bytes that a [`Stage`]'s window could hold instead of the right ones.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rival {
+    /// How they would have got there.
+    pub likeness: Likeness,
+    /// As many as the window has.
+    pub bytes: Vec<u8>,
+}
+
+/// One buffer that some bytes of a read have been in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stage {
+    /// Where in the read the bytes are.
+    pub window: Range<u64>,
+    /// Where they were at this stage.
+    pub place: Extent,
+    /// The receive that put them there; none if compute did.
+    pub recv: Option<OpId>,
+    /// What a fault at this stage could have left, the likeliest first.
+    pub rivals: Vec<Rival>,
+}
+
+/// A step that changes bytes of a slot.
+#[derive(Clone, Copy, Debug)]
+struct Change {
+    step: StepId,
+    offset: u64,
+    content: Piece<Writer>,
+}
+
+impl Change {
+    fn bytes(&self) -> Range<u64> {
+        self.offset..self.offset + self.content.len
+    }
+
+    fn receive(&self) -> Option<OpId> {
+        match self.content.source {
+            Writer::Receive(recv) => Some(recv),
+            Writer::Compute(_) => None,
+        }
+    }
+}
+
+/// Where each byte of a plan comes from. It is made only when some byte is wrong.
+#[derive(Debug)]
+pub struct Provenance<'a> {
+    plan: &'a Plan,
+    matching: &'a Matching,
+    predictor: Predictor,
+    /// By slot, in list order. The first fill of the slot that takes its storage comes last.
+    changes: Vec<Vec<Change>>,
+    /// By channel: its sends that aren't empty, in order.
+    sends: Vec<Vec<OpId>>,
+}
+
+impl<'a> Provenance<'a> {
+    /// Traces `plan`. Fails where [predicting](super::predict) it would.
+    pub fn new(plan: &'a Plan, matching: &'a Matching) -> Result<Self, Invalid> {
+        let mut predictor = Predictor::default();
+        predictor.trace(plan, matching, &[Direction::Send, Direction::Recv])?;
+        let mut sends = vec![Vec::new(); matching.channels().len()];
+        for op in plan.op_ids() {
+            if plan[op].direction == Direction::Send && plan[op].extent.len > 0 {
+                sends[matching.channel_index(op)].push(op);
+            }
+        }
+        Ok(Self { plan, matching, predictor, changes: changes(plan, matching), sends })
+    }
+
+    /// The buffers that byte `focus` of `read` has been in, from the read's own back to the first.
+    /// Each stage has as much of `window` as came the same way.
+    pub fn stages(&self, read: ReadId, mut window: Range<u64>, focus: u64) -> Vec<Stage> {
+        let mut found = &self.predictor.found_by_read[read.index()];
+        let (mut extent, mut step) = (self.plan[read].extent, self.plan[read].step);
+        // Where the focus is in `extent`.
+        let mut at = focus;
+        let mut stages = Vec::new();
+        while stages.len() < MOST_STAGES {
+            let content = &self.predictor.found[indices(found)];
+            let Some(piece) = content[memory::reaching(content, &(at..at + 1))].first() else {
+                break;
+            };
+            let before = (focus - window.start).min(at - piece.start);
+            window = focus - before..focus + (window.end - focus).min(piece.end() - at);
+            let len = window.end - window.start;
+            let place = Extent { slot: extent.slot, offset: extent.offset + at - before, len };
+            let right = piece.clip(&(at - before..at - before + len));
+            let recv = Change { step, offset: 0, content: right }.receive();
+            let rivals = self.rivals(place, step, Piece { start: 0, ..right });
+            stages.push(Stage { window: window.clone(), place, recv, rivals });
+
+            let Some(send) = recv.and_then(|recv| self.matching.partner(recv)) else { break };
+            at = piece.offset + (at - piece.start);
+            found = &self.predictor.found_by_op[send.index()];
+            (extent, step) = (self.plan[send].extent, self.step_of(send));
+        }
+        stages
+    }
+
+    /// The reads that should see what `recv` put at byte `byte` of its slot.
+    pub fn witnesses(&self, recv: OpId, byte: u64) -> impl Iterator<Item = ReadId> {
+        let op = &self.plan[recv];
+        self.plan.ranks[op.rank as usize].reads.iter().filter(move |&read| {
+            let extent = self.plan[read].extent;
+            extent.slot == op.extent.slot && extent.range().contains(&byte) && {
+                let found = indices(&self.predictor.found_by_read[read.index()]);
+                let at = byte - extent.offset;
+                memory::within(&self.predictor.found[found], at..at + 1)
+                    .any(|piece| piece.source == Writer::Receive(recv))
+            }
+        })
+    }
+
+    /// The values that byte `at` of the message of `recv` has, or could be mistaken for.
+    pub(crate) fn lookalikes(&self, recv: OpId, at: u64) -> Vec<u8> {
+        let extent = self.plan[recv].extent;
+        let place = Extent { offset: extent.offset + at, len: 1, ..extent };
+        let right = Piece::whole(Writer::Receive(recv), at, 1);
+        let rivals = self.rivals(place, StepId(u32::MAX), right);
+        rivals.iter().map(|rival| rival.bytes[0]).collect()
+    }
+
+    /// What `place`, which should hold `right` at `step`, could hold instead.
+    fn rivals(&self, place: Extent, step: StepId, right: Piece<Writer>) -> Vec<Rival> {
+        let mut expected = vec![0; place.len as usize];
+        self.paint(&mut expected, 0, &[right]);
+        let mut rivals = Vec::new();
+        if let Writer::Receive(recv) = right.source {
+            self.channel_rivals(recv, right.offset, expected.len(), &mut rivals);
+            self.rewrite_rivals(recv, right.offset, &expected, &mut rivals);
+        }
+        self.buffer_rivals(place, step, right.source, &expected, &mut rivals);
+        rivals
+    }
+
+    /// For `len` bytes of the message of `recv`, from `from` on.
+    fn channel_rivals(&self, recv: OpId, from: u64, len: usize, rivals: &mut Vec<Rival>) {
+        let found_by = |op: OpId| &self.predictor.found[indices(&self.predictor.found_by_op[op.index()])];
+        let mut displaced = vec![0; len];
+        self.paint(&mut displaced, from, found_by(recv));
+        rivals.push(Rival { likeness: Likeness::Displaced, bytes: displaced.clone() });
+
+        let sends = &self.sends[self.matching.channel_index(recv)];
+        let own = sends.partition_point(|&send| Some(send) < self.matching.partner(recv));
+        let nearest_first = (1..=RIVALS_PER_BYTE * len)
+            .flat_map(|distance| [own.checked_sub(distance), Some(own + distance)])
+            .filter_map(|index| sends.get(index?));
+        for &send in nearest_first {
+            let mut bytes = displaced.clone();
+            self.paint(&mut bytes, from, found_by(send));
+            rivals.push(Rival { likeness: Likeness::Neighbour(send), bytes });
+        }
+    }
+
+    fn rewrite_rivals(&self, recv: OpId, from: u64, expected: &[u8], rivals: &mut Vec<Rival>) {
+        let Some(send) = self.matching.partner(recv) else { return };
+        let extent = self.plan[send].extent;
+        let source = Extent { offset: extent.offset + from, len: expected.len() as u64, ..extent };
+        let changes = &self.changes[source.slot.index()];
+        let later = &changes[changes.partition_point(|c| c.step <= self.step_of(send))..];
+        let mut bytes = expected.to_vec();
+        let mut relevant = later.iter().filter(|change| overlap(change.bytes(), source.range()));
+        let last = relevant.next_back();
+        for change in relevant.take(RIVALS_PER_BYTE * expected.len()).chain(last) {
+            self.paint_change(&mut bytes, source.offset, change);
+            rivals.push(Rival { likeness: Likeness::Rewritten(change.step), bytes: bytes.clone() });
+        }
+    }
+
+    /// What other receives into the same slot could have done to `place`.
+    fn buffer_rivals(
+        &self,
+        place: Extent,
+        step: StepId,
+        writer: Writer,
+        expected: &[u8],
+        rivals: &mut Vec<Rival>,
+    ) {
+        let changes = &self.changes[place.slot.index()];
+        let earlier = changes[..changes.partition_point(|change| change.step < step)].iter().rev();
+        let others = earlier.filter(|change| change.content.source != writer);
+        let receives = others.filter_map(|change| Some((change.receive()?, change)));
+        let most = RIVALS_PER_BYTE * expected.len();
+
+        let spills = receives.clone().filter_map(|(recv, change)| {
+            let end = change.bytes().end;
+            let reach = end..end + self.plan[recv].dtype.size();
+            overlap(reach, place.range()).then(|| (recv, self.spill(recv, end)))
+        });
+        // No receive ends at the start of a slot, which saves looking through a reused one's.
+        let reachable = place.range().end > 1;
+        for (recv, spill) in spills.take(if reachable { most } else { 0 }) {
+            let mut bytes = expected.to_vec();
+            self.paint(&mut bytes, place.offset, spill.as_slice());
+            rivals.push(Rival { likeness: Likeness::Spill(recv), bytes });
+        }
+        if let Writer::Compute(_) = writer {
+            let covering = receives.filter(|(_, change)| overlap(change.bytes(), place.range()));
+            for (recv, change) in covering.take(most) {
+                let mut bytes = expected.to_vec();
+                self.paint_change(&mut bytes, place.offset, change);
+                rivals.push(Rival { likeness: Likeness::Straggler(recv), bytes });
+            }
+        }
+    }
+
+    /// The element that would follow the message of `recv`, placed at `start`.
+    fn spill(&self, recv: OpId, start: u64) -> Option<Piece<Writer>> {
+        let message = &self.predictor.resolved[self.predictor.message_indices(recv, self.matching)];
+        let Piece { source, offset, len, .. } = *message.last()?;
+        let element = self.plan[recv].dtype.size();
+        Some(Piece { start, len: element, source: source.into(), offset: offset + len })
+    }
+
+    fn paint_change(&self, bytes: &mut [u8], from: u64, change: &Change) {
+        self.paint(bytes, from, &[Piece { start: change.offset, ..change.content }]);
+    }
+
+    /// Overwrites `bytes`, which stand at `from` in some content, wherever `content` covers them.
+    fn paint(&self, bytes: &mut [u8], from: u64, content: &[Piece<Writer>]) {
+        for piece in memory::within(content, from..from + bytes.len() as u64) {
+            self.predictor.expand(&piece, self.matching, |part| {
+                let target = &mut bytes[(part.start - from) as usize..][..part.len as usize];
+                part.source.fill(part.offset, target);
+            });
+        }
+    }
+
+    fn step_of(&self, op: OpId) -> StepId {
+        self.plan[self.plan[op].post].step
+    }
+}
+
+fn changes(plan: &Plan, matching: &Matching) -> Vec<Vec<Change>> {
+    let mut changes = vec![Vec::new(); plan.slots.len()];
+    for (step, index) in plan.steps.iter().zip(0..) {
+        let mut note = |slot: SlotId, offset, content: Piece<Writer>| {
+            if content.len > 0 {
+                changes[slot.index()].push(Change { step: StepId(index), offset, content });
+            }
+        };
+        match step.kind {
+            StepKind::Alloc(slot) => {
+                if let Some(freed) = plan[slot].replaces {
+                    note(freed, 0, Piece::whole(plan[slot].write.into(), 0, plan[slot].bytes));
+                }
+            }
+            StepKind::Fill(fill) => {
+                let Extent { slot, offset, len } = plan[fill].extent;
+                note(slot, offset, Piece::whole(plan[fill].write.into(), offset, len));
+            }
+            StepKind::Post(post) => {
+                for recv in plan[post].ops.iter().filter(|&op| plan[op].direction == Direction::Recv) {
+                    let Extent { slot, offset, len } = plan[recv].extent;
+                    let sent = matching.partner(recv).map_or(0, |send| plan[send].extent.len);
+                    note(slot, offset, Piece::whole(Writer::Receive(recv), 0, len.min(sent)));
+                }
+            }
+            _ => {}
+        }
+    }
+    changes
+}
+
+fn overlap(a: Range<u64>, b: Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
+}
