@@ -71,6 +71,9 @@ impl fmt::Display for Symptom {
 pub struct Failure {
     /// How it looks.
     pub symptom: Symptom,
+    /// Other symptoms that would have looked the same: a channel's previous message, delivered
+    /// again into the buffer that still holds it, leaves that buffer as it was.
+    pub alternatives: Vec<Symptom>,
     /// The rank that failed first.
     pub rank: Rank,
     /// The wrong read, or the step that the rank had reached.
@@ -84,4 +87,13 @@ pub struct Failure {
     pub summary: String,
     /// All that the backend saw.
     pub observation: Observation,
+    /// The id of the plan's first write in that run, which the observed bytes depend on.
+    pub first_write: u32,
+}
+
+impl Failure {
+    /// Whether `symptom` is its own or one of the alternatives.
+    pub fn could_be(&self, symptom: Symptom) -> bool {
+        self.symptom == symptom || self.alternatives.contains(&symptom)
+    }
 }

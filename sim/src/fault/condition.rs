@@ -79,8 +79,15 @@ pub enum Quantity {
 
 impl Quantity {
     /// Every quantity.
-    pub const ALL: &'static [Self] =
-        &[Self::Bytes, Self::BatchOps, Self::Nth, Self::Src, Self::Dst, Self::InFlight, Self::Chunks];
+    pub const ALL: &'static [Self] = &[
+        Self::Bytes,
+        Self::BatchOps,
+        Self::Nth,
+        Self::Src,
+        Self::Dst,
+        Self::InFlight,
+        Self::Chunks,
+    ];
 
     /// Its name in a fault's text.
     pub fn name(self) -> &'static str {

@@ -68,7 +68,9 @@ impl Effect {
             Self::Bitflip => ("bitflip", "Changes one bit"),
             Self::Truncate => ("truncate", "Leaves out the last half of the bytes, rounded down"),
             Self::Overrun => ("overrun", "Writes one element past the end"),
-            Self::Stale => ("stale", "Delivers the channel's previous message again, if there is one"),
+            Self::Stale => {
+                ("stale", "Delivers the channel's previous message again, if there is one")
+            }
             Self::Swap => (
                 "swap",
                 "Lets it trade places with the channel's next message, when their sizes are equal \
@@ -79,7 +81,9 @@ impl Effect {
                 "early-send",
                 "Reports the send done at once, and reads its buffer when the receive starts",
             ),
-            Self::Serial => ("serial", "Holds back the ops listed after it in its batch, at both ends"),
+            Self::Serial => {
+                ("serial", "Holds back the ops listed after it in its batch, at both ends")
+            }
             Self::SerialRecv => {
                 ("serial-recv", "Holds back the ops listed after it in the receiver's batch")
             }

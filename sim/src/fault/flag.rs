@@ -73,9 +73,13 @@ impl Flag {
             }
             Self::Strided => ("strided", "Its view is not contiguous"),
             Self::Tagged => ("tagged", "Its tag is not 0"),
-            Self::Specials => ("specials", "Its buffer is filled with NaNs, infinities and subnormals"),
+            Self::Specials => {
+                ("specials", "Its buffer is filled with NaNs, infinities and subnormals")
+            }
             Self::Shared => ("shared", "An earlier op used the same buffer"),
-            Self::Renumbered => ("renumbered", "Its peer's rank in the group is not its global rank"),
+            Self::Renumbered => {
+                ("renumbered", "Its peer's rank in the group is not its global rank")
+            }
         }
     }
 }

@@ -75,7 +75,11 @@ impl FromStr for Conditions {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        if text.trim().is_empty() { Ok(Self::default()) } else { text.split(',').map(str::parse).collect() }
+        if text.trim().is_empty() {
+            Ok(Self::default())
+        } else {
+            text.split(',').map(str::parse).collect()
+        }
     }
 }
 
@@ -90,7 +94,11 @@ impl FromStr for Condition {
         let (name, value) = (name.trim().to_ascii_lowercase(), value.trim());
 
         if let Some(&quantity) = Quantity::ALL.iter().find(|quantity| quantity.name() == name) {
-            return Ok(Self::Compare(quantity, comparison(&name, operator)?, bound(quantity, value)?));
+            return Ok(Self::Compare(
+                quantity,
+                comparison(&name, operator)?,
+                bound(quantity, value)?,
+            ));
         }
         match (name.as_str(), operator) {
             ("dtype", "=" | "==") => Ok(Self::Dtype(value.parse()?)),

@@ -80,6 +80,7 @@ fn can_trade(messages: &[Facts], plan: &Plan, matching: &Matching) -> Vec<bool> 
 
 fn telling_end(facts: &Facts, fault: &Fault) -> OpId {
     let send_alone = Facts { recv_flags: facts.send_flags, ..*facts };
-    let is_about_receives = matches!(fault.effect, Effect::Zeros | Effect::Late | Effect::SerialRecv);
+    let is_about_receives =
+        matches!(fault.effect, Effect::Zeros | Effect::Late | Effect::SerialRecv);
     if fault.applies_to(&send_alone) && !is_about_receives { facts.send } else { facts.recv }
 }

@@ -1,5 +1,6 @@
 //! What a run does to memory: compute, reads, and the delivery of messages.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use p2pfuzz_schedule::plan::{Extent, FillId, OpId, ReadId, SlotId};
@@ -35,8 +36,8 @@ pub(super) struct Storage {
     /// By op. Empty in a run that moves each message straight from buffer to buffer.
     parcels: Vec<Parcel>,
     picked_up: Vec<Piece<Ink>>,
-    /// The receives that were reported done and have yet to land.
-    promised: Vec<OpId>,
+    /// The receives that were reported done and have yet to land, by slot and first byte.
+    promised: BTreeSet<(SlotId, u64, OpId)>,
     /// The last message of each channel in the launch's earlier plans.
     last_messages: FxHashMap<LastingChannel, Vec<Piece<Ink>>>,
 }
@@ -99,17 +100,22 @@ impl<'a> Data<'a> {
         memory.load(extent, scratch);
         if let Some(mut diff) = diff(read, self.plan.expected(read), scratch) {
             let will_land_on = |byte: u64| {
-                let mut coming = promised.iter().rev().map(|&recv| self.plan[recv].extent);
-                coming.any(|at| at.slot == extent.slot && at.range().contains(&(extent.offset + byte)))
+                let byte = extent.offset + byte;
+                let from_before = (extent.slot, 0, OpId(0))..(extent.slot, byte + 1, OpId(0));
+                promised
+                    .range(from_before)
+                    .rev()
+                    .any(|&(.., recv)| byte < self.plan[recv].extent.range().end)
             };
-            diff.healed = will_land_on(diff.first) && will_land_on(diff.last);
+            diff.healed = will_land_on(diff.first);
             self.diffs.push(diff);
         }
     }
 
     /// Notes that `recv` is reported done with its data still to come.
     pub fn promise(&mut self, recv: OpId) {
-        self.storage.promised.push(recv);
+        let extent = self.plan[recv].extent;
+        self.storage.promised.insert((extent.slot, extent.offset, recv));
     }
 
     /// Reads the buffer of `send`, unless that has been done, and says where its content is.
@@ -139,12 +145,11 @@ impl<'a> Data<'a> {
             self.choose_content(send, effects, is_posted);
         }
         let Storage { memory, scratch, promised, .. } = &mut *self.storage;
+        let extent = self.plan[recv].extent;
         if effects.is_empty() {
-            return scratch.iter().for_each(|&piece| memory.store(self.plan[recv].extent, piece));
+            return scratch.iter().for_each(|&piece| memory.store(extent, piece));
         }
-        if let Some(index) = promised.iter().position(|&other| other == recv) {
-            promised.swap_remove(index);
-        }
+        promised.remove(&(extent.slot, extent.offset, recv));
         self.guard_hits.extend(self.spoiler.land(recv, scratch, effects, memory, dice));
     }
 

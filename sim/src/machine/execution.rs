@@ -40,7 +40,11 @@ impl Execution<'_> {
         let mut stops = std::mem::take(&mut self.state.stops);
         for ((state, plan), rank) in self.state.ranks.iter().zip(&self.plan.ranks).zip(0..) {
             if !state.dead && state.stream < plan.steps.end() {
-                stops.push(Stop { rank, step: Some(state.stream.min(state.host)), kind: StopKind::Stuck });
+                stops.push(Stop {
+                    rank,
+                    step: Some(state.stream.min(state.host)),
+                    kind: StopKind::Stuck,
+                });
             }
         }
         stops
@@ -146,7 +150,9 @@ impl Execution<'_> {
                 return false;
             }
         }
-        if matches!(posting, Posting::Creating | Posting::Connecting) && self.profile.lazy_connections {
+        if matches!(posting, Posting::Creating | Posting::Connecting)
+            && self.profile.lazy_connections
+        {
             let arrival = self.state.setup.connect(post, rank);
             if !self.meet(rank, arrival, Posting::Handing) {
                 return false;

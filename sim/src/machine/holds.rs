@@ -47,7 +47,8 @@ impl Holds {
         sorted.extend(post.ops.iter().map(|op| (plan[op].peer, plan[op].direction, op)));
         sorted.sort_unstable();
         for of_peer in sorted.chunk_by(|a, b| a.0 == b.0).filter(|ops| ops.len() > 1) {
-            let (sends, recvs) = of_peer.split_at(of_peer.partition_point(|op| op.1 == Direction::Send));
+            let (sends, recvs) =
+                of_peer.split_at(of_peer.partition_point(|op| op.1 == Direction::Send));
             let round = |k: usize| sends.get(k).into_iter().chain(recvs.get(k)).map(|op| op.2);
             for k in 1..sends.len().max(recvs.len()) {
                 for holder in round(k - 1) {

@@ -25,7 +25,9 @@ impl Execution<'_> {
     fn settle(&mut self) {
         while let Some(startable) = self.state.startable.pop() {
             match startable {
-                Startable::Post(post) if self.plan[post].ops.is_empty() => self.join_collective(post),
+                Startable::Post(post) if self.plan[post].ops.is_empty() => {
+                    self.join_collective(post)
+                }
                 Startable::Post(post) => self.plan[post].ops.iter().for_each(|op| self.open_op(op)),
                 Startable::Op(op) => self.open_op(op),
             }
@@ -115,7 +117,8 @@ impl Execution<'_> {
         }
         if let Some(data) = &mut self.data {
             let (plan, ranks) = (self.plan, &self.state.ranks);
-            let is_posted = |op: OpId| plan[plan[op].post].step < ranks[plan[op].rank as usize].stream;
+            let is_posted =
+                |op: OpId| plan[plan[op].post].step < ranks[plan[op].rank as usize].stream;
             data.deliver(send, recv, effects, is_posted, self.dice);
         }
         self.finish(send);

@@ -77,7 +77,8 @@ impl Setup {
     fn prepare_links(&mut self, plan: &Plan, matching: &Matching) {
         let alone = Rendezvous { missing: 1, last: None };
         self.links.clear();
-        self.links.extend((0..plan.posts.len() as u32).map(|parent| Link { parent, rendezvous: alone }));
+        self.links
+            .extend((0..plan.posts.len() as u32).map(|parent| Link { parent, rendezvous: alone }));
         refill(&mut self.seen, matching.channels().len(), false);
         for op in plan.op_ids() {
             let channel = matching.channel_index(op);

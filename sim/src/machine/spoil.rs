@@ -66,7 +66,12 @@ impl<'a> Spoiler<'a> {
         effects.has(Effect::Overrun).then(|| self.overrun(extent, beyond, memory))?
     }
 
-    fn overrun(&self, of: Extent, beyond: Piece<Ink>, memory: &mut Memory<Ink>) -> Option<GuardHit> {
+    fn overrun(
+        &self,
+        of: Extent,
+        beyond: Piece<Ink>,
+        memory: &mut Memory<Ink>,
+    ) -> Option<GuardHit> {
         let end = of.range().end;
         if end < self.plan[of.slot].bytes {
             memory.store(Extent { offset: end, len: beyond.len, ..of }, beyond);
@@ -94,7 +99,13 @@ impl<'a> Spoiler<'a> {
         }
     }
 
-    fn flipped(&mut self, recv: OpId, content: &[Piece<Ink>], at: u64, dice: &mut Dice) -> Piece<Ink> {
+    fn flipped(
+        &mut self,
+        recv: OpId,
+        content: &[Piece<Ink>],
+        at: u64,
+        dice: &mut Dice,
+    ) -> Piece<Ink> {
         let (right, lookalikes) = (byte_at(content, at), self.lookalikes(recv, at));
         let bit = 1_u8 << dice.below(8);
         let mut flips = (0..8).map(|turn| right ^ bit.rotate_left(turn));

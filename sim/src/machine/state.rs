@@ -126,7 +126,8 @@ impl State {
             refill(&mut self.latest, matching.comm_count(), None);
             for post in plan.post_ids() {
                 let latest = self.latest[matching.comm(post).0 as usize].replace(post);
-                if let Some(previous) = latest.filter(|&other| plan[other].rank == plan[post].rank) {
+                if let Some(previous) = latest.filter(|&other| plan[other].rank == plan[post].rank)
+                {
                     self.posts[previous.index()].successor = Some(post);
                     self.posts[post.index()].gates += 1;
                 }

@@ -180,7 +180,8 @@ impl Predictor {
                     Carried::Unknown => Some((index, upstream)),
                     Carried::Pending => {
                         // A message that forwards itself is a deadlock: it never arrives.
-                        self.found[index as usize].source = plan[plan[recv].extent.slot].write.into();
+                        self.found[index as usize].source =
+                            plan[plan[recv].extent.slot].write.into();
                         None
                     }
                 }

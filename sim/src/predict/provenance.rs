@@ -169,7 +169,8 @@ impl<'a> Provenance<'a> {
 
     /// For `len` bytes of the message of `recv`, from `from` on.
     fn channel_rivals(&self, recv: OpId, from: u64, len: usize, rivals: &mut Vec<Rival>) {
-        let found_by = |op: OpId| &self.predictor.found[indices(&self.predictor.found_by_op[op.index()])];
+        let found_by =
+            |op: OpId| &self.predictor.found[indices(&self.predictor.found_by_op[op.index()])];
         let mut displaced = vec![0; len];
         self.paint(&mut displaced, from, found_by(recv));
         rivals.push(Rival { likeness: Likeness::Displaced, bytes: displaced.clone() });
@@ -284,7 +285,9 @@ fn changes(plan: &Plan, matching: &Matching) -> Vec<Vec<Change>> {
                 note(slot, offset, Piece::whole(plan[fill].write.into(), offset, len));
             }
             StepKind::Post(post) => {
-                for recv in plan[post].ops.iter().filter(|&op| plan[op].direction == Direction::Recv) {
+                for recv in
+                    plan[post].ops.iter().filter(|&op| plan[op].direction == Direction::Recv)
+                {
                     let Extent { slot, offset, len } = plan[recv].extent;
                     let sent = matching.partner(recv).map_or(0, |send| plan[send].extent.len);
                     note(slot, offset, Piece::whole(Writer::Receive(recv), 0, len.min(sent)));
