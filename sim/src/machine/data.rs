@@ -99,15 +99,10 @@ impl<'a> Data<'a> {
         scratch.clear();
         memory.load(extent, scratch);
         if let Some(mut diff) = diff(read, self.plan.expected(read), scratch) {
-            let will_land_on = |byte: u64| {
-                let byte = extent.offset + byte;
-                let from_before = (extent.slot, 0, OpId(0))..(extent.slot, byte + 1, OpId(0));
-                promised
-                    .range(from_before)
-                    .rev()
-                    .any(|&(.., recv)| byte < self.plan[recv].extent.range().end)
-            };
-            diff.healed = will_land_on(diff.first);
+            let byte = extent.offset + diff.first;
+            let from_before = (extent.slot, 0, OpId(0))..(extent.slot, byte + 1, OpId(0));
+            let mut coming = promised.range(from_before).rev();
+            diff.healed = coming.any(|&(.., recv)| byte < self.plan[recv].extent.range().end);
             self.diffs.push(diff);
         }
     }
