@@ -1,10 +1,110 @@
 //! The `export` command.
 
+use std::path::{Path, PathBuf};
+
+use clap::ValueEnum;
+use p2pfuzz::export::{self, Device, Language, Options};
+use p2pfuzz::finding::{self, Known};
+use p2pfuzz::report::escape;
+use p2pfuzz::sim::Profile;
+use p2pfuzz::{Document, picture};
+
 use super::exit::{Error, Outcome};
+use super::output;
 
+const EXAMPLES: &str = "\
+Examples:
+  p2pfuzz export step.p2p --to torch --out repro.py
+  p2pfuzz export step.p2p --to oneccl --device host --out repro.cpp
+  p2pfuzz export step.p2p --to svg --profile nccl --out step.svg
+  p2pfuzz export pipeline.csv --to p2p";
+
+/// Write a schedule as canonical text, a standalone program or a picture
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The schedule, or `-` for standard input
+    file: PathBuf,
+    /// What to write
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    to: Format,
+    /// The rules that pair its ops [default: for a program, one that it is valid on; for a
+    /// picture, one that shows a problem]
+    #[arg(long, value_name = "P", value_parser = Profile::named)]
+    profile: Option<&'static Profile>,
+    /// Where a program's buffers are [default: a GPU if there is one, or else the CPU]
+    #[arg(long, ignore_case = true)]
+    device: Option<Device>,
+    /// The file to write [default: standard output]
+    #[arg(long, short, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
 
-pub fn run(_: Args) -> Result<Outcome, Error> {
-    Err(Error::Tester("this command is not built yet".into()))
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    /// Canonical text
+    P2p,
+    /// A Python program that needs only torch
+    Torch,
+    /// A C++ program that needs only oneCCL
+    Oneccl,
+    /// A picture, with any problem marked
+    Svg,
+}
+
+pub fn run(args: Args) -> Result<Outcome, Error> {
+    let document = Document::load(&args.file)?;
+    let finding = finding_of(&args.file);
+    let its_profile =
+        finding.as_ref().and_then(|known| Profile::named(known.profile.as_ref()?).ok());
+    let args = Args { profile: args.profile.or(its_profile), ..args };
+    let text = match args.to {
+        Format::P2p => document.schedule.to_string(),
+        Format::Torch => program(&document, Language::Python, &args)?,
+        Format::Oneccl => program(&document, Language::Cpp, &args)?,
+        Format::Svg => {
+            draw(&document, args.profile, finding.filter(|_| args.profile == its_profile))?
+        }
+    };
+    match args.out.as_deref().filter(|out| *out != Path::new("-")) {
+        None => output::print_verbatim(text)?,
+        Some(out) => std::fs::write(out, text).map_err(|cause| {
+            Error::Usage(format!("cannot write {}: {cause}", escape::path(out)))
+        })?,
+    }
+    Ok(Outcome::Clean)
+}
+
+/// The finding whose minimal schedule `file` is.
+fn finding_of(file: &Path) -> Option<Known> {
+    finding::load(file.parent().filter(|_| file.ends_with(finding::MINIMAL_FILE))?).ok()
+}
+
+fn draw(
+    document: &Document,
+    profile: Option<&Profile>,
+    finding: Option<Known>,
+) -> Result<String, Error> {
+    let Document { name, schedule, plan, .. } = document;
+    Ok(match (finding, profile) {
+        (Some(Known { failure: Some(failure), backend: Some(backend), .. }), Some(profile)) => {
+            picture::of_failure(schedule, profile, &backend, &failure)?
+        }
+        _ => picture::of_schedule(name, schedule, plan, profile),
+    })
+}
+
+fn program(document: &Document, language: Language, args: &Args) -> Result<String, Error> {
+    let fitting = || export::fitting_profile(&document.plan, language.profiles());
+    let mut options = Options::new(language, args.profile.unwrap_or_else(fitting));
+    options.setup.device = args.device;
+    options.about.push(format!("Runs the schedule {}.", document.name));
+    let out =
+        args.out.as_ref().filter(|out| out.extension().is_some_and(|e| e == language.extension()));
+    if let Some(stem) = out.and_then(|out| out.file_stem()) {
+        options.stem = stem.to_string_lossy().into();
+    }
+    let reproducer = export::reproducer(&document.schedule, &options)?;
+    reproducer.warnings.iter().for_each(|warning| output::log(format_args!("warning: {warning}")));
+    Ok(reproducer.source)
 }

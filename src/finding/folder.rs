@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use crate::report::escape;
 
 /// A file's name and content.
-pub(super) type NamedText = (&'static str, String);
+pub(super) type NamedText = (String, String);
 
 /// Why a finding couldn't be saved.
 #[derive(Debug, thiserror::Error)]
@@ -42,7 +42,7 @@ fn advice(cause: &io::Error) -> String {
 
 /// Makes the folder `out` and checks that it can be written to, before any work is at stake.
 pub fn check_out(out: &Path) -> Result<(), SaveError> {
-    Draft::new(out)?.write(&[("probe", "probe".into())])
+    Draft::new(out)?.write(&[("probe".into(), "probe".into())])
 }
 
 /// A hidden folder in `out`, whose files become visible by being renamed.
@@ -90,6 +90,14 @@ impl<'a> Draft<'a> {
             }
         }
     }
+}
+
+/// Replaces files of the finding in `dir`, each at one stroke.
+pub(super) fn replace(dir: &Path, files: &[NamedText]) -> Result<(), SaveError> {
+    let draft = Draft::new(dir.parent().unwrap_or(dir))?;
+    draft.write(files)?;
+    let rename = |(name, _): &NamedText| fs::rename(draft.hidden.path().join(name), dir.join(name));
+    files.iter().try_for_each(rename).map_err(|cause| unwritable(draft.out, cause))
 }
 
 fn highest_number(out: &Path) -> u64 {

@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
-use serde::Serialize;
+use p2pfuzz_schedule::plan::{OpId, StepId};
+use p2pfuzz_schedule::{Environment, Observation, Rank};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Finding, Workaround};
-use crate::compare::Symptom;
+use super::{Finding, Programs, Trial, Workaround};
+use crate::compare::{Failure, Symptom};
 
 /// The format that is written, and the newest that is read.
 pub(super) const VERSION: u64 = 1;
@@ -71,13 +73,55 @@ struct File<'a> {
     conditions: &'a str,
     passes_when: Vec<Value>,
     minimal: String,
-    rank: u32,
-    observation: &'a p2pfuzz_schedule::Observation,
-    environment: &'a p2pfuzz_schedule::Environment,
+    reproducer: Reproducer<'a>,
+    environment: &'a Environment,
+    evidence: Evidence,
     p2pfuzz: &'a str,
 }
 
-pub(super) fn render(finding: &Finding, dir: &Path) -> String {
+#[derive(Serialize)]
+struct Reproducer<'a> {
+    file: &'a str,
+    #[serde(flatten)]
+    trial: &'a Trial,
+}
+
+/// The rest of a [`Failure`]. Its ids are those of the minimal schedule's plan.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Evidence {
+    alternatives: Vec<Symptom>,
+    rank: Rank,
+    step: Option<StepId>,
+    suspects: Vec<OpId>,
+    diff: Option<usize>,
+    first_write: u32,
+    observation: Observation,
+}
+
+impl Evidence {
+    fn of(failure: &Failure) -> Self {
+        let Failure { alternatives, rank, step, suspects, diff, first_write, observation, .. } =
+            failure.clone();
+        Self { alternatives, rank, step, suspects, diff, first_write, observation }
+    }
+
+    pub fn into_failure(self, symptom: Symptom, summary: String) -> Failure {
+        let Self { alternatives, rank, step, suspects, diff, first_write, observation } = self;
+        Failure {
+            symptom,
+            alternatives,
+            rank,
+            step,
+            suspects,
+            diff,
+            summary,
+            observation,
+            first_write,
+        }
+    }
+}
+
+pub(super) fn render(finding: &Finding, dir: &Path, programs: &Programs, trial: &Trial) -> String {
     let file = File {
         version: VERSION,
         entry: Entry::new(finding, dir),
@@ -90,9 +134,9 @@ pub(super) fn render(finding: &Finding, dir: &Path) -> String {
         conditions: &finding.explanation.conditions,
         passes_when: finding.explanation.passes_when.iter().map(workaround).collect(),
         minimal: finding.minimal.to_string(),
-        rank: finding.failure.rank,
-        observation: &finding.failure.observation,
+        reproducer: Reproducer { file: &programs.repro.file_name, trial },
         environment: &finding.environment,
+        evidence: Evidence::of(&finding.failure),
         p2pfuzz: env!("CARGO_PKG_VERSION"),
     };
     serde_json::to_string_pretty(&file).expect("every key is a string") + "\n"

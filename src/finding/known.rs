@@ -8,10 +8,10 @@ use p2pfuzz_schedule::{Schedule, text};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::json::VERSION;
+use super::json::{Evidence, VERSION};
 use super::{JSON_FILE, MINIMAL_FILE};
 use crate::Document;
-use crate::compare::Symptom;
+use crate::compare::{Failure, Symptom};
 use crate::report::escape;
 
 const JSON_BYTES_MAX: u64 = 256 << 20;
@@ -40,6 +40,8 @@ pub struct Known {
     pub failures: u32,
     /// How often it was run again. 0 if that wasn't recorded.
     pub runs: u32,
+    /// How `minimal` failed, unless it has been edited since.
+    pub failure: Option<Failure>,
 }
 
 /// Why an earlier finding couldn't be read.
@@ -64,6 +66,10 @@ struct Stored {
     profile: Option<String>,
     failures: Option<u32>,
     runs: Option<u32>,
+    summary: Option<String>,
+    /// Only a picture needs it, so a fault in it spoils nothing else.
+    #[serde(default)]
+    evidence: Value,
 }
 
 /// Reads the finding in the folder `dir`. Its `minimal.p2p` counts, so it may be edited by hand.
@@ -72,11 +78,16 @@ pub fn load(dir: &Path) -> Result<Known, KnownError> {
     let stored = read_stored(&json).map_err(|reason| fault(&json, reason))?;
     let symptom = Symptom::deserialize(Value::from(stored.symptom.trim().to_lowercase()))
         .map_err(|cause| fault(&json, format!("its symptom is an {cause}")))?;
-    let minimal = match stored.minimal {
+    let minimal: Schedule = match &stored.minimal {
         Some(text) if !minimal.exists() => text.parse().map_err(|cause| fault(&json, cause))?,
         _ => Document::load(&minimal).map_err(|cause| fault(dir, cause))?.schedule,
     };
+    let as_saved = stored.minimal.and_then(|text| text.parse::<Schedule>().ok());
+    let evidence = Evidence::deserialize(stored.evidence).ok();
+    let failure = (evidence.filter(|_| as_saved.is_some_and(|saved| saved == minimal)))
+        .map(|evidence| evidence.into_failure(symptom, stored.summary.unwrap_or_default()));
     Ok(Known {
+        failure,
         dir: dir.into(),
         symptom,
         conditions: stored.conditions.unwrap_or_default(),

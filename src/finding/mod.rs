@@ -3,7 +3,9 @@
 mod folder;
 mod json;
 mod known;
+mod programs;
 mod save;
+mod trial;
 
 use p2pfuzz_schedule::{Environment, Schedule, Switch};
 use p2pfuzz_sim::Profile;
@@ -12,9 +14,12 @@ use crate::compare::Failure;
 pub use folder::{SaveError, check_out};
 pub use json::Entry;
 pub use known::{Known, KnownError, load, load_all};
+pub(crate) use programs::Programs;
 pub use save::{Saved, save};
+pub use trial::{Rate, Trial};
 
-const MINIMAL_FILE: &str = "minimal.p2p";
+/// The file in a finding's folder that holds its minimal schedule.
+pub const MINIMAL_FILE: &str = "minimal.p2p";
 const JSON_FILE: &str = "finding.json";
 
 /// One defect of a backend, with all that was learned about it.

@@ -1,10 +1,11 @@
 //! What goes into a finding's folder.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
 
-use super::folder::Draft;
-use super::{Entry, Finding, JSON_FILE, MINIMAL_FILE, SaveError, json};
+use super::folder::{Draft, NamedText};
+use super::{Entry, Finding, JSON_FILE, MINIMAL_FILE, Programs, SaveError, Trial, json};
+use crate::picture;
+use crate::report::Reports;
 
 /// A finding that is on disk.
 #[derive(Clone, Debug)]
@@ -14,17 +15,52 @@ pub struct Saved {
     pub dir: PathBuf,
     /// What `--json` says of it.
     pub entry: Entry,
+    /// The name of its reproducer's file.
+    pub reproducer: String,
+    /// What came of running that.
+    pub trial: Trial,
 }
 
-/// Writes `finding` to a new folder in `out`.
-pub fn save(finding: &Finding, out: &Path, _stop: &AtomicBool) -> Result<Saved, SaveError> {
+/// Writes `finding` to a new folder in `out`, which appears whole or not at all.
+pub fn save(finding: &Finding, out: &Path) -> Result<Saved, SaveError> {
+    let programs = Programs::of(finding)?;
+    let reason = match finding.target.simulated {
+        true => "the fault was injected into the simulator, so no real library has to show it",
+        false => "the tool stopped before it got to that",
+    };
+    let trial = Trial::NotRun { reason: reason.into() };
+    let picture = draw(finding)?;
+    let mut files = reports(finding, &programs, &trial, &picture)?;
+    files.extend([
+        (MINIMAL_FILE.into(), finding.minimal.to_string()),
+        ("original.p2p".into(), finding.original.to_string()),
+        ("picture.svg".into(), picture),
+    ]);
+    files.extend(programs.all().map(|program| (program.file_name.clone(), program.source.clone())));
+
     let draft = Draft::new(out)?;
-    draft.write(&[
-        (MINIMAL_FILE, finding.minimal.to_string()),
-        ("original.p2p", finding.original.to_string()),
-    ])?;
+    draft.write(&files)?;
     let dir = draft.publish(finding.failure.symptom.name(), |dir| {
-        vec![(JSON_FILE, json::render(finding, dir))]
+        vec![(JSON_FILE.into(), json::render(finding, dir, &programs, &trial))]
     })?;
-    Ok(Saved { entry: Entry::new(finding, &dir), dir })
+    Ok(Saved { entry: Entry::new(finding, &dir), dir, reproducer: programs.repro.file_name, trial })
+}
+
+fn draw(finding: &Finding) -> Result<String, SaveError> {
+    Ok(picture::of_failure(
+        &finding.minimal,
+        finding.profile,
+        &finding.target.name,
+        &finding.failure,
+    )?)
+}
+
+fn reports(
+    finding: &Finding,
+    programs: &Programs,
+    trial: &Trial,
+    picture: &str,
+) -> Result<Vec<NamedText>, SaveError> {
+    let Reports { markdown, html } = Reports::new(finding, programs, trial, picture)?;
+    Ok(vec![("report.md".into(), markdown), ("report.html".into(), html)])
 }

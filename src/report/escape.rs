@@ -1,26 +1,12 @@
 //! Keeps text from schedules, paths and backends as text, whatever it is written into.
 
-use std::fmt::Write;
 use std::path::Path;
 
-/// Whether `c` could end a line, drive a terminal, reorder what is shown, or break XML.
-fn is_active(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}' | '\u{FFFE}' | '\u{FFFF}')
-}
+use p2pfuzz_schedule::printable;
 
-/// `text` on one line, with its control characters spelled as JSON spells them.
+/// `text` on one line, with an escape for each character that a terminal or XML can't just show.
 pub fn line(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c {
-            '\n' => shown.push_str("\\n"),
-            '\t' => shown.push_str("\\t"),
-            _ if is_active(c) => _ = write!(shown, "\\u{:04x}", u32::from(c)),
-            _ => shown.push(c),
-        }
-    }
-    shown
+    printable(text).replace('\u{FFFE}', r"\u{fffe}").replace('\u{FFFF}', r"\u{ffff}")
 }
 
 /// A path on one line.
@@ -40,7 +26,7 @@ pub fn shell_word(word: &str) -> String {
     if !word.is_empty() && word.chars().all(is_plain) {
         return word.into();
     }
-    if !word.contains(is_active) {
+    if line(word) == word {
         return format!("'{}'", word.replace('\'', r"'\''"));
     }
     let bytes = word.bytes().map(|byte| match byte {
@@ -48,4 +34,14 @@ pub fn shell_word(word: &str) -> String {
         _ => format!("\\{byte:03o}"),
     });
     format!("$'{}'", bytes.collect::<String>())
+}
+
+/// `text` with its newlines kept, and its other control characters spelled out.
+pub(crate) fn lines(text: &str) -> String {
+    text.lines().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// For the content of an HTML or XML element. `text` must have no control characters.
+pub(crate) fn markup(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }

@@ -1,19 +1,79 @@
 //! The summary on the terminal.
 
-use super::escape;
-use crate::finding::{Finding, Saved};
+use clap::builder::styling::{AnsiColor, Style};
+use p2pfuzz_sim::fault::Defect;
 
-/// The essentials of a saved finding. The last line is the next command to run.
+use super::values::Values;
+use super::words::{first_lines, shortened};
+use super::{escape, sentences};
+use crate::finding::{Finding, MINIMAL_FILE, Saved, Trial};
+
+const SCHEDULE_LINES_MAX: usize = 30;
+const VALUE_ROWS_MAX: usize = 3;
+const SENTENCE_CHARS_MAX: usize = 400;
+const ALARM: Style = AnsiColor::Red.on_default().bold();
+const BOLD: Style = Style::new().bold();
+
+/// The essentials of a saved finding, with ANSI styles. The last line is the next command to run.
 pub fn summary(finding: &Finding, saved: &Saved) -> String {
-    let minimal = saved.dir.join("minimal.p2p").to_string_lossy().into_owned();
-    let words = ["p2pfuzz", "run", &minimal].map(String::from);
-    format!(
-        "{}: {}\n\n{}\nfailed {} of {} runs\nnext: {}\n",
-        finding.failure.symptom,
-        escape::line(&finding.failure.summary),
-        finding.minimal,
-        finding.failures,
-        finding.runs,
-        escape::command(words.iter().chain(&finding.target.arguments)),
-    )
+    let Finding { failure, target, .. } = finding;
+    let kind = if finding.is_confirmed() { "finding" } else { "unconfirmed finding" };
+    let mut parts = vec![
+        format!(
+            "{ALARM}{kind}{ALARM:#}{BOLD}: {} on {}: {}{BOLD:#}\n  {}",
+            failure.symptom,
+            escape::line(&target.name),
+            sentences::size(finding),
+            shortened(&escape::line(&failure.summary), SENTENCE_CHARS_MAX),
+        ),
+        indented(&first_lines(
+            &escape::lines(&finding.minimal.to_string()),
+            SCHEDULE_LINES_MAX,
+            "#",
+        )),
+    ];
+    if let Ok(Some(mut values)) = Values::of(&finding.minimal, finding.profile, failure) {
+        values.rows.truncate(VALUE_ROWS_MAX);
+        parts.push(indented(&values.text()));
+    }
+    let fact = |(name, text): (&str, String)| {
+        format!("  {BOLD}{name:11}{BOLD:#} {}", shortened(&escape::line(&text), SENTENCE_CHARS_MAX))
+    };
+    let facts = facts(finding, saved).into_iter().filter(|(_, text)| !text.is_empty());
+    parts.push(facts.map(fact).collect::<Vec<_>>().join("\n"));
+    let command =
+        sentences::replay_command(finding, &saved.dir.join(MINIMAL_FILE).to_string_lossy());
+    parts.push(format!("{BOLD}Run it again:{BOLD:#}\n  {command}\n"));
+    parts.join("\n\n")
+}
+
+fn facts(finding: &Finding, saved: &Saved) -> [(&'static str, String); 7] {
+    let Finding { explanation, target, .. } = finding;
+    let ways: Vec<_> = explanation.passes_when.iter().map(|way| way.description.as_str()).collect();
+    let rate = sentences::failed(sentences::rate_of(finding));
+    let doubt = if finding.is_confirmed() { "" } else { "; it was seen once, and not again" };
+    let reproducer = match &saved.trial {
+        _ if target.simulated => String::new(),
+        Trial::Ran { rate, .. } => {
+            format!("{} {} by itself", saved.reproducer, sentences::failed(*rate))
+        }
+        Trial::NotRun { reason } => format!("{} was not run: {reason}", saved.reproducer),
+    };
+    let resembles = (finding.resembles.and_then(Defect::named))
+        .map(|defect| format!("{} ({}; {})", defect.name, defect.known, defect.source));
+    let cause = if target.simulated { "a fault injected into the simulator" } else { "" };
+    [
+        ("cause", cause.into()),
+        ("needs", explanation.needs.join("; ")),
+        ("passes when", ways.join("; or ")),
+        ("rate", rate + doubt),
+        ("reproducer", reproducer),
+        ("resembles", resembles.unwrap_or_default()),
+        ("report", saved.dir.join("report.md").to_string_lossy().into()),
+    ]
+}
+
+fn indented(text: &str) -> String {
+    let indent = |line: &str| format!("    {line}").trim_end().to_owned();
+    text.lines().map(indent).collect::<Vec<_>>().join("\n")
 }

@@ -1,0 +1,56 @@
+//! What the reports and the terminal both say.
+
+use super::escape;
+use super::words::count;
+use crate::compare::Symptom;
+use crate::finding::{Finding, Rate};
+
+/// Enough repeats to see a failure about this often.
+const FAILURES_WANTED: u32 = 5;
+const REPEATS_UNCONFIRMED: u32 = 1000;
+
+pub(super) fn what_happens(symptom: Symptom) -> &'static str {
+    match symptom {
+        Symptom::Untouched => "a receive completes and leaves its buffer untouched",
+        Symptom::Zeros => "a receive delivers zeros",
+        Symptom::Garbage => "a receive delivers garbage",
+        Symptom::Bitflip => "a receive delivers its data with one bit flipped",
+        Symptom::Truncated => "a message arrives truncated",
+        Symptom::Overrun => "a receive overruns its buffer",
+        Symptom::WrongMessage => "a receive delivers the wrong message",
+        Symptom::Late => "a receive is reported done, and its data lands late",
+        Symptom::Hang => "a valid schedule hangs",
+        Symptom::Crash => "a valid schedule crashes a rank",
+        Symptom::Error => "a valid schedule gets an error",
+    }
+}
+
+pub(super) fn size(finding: &Finding) -> String {
+    let minimal = &finding.minimal;
+    format!("{}, {}", count(minimal.ranks.len(), "rank"), count(minimal.messages(), "message"))
+}
+
+/// As in `failed 3 of 5 runs`.
+pub(super) fn failed(Rate { failures, runs }: Rate) -> String {
+    format!("failed {} of {}", super::words::thousands(failures), count(runs, "run"))
+}
+
+pub(super) fn rate_of(finding: &Finding) -> Rate {
+    Rate { failures: finding.failures, runs: finding.runs }
+}
+
+/// The command that runs the minimal schedule at `path` often enough to see it fail.
+pub(super) fn replay_command(finding: &Finding, path: &str) -> String {
+    let repeats = match finding.failures {
+        0 => REPEATS_UNCONFIRMED,
+        failures if failures >= finding.runs => 1,
+        failures => finding.runs.div_ceil(failures).saturating_mul(FAILURES_WANTED),
+    };
+    let path = if path.starts_with('-') { format!("./{path}") } else { path.into() };
+    let mut words = vec!["p2pfuzz".into(), "run".into(), path];
+    words.extend(finding.target.arguments.iter().cloned());
+    if repeats > 1 {
+        words.extend(["--repeat".into(), repeats.to_string()]);
+    }
+    escape::command(words)
+}
