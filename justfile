@@ -35,10 +35,10 @@ hw-test *ARGS:
 hw-fuzz *ARGS:
     cargo run --release --quiet -- hw-fuzz "$@"
 
-# Run the NCCL backend's checks on an NVIDIA GPU; one card is enough
+# Run the conformance suite, the litmus schedules and a campaign on an NVIDIA GPU
 nccl-test *ARGS:
     cargo build --release
-    hw/nccl-test.sh target/release/p2pfuzz "$@"
+    scripts/nccl-test target/release/p2pfuzz "$@"
 
 # Review pending snapshots: minimized failures and diagnostics
 review *ARGS: (_cargo-tool "insta")
@@ -47,6 +47,14 @@ review *ARGS: (_cargo-tool "insta")
 # Measure how many random faults are found, and shrunk to their true minimum
 mutants *ARGS:
     cargo bench --bench mutants -- "$@"
+
+# Build a wheel that holds the binary into dist/; needs maturin
+wheel:
+    maturin build --release --locked --out dist
+
+# Install the last commit from git, from its crates and from a wheel, and try each
+install-check *WAYS:
+    scripts/install-check "$@"
 
 _cargo-tool NAME:
     @cargo "$1" --version >/dev/null 2>&1 || cargo install --locked "cargo-$1"
