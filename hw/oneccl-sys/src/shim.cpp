@@ -1,0 +1,257 @@
+// oneCCL's C++ API and the little of SYCL that it needs, as C functions. raw.rs declares them.
+// Each returns a Status; after a failure, shim_error() says why. There are no kernels here, so
+// any C++17 compiler builds it.
+
+#include <cstdlib>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <oneapi/ccl.hpp>
+#include <sycl/sycl.hpp>
+
+namespace {
+
+enum Status { ok, failed, out_of_memory };
+enum Kind { gpu, cpu, host };
+
+// As torch aligns host tensors.
+constexpr size_t host_alignment = 64;
+
+// Host memory has no device.
+struct Context {
+    std::optional<sycl::device> device;
+    std::optional<sycl::context> context;
+};
+
+struct Stream {
+    std::optional<sycl::queue> queue;
+    std::optional<ccl::stream> stream;
+};
+
+using Kvs = ccl::shared_ptr_class<ccl::kvs>;
+
+struct Communicator {
+    Kvs kvs;
+    ccl::communicator communicator;
+};
+
+thread_local std::string last_error, last_text;
+
+// Inside a group oneCCL keeps a reference to this argument until the group ends, so the default,
+// a temporary, would dangle.
+const std::vector<ccl::event> no_dependencies;
+
+template <class Body>
+int guarded(Body body) noexcept {
+    try {
+        body();
+        return ok;
+    } catch (const std::bad_alloc&) {
+        last_error = "out of memory";
+        return out_of_memory;
+    } catch (const std::exception& exception) {
+        last_error = exception.what();
+    } catch (...) {
+        last_error = "an unknown exception";
+    }
+    return failed;
+}
+
+// A GPU also appears under OpenCL, where oneCCL can't use it. Like torch, take the GPUs of one
+// platform, so that they share its default context, and prefer discrete ones.
+std::vector<sycl::device> devices_of(int kind) {
+    std::vector<sycl::device> integrated;
+    for (const auto& platform : sycl::platform::get_platforms()) {
+        if (kind == gpu && platform.get_backend() != sycl::backend::ext_oneapi_level_zero) continue;
+        using type = sycl::info::device_type;
+        std::vector<sycl::device> found;
+        for (const auto& device : platform.get_devices(kind == gpu ? type::gpu : type::cpu)) {
+            bool shares_memory = device.get_info<sycl::info::device::host_unified_memory>();
+            (kind == gpu && shares_memory ? integrated : found).push_back(device);
+        }
+        if (!found.empty()) return found;
+    }
+    return integrated;
+}
+
+}  // namespace
+
+extern "C" {
+
+const char* shim_error() { return last_error.c_str(); }
+
+int shim_library_release(unsigned* release) {
+    return guarded([&] {
+        auto version = ccl::get_library_version();
+        release[0] = version.major, release[1] = version.minor, release[2] = version.update;
+    });
+}
+
+int shim_device_count(int kind, unsigned* count) {
+    return guarded([&] { *count = devices_of(kind).size(); });
+}
+
+int shim_open(int kind, unsigned index, Context** out) {
+    return guarded([&] {
+        Context context;
+        if (kind != host) {
+            context.device = devices_of(kind).at(index);
+            context.context = context.device->get_platform().ext_oneapi_get_default_context();
+        }
+        ccl::init();
+        *out = new Context(context);
+    });
+}
+
+// The device's name and its driver's version, on two lines.
+int shim_describe(const Context* context, const char** text) {
+    return guarded([&] {
+        const auto& device = context->device.value();
+        last_text = device.get_info<sycl::info::device::name>() + "\n" +
+                    device.get_info<sycl::info::device::driver_version>();
+        *text = last_text.c_str();
+    });
+}
+
+// `staging` asks for host memory that the device can copy from and to without the host waiting.
+int shim_allocate(const Context* context, size_t bytes, bool staging, void** out) {
+    return guarded([&] {
+        if (!context->device) {
+            if (posix_memalign(out, host_alignment, bytes) != 0) *out = nullptr;
+        } else if (staging) {
+            *out = sycl::malloc_host(bytes, *context->context);
+        } else {
+            *out = sycl::malloc_device(bytes, *context->device, *context->context);
+        }
+        if (!*out) throw std::bad_alloc();
+    });
+}
+
+int shim_free(const Context* context, void* memory) {
+    return guarded([&] { context->device ? sycl::free(memory, *context->context) : free(memory); });
+}
+
+int shim_stream_create(const Context* context, Stream** out) {
+    return guarded([&] {
+        Stream stream;
+        if (context->device) {
+            auto rethrow = [](sycl::exception_list errors) {
+                for (const auto& error : errors) std::rethrow_exception(error);
+            };
+            stream.queue.emplace(*context->context, *context->device, rethrow,
+                                 sycl::property_list{sycl::property::queue::in_order()});
+            stream.stream.emplace(ccl::create_stream(*stream.queue));
+        }
+        *out = new Stream(std::move(stream));
+    });
+}
+
+int shim_stream_copy(Stream* stream, void* to, const void* from, size_t bytes) {
+    return guarded([&] {
+        if (stream->queue) {
+            stream->queue->memcpy(to, from, bytes);
+        } else {
+            std::memcpy(to, from, bytes);
+        }
+    });
+}
+
+int shim_stream_synchronize(Stream* stream) {
+    return guarded([&] {
+        if (stream->queue) stream->queue->wait_and_throw();
+    });
+}
+
+int shim_stream_is_idle(Stream* stream, bool* idle) {
+    return guarded([&] { *idle = !stream->queue || stream->queue->ext_oneapi_empty(); });
+}
+
+int shim_stream_mark(Stream* stream, sycl::event** out) {
+    return guarded([&] {
+        *out = stream->queue ? new sycl::event(stream->queue->ext_oneapi_submit_barrier()) : nullptr;
+    });
+}
+
+int shim_stream_follow(Stream* stream, const sycl::event* mark) {
+    return guarded([&] {
+        if (stream->queue && mark) stream->queue->ext_oneapi_submit_barrier({*mark});
+    });
+}
+
+int shim_mark_free(sycl::event* mark) {
+    return guarded([&] { delete mark; });
+}
+
+// Makes the main store and writes its address, or else joins the store at that address.
+int shim_kvs_create(bool main, char (*address)[256], Kvs** out) {
+    static_assert(sizeof *address == ccl::kvs::address_max_size);
+    return guarded([&] {
+        ccl::kvs::address_type bytes;
+        std::memcpy(bytes.data(), *address, sizeof *address);
+        Kvs kvs = main ? ccl::create_main_kvs() : ccl::create_kvs(bytes);
+        if (main) std::memcpy(*address, kvs->get_address().data(), sizeof *address);
+        *out = new Kvs(kvs);
+    });
+}
+
+int shim_communicator_create(const Context* context, int size, int rank, const Kvs* kvs,
+                             Communicator** out) {
+    return guarded([&] {
+        if (!context->device) {
+            *out = new Communicator{*kvs, ccl::create_communicator(size, rank, *kvs)};
+            return;
+        }
+        auto device = ccl::create_device(*context->device);
+        auto shared = ccl::create_context(*context->context);
+        *out = new Communicator{*kvs, ccl::create_communicator(size, rank, device, shared, *kvs)};
+    });
+}
+
+int shim_group(bool start) {
+    return guarded([&] { start ? ccl::group_start() : ccl::group_end(); });
+}
+
+int shim_transfer(const Communicator* on, const Stream* stream, bool send, void* data, size_t count,
+                  int datatype, int peer, ccl::event** out) {
+    return guarded([&] {
+        auto post = [&](const auto&... where) {
+            auto type = static_cast<ccl::datatype>(datatype);
+            const auto& attributes = ccl::default_pt2pt_attr;
+            return send ? ccl::send(data, count, type, peer, where..., attributes, no_dependencies)
+                        : ccl::recv(data, count, type, peer, where..., attributes, no_dependencies);
+        };
+        *out = new ccl::event(stream->stream ? post(on->communicator, *stream->stream)
+                                             : post(on->communicator));
+    });
+}
+
+// Sums one float, in place.
+int shim_all_reduce(const Communicator* on, const Stream* stream, void* data, ccl::event** out) {
+    return guarded([&] {
+        auto post = [&](const auto&... where) {
+            return ccl::allreduce(data, data, 1, ccl::datatype::float32, ccl::reduction::sum,
+                                  where...);
+        };
+        *out = new ccl::event(stream->stream ? post(on->communicator, *stream->stream)
+                                             : post(on->communicator));
+    });
+}
+
+int shim_barrier(const Communicator* on, const Stream* stream, ccl::event** out) {
+    return guarded([&] {
+        *out = new ccl::event(stream->stream ? ccl::barrier(on->communicator, *stream->stream)
+                                             : ccl::barrier(on->communicator));
+    });
+}
+
+int shim_event_wait(ccl::event* event) {
+    return guarded([&] { event->wait(); });
+}
+
+int shim_event_free(ccl::event* event) {
+    return guarded([&] { delete event; });
+}
+
+}  // extern "C"

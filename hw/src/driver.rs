@@ -1,0 +1,65 @@
+//! What the supervisor needs to know about one kind of worker.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::time::Duration;
+
+use p2pfuzz_schedule::{BackendError, Switch};
+
+use crate::{Launcher, Options, Session};
+
+/// A kind of worker. With a [`Supervisor`](crate::Supervisor) around it, it is a backend.
+pub trait Driver {
+    /// The backend's name in reports, such as `torch:gloo`.
+    fn name(&self) -> String;
+
+    /// The name of the profile whose promises it is held to.
+    fn profile(&self) -> String;
+
+    /// Finds what the workers need and says how to start them. It is called once, before the
+    /// first launch. Anything that touches a device belongs in a process of its own, run through
+    /// `session`.
+    fn prepare(&self, session: &Session, options: &Options) -> Result<Recipe, BackendError>;
+}
+
+/// How to start the workers of a [`Driver`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Recipe {
+    /// The program and arguments of one rank.
+    pub command: Vec<OsString>,
+    /// The program and arguments of a forker: a worker that loads what is slow to load, says
+    /// `hello` and `ready`, and then forks the ranks of each launch. It is used only without a
+    /// launcher, and if its ranks don't come up they are started with `command` instead.
+    pub forker: Option<Vec<OsString>>,
+    /// Variables for every worker and for the launcher, on top of the user's.
+    pub environment: BTreeMap<String, OsString>,
+    /// The launcher that the workers can't do without, for when the user names none.
+    pub launcher: Option<Launcher>,
+    /// What each rank gets as [`Start::config`](crate::protocol::Start::config).
+    pub config: serde_json::Value,
+    /// The most ranks that this machine can run, such as one per GPU.
+    pub max_ranks: Option<u32>,
+    /// Settings that send the library down another code path.
+    pub switches: Vec<Switch>,
+    /// How long a rank may take to make a communicator or connection that is made at first use.
+    pub lazy_setup: Duration,
+    /// Whether buffers take up the host's memory, so that a plan too large for it is refused.
+    pub uses_host_memory: bool,
+    /// A known limit of this install, to add to the report of a crash, an error or a failed start.
+    pub caveat: Option<String>,
+}
+
+impl Recipe {
+    /// Workers that need nothing but their command.
+    pub fn new(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self { command: command.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    /// Sets a variable for the workers, unless the user has set it.
+    pub fn set_default(&mut self, name: &str, value: impl Into<OsString>) {
+        if std::env::var_os(name).is_none() {
+            self.environment.insert(name.to_owned(), value.into());
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The user's command for starting ranks: mpiexec, torchrun, srun.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use crate::secrets;
+
+const PLACEHOLDER: &str = "{ranks}";
+
+/// A command to which a worker's own command line is appended.
+///
+/// `{ranks}` in it stands for the number of ranks of each launch. A command without it decides
+/// that number itself: smaller worlds then leave some workers idle, and larger ones are refused.
+///
+/// ```
+/// let launcher: p2pfuzz_hw::Launcher = "mpiexec -n {ranks} -hosts a,b".parse()?;
+/// assert_eq!(launcher.words(2), ["mpiexec", "-n", "2", "-hosts", "a,b"]);
+/// # Ok::<(), String>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Launcher {
+    words: Vec<String>,
+}
+
+impl Launcher {
+    /// Intel's `mpiexec` at this path, starting ranks on this machine alone.
+    pub fn hydra(mpiexec: impl AsRef<Path>) -> Self {
+        let mpiexec = mpiexec.as_ref().to_string_lossy();
+        let words = [&mpiexec, "-launcher", "fork", "-localhost", "127.0.0.1", "-n", PLACEHOLDER];
+        Self { words: words.map(String::from).into() }
+    }
+
+    /// Whether it starts as many ranks as it is asked to.
+    pub fn takes_ranks(&self) -> bool {
+        self.words.iter().any(|word| word.contains(PLACEHOLDER))
+    }
+
+    /// The words that come before a worker's, to start `ranks` of them.
+    pub fn words(&self, ranks: u32) -> Vec<OsString> {
+        let ranks = ranks.to_string();
+        let mut words: Vec<OsString> =
+            self.words.iter().map(|word| word.replace(PLACEHOLDER, &ranks).into()).collect();
+        // torchrun would take the worker for a Python script.
+        if self.has(&["torchrun", "torch.distributed.run"])
+            && !self.has(&["--no-python", "--no_python"])
+        {
+            words.push("--no-python".into());
+        }
+        words
+    }
+
+    /// Whether it is MPI's own launcher.
+    pub fn is_mpi(&self) -> bool {
+        self.has(&["mpiexec", "mpiexec.hydra", "mpirun"])
+    }
+
+    fn has(&self, names: &[&str]) -> bool {
+        self.words.iter().any(|word| word.rsplit('/').next().is_some_and(|w| names.contains(&w)))
+    }
+}
+
+impl FromStr for Launcher {
+    type Err = String;
+
+    fn from_str(command: &str) -> Result<Self, String> {
+        match shlex::split(command) {
+            None => Err("the command has an unclosed quote".into()),
+            Some(words) if words.is_empty() => Err("the command is empty".into()),
+            Some(words) => Ok(Self { words }),
+        }
+    }
+}
+
+/// The command as a report may show it: without the values of anything that looks secret.
+impl fmt::Display for Launcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_plain = |c: char| c.is_alphanumeric() || "{}=,:/._-+@%".contains(c);
+        let quote = |word: String| match !word.is_empty() && word.chars().all(is_plain) {
+            true => word,
+            false => shlex::try_quote(&word).unwrap_or_default().into_owned(),
+        };
+        let words: Vec<_> = secrets::redact_words(&self.words).into_iter().map(quote).collect();
+        f.write_str(&words.join(" "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn launcher(command: &str) -> Launcher {
+        command.parse().unwrap()
+    }
+
+    #[test]
+    fn torchrun_is_told_once_that_the_worker_is_no_script() {
+        let expected = ["/v/torchrun", "--nproc-per-node=3", "--no-python"];
+        assert_eq!(launcher("/v/torchrun --nproc-per-node={ranks}").words(3), expected);
+        assert_eq!(launcher("/v/torchrun --nproc-per-node={ranks} --no-python").words(3), expected);
+    }
+
+    #[test]
+    fn what_is_shown_parses_to_the_same_command() {
+        let original = launcher("sh -c 'exec \"$@\"; x' '' -n {ranks}");
+        assert_eq!(launcher(&original.to_string()), original);
+    }
+}

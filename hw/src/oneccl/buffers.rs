@@ -1,0 +1,264 @@
+//! A rank's compute: filling, reading and freeing buffers on its stream, and comparing afterwards.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use oneccl_sys::{Context, Error, Memory, Snapshot, Stream};
+use p2pfuzz_schedule::payload::{GUARD_BYTE, GUARD_BYTES, Run, Write};
+use p2pfuzz_schedule::plan::{ReadId, SlotId};
+use p2pfuzz_schedule::{Diff, GuardHit};
+
+use super::Device;
+use crate::protocol::MOST_DIFFS;
+
+const GUARD: usize = GUARD_BYTES as usize;
+/// The most memory that is kept between runs, as torch's caching allocator would keep it.
+const CACHE_BYTES: usize = 256 << 20;
+
+/// The buffers of one run. They stay until the next, so that late data has somewhere to land.
+pub(super) struct Buffers {
+    context: Context,
+    device: Device,
+    stream: Stream,
+    slots: BTreeMap<SlotId, Slot>,
+    reads: Vec<Read>,
+    guards: Vec<Guards>,
+    /// Whether all that was posted has finished, so that the next read of a slot is its last.
+    is_finished: bool,
+    /// Unused memory, by size.
+    cache: BTreeMap<usize, Vec<Memory>>,
+    cached_bytes: usize,
+}
+
+struct Slot {
+    memory: Memory,
+    /// Its bytes within the memory. Guards fill what is in front, and a page behind.
+    data: Range<usize>,
+    is_freed: bool,
+}
+
+struct Read {
+    id: ReadId,
+    slot: SlotId,
+    /// Its bytes within the slot's memory.
+    bytes: Range<usize>,
+    expected: Vec<Run>,
+    snapshot: Snapshot,
+    /// Whether the snapshot is of the whole memory, guards and all.
+    has_guards: bool,
+}
+
+/// The guards of a slot as they were when it was freed.
+struct Guards {
+    slot: SlotId,
+    len: usize,
+    front: Snapshot,
+    back: Snapshot,
+}
+
+impl Buffers {
+    pub fn new(context: Context, device: Device) -> Result<Self, Error> {
+        Ok(Self {
+            context,
+            device,
+            stream: context.stream()?,
+            slots: BTreeMap::new(),
+            reads: Vec::new(),
+            guards: Vec::new(),
+            is_finished: false,
+            cache: BTreeMap::new(),
+            cached_bytes: 0,
+        })
+    }
+
+    /// The rank's one compute stream.
+    pub fn stream(&mut self) -> &mut Stream {
+        &mut self.stream
+    }
+
+    /// The same, to post on.
+    pub fn compute(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// The memory of a slot, and where some of its bytes are in it.
+    pub fn locate(&self, slot: SlotId, offset: u64, len: u64) -> (&Memory, Range<usize>) {
+        self.slots[&slot].locate(offset, len)
+    }
+
+    /// The memory that a run freed is really freed. The rest is kept for the next.
+    pub fn reset(&mut self) -> Result<(), Error> {
+        self.stream.reset()?;
+        self.reads.clear();
+        self.guards.clear();
+        self.is_finished = false;
+        for Slot { memory, is_freed, .. } in std::mem::take(&mut self.slots).into_values() {
+            if !is_freed && self.cached_bytes + memory.size() <= CACHE_BYTES {
+                self.cached_bytes += memory.size();
+                self.cache.entry(memory.size()).or_default().push(memory);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn allocate(
+        &mut self,
+        slot: SlotId,
+        front: usize,
+        len: usize,
+        write: Write,
+        replaces: Option<SlotId>,
+    ) -> Result<(), Error> {
+        let (data, size) = (front..front + len, front + len + GUARD);
+        let memory = match replaces {
+            Some(freed) => self.replace(freed, size)?,
+            None => self.take_cached(size)?,
+        };
+        self.stream.upload(&memory, 0..size, |bytes| {
+            bytes[..data.start].fill(GUARD_BYTE);
+            write.fill(0, &mut bytes[data.clone()]);
+            bytes[data.end..].fill(GUARD_BYTE);
+        })?;
+        self.slots.insert(slot, Slot { memory, data, is_freed: false });
+        Ok(())
+    }
+
+    /// Freed storage goes back to the device if the stream is past its last use: a new allocation
+    /// at an old address is what outdates a peer's mapping. Waiting for that could hide a bug, so
+    /// otherwise it is reused in stream order.
+    fn replace(&mut self, freed: SlotId, size: usize) -> Result<Memory, Error> {
+        if self.device != Device::Host && self.stream.is_idle()? {
+            self.slots.remove(&freed);
+        } else if self.slots[&freed].memory.size() >= size {
+            return Ok(self.slots.remove(&freed).expect("it was just looked at").memory);
+        }
+        self.context.allocate(size_class(size))
+    }
+
+    fn take_cached(&mut self, size: usize) -> Result<Memory, Error> {
+        let size = size_class(size);
+        match self.cache.get_mut(&size).and_then(Vec::pop) {
+            Some(memory) => {
+                self.cached_bytes -= size;
+                Ok(memory)
+            }
+            None => self.context.allocate(size),
+        }
+    }
+
+    pub fn fill(&mut self, slot: SlotId, offset: u64, len: u64, write: Write) -> Result<(), Error> {
+        let (memory, bytes) = self.slots[&slot].locate(offset, len);
+        self.stream.upload(memory, bytes, |bytes| write.fill(offset, bytes))
+    }
+
+    pub fn read(
+        &mut self,
+        id: ReadId,
+        slot: SlotId,
+        offset: u64,
+        len: u64,
+        expected: Vec<Run>,
+    ) -> Result<(), Error> {
+        let (memory, bytes) = self.slots[&slot].locate(offset, len);
+        let has_guards = self.is_finished;
+        let copied = if has_guards { 0..bytes.end + GUARD } else { bytes.clone() };
+        let snapshot = self.stream.download(memory, copied)?;
+        self.reads.push(Read { id, slot, bytes, expected, snapshot, has_guards });
+        Ok(())
+    }
+
+    pub fn free(&mut self, slot: SlotId) -> Result<(), Error> {
+        let Slot { memory, data, is_freed } = self.slots.get_mut(&slot).expect("plans are checked");
+        *is_freed = true;
+        let front = self.stream.download(memory, 0..data.start)?;
+        let back = self.stream.download(memory, data.end..data.end + GUARD)?;
+        self.guards.push(Guards { slot, len: data.len(), front, back });
+        Ok(())
+    }
+
+    /// From here on, each read is of a whole slot, and takes its guards along in the same copy.
+    pub fn note_finish(&mut self) {
+        self.is_finished = true;
+    }
+
+    /// Compares every read and guard. Only the wrong reads are kept.
+    pub fn compare(&mut self) -> Result<(Vec<Diff>, Vec<GuardHit>), Error> {
+        self.stream.synchronize()?;
+        let (stream, mut diffs) = (&self.stream, Vec::new());
+        let hit = |Guards { slot, len, front, back }: &Guards| {
+            guard_hit(*slot, stream.bytes(front), *len, stream.bytes(back))
+        };
+        let mut hits: Vec<_> = self.guards.iter().filter_map(hit).collect();
+        self.reads.retain(|read| {
+            let mut actual = stream.bytes(&read.snapshot);
+            if read.has_guards {
+                let Range { start, end } = read.bytes;
+                hits.extend(guard_hit(read.slot, &actual[..start], end - start, &actual[end..]));
+                actual = &actual[start..end];
+            }
+            let has_room = diffs.len() < MOST_DIFFS;
+            let diff = has_room.then(|| Diff::between(read.id, &read.expected, actual)).flatten();
+            diff.map(|diff| diffs.push(diff)).is_some()
+        });
+        hits.truncate(MOST_DIFFS);
+        Ok((diffs, hits))
+    }
+
+    /// The wrong reads whose memory now holds what was expected.
+    pub fn look_again(&mut self) -> Result<Vec<ReadId>, Error> {
+        let mut healed = Vec::new();
+        for read in &self.reads {
+            let Some(slot) = self.slots.get(&read.slot) else { continue };
+            self.stream.reset()?;
+            let snapshot = self.stream.download(&slot.memory, read.bytes.clone())?;
+            self.stream.synchronize()?;
+            if Diff::between(read.id, &read.expected, self.stream.bytes(&snapshot)).is_none() {
+                healed.push(read.id);
+            }
+        }
+        Ok(healed)
+    }
+}
+
+impl Slot {
+    fn locate(&self, offset: u64, len: u64) -> (&Memory, Range<usize>) {
+        let start = self.data.start + offset as usize;
+        (&self.memory, start..start + len as usize)
+    }
+}
+
+/// Few sizes, so that cached memory finds another use.
+fn size_class(size: usize) -> usize {
+    if size <= CACHE_BYTES / 8 { size.next_power_of_two() } else { size }
+}
+
+fn guard_hit(slot: SlotId, front: &[u8], len: usize, back: &[u8]) -> Option<GuardHit> {
+    const INTACT: [u8; GUARD] = [GUARD_BYTE; GUARD];
+    if *front == INTACT[..front.len()] && back == INTACT {
+        return None;
+    }
+    let bytes = front.iter().zip(-(front.len() as i64)..).chain(back.iter().zip(len as i64..));
+    let mut changed = bytes.filter(|&(&byte, _)| byte != GUARD_BYTE).map(|(_, offset)| offset);
+    Some(GuardHit { slot, offset: changed.next()?, wrong_bytes: 1 + changed.count() as u64 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_changed_guard_is_placed_from_the_buffers_start() {
+        let (slot, mut front, mut back) = (SlotId(3), [GUARD_BYTE; GUARD], [GUARD_BYTE; GUARD]);
+        assert_eq!(guard_hit(slot, &front, 10, &back), None);
+        back[2..4].fill(0);
+        assert_eq!(
+            guard_hit(slot, &[], 10, &back),
+            Some(GuardHit { slot, offset: 12, wrong_bytes: 2 })
+        );
+        front[GUARD - 1] = 0;
+        assert_eq!(
+            guard_hit(slot, &front, 10, &back),
+            Some(GuardHit { slot, offset: -1, wrong_bytes: 3 })
+        );
+    }
+}

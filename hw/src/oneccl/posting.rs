@@ -1,0 +1,245 @@
+//! A rank's calls into oneCCL: directly, or as torch's XCCL backend makes them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use oneccl_sys::{Communicator, Context, Datatype, Error, Mark, Memory, Request, Stream, Transfer};
+use p2pfuzz_schedule::plan::PostId;
+use p2pfuzz_schedule::{Dtype, GroupId, Rank, World};
+
+use super::buffers::Buffers;
+use super::{Config, Device};
+use crate::protocol::{Op, Reply, Start};
+use crate::worker::Connection;
+
+/// What one post hands to the library.
+#[derive(Clone, Copy)]
+pub(super) enum Call<'a> {
+    Single(&'a Op),
+    Batch(&'a [Op]),
+    Collective,
+    Barrier,
+}
+
+/// A group's communicator, or that of two of its ranks, the lower first.
+type LaneId = (GroupId, Option<(Rank, Rank)>);
+
+/// A communicator, with what torch keeps beside it.
+struct Lane {
+    communicator: Communicator,
+    /// Without one, ops go on the compute stream.
+    stream: Option<Stream>,
+    last_post: Option<PostId>,
+}
+
+#[derive(Default)]
+struct Posted {
+    request: Option<Request>,
+    /// Its end on its lane's own stream.
+    end: Option<Mark>,
+    blocks_host: bool,
+}
+
+pub(super) struct Posting {
+    context: Context,
+    world: World,
+    rank: Rank,
+    as_torch: Option<u32>,
+    /// Only on a GPU does a queue wait for oneCCL's ops. Elsewhere, events must stand in for it.
+    trusts_streams: bool,
+    lanes: BTreeMap<LaneId, Lane>,
+    posts: BTreeMap<PostId, Posted>,
+    unwaited: BTreeSet<PostId>,
+    /// The zero that collectives sum.
+    operand: Memory,
+}
+
+impl Posting {
+    /// Makes every group's communicator, unless that is to happen at first use.
+    pub fn new(
+        context: Context,
+        config: &Config,
+        start: &Start,
+        buffers: &mut Buffers,
+        connection: &mut Connection,
+    ) -> Result<Self, Error> {
+        let operand = context.allocate(size_of::<f32>())?;
+        buffers.stream().upload(&operand, 0..operand.size(), |bytes| bytes.fill(0))?;
+        let mut posting = Self {
+            context,
+            world: start.world.clone(),
+            rank: start.rank,
+            as_torch: config.as_torch,
+            trusts_streams: config.as_torch.is_some() && config.device == Device::Gpu,
+            lanes: BTreeMap::new(),
+            posts: BTreeMap::new(),
+            unwaited: BTreeSet::new(),
+            operand,
+        };
+        if config.as_torch.is_none() {
+            let own = |group: &GroupId| start.world.group_rank(*group, start.rank).is_some();
+            let mut groups = start.world.group_ids().filter(own);
+            groups.try_for_each(|group| posting.open_lane((group, None), connection))?;
+        } else if config.transport == crate::Transport::Mpi.name() {
+            // The first communicator starts MPI, which waits for every rank, even idle ones.
+            context.communicator(1, 0, context.kvs(None)?)?;
+        }
+        Ok(posting)
+    }
+
+    fn open_lane(&mut self, id: LaneId, connection: &mut Connection) -> Result<(), Error> {
+        let (size, rank) = match id {
+            (_, Some((low, high))) => {
+                (if low == high { 1 } else { 2 }, u32::from(self.rank != low))
+            }
+            (group, None) => {
+                let rank = self.world.group_rank(group, self.rank).expect("plans are checked");
+                (self.world.size(group), rank)
+            }
+        };
+        let key = format!("kvs of {id:?}");
+        let address = (rank != 0).then(|| from_hex(&connection.get(&key)));
+        let kvs = self.context.kvs(address)?;
+        if rank == 0 {
+            let value = kvs.address().iter().map(|byte| format!("{byte:02x}")).collect();
+            connection.send(&Reply::Put { key, value });
+        }
+        let communicator = self.context.communicator(size, rank, kvs)?;
+        let stream = self.as_torch.map(|_| self.context.stream()).transpose()?;
+        self.lanes.insert(id, Lane { communicator, stream, last_post: None });
+        Ok(())
+    }
+
+    pub fn reset(&mut self) {
+        self.posts.clear();
+        self.lanes.values_mut().for_each(|lane| lane.last_post = None);
+    }
+
+    pub fn post(
+        &mut self,
+        post: PostId,
+        group: GroupId,
+        call: Call,
+        buffers: &mut Buffers,
+        connection: &mut Connection,
+    ) -> Result<(), Error> {
+        let pair = match call {
+            Call::Single(op) if self.as_torch.is_some() => {
+                Some((self.rank.min(op.peer), self.rank.max(op.peer)))
+            }
+            _ => None,
+        };
+        let id = (group, pair);
+        if !self.lanes.contains_key(&id) {
+            self.open_lane(id, connection)?;
+        }
+        let posted = match self.as_torch {
+            None => Posted { request: Some(self.call(id, call, buffers)?), ..Posted::default() },
+            Some(_) => self.post_as_torch(post, id, call, buffers)?,
+        };
+        self.posts.insert(post, posted);
+        self.unwaited.insert(post);
+        Ok(())
+    }
+
+    /// The lane's stream follows the compute stream, takes the ops, and is marked after them.
+    fn post_as_torch(
+        &mut self,
+        post: PostId,
+        id: LaneId,
+        call: Call,
+        buffers: &mut Buffers,
+    ) -> Result<Posted, Error> {
+        if let Some(previous) = self.lane(id).last_post.replace(post) {
+            self.wait_on_events(previous)?;
+        }
+        self.lane(id).stream().follow(&buffers.stream().mark()?)?;
+        let mut request = Some(self.call(id, call, buffers)?);
+        if let Some(request) = request.take_if(|_| self.trusts_streams) {
+            request.detach(self.lane(id).stream());
+        }
+        let end = Some(self.lane(id).stream().mark()?);
+        Ok(Posted { request, end, blocks_host: matches!(call, Call::Barrier) })
+    }
+
+    fn call(&self, id: LaneId, call: Call, buffers: &Buffers) -> Result<Request, Error> {
+        let Lane { communicator, stream, .. } = &self.lanes[&id];
+        let stream = stream.as_ref().unwrap_or(buffers.compute());
+        let transfer = |op: &Op| {
+            let (memory, bytes) = buffers.locate(op.slot, op.offset, op.len);
+            let peer = id.1.map_or(op.group_peer, |(low, _)| u32::from(op.peer != low));
+            Transfer { send: op.send, memory, bytes, datatype: datatype(op.dtype), peer }
+        };
+        match call {
+            Call::Single(op) => {
+                let grouped = self.as_torch.is_some_and(|minor| minor == 10 || minor >= 12);
+                communicator.transfer(stream, [transfer(op)], grouped)
+            }
+            Call::Batch(ops) => communicator.transfer(stream, ops.iter().map(transfer), true),
+            Call::Barrier if self.as_torch.is_none() => communicator.barrier(stream),
+            Call::Barrier | Call::Collective => communicator.all_reduce(stream, &self.operand),
+        }
+    }
+
+    pub fn wait(&mut self, post: PostId, compute: &mut Stream) -> Result<(), Error> {
+        self.wait_on_events(post)?;
+        let Posted { end, blocks_host, .. } = &self.posts[&post];
+        end.iter().try_for_each(|end| compute.follow(end))?;
+        if *blocks_host { compute.synchronize() } else { Ok(()) }
+    }
+
+    fn wait_on_events(&mut self, post: PostId) -> Result<(), Error> {
+        self.unwaited.remove(&post);
+        let request = self.posts.get_mut(&post).and_then(|posted| posted.request.as_mut());
+        request.map_or(Ok(()), Request::wait)
+    }
+
+    /// Waits on every outstanding event, then on every queue.
+    pub fn synchronize(&mut self, compute: &mut Stream) -> Result<(), Error> {
+        self.wait_on_lanes()?;
+        compute.synchronize()
+    }
+
+    /// The reads that follow are on the compute stream, so the host needn't wait for that.
+    pub fn finish(&mut self, buffers: &mut Buffers) -> Result<(), Error> {
+        buffers.note_finish();
+        self.wait_on_lanes()
+    }
+
+    fn wait_on_lanes(&mut self) -> Result<(), Error> {
+        while let Some(&post) = self.unwaited.first() {
+            self.wait_on_events(post)?;
+        }
+        let mut streams = self.lanes.values_mut().filter_map(|lane| lane.stream.as_mut());
+        streams.try_for_each(Stream::synchronize)
+    }
+
+    fn lane(&mut self, id: LaneId) -> &mut Lane {
+        self.lanes.get_mut(&id).expect("it was opened for the post")
+    }
+}
+
+impl Lane {
+    fn stream(&mut self) -> &mut Stream {
+        self.stream.as_mut().expect("as torch, each lane has a stream")
+    }
+}
+
+fn from_hex<const BYTES: usize>(hex: &str) -> [u8; BYTES] {
+    let byte = |at: usize| u8::from_str_radix(hex.get(2 * at..2 * at + 2)?, 16).ok();
+    std::array::from_fn(|at| byte(at).unwrap_or(0))
+}
+
+fn datatype(dtype: Dtype) -> Datatype {
+    match dtype {
+        Dtype::I8 => Datatype::Int8,
+        Dtype::I16 => Datatype::Int16,
+        Dtype::I32 => Datatype::Int32,
+        Dtype::I64 => Datatype::Int64,
+        Dtype::F16 => Datatype::Float16,
+        Dtype::Bf16 => Datatype::Bfloat16,
+        Dtype::F32 => Datatype::Float32,
+        Dtype::F64 => Datatype::Float64,
+        // As torch sends the types that oneCCL doesn't have.
+        _ => Datatype::Uint8,
+    }
+}

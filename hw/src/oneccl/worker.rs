@@ -1,0 +1,181 @@
+//! One rank of the `oneccl` backend.
+
+use std::ffi::OsStr;
+use std::thread;
+use std::time::Duration;
+
+use oneccl_sys::{Context, Error, Install, Library};
+use p2pfuzz_schedule::BackendError;
+
+use super::buffers::Buffers;
+use super::posting::{Call, Posting};
+use super::{Config, Device};
+use crate::protocol::{Description, Reply, Request, Start, Step, Trouble, TroubleKind};
+use crate::worker::Connection;
+
+struct Rank {
+    buffers: Buffers,
+    posting: Posting,
+}
+
+/// Prints how many devices there are, or why there are none.
+pub(crate) fn probe(config: &OsStr) -> Result<(), BackendError> {
+    let config = serde_json::from_slice(config.as_encoded_bytes())
+        .map_err(|cause| BackendError::Failed(cause.to_string()))?;
+    let answer = load(&config).map(|(_, devices)| devices).map_err(Trouble::from);
+    println!("\n{}", serde_json::json!(answer));
+    Ok(())
+}
+
+/// Serves the supervisor until it hangs up.
+pub(crate) fn serve(mut connection: Connection) -> ! {
+    let trouble = serve_until_trouble(&mut connection);
+    connection.send(&Reply::Failed(trouble));
+    loop {
+        connection.receive();
+    }
+}
+
+fn serve_until_trouble(connection: &mut Connection) -> Trouble {
+    let Request::Start(start) = connection.receive() else { return confusion("no `start`") };
+    let mut rank = match Rank::start(&start, connection) {
+        Ok(rank) => rank,
+        Err(trouble) => return trouble,
+    };
+    loop {
+        let (reply, step) = match connection.receive() {
+            Request::Run { steps } => rank.run(steps, connection),
+            Request::LookAgain {} => {
+                (rank.buffers.look_again().map(|reads| Reply::Healed { reads }), 0)
+            }
+            _ => return confusion("a request that isn't for a rank"),
+        };
+        connection.send(&match reply {
+            Ok(reply) => reply,
+            Err(Error::Library(message)) => Reply::Error { step, message },
+            Err(other) => Reply::Failed(other.into()),
+        });
+    }
+}
+
+fn confusion(what: impl std::fmt::Display) -> Trouble {
+    Trouble { kind: TroubleKind::Failed, message: format!("a oneCCL worker got {what}") }
+}
+
+fn load(config: &Config) -> Result<(Library, u32), Error> {
+    let install = Install::find(Some(&config.root))?;
+    let library = Library::load(&install)?;
+    let root = install.root().display();
+    let lack = match (library.device_count(config.device.kind())?, config.device) {
+        (0, Device::Gpu) => format!(
+            "no Level Zero GPU: the SYCL runtime of {root} found none through libze_loader.so.1. \
+             Install Intel's GPU driver (`apt install libze1 libze-intel-gpu1`), and check access \
+             to /dev/dri, ZE_AFFINITY_MASK and ONEAPI_DEVICE_SELECTOR; or use --device cpu"
+        ),
+        (0, Device::Cpu) => format!(
+            "no SYCL CPU device: install intel-opencl-rt of the same version as intel-sycl-rt. \
+             Looked for {root}/lib/libintelocl.so, and in OCL_ICD_FILENAMES and /etc/OpenCL/vendors"
+        ),
+        (0, Device::Host) if library.device_count(Device::Gpu.kind())? == 0 => format!(
+            "no SYCL device, without which oneCCL's groups abort even on host memory: install \
+             intel-opencl-rt. Looked for {root}/lib/libintelocl.so, and in OCL_ICD_FILENAMES"
+        ),
+        (devices, _) => return Ok((library, devices)),
+    };
+    Err(Error::Missing(lack))
+}
+
+impl Rank {
+    fn start(start: &Start, connection: &mut Connection) -> Result<Self, Trouble> {
+        let config: Config = serde_json::from_value(start.config.clone()).map_err(confusion)?;
+        let (library, devices) = load(&config)?;
+        if config.device == Device::Gpu && start.local_size > devices {
+            let (host, ranks) = (crate::worker::host_name(), start.local_size);
+            let message = format!("{host} has {ranks} ranks, but only {devices} GPUs");
+            return Err(Trouble { kind: TroubleKind::Refused, message });
+        }
+        library.set_local_place(start.local_rank, start.local_size);
+        let index = if config.device == Device::Gpu { start.local_rank } else { 0 };
+        let context = library.open(config.device.kind(), index)?;
+        let mut buffers = Buffers::new(context, config.device)?;
+        let posting = Posting::new(context, &config, start, &mut buffers, connection)?;
+        connection.send(&Reply::Described(describe(library, context, &config, start)?));
+        connection.send(&Reply::Ready {});
+        Ok(Self { buffers, posting })
+    }
+
+    /// Gives the reply, and the index of the step that it ended in.
+    fn run(
+        &mut self,
+        steps: Vec<Step>,
+        connection: &mut Connection,
+    ) -> (Result<Reply, Error>, u32) {
+        let (progress, mut index) = (connection.progress(), 0);
+        let run = || {
+            progress.enter(index);
+            self.posting.reset();
+            self.buffers.reset()?;
+            for step in steps {
+                self.take(step, connection)?;
+                index += 1;
+                progress.enter(index);
+            }
+            let (diffs, guard_hits) = self.buffers.compare()?;
+            Ok(Reply::Done { diffs, guard_hits })
+        };
+        (run(), index)
+    }
+
+    fn take(&mut self, step: Step, connection: &mut Connection) -> Result<(), Error> {
+        let Self { buffers, posting } = self;
+        let mut post =
+            |post, group, call: Call| posting.post(post, group, call, buffers, connection);
+        match step {
+            Step::Single { post: id, group, op } => post(id, group, Call::Single(&op)),
+            Step::Batch { post: id, group, ops } => post(id, group, Call::Batch(&ops)),
+            Step::Collective { post: id, group } => post(id, group, Call::Collective),
+            Step::Barrier { post: id, group } => post(id, group, Call::Barrier),
+            Step::Wait { post } => posting.wait(post, buffers.stream()),
+            // Destroying a oneCCL event may wait for it, so it is kept until the run's end.
+            Step::Drop { .. } => Ok(()),
+            Step::Sync {} => posting.synchronize(buffers.stream()),
+            Step::Finish {} => posting.finish(buffers),
+            Step::Alloc { slot, len, front, write, replaces } => {
+                buffers.allocate(slot, front as usize, len as usize, write, replaces)
+            }
+            Step::Fill { slot, offset, len, write } => buffers.fill(slot, offset, len, write),
+            Step::Read { read, slot, offset, len, expected } => {
+                buffers.read(read, slot, offset, len, expected)
+            }
+            Step::Free { slot } => buffers.free(slot),
+            Step::Sleep { micros } => {
+                thread::sleep(Duration::from_micros(micros.into()));
+                Ok(())
+            }
+        }
+    }
+}
+
+fn describe(
+    library: Library,
+    context: Context,
+    config: &Config,
+    start: &Start,
+) -> Result<Description, Error> {
+    let (mut description, release) = (Description::of_this_process(start), library.release()?);
+    let device = context.device()?;
+    let facts = [
+        ("oneccl", Some(release.to_string())),
+        ("ccl-root", Some(config.root.display().to_string())),
+        ("transport", Some(config.transport.clone())),
+        ("device", Some(config.device.name().into())),
+        ("driver", device.as_ref().map(|device| device.driver.clone())),
+        ("as-torch", config.as_torch.map(|minor| format!("2.{minor}"))),
+    ];
+    description
+        .facts
+        .extend(facts.into_iter().filter_map(|(name, fact)| Some((name.into(), fact?))));
+    description.device = Some(device.map_or("host memory".into(), |device| device.name));
+    description.versions.insert("libccl".into(), release.to_string());
+    Ok(description)
+}

@@ -1,0 +1,114 @@
+//! Processes that are started together and ended together.
+
+use std::io::{self, PipeWriter};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use p2pfuzz_schedule::BackendError;
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use super::output::Output;
+use super::sweep::{DYING_TIME, kill_marked, remove_litter};
+use super::{Session, poll_for, random_token};
+
+const JOB_VAR: &str = "P2PFUZZ_JOB";
+const OUTPUT_BYTES: usize = 16 << 10;
+
+/// Some children of the tool. Dropping it kills them and all their descendants.
+#[derive(Debug)]
+pub(crate) struct Job {
+    mark: String,
+    children: Vec<Child>,
+    outputs: Vec<Output>,
+}
+
+impl Job {
+    pub fn new() -> Self {
+        Self { mark: random_token(), children: Vec::new(), outputs: Vec::new() }
+    }
+
+    /// Starts one more child, and keeps the end of what it prints.
+    pub fn spawn(&mut self, session: &Session, command: &mut Command) -> Result<(), BackendError> {
+        let (output, pipe) = Output::pipe(OUTPUT_BYTES).map_err(no_pipe)?;
+        self.spawn_into(session, command, pipe.try_clone().map_err(no_pipe)?, pipe)?;
+        self.outputs.push(output);
+        Ok(())
+    }
+
+    pub(super) fn spawn_into(
+        &mut self,
+        session: &Session,
+        command: &mut Command,
+        stdout: PipeWriter,
+        stderr: PipeWriter,
+    ) -> Result<(), BackendError> {
+        session.mark(command.env(JOB_VAR, &self.mark));
+        // In a group of its own it doesn't get the terminal's Ctrl-C, which would look like a crash.
+        let child = command.process_group(0).stdin(Stdio::null()).stdout(stdout).stderr(stderr);
+        let child = child.spawn();
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        let child = child.map_err(|cause| cannot_start(command, &cause))?;
+        session.tidy_after(child.id());
+        self.children.push(child);
+        Ok(())
+    }
+
+    /// How a child ended, if it has.
+    pub fn status(&mut self, child: usize) -> Option<ExitStatus> {
+        self.children[child].try_wait().ok().flatten()
+    }
+
+    /// The first child that has ended.
+    pub fn first_ended(&mut self) -> Option<(usize, ExitStatus)> {
+        (0..self.children.len()).find_map(|child| Some((child, self.status(child)?)))
+    }
+
+    /// What a child has printed.
+    pub fn output(&self, child: usize) -> &Output {
+        &self.outputs[child]
+    }
+
+    /// Whether every child ends within `limit`.
+    pub fn ends_within(&mut self, limit: Duration) -> bool {
+        let all = 0..self.children.len();
+        poll_for(limit, || all.clone().all(|child| self.status(child).is_some()).then_some(()))
+            .is_some()
+    }
+
+    /// Signals the group of each child that is still running.
+    pub fn signal(&mut self, signal: Signal) {
+        for child in 0..self.children.len() {
+            if self.status(child).is_none() {
+                let _ = kill_process_group(Pid::from_child(&self.children[child]), signal);
+            }
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+        kill_marked(JOB_VAR, &self.mark).into_iter().for_each(remove_litter);
+        self.ends_within(DYING_TIME);
+    }
+}
+
+pub(super) fn no_pipe(cause: io::Error) -> BackendError {
+    BackendError::Failed(format!("cannot make a pipe for a worker's output: {cause}"))
+}
+
+fn cannot_start(command: &Command, cause: &io::Error) -> BackendError {
+    let program = command.get_program().to_string_lossy();
+    let message = format!("cannot start `{program}`: {cause}");
+    match cause.kind() {
+        io::ErrorKind::NotFound if !program.contains('/') => {
+            let path = std::env::var("PATH").unwrap_or_default();
+            BackendError::Missing(format!(
+                "{message}; install it, or give its path; looked in {path}"
+            ))
+        }
+        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => BackendError::Missing(message),
+        _ => BackendError::Failed(message),
+    }
+}

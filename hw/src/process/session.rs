@@ -1,0 +1,130 @@
+//! A private folder, and a promise that nothing started with it stays behind.
+
+use std::fs::{self, DirBuilder};
+use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use p2pfuzz_schedule::BackendError;
+
+use super::output::Output;
+use super::sweep::DYING_TIME;
+use super::{Job, poll_for, random_token};
+use crate::Options;
+
+pub(super) const SESSION_VAR: &str = "P2PFUZZ_SESSION";
+pub(super) const DIR_PREFIX: &str = "p2pfuzz-";
+/// The path of a socket in the folder may have 107 bytes.
+const LONGEST_TEMP_DIR: usize = 60;
+const RUN_OUTPUT_BYTES: usize = 1 << 20;
+
+/// The processes and files of one backend. When it is dropped, or the tool is killed, a janitor
+/// process ends all that it started on this machine and removes its folder.
+#[derive(Debug)]
+pub struct Session {
+    dir: PathBuf,
+    janitor: Child,
+    interrupt: Arc<AtomicBool>,
+}
+
+/// What a command left.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Finished {
+    /// How it ended; `None` if it was killed at its time limit.
+    pub status: Option<ExitStatus>,
+    /// The last megabyte of its standard output.
+    pub stdout: String,
+    /// The last megabyte of its standard error.
+    pub stderr: String,
+}
+
+impl Finished {
+    /// How it ended and its last output, to follow its name in a message.
+    pub fn story(&self) -> String {
+        let ending = self.status.map_or("didn't finish in time".into(), super::ending);
+        ending + &super::output::quote(&format!("{}\n{}", self.stdout, self.stderr))
+    }
+}
+
+impl Session {
+    /// Starts the janitor, and makes the folder.
+    pub fn new(options: &Options) -> Result<Self, BackendError> {
+        let dir = temp_dir().join(format!("{DIR_PREFIX}{}", &random_token()[..16]));
+        let janitor = Command::new(&options.worker)
+            .args(["worker", "janitor"])
+            .arg(&dir)
+            .env_remove(SESSION_VAR)
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .map_err(|cause| {
+                let worker = options.worker.display();
+                BackendError::Missing(format!("cannot start the worker {worker}: {cause}"))
+            })?;
+        let session = Self { dir, janitor, interrupt: options.interrupt.clone() };
+        DirBuilder::new().mode(0o700).create(&session.dir).map_err(|cause| {
+            let dir = session.dir.display();
+            BackendError::Failed(format!(
+                "cannot make {dir}: {cause}; set TMPDIR to another folder"
+            ))
+        })?;
+        Ok(session)
+    }
+
+    /// A folder that only this user can enter.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Runs a command for at most `limit`, then ends it and everything that it started.
+    pub fn run(&self, command: &mut Command, limit: Duration) -> Result<Finished, BackendError> {
+        let pipe = || Output::pipe(RUN_OUTPUT_BYTES).map_err(super::job::no_pipe);
+        let ((stdout, stdout_pipe), (stderr, stderr_pipe)) = (pipe()?, pipe()?);
+        let mut job = Job::new();
+        job.spawn_into(self, command, stdout_pipe, stderr_pipe)?;
+        let status = poll_for(limit, || match self.check_interrupt() {
+            Ok(()) => job.status(0).map(Ok),
+            Err(interrupted) => Some(Err(interrupted)),
+        });
+        drop(job);
+        Ok(Finished { status: status.transpose()?, stdout: stdout.text(), stderr: stderr.text() })
+    }
+
+    /// Has what `command` starts ended with the session, though the caller starts it.
+    pub fn mark(&self, command: &mut Command) {
+        command.env(SESSION_VAR, &self.dir);
+    }
+
+    pub(crate) fn check_interrupt(&self) -> Result<(), BackendError> {
+        if self.interrupt.load(Ordering::Relaxed) { Err(BackendError::Interrupted) } else { Ok(()) }
+    }
+
+    /// Has the janitor remove what this process leaves when it dies.
+    pub(crate) fn tidy_after(&self, pid: u32) {
+        if let Some(mut pipe) = self.janitor.stdin.as_ref() {
+            let _ = pipe.write_all(format!("{pid}\n").as_bytes());
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        drop(self.janitor.stdin.take());
+        poll_for(DYING_TIME, || self.janitor.try_wait().transpose());
+        // In case somebody killed the janitor.
+        let _ = fs::remove_dir_all(&self.dir);
+    }
+}
+
+fn temp_dir() -> PathBuf {
+    let usable = |dir: &PathBuf| dir.to_str().is_some_and(|dir| dir.len() <= LONGEST_TEMP_DIR);
+    std::env::temp_dir().canonicalize().ok().filter(usable).unwrap_or_else(|| "/tmp".into())
+}

@@ -1,0 +1,148 @@
+//! One rank's share of a plan, with nothing left to look up.
+
+use p2pfuzz_schedule::payload::{Run, Write};
+use p2pfuzz_schedule::plan::{self, Extent, PostId, PostKind, ReadId, SlotId, StepKind};
+use p2pfuzz_schedule::{Direction, Dtype, GroupId, Plan, Rank};
+use serde::{Deserialize, Serialize};
+
+/// A [`StepKind`] with its operands. Ids are the plan's; offsets and lengths count bytes from the
+/// start of a slot, after any guard.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum Step {
+    /// Allocate `front` guard bytes, `len` bytes of `write`, and a guard behind.
+    Alloc {
+        slot: SlotId,
+        len: u64,
+        front: u64,
+        write: Write,
+        replaces: Option<SlotId>,
+    },
+    Fill {
+        slot: SlotId,
+        offset: u64,
+        len: u64,
+        write: Write,
+    },
+    Read {
+        read: ReadId,
+        slot: SlotId,
+        offset: u64,
+        len: u64,
+        expected: Vec<Run>,
+    },
+    Free {
+        slot: SlotId,
+    },
+    Single {
+        post: PostId,
+        group: GroupId,
+        op: Op,
+    },
+    Batch {
+        post: PostId,
+        group: GroupId,
+        ops: Vec<Op>,
+    },
+    Collective {
+        post: PostId,
+        group: GroupId,
+    },
+    Barrier {
+        post: PostId,
+        group: GroupId,
+    },
+    Wait {
+        post: PostId,
+    },
+    Drop {
+        post: PostId,
+    },
+    Sync {},
+    Sleep {
+        micros: u32,
+    },
+    Finish {},
+}
+
+/// One send or receive.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Op {
+    /// Whether it is a send.
+    pub send: bool,
+    /// Its buffer.
+    pub slot: SlotId,
+    /// Its first byte.
+    pub offset: u64,
+    /// The bytes from its first to its last.
+    pub len: u64,
+    /// The type of its elements.
+    pub dtype: Dtype,
+    /// The global rank at the other end.
+    pub peer: Rank,
+    /// The number that the group gives the peer.
+    pub group_peer: u32,
+    /// Its tag.
+    pub tag: u32,
+    /// Its shape and strides, where it isn't contiguous.
+    pub view: Option<View>,
+}
+
+/// The shape and strides of an op, in elements.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct View {
+    pub shape: Vec<u64>,
+    pub strides: Vec<u64>,
+}
+
+/// One step for each of `rank`'s steps in `plan`.
+pub fn steps_of(plan: &Plan, rank: Rank) -> Vec<Step> {
+    plan.ranks[rank as usize].steps.iter().map(|id| step(plan, plan[id].kind)).collect()
+}
+
+fn step(plan: &Plan, kind: StepKind) -> Step {
+    match kind {
+        StepKind::Alloc(slot) => {
+            let plan::Slot { bytes: len, write, replaces, .. } = plan[slot];
+            Step::Alloc { slot, len, front: plan[slot].front_guard_bytes(), write, replaces }
+        }
+        StepKind::Fill(fill) => {
+            let Extent { slot, offset, len } = plan[fill].extent;
+            Step::Fill { slot, offset, len, write: plan[fill].write }
+        }
+        StepKind::Read(read) => {
+            let Extent { slot, offset, len } = plan[read].extent;
+            Step::Read { read, slot, offset, len, expected: plan.expected(read).to_vec() }
+        }
+        StepKind::Free(slot) => Step::Free { slot },
+        StepKind::Post(post) => post_step(plan, post),
+        StepKind::Wait(post) => Step::Wait { post },
+        StepKind::Drop(post) => Step::Drop { post },
+        StepKind::Sync => Step::Sync {},
+        StepKind::Sleep(micros) => Step::Sleep { micros },
+        StepKind::Finish => Step::Finish {},
+    }
+}
+
+fn post_step(plan: &Plan, post: PostId) -> Step {
+    let plan::Post { kind, group, ops, .. } = plan[post];
+    let op = |id: plan::OpId| op(plan, &plan[id]);
+    match kind {
+        PostKind::Single => Step::Single { post, group, op: op(ops.start()) },
+        PostKind::Batch => Step::Batch { post, group, ops: ops.iter().map(op).collect() },
+        PostKind::Collective => Step::Collective { post, group },
+        PostKind::Barrier => Step::Barrier { post, group },
+    }
+}
+
+fn op(plan: &Plan, op: &plan::Op) -> Op {
+    let plan::Op { extent: Extent { slot, offset, len }, dtype, peer, group_peer, tag, .. } = *op;
+    let view = op.layout.map(|layout| View {
+        shape: plan[layout].shape.clone(),
+        strides: plan[layout].strides.clone(),
+    });
+    let send = op.direction == Direction::Send;
+    Op { send, slot, offset, len, dtype, peer, group_peer, tag, view }
+}

@@ -1,0 +1,142 @@
+//! How long the ranks may stand still before that is a hang.
+//!
+//! The clock runs from the last time that any rank reached another step, so a long schedule needs
+//! no longer deadline than a short one. What one step may take follows the bytes to be moved, the
+//! communicators to be made, and the longest standstills of recent runs that finished.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use p2pfuzz_schedule::plan::PostKind;
+use p2pfuzz_schedule::{GroupId, Patience, Plan, Rank};
+
+const SHORTEST: Duration = Duration::from_millis(250);
+const SHORTEST_LONG: Duration = Duration::from_secs(5);
+/// How many times a recent standstill a rank may take.
+const MARGIN: u32 = 4;
+/// How many times the normal deadline the long one is.
+const LONG_FACTOR: u32 = 8;
+/// A tenth of what a slow machine fills, moves and compares.
+const BYTES_PER_SECOND: f64 = 100e6;
+/// The share of a standstill that is remembered one run later.
+const MEMORY: f64 = 0.95;
+/// A fresh launch has no runs to go by. A loaded machine shows in how long it took.
+const LAUNCH_SHARE: u32 = 16;
+
+/// A group's communicator, and the two ranks of a message on it.
+type Path = (GroupId, bool, Option<(Rank, Rank)>);
+
+/// What has been measured of one backend's speed.
+#[derive(Debug, Default)]
+pub(super) struct Pace {
+    standstill: Duration,
+    lazy_setup: Duration,
+    /// The paths that this launch has used.
+    warm: HashSet<Path>,
+}
+
+/// What the steps of one plan may take on a machine that nothing else slows down.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Work(Duration);
+
+impl Pace {
+    pub fn new(lazy_setup: Duration) -> Self {
+        Self { lazy_setup, ..Self::default() }
+    }
+
+    pub fn note_launch(&mut self, took: Duration) {
+        self.standstill = self.standstill.max(took / LAUNCH_SHARE);
+        self.warm.clear();
+    }
+
+    /// The work of the plan that is about to run.
+    pub fn work(&mut self, plan: &Plan) -> Work {
+        let moving = Duration::from_secs_f64(bytes_touched(plan) / BYTES_PER_SECOND);
+        let is_cold = !self.lazy_setup.is_zero() && self.warm_up(plan);
+        Work(moving + if is_cold { self.lazy_setup } else { Duration::ZERO })
+    }
+
+    /// Whether the plan uses a path for the first time.
+    fn warm_up(&mut self, plan: &Plan) -> bool {
+        let known = self.warm.len();
+        for post in &plan.posts {
+            let ends = plan.ops[post.ops.indices()].iter().map(|op| Some((op.rank, op.peer)));
+            let ends = ends.chain(post.ops.is_empty().then_some(None));
+            self.warm.extend(ends.map(|ends| (post.group, post.kind == PostKind::Single, ends)));
+        }
+        self.warm.len() > known
+    }
+
+    /// Learns from a run that finished.
+    pub fn note_run(&mut self, Work(work): Work, longest_standstill: Duration) {
+        let unexplained = longest_standstill.saturating_sub(work);
+        self.standstill = self.standstill.mul_f64(MEMORY).max(unexplained);
+    }
+
+    /// How long all ranks may stand still.
+    pub fn allowance(&self, Work(work): Work, patience: Patience) -> Duration {
+        let normal = SHORTEST + self.slack() + work;
+        match patience {
+            Patience::Normal => normal,
+            Patience::Long => SHORTEST_LONG.max(normal.saturating_mul(LONG_FACTOR)),
+        }
+    }
+
+    /// What to add to a pause, on a machine as slow as this one has been.
+    pub fn slack(&self) -> Duration {
+        self.standstill * MARGIN
+    }
+}
+
+fn bytes_touched(plan: &Plan) -> f64 {
+    let slots = plan.slots.iter().map(|slot| slot.bytes);
+    let fills = plan.fills.iter().map(|fill| fill.extent.len);
+    let reads = plan.reads.iter().map(|read| read.extent.len);
+    let ops = plan.ops.iter().map(|op| op.extent.len);
+    slots.chain(fills).chain(reads).chain(ops).map(|bytes| bytes as f64).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn message(elements: u64) -> Plan {
+        let text = format!(
+            "ranks 2; rank 0: buf a u8[{elements}]; send a to 1
+             rank 1: buf a u8[{elements}]; recv a from 0"
+        );
+        Plan::lower(&text.parse().unwrap()).unwrap()
+    }
+
+    fn normal(pace: &mut Pace, plan: &Plan) -> Duration {
+        let work = pace.work(plan);
+        pace.allowance(work, Patience::Normal)
+    }
+
+    #[test]
+    fn large_messages_get_longer() {
+        let mut pace = Pace::default();
+        assert!(normal(&mut pace, &message(4)) < Duration::from_millis(300));
+        assert!(normal(&mut pace, &message(1 << 30)) > Duration::from_secs(30));
+    }
+
+    #[test]
+    fn a_slow_run_is_remembered_and_then_forgotten() {
+        let (mut pace, plan) = (Pace::default(), message(4));
+        let work = pace.work(&plan);
+        pace.note_run(work, Duration::from_secs(1));
+        assert!(normal(&mut pace, &plan) > Duration::from_secs(4));
+        (0..200).for_each(|_| pace.note_run(work, Duration::from_millis(1)));
+        assert!(normal(&mut pace, &plan) < Duration::from_millis(300));
+    }
+
+    #[test]
+    fn lazy_communicators_get_their_time_once_a_launch() {
+        let (mut pace, plan) = (Pace::new(Duration::from_secs(9)), message(4));
+        for _ in 0..2 {
+            pace.note_launch(Duration::ZERO);
+            assert!(normal(&mut pace, &plan) > Duration::from_secs(9));
+            assert!(normal(&mut pace, &plan) < Duration::from_secs(1));
+        }
+    }
+}

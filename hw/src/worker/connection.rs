@@ -1,0 +1,167 @@
+//! A rank's connection to the supervisor, which is also its lifeline.
+
+use std::collections::BTreeSet;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{env, fs, io, process, thread};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::SendFlags;
+use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
+
+use crate::process::remove_litter;
+use crate::protocol::frame::{self, REQUEST_BYTES};
+use crate::protocol::link::{self, Link};
+use crate::protocol::{
+    CONNECT_VAR, Description, HEARTBEAT, Hello, Reply, Request, SECRET_VAR, Start, VERSION,
+};
+
+const IDLE: u32 = u32::MAX;
+
+/// The worker's end of the [protocol](crate::protocol). When the supervisor's end closes, the
+/// process is killed, whatever it is doing.
+pub struct Connection {
+    link: Link,
+    shared: Arc<Shared>,
+}
+
+/// Where a rank says which step it is in. It costs one store.
+#[derive(Clone)]
+pub struct Progress(Arc<Shared>);
+
+struct Shared {
+    socket: OwnedFd,
+    sending: Mutex<()>,
+    step: AtomicU32,
+}
+
+impl Connection {
+    /// Connects to where the environment says, and says `hello`.
+    pub fn open() -> io::Result<Self> {
+        let (address, secret) = (variable(CONNECT_VAR)?, variable(SECRET_VAR)?);
+        let link = Link::connect(&address).map_err(|cause| {
+            io::Error::other(format!(
+                "cannot reach the supervisor at {address}: {cause}; ranks on other machines need \
+                 --listen with an address that they can reach"
+            ))
+        })?;
+        // Crashes are expected, and their core files would fill the disk.
+        setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) })?;
+        let socket = link.as_fd().try_clone_to_owned()?;
+        let shared = Arc::new(Shared { socket, sending: Mutex::new(()), step: IDLE.into() });
+        let lifeline = shared.clone();
+        thread::Builder::new().name("lifeline".into()).spawn(move || lifeline.beat())?;
+
+        let ((rank, size), host, pid) = (super::place(), super::host_name(), process::id());
+        let connection = Self { link, shared };
+        connection.send(&Reply::Hello(Hello { version: VERSION, secret, rank, size, host, pid }));
+        Ok(connection)
+    }
+
+    /// Waits for the next request.
+    pub fn receive(&mut self) -> Request {
+        loop {
+            match self.link.next(REQUEST_BYTES) {
+                Ok(Some(request)) => return request,
+                Ok(None) if self.link.fill() => {}
+                Ok(None) => die(),
+                Err(garbage) => {
+                    eprintln!("the supervisor sent garbage: {garbage}");
+                    die()
+                }
+            }
+        }
+    }
+
+    /// Sends a reply. Any but `put` and `get` also says that the rank is no longer busy.
+    pub fn send(&self, reply: &Reply) {
+        let _sending = self.shared.sending.lock().unwrap_or_else(PoisonError::into_inner);
+        if !matches!(reply, Reply::Put { .. } | Reply::Get { .. }) {
+            self.shared.step.store(IDLE, Ordering::Relaxed);
+        }
+        self.shared.write(reply);
+    }
+
+    /// Waits until some rank has put a value under `key`.
+    pub fn get(&mut self, key: &str) -> String {
+        self.send(&Reply::Get { key: key.into() });
+        loop {
+            if let Request::Value { value } = self.receive() {
+                return value;
+            }
+        }
+    }
+
+    /// Where to say which step the rank is in.
+    pub fn progress(&self) -> Progress {
+        Progress(self.shared.clone())
+    }
+}
+
+impl Progress {
+    /// Says that the rank's host is in the step with this index.
+    pub fn enter(&self, step: u32) {
+        self.0.step.store(step, Ordering::Relaxed);
+    }
+}
+
+impl Shared {
+    fn write(&self, reply: &Reply) {
+        if link::send(&self.socket, &frame::encode(reply), SendFlags::empty()).is_err() {
+            die();
+        }
+    }
+
+    fn beat(&self) -> ! {
+        let interval = Timespec::try_from(HEARTBEAT).ok();
+        loop {
+            let closed =
+                poll(&mut [PollFd::new(&self.socket, PollFlags::RDHUP)], interval.as_ref());
+            if closed.is_ok_and(|count| count > 0) {
+                die();
+            }
+            let _sending = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
+            match self.step.load(Ordering::Relaxed) {
+                IDLE => {}
+                step => self.write(&Reply::At { step }),
+            }
+        }
+    }
+}
+
+/// `exit` would run the libraries' destructors, which wait for ops that never complete.
+fn die() -> ! {
+    remove_litter(process::id());
+    let _ = kill_process(getpid(), Signal::KILL);
+    process::abort()
+}
+
+fn variable(name: &str) -> io::Result<String> {
+    env::var(name).map_err(|_| {
+        io::Error::other(format!(
+            "{name} isn't set; the launcher must pass the environment on to its ranks \
+             (Open MPI: -x {CONNECT_VAR} -x {SECRET_VAR})"
+        ))
+    })
+}
+
+impl Description {
+    /// What any process can tell of itself: its kernel, libraries and settings.
+    pub fn of_this_process(start: &Start) -> Self {
+        let maps = fs::read("/proc/self/maps").unwrap_or_default();
+        let maps = String::from_utf8_lossy(&maps);
+        let paths = maps.lines().filter_map(|line| Some(&line[line.find('/')?..]));
+        let libraries: BTreeSet<_> = paths.filter(|path| path.contains(".so")).collect();
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        let is_setting = |name: &str| start.setting_prefixes.iter().any(|p| name.starts_with(p));
+        let variables = env::vars_os().map(|(name, value)| (text(name), text(value)));
+        let kernel = rustix::system::uname().release().to_string_lossy().into_owned();
+        Self {
+            facts: [("kernel".into(), kernel)].into(),
+            libraries: libraries.into_iter().map(String::from).collect(),
+            settings: variables.filter(|(name, _)| is_setting(name)).collect(),
+            ..Self::default()
+        }
+    }
+}

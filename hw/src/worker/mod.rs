@@ -1,0 +1,46 @@
+//! The worker's side: the processes that the supervisor starts from its own binary.
+
+mod connection;
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use p2pfuzz_schedule::BackendError;
+
+pub use connection::{Connection, Progress};
+
+use crate::process::janitor;
+use crate::protocol::PLACE_VARS;
+
+/// What comes before the number of workers in the output of `worker size`.
+pub(crate) const SIZE_LABEL: &str = "p2pfuzz workers:";
+
+/// Does the job that `arguments` name: the words after `worker` on the command line.
+///
+/// A program that calls this can be the [worker](crate::Options::worker) of its own backends.
+pub fn main(arguments: &[OsString]) -> Result<(), BackendError> {
+    let failed = |cause: std::io::Error| BackendError::Failed(cause.to_string());
+    match arguments {
+        [job, dir] if job == "janitor" => janitor::main(Path::new(dir)).map_err(failed),
+        [job] if job == "size" => {
+            println!("{SIZE_LABEL} {} ", place().1);
+            Ok(())
+        }
+        [job] if job == "oneccl" => {
+            crate::oneccl::worker::serve(Connection::open().map_err(failed)?)
+        }
+        [job, config] if job == "oneccl-probe" => crate::oneccl::worker::probe(config),
+        _ => Err(BackendError::Failed("`worker` is for p2pfuzz's own use".into())),
+    }
+}
+
+/// This worker's rank, and the number of workers.
+fn place() -> (u32, u32) {
+    let number = |name| std::env::var(name).ok()?.parse().ok();
+    let place = |(rank, size)| Some((number(rank)?, number(size)?));
+    PLACE_VARS.into_iter().find_map(place).unwrap_or((0, 1))
+}
+
+pub(crate) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
