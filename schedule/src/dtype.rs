@@ -17,16 +17,14 @@ pub enum Dtype {
     I8,
     F16,
     Bf16,
-    I16,
     F32,
     I32,
     F64,
     I64,
 }
 
-const TORCH_ALIASES: [(&str, Dtype); 6] = [
+const TORCH_ALIASES: [(&str, Dtype); 5] = [
     ("half", Dtype::F16),
-    ("short", Dtype::I16),
     ("float", Dtype::F32),
     ("int", Dtype::I32),
     ("double", Dtype::F64),
@@ -35,23 +33,14 @@ const TORCH_ALIASES: [(&str, Dtype); 6] = [
 
 impl Dtype {
     /// Every dtype, in order.
-    pub const ALL: &'static [Self] = &[
-        Self::U8,
-        Self::I8,
-        Self::F16,
-        Self::Bf16,
-        Self::I16,
-        Self::F32,
-        Self::I32,
-        Self::F64,
-        Self::I64,
-    ];
+    pub const ALL: &'static [Self] =
+        &[Self::U8, Self::I8, Self::F16, Self::Bf16, Self::F32, Self::I32, Self::F64, Self::I64];
 
     /// Bytes in one element.
     pub const fn size(self) -> u64 {
         match self {
             Self::U8 | Self::I8 => 1,
-            Self::F16 | Self::Bf16 | Self::I16 => 2,
+            Self::F16 | Self::Bf16 => 2,
             Self::F32 | Self::I32 => 4,
             Self::F64 | Self::I64 => 8,
         }
@@ -64,7 +53,7 @@ impl Dtype {
             Self::F16 => Some(10),
             Self::F32 => Some(23),
             Self::F64 => Some(52),
-            Self::U8 | Self::I8 | Self::I16 | Self::I32 | Self::I64 => None,
+            Self::U8 | Self::I8 | Self::I32 | Self::I64 => None,
         }
     }
 
@@ -89,7 +78,6 @@ impl Dtype {
             Self::I8 => ("i8", "int8"),
             Self::F16 => ("f16", "float16"),
             Self::Bf16 => ("bf16", "bfloat16"),
-            Self::I16 => ("i16", "int16"),
             Self::F32 => ("f32", "float32"),
             Self::I32 => ("i32", "int32"),
             Self::F64 => ("f64", "float64"),
