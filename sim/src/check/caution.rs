@@ -6,7 +6,6 @@ use super::{Checker, Hop, deadlock};
 
 /// Something that a GPU library doesn't clearly promise.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Caution {
     /// The two ends group their messages differently. There is at most one for each post.
     Grouping {

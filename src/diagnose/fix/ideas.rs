@@ -1,0 +1,91 @@
+//! The edits that are worth trying on a problem, the likeliest first.
+
+use p2pfuzz_schedule::plan::{Op, OpId, PostId, PostKind, StepKind};
+use p2pfuzz_schedule::{Direction, Plan};
+use p2pfuzz_sim::check::{Hop, Meeting, Problem, Refusal, Root, Site};
+
+use super::edit::Edit;
+
+/// Moving one post breaks a cycle, so a few hops of a long one are enough to try.
+const HOPS_TRIED: usize = 4;
+
+pub(super) fn of(plan: &Plan, problem: &Problem) -> Vec<Edit> {
+    match *problem {
+        Problem::Unsupported { op, refusal: Refusal::SelfSendOutsideBatch } => {
+            let other = later_op(plan, op, |a, b| a.peer == b.peer && a.direction != b.direction);
+            other
+                .map(|other| Edit::Batch(vec![vec![plan[op].post, plan[other].post]]))
+                .into_iter()
+                .collect()
+        }
+        Problem::Mismatch { send, recv, .. } => [(recv, send), (send, recv)]
+            .into_iter()
+            .filter_map(|(a, b)| uncross(plan, a, b))
+            .collect(),
+        Problem::Race(race) => {
+            let (post, before) = (plan[race.op].post, race.access.site());
+            let can_wait = plan[post].handle.is_some() && plan[post].step < before.step(plan);
+            // Waiting between two receives into one buffer would only throw the first away.
+            let receives = |op: OpId| plan[op].direction == Direction::Recv;
+            let overwrites = receives(race.op) && matches!(before, Site::Op(op) if receives(op));
+            (can_wait && !overwrites).then_some(Edit::Wait { post, before }).into_iter().collect()
+        }
+        Problem::Deadlock(ref deadlock) => match deadlock.root {
+            Root::Cycle(ref hops) => break_cycle(plan, hops),
+            Root::NoPartner { op, near_miss: Some(other) } => batch_alike(plan, [op, other]),
+            Root::Absent { post, meeting: Meeting::Creation, .. } => vec![Edit::Barrier(post)],
+            _ => Vec::new(),
+        },
+        _ => Vec::new(),
+    }
+}
+
+/// The first op after `op` on its rank that `fits` it.
+fn later_op(plan: &Plan, op: OpId, fits: impl Fn(&Op, &Op) -> bool) -> Option<OpId> {
+    let later = (op.0 + 1..plan.ops.len() as u32).map(OpId);
+    later.take_while(|&id| plan[id].rank == plan[op].rank).find(|&id| fits(&plan[op], &plan[id]))
+}
+
+/// Puts the op that `other_end` was meant for ahead of `op`, which it meets instead.
+fn uncross(plan: &Plan, op: OpId, other_end: OpId) -> Option<Edit> {
+    let traits = |op: &Op| (plan[op.post].group, op.label, op.tag, op.dtype, op.elements);
+    let meant = later_op(plan, op, |op, later| {
+        (op.peer, op.direction) == (later.peer, later.direction)
+            && traits(later) == traits(&plan[other_end])
+    })?;
+    Some(Edit::Uncross { op: meant, before: op })
+}
+
+fn batch_alike(plan: &Plan, ends: [OpId; 2]) -> Vec<Edit> {
+    let edit = |post: PostId| match plan[post].kind {
+        PostKind::Single => Some(Edit::Batch(vec![vec![post]])),
+        _ => (plan[post].ops.len() == 1).then_some(Edit::Unbatch(post)),
+    };
+    ends.into_iter().filter_map(|op| edit(plan[op].post)).collect()
+}
+
+fn break_cycle(plan: &Plan, hops: &[Hop]) -> Vec<Edit> {
+    let post = |site: Site| match plan[site.step(plan)].kind {
+        StepKind::Post(post) => Some(post),
+        _ => None,
+    };
+    // On each rank of the cycle, the post that blocks and the later one that it holds up.
+    let holds: Vec<_> = (hops.iter().zip(hops.iter().cycle().skip(1)))
+        .filter_map(|(hop, next)| Some((post(next.waiter)?, post(hop.awaited)?)))
+        .filter(|(blocker, held)| blocker < held)
+        .collect();
+    let pairs: Vec<_> = holds.iter().map(|&(blocker, held)| vec![blocker, held]).collect();
+    let spans = holds.iter().map(|&(blocker, held)| (blocker.0..=held.0).map(PostId).collect());
+    let mut batchings = vec![pairs, spans.collect()];
+    batchings.dedup();
+    batchings.retain(|batches| !batches.is_empty());
+    batchings.iter_mut().for_each(|batches| batches.sort_unstable());
+
+    // An early receive is always harmless, while a send may not have its data yet.
+    let mut moves: Vec<_> = holds.iter().copied().take(HOPS_TRIED).collect();
+    let sends =
+        |post: PostId| plan[post].ops.iter().any(|op| plan[op].direction == Direction::Send);
+    moves.sort_by_key(|&(blocker, held)| (sends(held), blocker));
+    let moves = moves.into_iter().map(|(before, post)| Edit::Move { post, before });
+    batchings.into_iter().map(Edit::Batch).chain(moves).collect()
+}

@@ -1,0 +1,121 @@
+//! A diagnosis as `--json` gives it.
+
+use p2pfuzz_sim::Profile;
+use p2pfuzz_sim::check::{Problem, Root, Site, Verdict};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::fix::Fixer;
+use super::places::Places;
+use super::shared::{Identity, SHOWN};
+use super::story::Story;
+use super::{Diagnosis, Outcome, advice, deadlock};
+
+/// How many problems one result lists.
+const LISTED: usize = 100_000;
+
+/// One document's verdict under one profile.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct CheckResult {
+    /// The document's name.
+    pub file: String,
+    /// The profile's name.
+    pub profile: &'static str,
+    /// The kind of the gravest problem.
+    pub verdict: Verdict,
+    /// The first 100,000 problems, the gravest kind first.
+    pub problems: Vec<Entry>,
+    /// How many problems there are in all.
+    pub problem_count: usize,
+    /// What an `ok` schedule should still beware of.
+    pub warnings: Vec<Entry>,
+}
+
+/// A problem or a warning.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Entry {
+    /// A problem's verdict; for a warning, `known-defect`, `grouping` or `communicator-order`.
+    pub kind: String,
+    /// What happened and where.
+    pub message: String,
+    /// The lines involved, ascending. In a pipeline, the rows.
+    pub lines: Vec<usize>,
+    /// The `@ FILE:LINE` of those that have one.
+    pub origins: Vec<String>,
+    /// The rules involved, and what else there is to know.
+    pub notes: Vec<String>,
+    /// How to mend it.
+    pub help: String,
+    /// A known defect's name in the catalogue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub defect: Option<&'static str>,
+}
+
+impl Entry {
+    pub(super) fn new(
+        kind: impl ToString,
+        message: String,
+        places: &Places<'_>,
+        sites: impl IntoIterator<Item = Site>,
+    ) -> Self {
+        let (mut lines, mut origins) = (Vec::new(), Vec::new());
+        for site in sites.into_iter().filter(|&site| places.is_statement(site)) {
+            lines.push(places.line(site));
+            origins.extend(places.origin_text(site));
+        }
+        lines.sort_unstable();
+        lines.dedup();
+        origins.sort_unstable();
+        origins.dedup();
+        Self { kind: kind.to_string(), message, lines, origins, ..Self::default() }
+    }
+}
+
+impl Diagnosis<'_> {
+    /// One result for each profile.
+    pub fn results(&self) -> Vec<CheckResult> {
+        let mut fixer = Fixer::new(&self.places);
+        let helps = (self.shared_problems().iter().take(SHOWN))
+            .map(|shared| {
+                (Identity::of(self.places.plan, shared.problem()), shared.help(&mut fixer))
+            })
+            .collect();
+        let result = |Outcome { profile, report, warnings }: &Outcome<'_>| CheckResult {
+            file: self.places.document.name.clone(),
+            profile: profile.name,
+            verdict: report.verdict(),
+            problems: (report.problems.iter().take(LISTED))
+                .map(|problem| entry(&self.places, profile, problem, &helps))
+                .collect(),
+            problem_count: report.problems.len(),
+            warnings: warnings.entries(&self.places),
+        };
+        self.outcomes.iter().map(result).collect()
+    }
+}
+
+fn entry(
+    places: &Places<'_>,
+    profile: &Profile,
+    problem: &Problem,
+    helps: &FxHashMap<Identity, String>,
+) -> Entry {
+    let mut message = Story::of(places, problem).message(places);
+    let mut sites = problem.sites();
+    if let Problem::Deadlock(found) = problem {
+        if let Root::Cycle(hops) = &found.root {
+            sites.extend(hops.iter().filter_map(|hop| hop.hold.step()).map(Site::Step));
+        }
+        if let Some(hidden_by) = found.hidden_by {
+            message = format!("{message}; {}", deadlock::disguise(hidden_by));
+        }
+    }
+    let help = helps.get(&Identity::of(places.plan, problem)).cloned();
+    Entry {
+        notes: [advice::rules(places, profile, problem), advice::notes(problem)].concat(),
+        help: help.unwrap_or_else(|| advice::help(places, problem)),
+        ..Entry::new(problem.kind(), message, places, sites)
+    }
+}

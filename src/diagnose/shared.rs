@@ -1,0 +1,108 @@
+//! Gathers the problems that are one to their author: on several profiles, or in a loop.
+
+use std::collections::hash_map::Entry;
+
+use p2pfuzz_schedule::{Origin, Plan};
+use p2pfuzz_sim::Profile;
+use p2pfuzz_sim::check::{Problem, Refusal, Root, Site, Verdict};
+use rustc_hash::FxHashMap;
+
+use super::fix::Fixer;
+use super::{Diagnosis, advice};
+
+/// How many problems are explained in full.
+pub(super) const SHOWN: usize = 20;
+
+/// Equal for the same problem under two profiles, whichever rule each blames.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Identity(Verdict, Vec<Site>);
+
+impl Identity {
+    pub fn of(plan: &Plan, problem: &Problem) -> Self {
+        let mut sites = problem.sites();
+        match problem {
+            Problem::Race(_) => sites.truncate(2),
+            // A view can be refused on one profile, and its peer on another.
+            Problem::Unsupported { refusal: Refusal::SparseView | Refusal::DenseView, op } => {
+                sites.push(Site::Post(plan[*op].post));
+            }
+            Problem::Deadlock(deadlock) if matches!(deadlock.root, Root::Cycle(_)) => {
+                let mut steps: Vec<_> = sites.iter().map(|site| site.step(plan)).collect();
+                steps.sort_unstable();
+                steps.dedup();
+                sites = steps.into_iter().map(Site::Step).collect();
+            }
+            _ => {}
+        }
+        Self(problem.kind(), sites)
+    }
+}
+
+/// One problem, as each profile that has it reports it.
+pub(super) struct Shared<'a> {
+    /// Never empty.
+    pub on: Vec<(&'a Profile, &'a Problem)>,
+    /// How many more come from the same lines of the user's program.
+    pub repeats: usize,
+}
+
+impl<'a> Shared<'a> {
+    pub fn problem(&self) -> &'a Problem {
+        self.on[0].1
+    }
+
+    pub fn profiles(&self) -> Vec<&'a Profile> {
+        self.on.iter().map(|&(profile, _)| profile).collect()
+    }
+
+    /// A fix that has been checked, or else general advice.
+    pub fn help(&self, fixer: &mut Fixer<'_>) -> String {
+        fixer.suggest(&self.on).unwrap_or_else(|| advice::help(fixer.places, self.problem()))
+    }
+}
+
+impl Diagnosis<'_> {
+    /// The gravest kind first, and within a kind as the profiles report them.
+    pub(super) fn shared_problems(&self) -> Vec<Shared<'_>> {
+        let mut shared: Vec<Shared<'_>> = Vec::new();
+        let mut indices = FxHashMap::default();
+        for (profile, report) in self.reports() {
+            for problem in &report.problems {
+                let identity = Identity::of(self.places.plan, problem);
+                let index = *indices.entry(identity).or_insert(shared.len());
+                match shared.get_mut(index) {
+                    None => shared.push(Shared { on: vec![(profile, problem)], repeats: 0 }),
+                    Some(known) if known.profiles().contains(&profile) => {}
+                    Some(known) => known.on.push((profile, problem)),
+                }
+            }
+        }
+        shared.sort_by_key(|shared| shared.problem().kind());
+        self.fold_repeats(shared)
+    }
+
+    fn fold_repeats<'s>(&self, all: Vec<Shared<'s>>) -> Vec<Shared<'s>> {
+        let mut folded: Vec<Shared<'_>> = Vec::new();
+        let mut indices: FxHashMap<_, usize> = FxHashMap::default();
+        for shared in all {
+            let Some(origins) = self.origins(shared.problem()) else {
+                folded.push(shared);
+                continue;
+            };
+            let profiles: Vec<_> = shared.on.iter().map(|(profile, _)| profile.name).collect();
+            match indices.entry((shared.problem().kind(), origins, profiles)) {
+                Entry::Occupied(first) => folded[*first.get()].repeats += 1,
+                Entry::Vacant(entry) => {
+                    entry.insert(folded.len());
+                    folded.push(shared);
+                }
+            }
+        }
+        folded
+    }
+
+    /// Where the first two sites of `problem` came from, if the document says.
+    fn origins(&self, problem: &Problem) -> Option<Vec<Origin>> {
+        problem.sites().into_iter().take(2).map(|site| self.places.origin(site)).collect()
+    }
+}

@@ -1,0 +1,143 @@
+//! What happened and where: a title, and a label on each statement involved.
+
+use p2pfuzz_schedule::Direction;
+use p2pfuzz_schedule::plan::{OpId, PostId, StepId, StepKind};
+use p2pfuzz_sim::check::{Access, Difference, Problem, Race, Refusal, Site};
+
+use super::places::Places;
+use super::{deadlock, words};
+
+pub(super) struct Story {
+    pub title: String,
+    /// The first is where the diagnostic points.
+    pub marks: Vec<Mark>,
+}
+
+pub(super) struct Mark {
+    pub site: Site,
+    pub label: String,
+    pub at_fault: bool,
+}
+
+impl Story {
+    pub fn new(title: impl Into<String>) -> Self {
+        Self { title: title.into(), marks: Vec::new() }
+    }
+
+    pub fn blame(mut self, site: Site, label: impl Into<String>) -> Self {
+        self.marks.push(Mark { site, label: label.into(), at_fault: true });
+        self
+    }
+
+    pub fn mention(mut self, site: Site, label: impl Into<String>) -> Self {
+        self.marks.push(Mark { site, label: label.into(), at_fault: false });
+        self
+    }
+
+    pub fn of(places: &Places<'_>, problem: &Problem) -> Self {
+        match *problem {
+            Problem::Unsupported { op, refusal } => unsupported(places, op, refusal),
+            Problem::Mismatch { send, recv, difference } => {
+                mismatch(places, send, recv, difference)
+            }
+            Problem::BarrierMeetsCollective { barrier, collective } => {
+                let [a, b] = [barrier, collective].map(|post| places.plan[post].rank);
+                let met = places.name(Site::Post(collective));
+                Self::new(format!("rank {a}'s barrier meets rank {b}'s collective"))
+                    .blame(Site::Post(barrier), format!("meets rank {b}'s {met}"))
+                    .blame(Site::Post(collective), "is not a barrier")
+            }
+            Problem::Race(found) => race(places, found),
+            Problem::NeverWaited { post, dropped } => never_waited(places, post, dropped),
+            Problem::Deadlock(ref found) => deadlock::story(places, &found.root),
+        }
+    }
+
+    /// All of it in one line, for where there is no snippet.
+    pub fn message(&self, places: &Places<'_>) -> String {
+        let cite = |mark: &Mark| format!("{} {}", places.cite(mark.site), mark.label);
+        let marks: Vec<_> = self.marks.iter().map(cite).collect();
+        format!("{}: {}", self.title, marks.join("; "))
+    }
+}
+
+fn unsupported(places: &Places<'_>, id: OpId, refusal: Refusal) -> Story {
+    let (rank, site) = (places.plan[id].rank, Site::Op(id));
+    let (verb, preposition) = match places.plan[id].direction {
+        Direction::Send => ("sends", "to"),
+        Direction::Recv => ("receives", "from"),
+    };
+    let (what, label) = match refusal {
+        Refusal::SelfSend => (format!("{preposition} itself"), "has its own rank as its peer"),
+        Refusal::SelfSendOutsideBatch => {
+            (format!("{preposition} itself"), "has no other end in the same batch")
+        }
+        Refusal::SparseView => {
+            ("a view with gaps or overlaps".into(), "is not one block of memory")
+        }
+        Refusal::DenseView => ("a view that isn't contiguous".into(), "is not in row-major order"),
+    };
+    Story::new(format!("rank {rank} {verb} {what}")).blame(site, label)
+}
+
+fn mismatch(places: &Places<'_>, send: OpId, recv: OpId, difference: Difference) -> Story {
+    let plan = places.plan;
+    let [sent, expected] = [send, recv].map(|id| {
+        let op = &plan[id];
+        match (difference, op.label, op.layout) {
+            (Difference::Label, Some(label), _) => {
+                format!("message {}", words::quote(&places.document.schedule.names.label(label)))
+            }
+            (Difference::Tag, ..) => format!("tag {}", op.tag),
+            (Difference::Layout, _, Some(layout)) => {
+                format!("shape {:?} with strides {:?}", plan[layout].shape, plan[layout].strides)
+            }
+            (Difference::Layout, ..) => "contiguous elements".into(),
+            _ => format!("{}[{}]", op.dtype, op.elements),
+        }
+    });
+    let (from, to) = (plan[send].rank, plan[recv].rank);
+    let met = places.name(Site::Op(recv));
+    Story::new(format!("rank {from} sends {sent} where rank {to} expects {expected}"))
+        .blame(Site::Op(send), format!("sends {sent}, and meets rank {to}'s {met}"))
+        .blame(Site::Op(recv), format!("expects {expected}"))
+}
+
+fn race(places: &Places<'_>, Race { op, access, until }: Race) -> Story {
+    let plan = places.plan;
+    let verb = match access {
+        Access::Read(_) => "reads",
+        Access::Write(_) => "writes",
+        Access::Free(_) => "frees",
+        Access::Op(other) if plan[other].direction == Direction::Send => "sends",
+        Access::Op(_) => "receives into",
+    };
+    let owner = match plan[op].direction {
+        Direction::Send => "a send from it",
+        Direction::Recv => "a receive into it",
+    };
+    let (rank, buffer, noun) = (plan[op].rank, places.buffer(op), places.noun(Site::Op(op)));
+    let story = Story::new(format!("rank {rank} {verb} {buffer} while {owner} is in flight"))
+        .blame(
+            access.site(),
+            format!("{verb} elements that the {} owns", places.name(Site::Op(op))),
+        );
+    match plan[until].kind {
+        StepKind::Finish => story.mention(Site::Op(op), "is in flight to the end of the list"),
+        StepKind::Wait(post) if plan[post].handle.is_none() && post == plan[op].post => {
+            story.mention(Site::Op(op), "is in flight until its batch is done")
+        }
+        _ => (story.mention(Site::Op(op), "is in flight from here"))
+            .mention(Site::Step(until), format!("ends the {noun}'s flight only here")),
+    }
+}
+
+fn never_waited(places: &Places<'_>, post: PostId, dropped: Option<StepId>) -> Story {
+    let (rank, handle) = (places.plan[post].rank, places.handle(post).unwrap_or_default());
+    let story = Story::new(format!("rank {rank} never waits for {handle}"))
+        .blame(Site::Post(post), "may never complete");
+    match dropped {
+        Some(step) => story.mention(Site::Step(step), "lets go of it without waiting"),
+        None => story,
+    }
+}

@@ -1,0 +1,79 @@
+//! A diagnosis as it is printed.
+
+use std::fmt::{self, Display, Formatter};
+
+use annotate_snippets::Level;
+use p2pfuzz_schedule::printable;
+use p2pfuzz_sim::Profile;
+
+use super::fix::Fixer;
+use super::shared::{SHOWN, Shared};
+use super::snippet::Drawing;
+use super::story::Story;
+use super::{Diagnosis, advice, warning, words};
+
+impl Display for Diagnosis<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let problems = self.shared_problems();
+        let mut fixer = Fixer::new(&self.places);
+        for shared in problems.iter().take(SHOWN) {
+            writeln!(f, "{}\n", self.error(shared, &mut fixer))?;
+        }
+        if let Some(rest) = problems.get(SHOWN..).filter(|rest| !rest.is_empty()) {
+            let number: usize = rest.iter().map(|shared| 1 + shared.repeats).sum();
+            writeln!(f, "... and {}; `--json` lists them\n", words::count(number, "more problem"))?;
+        }
+        for warning in warning::draw(&self.places, &self.outcomes) {
+            writeln!(f, "{warning}\n")?;
+        }
+        let verdicts = self.reports().map(|(profile, report)| (profile, report.verdict()));
+        let mut verdicts = by_profiles(verdicts);
+        verdicts.sort_by_key(|&(verdict, _)| verdict);
+        let name = printable(&self.places.document.name);
+        verdicts.into_iter().try_for_each(|(verdict, profiles)| {
+            writeln!(f, "{name}: {verdict} on {}", words::profiles(&profiles))
+        })
+    }
+}
+
+impl Diagnosis<'_> {
+    fn error(&self, shared: &Shared<'_>, fixer: &mut Fixer<'_>) -> String {
+        let (places, problem) = (&self.places, shared.problem());
+        let story = Story::of(places, problem);
+        let on = words::profiles(&shared.profiles());
+        let title = format!("{} on {on}: {}", problem.kind(), story.title);
+        let mut drawing = Drawing::new(Level::ERROR, &title).marks(places, &story.marks);
+
+        let (mut rules, mut notes) = (Vec::new(), Vec::new());
+        for &(profile, problem) in &shared.on {
+            rules.extend(advice::rules(places, profile, problem).into_iter().map(|r| (profile, r)));
+            notes.extend(advice::notes(problem).into_iter().map(|note| (profile, note)));
+        }
+        for (name, texts) in [("rule", rules), ("note", notes)] {
+            for (text, profiles) in by_profiles(texts) {
+                let is_general = profiles.len() == shared.on.len();
+                let on = (!is_general).then(|| format!("on {}: ", words::profiles(&profiles)));
+                drawing = drawing.footer(name, &[on.unwrap_or_default() + &text]);
+            }
+        }
+        if shared.repeats > 0 {
+            let times = words::count(shared.repeats, "more time");
+            drawing = drawing.footer("note", &[format!("the same lines of code do this {times}")]);
+        }
+        drawing.footer("help", &[shared.help(fixer)]).finish()
+    }
+}
+
+/// Each distinct item, with the profiles that have it.
+pub(super) fn by_profiles<'p, T: PartialEq>(
+    items: impl IntoIterator<Item = (&'p Profile, T)>,
+) -> Vec<(T, Vec<&'p Profile>)> {
+    let mut distinct: Vec<(T, Vec<_>)> = Vec::new();
+    for (profile, item) in items {
+        match distinct.iter_mut().find(|(known, _)| *known == item) {
+            Some((_, profiles)) => profiles.push(profile),
+            None => distinct.push((item, vec![profile])),
+        }
+    }
+    distinct
+}
