@@ -54,6 +54,17 @@ impl Effect {
         self.words().1
     }
 
+    /// The name of the symptom that it shows.
+    pub fn symptom(self) -> &'static str {
+        match self {
+            Self::Scatter => "garbage",
+            Self::Truncate => "truncated",
+            Self::Stale | Self::Swap | Self::EarlySend => "wrong-message",
+            Self::Serial | Self::SerialRecv => "hang",
+            _ => self.name(),
+        }
+    }
+
     /// Whether it spoils data, and so skips empty messages.
     pub fn is_on_data(self) -> bool {
         !matches!(self, Self::Serial | Self::SerialRecv | Self::Hang | Self::Crash | Self::Error)

@@ -1,0 +1,142 @@
+//! For every known defect, a schedule that trips it and a near miss.
+
+use p2pfuzz::compare::Symptom;
+use p2pfuzz::sim::fault::{Defect, catalogue, tripped};
+use p2pfuzz::sim::{Matching, Profile};
+
+use crate::{Trial, common, pair, slices};
+
+fn case(name: &str) -> String {
+    std::fs::read_to_string(common::root().join(common::case(name))).unwrap()
+}
+
+fn batched(buffer: &str) -> String {
+    pair(
+        &format!("buf a {buffer}; batch {{ send a to 1 }}"),
+        &format!("buf x {buffer}; batch {{ recv x from 0 }}"),
+    )
+}
+
+fn unbatched(buffer: &str) -> String {
+    pair(&format!("buf a {buffer}; send a to 1"), &format!("buf x {buffer}; recv x from 0"))
+}
+
+fn sends_first() -> String {
+    let rank = |peer| {
+        format!("buf a f32[4]; buf x f32[4]; batch {{ send a to {peer}; recv x from {peer} }}")
+    };
+    pair(&format!("sleep 10ms; {}", rank(1)), &rank(0))
+}
+
+/// Rank 0 posts `count` sends, and rank 1 receives them one at a time.
+fn burst(count: usize) -> String {
+    let sends = (0..count).map(|i| format!("buf a{i} f32[4]; h{i} = send a{i} to 1\n"));
+    let waits = (0..count).map(|i| format!("wait h{i}\n"));
+    let receives = (0..count).map(|i| format!("buf x{i} f32[4]; recv x{i} from 0\n"));
+    pair(&sends.chain(waits).collect::<String>(), &receives.collect::<String>())
+}
+
+fn to_self(chunks: usize) -> String {
+    let chunk = |i| format!("send a[{i}..{}] to 0; recv x[{i}..{0}] from 0\n", i + 1);
+    let chunks: String = (0..chunks).map(chunk).collect();
+    format!("ranks 1\nrank 0: buf a f32[2]; buf x f32[2]; batch {{ {chunks} }}")
+}
+
+fn in_group(first: u32, second: u32) -> String {
+    format!(
+        "ranks 3; group g = {first} {second}
+         rank {first}: buf a f32[4]; send a to {second} in g
+         rank {second}: buf x f32[4]; recv x from {first} in g"
+    )
+}
+
+/// The symptom, the schedule that shows it, and one that only just doesn't.
+fn example(name: &str) -> (Symptom, String, String) {
+    let late_receiver = "buf x f32[4]; sleep 10ms; batch { recv x from 0 }";
+    let two_receives = "buf x f32[4]; recv x from 0; read x; recv x from 0";
+    match name {
+        "b60-batch-corruption" => {
+            (Symptom::Zeros, case("b60-4-halo-batched"), case("b60-3-halo-single"))
+        }
+        "oneccl-serial-group" => {
+            (Symptom::Hang, case("batch-recv-first"), case("late-sender-in-a-batch"))
+        }
+        "oneccl-group-waits-last" => (Symptom::Late, case("late-sender-in-a-batch"), sends_first()),
+        "oneccl-reorder" => (Symptom::WrongMessage, burst(3), burst(2)),
+        "oneccl-lost-ack" => (
+            Symptom::WrongMessage,
+            pair("buf a f32[4]; batch { send a to 1 }; write a", late_receiver),
+            pair("buf a f32[4]; batch { send a to 1 }; read a", late_receiver),
+        ),
+        "oneccl-flag-wrap" => (Symptom::WrongMessage, slices(4097, 16), slices(4096, 16)),
+        "oneccl-stale-mapping" => (
+            Symptom::Hang,
+            pair("buf a f32[4]; send a to 1; free a; buf a f32[4]; send a to 1", two_receives),
+            pair("buf a f32[4]; send a to 1; write a; send a to 1; free a", two_receives),
+        ),
+        "xccl-large-batch-stall" => (Symptom::Hang, batched("f32[1025]"), batched("f32[1024]")),
+        "gloo-second-wait" => {
+            (Symptom::Hang, case("wait-twice"), case("wait-twice").replacen("  wait h\n", "", 1))
+        }
+        "nccl-early-event" => (Symptom::Late, batched("f32[4]"), unbatched("f32[4]")),
+        "nccl-huge-batch" => (Symptom::Hang, slices(1000, 4), slices(256, 4)),
+        "nccl-self-in-batch" => (Symptom::Crash, to_self(2), to_self(1)),
+        "nccl-empty-message" => (Symptom::Hang, batched("f32[0]"), batched("f32[1]")),
+        "rccl-gigabyte-corruption" => {
+            (Symptom::Garbage, unbatched("u8[1073741824]"), unbatched("u8[1073741823]"))
+        }
+        "subgroup-wrong-rank" => (Symptom::Error, in_group(1, 2), in_group(0, 1)),
+        _ => panic!("{name} has no example"),
+    }
+}
+
+fn is_warned_of(defect: &Defect, trial: &Trial) -> bool {
+    let matching = Matching::new(&trial.plan, trial.profile);
+    tripped(&trial.plan, &matching, trial.profile).iter().any(|trip| trip.defect == defect)
+}
+
+#[test]
+fn each_defect_is_tripped_with_its_symptom_and_warned_of() {
+    for defect in catalogue() {
+        let (symptom, text, _) = example(defect.name);
+        assert_eq!(defect.fault().effect.symptom(), symptom.name());
+        for profile in defect.profiles {
+            let trial = Trial::new(Profile::named(profile).unwrap(), &text);
+            assert_eq!(trial.symptoms(defect.name), [symptom], "{} on {profile}", defect.name);
+            assert!(is_warned_of(defect, &trial), "{} on {profile}", defect.name);
+        }
+    }
+}
+
+#[test]
+fn a_near_miss_passes_and_gets_no_warning() {
+    for defect in catalogue() {
+        let (.., text) = example(defect.name);
+        for profile in defect.profiles {
+            let trial = Trial::new(Profile::named(profile).unwrap(), &text);
+            assert_eq!(trial.symptoms(defect.name), [], "{} on {profile}", defect.name);
+            assert!(!is_warned_of(defect, &trial), "{} on {profile}", defect.name);
+        }
+    }
+}
+
+#[test]
+fn another_backend_gets_no_warning() {
+    let trial = Trial::new(Profile::MPI, &case("wait-twice"));
+    assert!(!is_warned_of(Defect::named("gloo-second-wait").unwrap(), &trial));
+}
+
+#[test]
+fn a_warning_points_at_the_end_that_trips_the_defect() {
+    let text = pair("buf a u8[1]; send a to 1", "buf x u8[1]; h = recv x from 0; wait h; wait h");
+    let Trial { plan, profile, .. } = Trial::new(Profile::GLOO, &text);
+    let trips = tripped(&plan, &Matching::new(&plan, profile), profile);
+    assert_eq!(trips.iter().map(|trip| plan[trip.op].rank).collect::<Vec<_>>(), [1]);
+}
+
+#[test]
+fn models_are_in_canonical_form() {
+    for defect in catalogue() {
+        assert_eq!(defect.fault().to_string(), defect.model);
+    }
+}
