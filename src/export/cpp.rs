@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use p2pfuzz_schedule::payload::special_values;
 use p2pfuzz_schedule::plan::PostKind;
 use p2pfuzz_schedule::{Direction, Dtype, Invalid, Plan};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::node::{Data, Field, Kind, Node, Sum, Transfer};
 use super::program::Program;
@@ -47,6 +48,8 @@ pub(super) fn write(
         sycl,
         trusts_stream: gpu && options.profile.waits_on_stream,
         pairs: options.profile.pair_communicators,
+        groups_singles: options.setup.groups_unbatched_ops,
+        undeclared: FxHashSet::default(),
         drops: program.has(|kind| kind == Kind::Drop),
     };
     let ranks = cpp.ranks(program);
@@ -64,17 +67,17 @@ pub(super) fn write(
         ("groups", !plan.world.groups.is_empty()),
         ("statements", !ranks.is_empty()),
     ];
-    let (allocate, snapshot) = match sycl {
-        true => ("sycl::malloc_device<char>(bytes ?: 1, queue)", "copy(host(bytes), data, bytes)"),
-        false => ("host(bytes)", "(char *)memcpy(host(bytes), data, bytes)"),
+    let (parameter, argument) = match specials.is_empty() {
+        true => ("", ""),
+        false => (", Specials specials = {}", ", specials"),
     };
     let own = [
         ("RANKS", &*ranks),
         ("GROUPS", &cpp.communicators()),
         ("SPECIALS", &specials.join("\n")),
         ("STREAM", cpp.stream()),
-        ("ALLOCATE", allocate),
-        ("SNAPSHOT", snapshot),
+        ("SPECIALS_PARAMETER", parameter),
+        ("SPECIALS_ARGUMENT", argument),
     ];
     Ok(source::fill(TEMPLATE, &features, &[&own[..], &frame.values()].concat()))
 }
@@ -96,7 +99,11 @@ struct Cpp<'a> {
     trusts_stream: bool,
     /// Whether unbatched ops use two-rank communicators.
     pairs: bool,
+    /// Whether each unbatched op gets a group of its own, as in some releases of torch.
+    groups_singles: bool,
     drops: bool,
+    /// The buffers of this rank that are to be declared where they are allocated, by number.
+    undeclared: FxHashSet<i64>,
 }
 
 impl<'a> Writer<'a> for Cpp<'a> {
@@ -106,9 +113,11 @@ impl<'a> Writer<'a> for Cpp<'a> {
 
     fn declare(&mut self, body: &[Node]) {
         let scope = &self.source.scope;
-        let buffers = listed(scope.named(Role::Buffer).iter().map(|name| format!("*{name}")));
-        let unnamed = self.has_unnamed_events(body).then_some(UNNAMED);
-        let handles = listed(scope.named(Role::Handle).into_iter().chain(unnamed));
+        self.undeclared = first_allocated_outside_loops(body);
+        let in_loops =
+            scope.named(Role::Buffer).filter(|(number, _)| !self.undeclared.contains(number));
+        let buffers = listed(in_loops.map(|(_, name)| format!("*{name}")));
+        let handles = listed(scope.named(Role::Handle).map(|(_, name)| name));
         let lines = [
             (!buffers.is_empty()).then(|| format!("char {buffers};")),
             scope.needs_map(Role::Buffer).then(|| "std::map<long, char *> bufs;".into()),
@@ -119,37 +128,32 @@ impl<'a> Writer<'a> for Cpp<'a> {
     }
 
     fn statement(&mut self, node: &Node) {
-        let (source, stream) = (&self.source, self.stream());
+        let stream = self.stream();
         let code = match node.kind {
-            Kind::Alloc(data) => {
-                let (bytes, seed) =
-                    (self.bytes(node, Field::Count, data), source.value(node, Field::Seed));
-                format!(
-                    "{} = buf({bytes}, /*seed*/ {seed}{});",
-                    source.buffer(node),
-                    specials(data)
-                )
-            }
-            Kind::Fill(data) => format!("fill({});", self.content(node, data)),
+            Kind::Alloc(data) => self.allocate(node, data),
+            Kind::Fill(data) if self.sycl => format!("fill({});", self.content(node, data)),
+            Kind::Fill(data) => format!("payload({});", self.content(node, data)),
             Kind::Expect(data) => format!("expect({});", self.content(node, data)),
-            Kind::Free if self.sycl => format!("release({});", source.buffer(node)),
-            Kind::Free => format!("delete[] {};", source.buffer(node)),
+            Kind::Free if self.sycl => format!("release({});", self.source.buffer(node)),
+            Kind::Free => format!("delete[] {};", self.source.buffer(node)),
             Kind::Single { op, .. } => return self.post(node, &self.call(node, op)),
-            Kind::Batch { .. } => return self.batch(node),
+            Kind::Batch { named } => return self.batch(node, named),
             Kind::Member(op) => format!("{UNNAMED}.push_back({});", self.call(node, op)),
             Kind::Collective { group, .. } => {
-                let (what, comm) =
-                    ("1, ccl::datatype::int32, ccl::reduction::sum", source.scope.group(group));
+                let (what, comm) = (
+                    "1, ccl::datatype::int32, ccl::reduction::sum",
+                    self.source.scope.group(group),
+                );
                 return self.post(
                     node,
                     &format!("ccl::allreduce(buf(4, 0), buf(4, 0), {what}, *{comm}{stream})"),
                 );
             }
             Kind::Barrier(group) => {
-                format!("ccl::barrier(*{}{stream}).wait();", source.scope.group(group))
+                format!("ccl::barrier(*{}{stream}).wait();", self.source.scope.group(group))
             }
-            Kind::Wait { .. } => format!("wait({});", source.handle(node)),
-            Kind::Drop => format!("drop({});", source.handle(node)),
+            Kind::Wait { .. } => format!("wait({});", self.source.handle(node)),
+            Kind::Drop => format!("drop({});", self.source.handle(node)),
             Kind::Sync => self.sync(),
             Kind::Sleep { micros } => format!("usleep({micros});"),
             Kind::Loop { .. } | Kind::Rank { .. } => unreachable!("the source writes blocks"),
@@ -164,45 +168,51 @@ impl Cpp<'_> {
         match kind {
             Kind::Batch { named } => Some(named),
             Kind::Single { named, .. } | Kind::Collective { named, .. } => {
-                (named || self.trusts_stream).then_some(named)
+                (named || self.trusts_stream || self.groups_singles).then_some(named)
             }
             _ => None,
         }
     }
 
-    fn has_unnamed_events(&self, nodes: &[Node]) -> bool {
-        nodes.iter().any(|node| match node.kind {
-            Kind::Batch { .. } => true,
-            kind => self.keeps_events(kind) == Some(false) || self.has_unnamed_events(&node.body),
-        })
+    fn allocate(&mut self, node: &Node, data: Data) -> String {
+        let (buffer, seed) = (self.source.buffer(node), self.source.value(node, Field::Seed));
+        let is_new = self.undeclared.remove(&node.numbers[Field::Buffer as usize]);
+        let declaration = if is_new && !buffer.ends_with(']') { "char *" } else { "" };
+        let bytes = self.bytes(node, Field::Count, data);
+        format!("{declaration}{buffer} = buf({bytes}, /*seed*/ {seed}{});", specials(data))
     }
 
     fn post(&mut self, node: &Node, call: &str) {
-        match self.keeps_events(node.kind) {
-            None => self.source.noted(format!("{call}.wait();"), node),
-            Some(false) => {
-                self.source.noted(format!("{UNNAMED}.push_back({call});"), node);
-                self.source.line(format!("wait({UNNAMED}), {UNNAMED}.clear();"));
-            }
-            Some(true) => {
-                let handle = self.source.handle(node);
-                if self.source.scope.handles_are_given_again() {
-                    self.source.line(format!("{handle}.clear();"));
-                }
-                self.source.noted(format!("{handle}.push_back({call});"), node);
-            }
+        let Some(named) = self.keeps_events(node.kind) else {
+            return self.source.noted(format!("{call}.wait();"), node);
+        };
+        let in_group = self.groups_singles && matches!(node.kind, Kind::Single { .. });
+        if named && !in_group && !self.source.scope.handles_are_given_again() {
+            return self
+                .source
+                .noted(format!("{}.push_back({call});", self.source.handle(node)), node);
         }
+        let push = format!("{UNNAMED}.push_back({call});");
+        match in_group {
+            true => {
+                self.source.noted(format!("ccl::group_start(); {push} ccl::group_end();"), node)
+            }
+            false => self.source.noted(push, node),
+        }
+        self.name_or_wait(node, named);
     }
 
-    fn batch(&mut self, node: &Node) {
+    fn batch(&mut self, node: &Node, named: bool) {
         self.source.noted("ccl::group_start();", node);
         self.statements(&node.body);
         self.source.line("ccl::group_end();");
-        self.source.line(match node.kind {
-            Kind::Batch { named: true } => {
-                format!("{} = std::move({UNNAMED});", self.source.handle(node))
-            }
-            _ => format!("wait({UNNAMED}), {UNNAMED}.clear();"),
+        self.name_or_wait(node, named);
+    }
+
+    fn name_or_wait(&mut self, node: &Node, named: bool) {
+        self.source.line(match named {
+            true => format!("{} = std::move({UNNAMED});", self.source.handle(node)),
+            false => format!("wait({UNNAMED}), {UNNAMED}.clear();"),
         });
     }
 
@@ -228,12 +238,11 @@ impl Cpp<'_> {
             _ => group.into(),
         };
         format!(
-            "{function}({}, {}, ccl::datatype::{}, {}, *{comm}{})",
+            "{function}({}, {}, ccl::datatype::{}, {}, ON({comm}))",
             self.pointer(node, op.data),
             self.source.value(node, Field::Count),
             op.data.dtype.torch_name(),
             self.source.value(node, Field::CommPeer),
-            self.stream(),
         )
     }
 
@@ -269,6 +278,20 @@ impl Cpp<'_> {
         });
         lines.collect::<Vec<_>>().join("\n")
     }
+}
+
+fn first_allocated_outside_loops(body: &[Node]) -> FxHashSet<i64> {
+    fn visit(nodes: &[Node], in_loop: bool, first: &mut FxHashMap<i64, bool>) {
+        for node in nodes {
+            if matches!(node.kind, Kind::Alloc(_)) {
+                first.entry(node.numbers[Field::Buffer as usize]).or_insert(in_loop);
+            }
+            visit(&node.body, true, first);
+        }
+    }
+    let mut first = FxHashMap::default();
+    visit(body, false, &mut first);
+    first.into_iter().filter_map(|(number, in_loop)| (!in_loop).then_some(number)).collect()
 }
 
 fn specials(data: Data) -> String {

@@ -236,7 +236,10 @@ fn header(options: &Options, ranks: u32, commands: &Commands, warnings: &[String
     lines.extend(commands.lines().map(|line| format!("  {line}")));
     if options.language == Language::Python {
         let file = shell_word(&format!("{}.py", options.stem));
-        lines.push(format!("  # or: mpirun -n {ranks} python {file}"));
+        lines
+            .last_mut()
+            .into_iter()
+            .for_each(|run| *run += &format!("  # or: mpirun -n {ranks} python {file}"));
     }
     let prose: Vec<_> = options.about.iter().chain(warnings).cloned().collect();
     lines.extend((!prose.is_empty()).then(String::new).into_iter().chain(prose));

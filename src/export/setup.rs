@@ -6,10 +6,9 @@ use super::Language;
 use crate::report::escape::shell_word;
 
 /// What oneCCL needs on a machine with no GPU, as shell words. They keep it on loopback.
-const WITHOUT_GPU: [&str; 3] = [
-    r#"OCL_ICD_FILENAMES="$CCL_ROOT/lib/libintelocl.so" CCL_KVS_IFACE=lo CCL_YIELD=sched_yield"#,
-    r#"FI_PROVIDER=tcp FI_TCP_IFACE=lo FI_PROVIDER_PATH="$CCL_ROOT/lib:$CCL_ROOT/lib/libfabric""#,
-    "I_MPI_FABRICS=shm I_MPI_PIN=0 I_MPI_THREAD_YIELD=2 I_MPI_SPIN_COUNT=1",
+const WITHOUT_GPU: [&str; 2] = [
+    r#"OCL_ICD_FILENAMES="$CCL_ROOT/lib/libintelocl.so" CCL_ZE_ENABLE=0 CCL_KVS_IFACE=lo CCL_YIELD=sched_yield FI_PROVIDER=tcp FI_TCP_IFACE=lo"#,
+    r#"FI_PROVIDER_PATH="$CCL_ROOT/lib:$CCL_ROOT/lib/libfabric" I_MPI_FABRICS=shm I_MPI_PIN=0 I_MPI_THREAD_YIELD=2 I_MPI_SPIN_COUNT=1"#,
 ];
 /// Recorded settings that a launcher made for one rank or one launch.
 const MADE_BY_LAUNCHERS: [&str; 9] = [
@@ -46,6 +45,8 @@ pub struct Setup {
     pub transport: Option<String>,
     /// The prefix that oneCCL is installed in.
     pub ccl_root: Option<String>,
+    /// Whether oneCCL gets each unbatched op in a group, as from torch 2.10, 2.12 and later.
+    pub groups_unbatched_ops: bool,
     /// Environment variables for its ranks.
     pub settings: Vec<(String, String)>,
 }
@@ -84,6 +85,7 @@ impl Setup {
             device,
             transport: fact("transport"),
             ccl_root: fact("ccl-root"),
+            groups_unbatched_ops: fact("as-torch").is_some_and(|v| v != "2.9" && v != "2.11"),
             settings: settings.collect(),
         }
     }

@@ -168,9 +168,10 @@ impl<'a> Scope<'a> {
         self.renamed.get(&node.numbers[Field::Buffer as usize]).map(String::as_str)
     }
 
-    /// The variables that have identifiers.
-    pub fn named(&self, role: Role) -> Vec<&str> {
-        self.identifiers[role as usize].iter().flatten().map(String::as_str).collect()
+    /// The variables that have identifiers, with their numbers.
+    pub fn named(&self, role: Role) -> impl Iterator<Item = (i64, &str)> {
+        let numbered = (0..).zip(&self.identifiers[role as usize]);
+        numbered.filter_map(|(number, identifier)| Some((number, identifier.as_deref()?)))
     }
 
     /// Whether some variables live in the map.
