@@ -46,7 +46,8 @@ pub(super) fn apply(
     if device != Device::Gpu {
         // Even on host memory, a group needs some SYCL device to exist.
         paths.push(("OCL_ICD_FILENAMES", install.cpu_driver()));
-        values.push(("FI_PROVIDER", "tcp"));
+        // oneCCL would load Level Zero all the same, and throw if it is as old as Debian 12's.
+        values.extend([("CCL_ZE_ENABLE", "0"), ("FI_PROVIDER", "tcp")]);
         values.extend(SHARING_CORES);
         values.extend(LOOPBACK.into_iter().filter(|_| is_local));
     } else if is_local && has_only_loopback() {
