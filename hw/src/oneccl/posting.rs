@@ -232,7 +232,6 @@ fn from_hex<const BYTES: usize>(hex: &str) -> [u8; BYTES] {
 fn datatype(dtype: Dtype) -> Datatype {
     match dtype {
         Dtype::I8 => Datatype::Int8,
-        Dtype::I16 => Datatype::Int16,
         Dtype::I32 => Datatype::Int32,
         Dtype::I64 => Datatype::Int64,
         Dtype::F16 => Datatype::Float16,
