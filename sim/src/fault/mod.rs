@@ -28,6 +28,7 @@ pub(crate) use effect::Effects;
 pub use facts::Facts;
 pub use flag::{Flag, Flags};
 pub use survey::Survey;
+pub use text::parse_bytes;
 pub use tripped::{Tripped, tripped};
 
 /// What a faulty backend does, and to which messages.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use p2pfuzz_schedule::{Direction, Invalid, did_you_mean};
+use p2pfuzz_schedule::{Direction, Invalid, did_you_mean, printable};
 
 use super::{Comparison, Condition, Conditions, Defect, Effect, Fault, Flag, Quantity, catalogue};
 
@@ -139,23 +139,28 @@ fn comparison(name: &str, operator: &str) -> Result<Comparison, Invalid> {
 }
 
 fn bound(quantity: Quantity, text: &str) -> Result<u64, Invalid> {
-    let name = quantity.name();
+    match quantity {
+        Quantity::Bytes => parse_bytes(text),
+        _ => scaled(text, &[("", 1)]),
+    }
+}
+
+/// Reads a size such as `4096`, `64KiB` or `1GiB`.
+pub fn parse_bytes(text: &str) -> Result<u64, Invalid> {
+    scaled(text.trim(), &[&BINARY_UNITS[..], &DECIMAL_UNITS].concat())
+        .map_err(|invalid| invalid.help("a size reads like `4096`, `64KiB`, `2MiB` or `1GiB`"))
+}
+
+fn scaled(text: &str, units: &[(&str, u64)]) -> Result<u64, Invalid> {
     let digits = text.find(|c: char| !c.is_ascii_digit() && c != '_').unwrap_or(text.len());
     let (number, unit) = (text[..digits].replace('_', ""), text[digits..].trim_start());
-    let units = BINARY_UNITS.iter().chain(&DECIMAL_UNITS);
-    let scale = units
-        .filter(|(known, _)| quantity == Quantity::Bytes || known.is_empty())
-        .find(|(known, _)| known.eq_ignore_ascii_case(unit));
+    let scale = units.iter().find(|(known, _)| known.eq_ignore_ascii_case(unit));
     let Some((_, scale)) = scale.filter(|_| !number.is_empty()) else {
-        let invalid = Invalid::new(format!("`{name}` needs a whole number, not {}", quoted(text)));
-        return Err(match quantity {
-            Quantity::Bytes => invalid.help("it may end in KiB, MiB or GiB, as in `64KiB`"),
-            _ => invalid,
-        });
+        return Err(Invalid::new(format!("expected a whole number, found {}", quoted(text))));
     };
     (number.parse::<u64>().ok())
         .and_then(|number| number.checked_mul(*scale))
-        .ok_or_else(|| Invalid::new(format!("{} is too large for `{name}`", quoted(text))))
+        .ok_or_else(|| Invalid::new(format!("{} is too large", quoted(text))))
 }
 
 fn chance(text: &str) -> Result<f64, Invalid> {
@@ -169,7 +174,7 @@ fn quoted(text: &str) -> String {
     const MOST_CHARS: usize = 60;
     let shown: String = text.chars().take(MOST_CHARS).collect();
     let more = if shown.len() < text.len() { "..." } else { "" };
-    format!("`{}{more}`", shown.escape_debug())
+    format!("`{}{more}`", printable(&shown))
 }
 
 impl fmt::Display for Fault {

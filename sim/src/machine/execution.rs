@@ -40,11 +40,7 @@ impl Execution<'_> {
         let mut stops = std::mem::take(&mut self.state.stops);
         for ((state, plan), rank) in self.state.ranks.iter().zip(&self.plan.ranks).zip(0..) {
             if !state.dead && state.stream < plan.steps.end() {
-                stops.push(Stop {
-                    rank,
-                    step: Some(state.stream.min(state.host)),
-                    kind: StopKind::Stuck,
-                });
+                stops.push(Stop { rank, step: Some(state.host), kind: StopKind::Stuck });
             }
         }
         stops
