@@ -1,49 +1,168 @@
-//! The `torch:*` backends.
+//! `torch.distributed` as a backend, in the user's own Python.
+
+mod python;
+mod worker;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use p2pfuzz_schedule::BackendError;
+use serde::{Deserialize, Serialize};
 
-use crate::{Driver, Options, Recipe, Session, Transport};
+pub use python::{Probe, probe, pythons};
 
-/// A backend of torch.distributed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
+use self::worker::Config;
+use crate::{Driver, Launcher, Options, Recipe, Session, Transport};
+
+/// How long NCCL may take over a communicator and its connections.
+const NCCL_SETUP: Duration = Duration::from_secs(8);
+/// oneCCL also compiles its kernels for the GPU as it first needs them.
+const XCCL_SETUP: Duration = Duration::from_secs(20);
+
+/// A backend of `torch.distributed`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum TorchBackend {
+    /// oneCCL, on Intel GPUs.
     Xccl,
+    /// NCCL, on NVIDIA GPUs.
     Nccl,
+    /// Gloo, on host memory.
     Gloo,
 }
 
-/// The choice of a torch, and of how to call it.
-#[derive(Clone, Debug)]
+impl TorchBackend {
+    /// torch's name for it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Xccl => "xccl",
+            Self::Nccl => "nccl",
+            Self::Gloo => "gloo",
+        }
+    }
+}
+
+/// The [`Driver`] of ranks that call `isend`, `irecv` and `batch_isend_irecv`.
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub struct Torch {
+    /// What torch is to use.
     pub backend: TorchBackend,
+    /// The interpreter. Without one, [`pythons`] lists those that are tried.
     pub python: Option<PathBuf>,
+    /// On NCCL: give torch a `device_id`, so that it makes communicators at once.
     pub eager: bool,
+    /// On NCCL: let several ranks use one GPU, over NCCL's socket transport.
     pub share_gpu: bool,
+    /// On XCCL: oneCCL's transport. Without one, the environment and the launcher decide.
     pub transport: Option<Transport>,
 }
 
 impl Torch {
-    /// The torch that can be found.
+    /// Lazy communicators, one GPU for each rank, and the first Python that has `backend`.
     pub fn new(backend: TorchBackend) -> Self {
         Self { backend, python: None, eager: false, share_gpu: false, transport: None }
+    }
+
+    /// The first Python that can run this backend here, or why each one tried can't.
+    pub fn find(&self, session: &Session, options: &Options) -> Result<Probe, BackendError> {
+        let mut obstacles = Vec::new();
+        for python in pythons(self.python.as_deref(), options) {
+            match probe(session, &python) {
+                Ok(probe) => match probe.obstacles.get(&self.backend) {
+                    None => return Ok(probe),
+                    Some(obstacle) => obstacles.push(obstacle.clone()),
+                },
+                Err(BackendError::Missing(obstacle)) => obstacles.push(obstacle),
+                Err(error) => return Err(error),
+            }
+        }
+        Err(BackendError::Missing(obstacles.join("\n")))
+    }
+
+    fn is_eager(&self) -> bool {
+        self.eager && self.backend == TorchBackend::Nccl
+    }
+
+    fn shares_gpu(&self) -> bool {
+        self.share_gpu && self.backend == TorchBackend::Nccl
+    }
+
+    fn set_up_nccl(&self, recipe: &mut Recipe, options: &Options) {
+        recipe.lazy_setup = NCCL_SETUP;
+        if options.listen.is_none() {
+            recipe.set_default("NCCL_SOCKET_IFNAME", "lo");
+        }
+        if self.share_gpu {
+            recipe.max_ranks = None;
+            recipe.set_default("NCCL_IB_DISABLE", "1");
+            recipe.set_default("NCCL_RAS_ENABLE", "0");
+        }
+    }
+
+    fn set_up_xccl(
+        &self,
+        recipe: &mut Recipe,
+        options: &Options,
+        probe: Option<&Probe>,
+    ) -> Result<(), BackendError> {
+        recipe.lazy_setup = XCCL_SETUP;
+        recipe.switches = crate::oneccl::gpu_switches();
+        if options.listen.is_none() {
+            recipe.set_default("CCL_KVS_IFACE", "lo");
+        }
+        if let Some(transport) = self.transport {
+            recipe.environment.insert("CCL_ATL_TRANSPORT".into(), transport.name().into());
+        }
+        let inherits_mpi = std::env::var_os("CCL_ATL_TRANSPORT").is_some_and(|name| name == "mpi");
+        let uses_mpi = self.transport.map_or(inherits_mpi, |chosen| chosen == Transport::Mpi);
+        if uses_mpi && options.launcher.is_none() {
+            let mpiexec = probe.and_then(Probe::mpiexec).ok_or_else(|| {
+                BackendError::Missing(
+                    "the MPI transport needs Intel's mpiexec.hydra, which is not beside Python, \
+                     under I_MPI_ROOT or on the PATH\n\
+                     run `pip install impi-rt`, or name a launcher with --launcher"
+                        .into(),
+                )
+            })?;
+            if let Some(root) = mpiexec.ancestors().nth(2) {
+                recipe.set_default("I_MPI_ROOT", root);
+            }
+            recipe.launcher = Some(Launcher::hydra(mpiexec));
+        }
+        Ok(())
     }
 }
 
 impl Driver for Torch {
     fn name(&self) -> String {
-        format!("torch:{}", self.profile())
+        format!("torch:{}", self.backend.name())
     }
 
     fn profile(&self) -> String {
-        format!("{:?}", self.backend).to_lowercase()
+        if self.is_eager() { "nccl-eager" } else { self.backend.name() }.into()
     }
 
-    fn prepare(&self, _: &Session, _: &Options) -> Result<Recipe, BackendError> {
-        Err(BackendError::Failed("this backend is not built yet".into()))
+    fn prepare(&self, session: &Session, options: &Options) -> Result<Recipe, BackendError> {
+        // A probe costs an import of torch. Gloo has no devices to count, and ranks elsewhere may
+        // have devices that this machine lacks. Both say for themselves what they miss.
+        let counts_devices = self.backend != TorchBackend::Gloo && options.listen.is_none();
+        let probe = counts_devices.then(|| self.find(session, options)).transpose()?;
+        let python = match &probe {
+            Some(probe) => probe.python.clone(),
+            None => python::first_present(self.python.as_deref(), options)?,
+        };
+
+        let mut recipe = Recipe::new(worker::command(&python, &["rank", self.backend.name()]));
+        recipe.forker = Some(worker::command(&python, &["forker", self.backend.name()]));
+        recipe.environment.insert(worker::SOURCE_VAR.into(), worker::source().into());
+        recipe.config = Config::new(self.is_eager(), self.shares_gpu(), session.dir()).to_json();
+        recipe.max_ranks = probe.as_ref().map(|probe| probe.devices(self.backend).len() as u32);
+        match self.backend {
+            TorchBackend::Gloo => recipe.uses_host_memory = true,
+            TorchBackend::Nccl => self.set_up_nccl(&mut recipe, options),
+            TorchBackend::Xccl => self.set_up_xccl(&mut recipe, options, probe.as_ref())?,
+        }
+        Ok(recipe)
     }
 }

@@ -1,0 +1,188 @@
+"""Taking one run's steps, through torch's public API as an application would."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from .messages import Diff, GuardHit, Op, Run, Step, Trouble, Write
+from .payload import Payload
+from .verify import Guards, Snapshot, Verifier
+
+LIBRARY_STEPS = {
+    "single",
+    "batch",
+    "collective",
+    "barrier",
+    "wait",
+    "drop",
+    "sync",
+    "finish",
+}
+"""The steps that call the library under test, so that an exception from one is its error."""
+
+_LAST_TAG = 2**31 - 1
+
+
+@dataclass
+class Equipment:
+    """What outlives a run."""
+
+    device: torch.device
+    groups: list[dist.ProcessGroup]
+    dtypes: dict[str, torch.dtype]
+    payload: Payload
+    verifier: Verifier
+    operands: list[Tensor]
+    """What each group's collectives reduce. One whose handle is dropped may still write to it."""
+
+
+class Execution:
+    """The buffers, handles and snapshots of one run. Each step has a method of its name.
+
+    Nothing but `sync`, `barrier` and `finish` makes the host wait for the device.
+    """
+
+    def __init__(self, equipment: Equipment, steps: list[Step]) -> None:
+        self.allocated_bytes = 0
+        self._equipment = equipment
+        self._buffers: dict[int, Tensor] = {}
+        self._guards: dict[int, Guards] = {}
+        self._snapshots: list[Snapshot] = []
+        self._handles: dict[int, list[Any]] = {}
+        self._waits_left = Counter(step["wait"]["post"] for step in steps if "wait" in step)
+        equipment.payload.prepare(_runs_in(steps))
+
+    def alloc(self, slot: int, len: int, front: int, write: Write, replaces: int | None) -> None:
+        # Whether it takes the storage that it `replaces` is up to torch's allocator, as for users.
+        guard = self._equipment.verifier.guard
+        sizes = (front, len, guard.numel())
+        before, buffer, after = guard.new_empty(sum(sizes)).split_with_sizes(sizes)
+        if front:
+            before.copy_(guard)
+        after.copy_(guard)
+        self._equipment.payload.fill(buffer, write, 0)
+        self._buffers[slot] = buffer
+        self._guards[slot] = Guards(slot, len, before, after)
+        self.allocated_bytes += len
+
+    def fill(self, slot: int, offset: int, len: int, write: Write) -> None:
+        self._equipment.payload.fill(self._bytes(slot, offset, len), write, offset)
+
+    def read(self, read: int, slot: int, offset: int, len: int, expected: list[Run]) -> None:
+        seen = self._bytes(slot, offset, len).clone()
+        self._snapshots.append(Snapshot(read, slot, offset, seen, expected))
+
+    def free(self, slot: int) -> None:
+        guards = self._guards[slot]
+        self._guards[slot] = guards._replace(front=guards.front.clone(), back=guards.back.clone())
+        del self._buffers[slot]
+
+    def single(self, post: int, group: int, op: Op) -> None:
+        call = dist.isend if op["send"] else dist.irecv
+        handle = call(self._tensor(op), op["peer"], self._equipment.groups[group], _tag(op))
+        self._handles[post] = [handle]
+
+    def batch(self, post: int, group: int, ops: list[Op]) -> None:
+        members = [
+            dist.P2POp(
+                dist.isend if op["send"] else dist.irecv,
+                self._tensor(op),
+                op["peer"],
+                self._equipment.groups[group],
+                _tag(op),
+            )
+            for op in ops
+        ]
+        self._handles[post] = dist.batch_isend_irecv(members)
+
+    def collective(self, post: int, group: int) -> None:
+        operand, members = (
+            self._equipment.operands[group],
+            self._equipment.groups[group],
+        )
+        self._handles[post] = [dist.all_reduce(operand, group=members, async_op=True)]
+
+    def barrier(self, post: int, group: int) -> None:
+        # Only an asynchronous one runs on the communicator's stream, behind its earlier posts.
+        device = self._equipment.device
+        ids = None if device.type == "cpu" else [device.index]
+        members = self._equipment.groups[group]
+        self._handles[post] = [dist.barrier(members, async_op=True, device_ids=ids)]
+
+    def wait(self, post: int) -> None:
+        for handle in self._handles[post]:
+            handle.wait()
+        self._waits_left[post] -= 1
+        if self._waits_left[post] == 0:
+            # A handle keeps its tensors alive, and would make a later `free` an empty gesture.
+            del self._handles[post]
+
+    def drop(self, post: int) -> None:
+        self._handles.pop(post, None)
+
+    def sync(self) -> None:
+        device = self._equipment.device
+        if device.type != "cpu":
+            torch.get_device_module(device).synchronize(device)
+
+    def sleep(self, micros: int) -> None:
+        time.sleep(micros / 1e6)
+
+    def finish(self) -> None:
+        for handles in self._handles.values():
+            for handle in handles:
+                handle.wait()
+        self.sync()
+        self._handles.clear()
+
+    def verify(self) -> tuple[list[Diff], list[GuardHit]]:
+        """The wrong reads and changed guards."""
+        return self._equipment.verifier.verify(self._snapshots, list(self._guards.values()))
+
+    def healed(self, wrong_reads: set[int]) -> list[int]:
+        """Those of `wrong_reads` whose memory is still allocated and now holds what it should."""
+        self.sync()
+        again = [
+            old._replace(seen=self._bytes(old.slot, old.offset, old.seen.numel()))
+            for old in self._snapshots
+            if old.read in wrong_reads and old.slot in self._buffers
+        ]
+        return [new.read for new in again if self._equipment.verifier.diff(new) is None]
+
+    def _bytes(self, slot: int, offset: int, length: int) -> Tensor:
+        buffer = self._buffers[slot]
+        return buffer if length == buffer.numel() else buffer[offset : offset + length]
+
+    def _tensor(self, op: Op) -> Tensor:
+        data = self._bytes(op["slot"], op["offset"], op["len"])
+        tensor = data.view(self._equipment.dtypes[op["dtype"]])
+        view = op["view"]
+        return tensor if view is None else tensor.as_strided(view["shape"], view["strides"])
+
+
+def _tag(op: Op) -> int:
+    if op["tag"] > _LAST_TAG:
+        raise Trouble("refused", f"torch takes tags up to {_LAST_TAG}, not {op['tag']}")
+    return op["tag"]
+
+
+def _runs_in(steps: list[Step]) -> Iterator[Run]:
+    for step in steps:
+        if "read" in step:
+            yield from step["read"]["expected"]
+        elif "alloc" in step:
+            yield {
+                "write": step["alloc"]["write"],
+                "offset": 0,
+                "len": step["alloc"]["len"],
+            }
+        elif "fill" in step:
+            yield step["fill"]

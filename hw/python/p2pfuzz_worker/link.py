@@ -1,0 +1,138 @@
+"""The connection to the supervisor. The process ends when it does."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import socket
+import struct
+import threading
+from typing import Any, NoReturn
+
+VERSION = 1
+HEARTBEAT_MILLIS = 40
+PLACE_VARIABLES = [
+    ("P2PFUZZ_RANK", "P2PFUZZ_SIZE"),
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+]
+
+_HEADER = struct.Struct("<I")
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Link:
+    """Connects to the supervisor and says hello."""
+
+    def __init__(self) -> None:
+        self.step: int | None = None
+        """The step that the host is in, while a run is busy."""
+        self._socket = _connect(os.environ["P2PFUZZ_CONNECT"])
+        self._sending = threading.RLock()
+        rank, size = _place()
+        self.send(
+            "hello",
+            version=VERSION,
+            secret=os.environ["P2PFUZZ_SECRET"],
+            rank=rank,
+            size=size,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+        )
+
+    @property
+    def address(self) -> str | None:
+        """This machine's address as the supervisor sees it, unless all ranks are local."""
+        if self._socket.family == socket.AF_UNIX:
+            return None
+        return str(self._socket.getsockname()[0])
+
+    def send(self, name: str, **fields: object) -> None:
+        body = _encode({name: fields}).encode()
+        with self._sending:
+            try:
+                self._socket.sendall(_HEADER.pack(len(body)) + body)
+            except OSError:
+                _end()
+
+    def end_run(self, name: str, **fields: object) -> None:
+        """Sends a run's last message, which no heartbeat follows."""
+        with self._sending:
+            self.step = None
+            self.send(name, **fields)
+
+    def receive(self) -> tuple[str, Any]:
+        (length,) = _HEADER.unpack(self._read(_HEADER.size))
+        ((name, fields),) = json.loads(self._read(length)).items()
+        return name, fields
+
+    def has_message(self, seconds: float) -> bool:
+        return bool(select.select([self._socket], [], [], seconds)[0])
+
+    def share(self, key: str, value: str | None) -> str:
+        """Gives every rank the value that one of them brings."""
+        if value is not None:
+            self.send("put", key=key, value=value)
+            return value
+        self.send("get", key=key)
+        return str(self.receive()[1]["value"])
+
+    def watch(self) -> None:
+        """From now on reports the step of a busy run, and ends even from inside a hung call."""
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def linger(self) -> NoReturn:
+        """Stays until the supervisor hangs up, so that no peer is blamed for losing this rank."""
+        while True:
+            self.receive()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _watch(self) -> None:
+        hangup = select.poll()
+        hangup.register(self._socket, select.POLLRDHUP)
+        while not hangup.poll(HEARTBEAT_MILLIS):
+            with self._sending:
+                if self.step is not None:
+                    self.send("at", step=self.step)
+        _end()
+
+    def _read(self, length: int) -> bytes:
+        data = b""
+        while len(data) < length:
+            try:
+                more = self._socket.recv(length - len(data), socket.MSG_WAITALL)
+            except OSError:
+                _end()
+            if not more:
+                _end()
+            data += more
+        return data
+
+
+def _end() -> NoReturn:
+    # No exit handler may run: those of a hung communicator hang too.
+    os._exit(0)
+
+
+def _connect(address: str) -> socket.socket:
+    scheme, _, place = address.partition(":")
+    if scheme == "unix":
+        connection = socket.socket(socket.AF_UNIX)
+        connection.connect(place)
+        return connection
+    host, _, port = place.rpartition(":")
+    connection = socket.create_connection((host.strip("[]"), int(port)))
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection
+
+
+def _place() -> tuple[int, int]:
+    for rank, size in PLACE_VARIABLES:
+        if rank in os.environ and size in os.environ:
+            return int(os.environ[rank]), int(os.environ[size])
+    return 0, 1

@@ -1,0 +1,106 @@
+"""A rank's life: start, then one run after another."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+import torch
+
+from . import world
+from .describe import describe
+from .execution import LIBRARY_STEPS, Equipment, Execution
+from .link import Link
+from .messages import Start, Step, Trouble
+from .payload import Payload
+from .verify import Verifier
+
+# After a run this large a GPU's cache is emptied, or it would be in mid-run, which synchronizes.
+_LARGE_RUN_BYTES = 256 << 20
+_LONGEST_MESSAGE = 4000
+_OUT_OF_MEMORY = ("can't allocate memory", "OUT_OF_DEVICE_MEMORY", "OUT_OF_HOST_MEMORY")
+# A fault in a library's kernel surfaces in whichever call to the device comes next.
+_DEVICE_FAULTS = ("CUDA error", "UR_RESULT_ERROR")
+
+
+def serve(link: Link, backend: str) -> NoReturn:
+    """Obeys the supervisor until it hangs up."""
+    rank = Rank(link, backend, link.receive()[1])
+    rank.describe()
+    link.send("ready")
+    while True:
+        name, fields = link.receive()
+        if name == "run":
+            rank.run(fields["steps"])
+        else:
+            link.send("healed", reads=rank.look_again())
+
+
+class Rank:
+    """A member of one launch."""
+
+    def __init__(self, link: Link, backend: str, start: Start) -> None:
+        self._link, self._backend, self._start = link, backend, start
+        self._last: Execution | None = None
+        self._wrong_reads: set[int] = set()
+        config = start["config"]
+        torch.set_num_threads(1)
+        world.set_environment(backend, start, link.address)
+        device = world.choose_device(backend, start)
+        payload = Payload(device, config)
+        groups = world.join(backend, device, start, link)
+        self._equipment = Equipment(
+            device=device,
+            groups=groups,
+            dtypes={name: getattr(torch, long) for name, long in config["dtypes"].items()},
+            payload=payload,
+            verifier=Verifier(payload, config),
+            operands=[torch.zeros(1, device=device) for _ in groups],
+        )
+
+    def describe(self) -> None:
+        device, prefixes = self._equipment.device, self._start["setting_prefixes"]
+        self._link.send("described", **describe(self._backend, device, prefixes))
+
+    def run(self, steps: list[Step]) -> None:
+        """Takes the steps, compares, and reports."""
+        link = self._link
+        cold = self._last is None
+        link.step, kind = 0, ""
+        try:
+            self._forget_last_run()
+            execution = self._last = Execution(self._equipment, steps)
+            for link.step, step in enumerate(steps):
+                ((kind, operands),) = step.items()
+                getattr(execution, kind)(**operands)
+            link.step, kind = len(steps), ""
+            diffs, guard_hits = execution.verify()
+        except Trouble:
+            raise
+        except Exception as error:
+            self._give_up(error, kind)
+        self._wrong_reads = {diff["read"] for diff in diffs}
+        if self._backend != "gloo" and (cold or diffs):
+            self.describe()  # A communicator loads more libraries as it is made.
+        link.end_run("done", diffs=diffs, guard_hits=guard_hits)
+
+    def look_again(self) -> list[int]:
+        """The last run's wrong reads whose data has arrived since."""
+        return self._last.healed(self._wrong_reads) if self._last else []
+
+    def _forget_last_run(self) -> None:
+        device = self._equipment.device
+        large = self._last is not None and self._last.allocated_bytes > _LARGE_RUN_BYTES
+        self._last = None
+        if large and device.type != "cpu":
+            torch.get_device_module(device).empty_cache()
+
+    def _give_up(self, error: Exception, kind: str) -> NoReturn:
+        """Blames the library only for what it can have done."""
+        message = f"{type(error).__name__}: {error}"[:_LONGEST_MESSAGE]
+        exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if exhausted or any(sign in message for sign in _OUT_OF_MEMORY):
+            raise Trouble("refused", f"the schedule needs more memory than there is: {message}")
+        if kind not in LIBRARY_STEPS and not any(sign in message for sign in _DEVICE_FAULTS):
+            raise error
+        self._link.end_run("error", step=self._link.step, message=message)
+        self._link.linger()

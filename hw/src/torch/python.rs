@@ -1,0 +1,126 @@
+//! Finding a Python, and asking what its torch can do.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use p2pfuzz_schedule::BackendError;
+use rustix::fs::{Access, access};
+use serde::{Deserialize, Serialize};
+
+use super::{TorchBackend, worker};
+use crate::{Options, Session};
+
+/// Where `just hw-setup` puts a CPU torch.
+const SET_UP_PYTHON: &str = ".hw/torch/bin/python";
+/// A first import of a GPU build from a network disk can take minutes.
+const PROBE_TIME: Duration = Duration::from_secs(300);
+/// What comes before the probe's answer, among whatever else libraries print.
+const PROBE_LABEL: &str = "p2pfuzz probe:";
+
+/// What one Python has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Probe {
+    /// The interpreter as it was named, which may be a script that sets up its environment.
+    #[serde(skip_deserializing)]
+    pub python: PathBuf,
+    /// Its release.
+    pub python_version: String,
+    /// Its `sys.prefix`, under which pip puts oneCCL and Intel MPI.
+    pub prefix: PathBuf,
+    /// The release of its torch, if that can be imported.
+    pub torch_version: Option<String>,
+    /// The backends that torch was built with. A torch that is too old has none.
+    pub backends: Vec<TorchBackend>,
+    /// The names of the GPUs that NCCL can use.
+    pub cuda_devices: Vec<String>,
+    /// The names of the GPUs that XCCL can use.
+    pub xpu_devices: Vec<String>,
+    /// For each backend that can't run, what is missing and, on a second line, the remedy.
+    pub obstacles: BTreeMap<TorchBackend, String>,
+}
+
+impl Probe {
+    /// The names of the GPUs that `backend` can use.
+    pub fn devices(&self, backend: TorchBackend) -> &[String] {
+        match backend {
+            TorchBackend::Xccl => &self.xpu_devices,
+            TorchBackend::Nccl => &self.cuda_devices,
+            TorchBackend::Gloo => &[],
+        }
+    }
+
+    /// Intel's `mpiexec`: that of the oneAPI release in use, or else pip's, or the `PATH`'s.
+    pub fn mpiexec(&self) -> Option<PathBuf> {
+        let roots = env::var_os("I_MPI_ROOT").map(PathBuf::from).into_iter();
+        let roots = roots.chain([self.prefix.clone()]);
+        (roots.map(|root| root.join("bin/mpiexec.hydra")).find(|path| is_program(path)))
+            .or_else(|| locate(Path::new("mpiexec.hydra")))
+    }
+}
+
+/// The interpreters to try, in order: the `chosen` one alone, or else the one that `just hw-setup`
+/// left in the working directory or above the worker's executable, and then `python3`.
+pub fn pythons(chosen: Option<&Path>, options: &Options) -> Vec<PathBuf> {
+    if let Some(chosen) = chosen {
+        return vec![chosen.to_owned()];
+    }
+    let folders = env::current_dir().into_iter().chain(options.worker.ancestors().map(Into::into));
+    let set_up = folders.map(|folder| folder.join(SET_UP_PYTHON)).find(|path| is_program(path));
+    set_up.into_iter().chain(["python3".into()]).collect()
+}
+
+/// Asks `python` about its torch and the GPUs, in a process of its own.
+pub fn probe(session: &Session, python: &Path) -> Result<Probe, BackendError> {
+    let python = require(python)?;
+    let words = worker::command(&python, &["probe", PROBE_LABEL]);
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).env(worker::SOURCE_VAR, worker::source());
+    let finished = session.run(&mut command, PROBE_TIME)?;
+    let answer = finished.stdout.lines().find_map(|line| line.split_once(PROBE_LABEL));
+    let probe = answer.and_then(|(_, json)| serde_json::from_str(json).ok());
+    probe.map(|probe| Probe { python: python.clone(), ..probe }).ok_or_else(|| {
+        let (python, story) = (python.display(), finished.story());
+        BackendError::Missing(format!(
+            "asked about its torch, {python} {story}\nname a Python with torch with --python"
+        ))
+    })
+}
+
+/// The first of [`pythons`], without starting it.
+pub(super) fn first_present(
+    chosen: Option<&Path>,
+    options: &Options,
+) -> Result<PathBuf, BackendError> {
+    let python = pythons(chosen, options).swap_remove(0);
+    // Other machines may have a Python that this one lacks.
+    if options.listen.is_some() { Ok(locate(&python).unwrap_or(python)) } else { require(&python) }
+}
+
+fn require(python: &Path) -> Result<PathBuf, BackendError> {
+    locate(python).ok_or_else(|| {
+        BackendError::Missing(format!(
+            "there is no Python at `{}`\n\
+             name one that has torch with --python, or run `just hw-setup` for a CPU torch",
+            python.display()
+        ))
+    })
+}
+
+/// The absolute path of a program. Links stay, since they are what makes a virtual environment.
+fn locate(program: &Path) -> Option<PathBuf> {
+    let found = if program.components().count() > 1 {
+        Some(program.to_owned()).filter(|path| is_program(path))
+    } else {
+        let folders = env::var_os("PATH").unwrap_or_default();
+        env::split_paths(&folders).map(|folder| folder.join(program)).find(|path| is_program(path))
+    };
+    std::path::absolute(found?).ok()
+}
+
+fn is_program(path: &Path) -> bool {
+    path.is_file() && access(path, Access::EXEC_OK).is_ok()
+}
