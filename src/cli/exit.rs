@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use p2pfuzz::LoadError;
 use p2pfuzz::schedule::{BackendError, Invalid};
 
-use super::output;
+use super::{interrupt, output};
 
 /// What a command found, when it could do its job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +44,7 @@ const TESTER_FAILED: u8 = 3;
 
 /// Runs a command and gives its exit code. A panic is the tester's failure, never a finding.
 pub fn guarded(command: impl FnOnce() -> Result<Outcome, Error> + UnwindSafe) -> ExitCode {
+    interrupt::survive_file_size_limit();
     let code = match panic::catch_unwind(command) {
         Ok(Ok(Outcome::Clean)) => 0,
         Ok(Ok(Outcome::Problem)) => 1,
@@ -54,7 +55,10 @@ pub fn guarded(command: impl FnOnce() -> Result<Outcome, Error> + UnwindSafe) ->
                 Error::Backend(_) | Error::Tester(_) => TESTER_FAILED,
             }
         }
-        Err(_) => TESTER_FAILED,
+        Err(_) => {
+            output::error(&Error::Tester("this is a bug in p2pfuzz, and not a finding".into()));
+            TESTER_FAILED
+        }
     };
     ExitCode::from(code)
 }
