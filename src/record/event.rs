@@ -1,0 +1,143 @@
+//! The lines of a trace, as the Python recorder writes them.
+
+use std::io::{self, BufRead, Read};
+
+use p2pfuzz_schedule::{Direction, Rank};
+use serde::Deserialize;
+
+/// Numbers a post, a group or a storage within one trace.
+pub(super) type Id = u64;
+/// Numbers a line of the user's code within one trace; 0 is nowhere.
+pub(super) type SiteId = u32;
+
+/// Enough for a group of the most ranks that a schedule may have.
+const LINE_BYTES: u64 = 1 << 21;
+
+/// One line. The recorder writes a variant's fields as an array, in this order.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Event {
+    Start(Start),
+    Site {
+        site: SiteId,
+        file: String,
+        line: u32,
+    },
+    Group {
+        group: Id,
+        name: String,
+        members: Vec<Rank>,
+    },
+    Storage {
+        storage: Id,
+        bytes: u64,
+    },
+    Free(Id),
+    Op(Op),
+    /// The ops that name this batch follow, up to its `Posted`.
+    Batch {
+        post: Id,
+        site: SiteId,
+    },
+    Posted(Id),
+    Collective {
+        post: Id,
+        site: SiteId,
+        group: Id,
+    },
+    Barrier {
+        post: Id,
+        site: SiteId,
+        group: Id,
+    },
+    /// Written before the call, like every post.
+    Wait {
+        post: Id,
+        site: SiteId,
+    },
+    Sync(SiteId),
+    /// The latest wait or sync is over.
+    Returned,
+    /// Torch refused `post`, or with no such post, the latest wait failed.
+    Raised {
+        post: Id,
+        error: String,
+    },
+    /// The sender that a receive from any source met.
+    Source {
+        post: Id,
+        rank: Rank,
+    },
+    /// This collective is waited where the recorder can't see it.
+    WaitedUnseen(Id),
+    Drop {
+        post: Id,
+        site: SiteId,
+    },
+    Read(Access),
+    Write(Access),
+    Note {
+        site: SiteId,
+        text: String,
+    },
+    Finished,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub(super) struct Start {
+    pub rank: Rank,
+    pub ranks: u32,
+    pub nanos: u64,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Op {
+    pub post: Id,
+    /// 0 outside a batch.
+    pub batch: Id,
+    pub site: SiteId,
+    pub region: Region,
+    /// Whether the storage was written since its previous op.
+    pub changed: bool,
+    pub direction: Direction,
+    /// None for a receive from any source.
+    pub peer: Option<Rank>,
+    pub tag: u32,
+    pub group: Id,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Access {
+    pub site: SiteId,
+    pub region: Region,
+    /// Whether it uses all of the region, rather than elements that its data selects.
+    pub exact: bool,
+}
+
+/// A tensor: a strided view of a storage.
+#[derive(Debug, Deserialize)]
+pub(super) struct Region {
+    pub storage: Id,
+    pub dtype: String,
+    pub element_bytes: u64,
+    pub offset: u64,
+    pub shape: Vec<u64>,
+    pub strides: Vec<u64>,
+}
+
+/// The events of a trace. A last line that is unfinished is no event.
+pub(super) fn events(mut trace: impl BufRead) -> impl Iterator<Item = io::Result<Event>> {
+    let mut line = Vec::new();
+    std::iter::from_fn(move || {
+        line.clear();
+        match trace.by_ref().take(LINE_BYTES).read_until(b'\n', &mut line) {
+            Err(cause) => Some(Err(cause)),
+            Ok(_) if line.last() != Some(&b'\n') => None,
+            Ok(_) => {
+                let padding = line.iter().take_while(|&&byte| byte == 0).count();
+                Some(serde_json::from_slice(&line[padding..]).map_err(io::Error::other))
+            }
+        }
+    })
+}

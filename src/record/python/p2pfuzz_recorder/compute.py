@@ -1,0 +1,127 @@
+"""Watches compute for reads and writes of buffers in flight, while there are any."""
+
+import re
+import sys
+from typing import Any
+
+import torch
+
+from . import dispatch, memory
+from .dispatch import COMPUTE, tensors_in
+from .patch import Function
+from .session import Session
+
+_NOT_COMPUTE = re.compile(r"_?c10d|profiler::|prims?::|inductor::|debug")
+_NO_ELEMENTS = re.compile(
+    r"aten::(\w+_like|_?new_\w+|sym_\w+|is_(?!nonzero)\w+|size|stride|result_type|record_stream"
+    r"|_has_\w+|_version|_assert_tensor_metadata|retains?_grad|_?backward|set_data|_fw_primal)(\.|$)"
+)
+_SHAPE_FROM_SECOND = re.compile(r"aten::((view|expand|reshape|type)_as|to\.other)$")
+_SOME_OF_FIRST = re.compile(
+    r"aten::_?(unsafe_)?(index|masked|scatter|gather|take|put|embedding|fill_diagonal|diag|trace"
+    r"|tri[lu]|pad|constant_pad|\w+_copy\b|\w+_scatter\b)"
+)
+_TO_THE_HOST = re.compile(
+    r"aten::(item|_local_scalar_dense|is_nonzero|equal|allclose|nonzero|masked_select)$"
+)
+
+_intercepted: set[str] = set()
+_modules_at_last_look = 0
+
+
+def prepare() -> None:
+    """Intercepts the operators that exist by now, which any import may add to."""
+    global _modules_at_last_look
+    _modules_at_last_look = len(sys.modules)
+    COMPUTE.open()
+    for name in set(dispatch.operators()) - _intercepted:
+        schema = dispatch.schema(name)
+        if schema is not None:
+            _intercepted.add(name)
+            if _may_use_elements(name, schema):
+                COMPUTE.intercept(name, _kernel(name))
+
+
+def watch() -> None:
+    """Starts watching this thread. The watch ends by itself once nothing is pending."""
+    if len(sys.modules) != _modules_at_last_look:
+        prepare()
+    COMPUTE.switch(True)
+
+
+def note_host_read(session: Session, what: str) -> None:
+    if session.unwaited_handles:
+        session.note(
+            f"{what} is a host read while ops are pending: on a GPU it blocks the host until "
+            "the stream gets there, which is not modelled"
+        )
+
+
+def _may_use_elements(name: str, schema: Any) -> bool:
+    if _NOT_COMPUTE.match(name) or _NO_ELEMENTS.match(name):
+        return False
+    if not any("Tensor" in str(argument.type) for argument in schema.arguments):
+        return False
+    aliases = [result.alias_info for result in schema.returns]
+    gives_view = any(alias is not None and not alias.is_write for alias in aliases)
+    # A composite such as `reshape` or `to` copies when it must.
+    return not gives_view or dispatch.is_composite(name)
+
+
+def _kernel(name: str) -> Function:
+    operator: _Operator | None = None
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        nonlocal operator
+        if operator is None:
+            operator = _Operator(name)
+        result = COMPUTE.call(operator.function, args, kwargs)
+        session = Session.current
+        if session is None or not (session.in_flight or session.unwaited_handles):
+            COMPUTE.switch(False)
+        else:
+            operator.report(session, args, kwargs, result)
+        return result
+
+    return kernel
+
+
+class _Operator:
+    """What an operator does to its arguments."""
+
+    def __init__(self, name: str) -> None:
+        self.function, tags = dispatch.resolve(name)
+        arguments = dispatch.schema(name).arguments
+        self._tensors = [
+            (index, argument.name, argument.alias_info is not None and argument.alias_info.is_write)
+            for index, argument in enumerate(arguments)
+            if "Tensor" in str(argument.type)
+        ]
+        if _SHAPE_FROM_SECOND.match(name):
+            del self._tensors[1:]
+        self._only_reshapes = torch.Tag.inplace_view in tags
+        # There is no telling how much of its arguments an operator from outside torch uses.
+        self._is_known = name.startswith("aten::")
+        self._uses_some_of_first = bool(_SOME_OF_FIRST.match(name))
+        self._host_read = f"`{name.removeprefix('aten::')}`" if _TO_THE_HOST.match(name) else ""
+
+    def report(
+        self, session: Session, args: tuple[Any, ...], kwargs: dict[str, Any], result: object
+    ) -> None:
+        for index, name, writes in self._tensors:
+            for tensor in tensors_in(args[index] if index < len(args) else kwargs.get(name)):
+                if type(tensor).__name__ == "FakeTensor":
+                    session.note("compiled code ran while ops were pending; its reads aren't seen")
+                    return
+                address = memory.address_of(tensor)
+                storage = session.in_flight.get(address)
+                if storage is None:
+                    continue
+                if self._only_reshapes:
+                    storage.changes += 1
+                elif writes or address not in map(memory.address_of, tensors_in(result)):
+                    exactly = self._is_known and not (self._uses_some_of_first and index == 0)
+                    with torch._C.DisableTorchFunction():
+                        session.touch(tensor, writes, exactly)
+        if self._host_read:
+            note_host_read(session, self._host_read)

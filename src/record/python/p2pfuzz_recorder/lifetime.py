@@ -1,0 +1,73 @@
+"""Starts a session at each `init_process_group`, and tells how it ended."""
+
+import atexit
+import multiprocessing.util
+import os
+import sys
+from typing import Any
+
+import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
+
+from . import collectives, compute, device, handles, leave_mark, messages
+from .dispatch import COLLECTIVES
+from .patch import Function, replace
+from .session import Session
+
+_AFTER_OTHER_FINALIZERS = -1000
+
+
+def install() -> None:
+    for hooks in (messages, collectives, handles, device):
+        hooks.install()
+    replace(c10d, "_update_default_pg", _update_default_group)
+    replace(os, "_exit", _exit)
+    atexit.register(_end)
+    os.register_at_fork(after_in_child=_forget)
+
+
+def _update_default_group(original: Function) -> Function:
+    def update(world: Any) -> None:
+        original(world)
+        _end()
+        if isinstance(world, dist.ProcessGroup):
+            try:
+                _start(world)
+            except Exception as error:
+                leave_mark("broken", repr(error))
+
+    return update
+
+
+def _exit(original: Function) -> Function:
+    def end_and_exit(status: int) -> None:
+        _end(failed=status != 0)
+        original(status)
+
+    return end_and_exit
+
+
+def _start(world: Any) -> None:
+    compute.prepare()
+    collectives.prepare()
+    Session.current = Session(world)
+    COLLECTIVES.switch(True)
+    # `multiprocessing` runs these while a child's exception is still there to see.
+    multiprocessing.util.Finalize(None, _end, exitpriority=_AFTER_OTHER_FINALIZERS)
+
+
+def _end(failed: bool = False) -> None:
+    if Session.current is not None:
+        Session.current.trace.write('"failed"\n' if failed or _is_failing() else '"finished"\n')
+        _forget()
+
+
+def _is_failing() -> bool:
+    error = sys.exc_info()[1] or getattr(sys, "last_value", None)
+    return error.code not in (0, None) if isinstance(error, SystemExit) else error is not None
+
+
+def _forget() -> None:
+    if Session.current is not None:
+        Session.current.trace.close()
+        Session.current = None

@@ -1,0 +1,164 @@
+"""Records sends, receives and batches.
+
+Every way to send, `send_object_list` included, ends in a method of `ProcessGroup`. `dist.isend`
+and `dist.irecv` themselves must stay as they are, since `P2POp` compares them by identity.
+"""
+
+import functools
+import threading
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
+
+from . import compute, device, memory
+from .patch import Function, replace
+from .session import Op, Session
+
+_MADE_AT = "_p2pfuzz_site"
+_PARAMETERS = ("tensors", "dstRank", "srcRank", "tag")
+_TAGS = range(1 << 31)
+
+
+class _Batch:
+    def __init__(self, session: Session, sites: list[int]) -> None:
+        self.post = session.next_number()
+        self.sites = sites[::-1]
+        self.ops_without_handle: list[Op] = []
+        session.trace.write(f'{{"batch":[{self.post},{session.here()}]}}\n')
+
+
+class _Thread(threading.local):
+    batch: _Batch | None = None
+
+
+_thread = _Thread()
+
+
+def install() -> None:
+    for method in ("send", "recv", "recv_anysource"):
+        replace(dist.ProcessGroup, method, functools.partial(_transfer, method))
+    replace(dist.ProcessGroup, "_start_coalescing", _start_coalescing)
+    replace(dist.ProcessGroup, "_end_coalescing", _end_coalescing)
+    replace(dist.P2POp, "__init__", _make_p2p_op)
+    replace(c10d, "batch_isend_irecv", _batch_isend_irecv)
+    dist.batch_isend_irecv = c10d.batch_isend_irecv
+
+
+def _transfer(method: str, original: Function) -> Function:
+    any_source = method == "recv_anysource"
+    direction = "send" if method == "send" else "recv"
+
+    def transfer(process_group: Any, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            args += tuple(kwargs.pop(name) for name in _PARAMETERS if name in kwargs)
+        session = Session.current
+        group = None if session is None else session.group(process_group)
+        if session is None or group is None:
+            return original(process_group, *args, **kwargs)
+        post = session.next_number()
+        try:
+            peer = "null" if any_source else group.members[args[1]]
+            envelope = f'"{direction}",{peer},{_TAGS.index(args[-1])},{group.number}'
+            with torch._C.DisableTorchFunction():
+                op = _announce(session, post, args[0][0], envelope, direction == "recv")
+        except Exception:
+            session.note(f"a `{method}` with an unusual tensor, peer or tag is left out")
+            return original(process_group, *args, **kwargs)
+        try:
+            work = original(process_group, *args, **kwargs)
+        except BaseException as error:
+            session.raised(post, error)
+            session.land(op)
+            raise
+        compute.watch()
+        if work is not None:
+            session.hold(work, post, (op,)).any_source = group if any_source else None
+        elif _thread.batch is not None:
+            _thread.batch.ops_without_handle.append(op)
+        return work
+
+    return transfer
+
+
+def _announce(
+    session: Session, post: int, tensor: torch.Tensor, envelope: str, receives: bool
+) -> Op:
+    """Writes the op down before torch gets it, since posting may never return."""
+    untyped = tensor.untyped_storage()
+    storage = session.storage(untyped)
+    region = memory.region(storage, tensor)
+    version = memory.version_of(tensor)
+    changed = "true" if version != storage.version else "false"
+    storage.version = version
+    fingerprint = None
+    if receives:
+        storage.received_into = True
+    elif not untyped.resizable():
+        fingerprint = memory.fingerprint(tensor)
+    if not tensor.is_cpu:
+        device.check_stream(session, tensor.device)
+    batch = _thread.batch
+    if batch is None:
+        place = f"0,{session.here()}"
+    else:
+        place = f"{batch.post},{batch.sites.pop() if batch.sites else session.here()}"
+    session.trace.write(f'{{"op":[{post},{place},{region},{changed},{envelope}]}}\n')
+    return session.launch(Op(storage, tensor, fingerprint))
+
+
+def _make_p2p_op(original: Function) -> Function:
+    def init(p2p_op: Any, *args: Any, **kwargs: Any) -> None:
+        original(p2p_op, *args, **kwargs)
+        session = Session.current
+        if session is not None and not torch.compiler.is_compiling():
+            setattr(p2p_op, _MADE_AT, session.here())
+
+    return init
+
+
+def _batch_isend_irecv(original: Function) -> Function:
+    def batch_isend_irecv(p2p_op_list: Any) -> Any:
+        session = Session.current
+        if session is None or _thread.batch is not None or not isinstance(p2p_op_list, list):
+            return original(p2p_op_list)
+        _thread.batch = _Batch(session, [getattr(op, _MADE_AT, 0) for op in p2p_op_list])
+        try:
+            return original(p2p_op_list)
+        finally:
+            _close_batch(session)
+
+    return batch_isend_irecv
+
+
+def _close_batch(session: Session) -> None:
+    if _thread.batch is not None:
+        session.trace.write(f'{{"posted":{_thread.batch.post}}}\n')
+        _thread.batch = None
+
+
+def _start_coalescing(original: Function) -> Function:
+    def start(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        if Session.current is not None and _thread.batch is None:
+            _thread.batch = _Batch(Session.current, [])
+        return result
+
+    return start
+
+
+def _end_coalescing(original: Function) -> Function:
+    """NCCL and XCCL give one handle for a whole batch, here."""
+
+    def end(*args: Any, **kwargs: Any) -> Any:
+        session, batch = Session.current, _thread.batch
+        if session is None or batch is None:
+            return original(*args, **kwargs)
+        _close_batch(session)
+        work = original(*args, **kwargs)
+        if work is not None:
+            session.hold(work, batch.post, batch.ops_without_handle)
+        return work
+
+    return end

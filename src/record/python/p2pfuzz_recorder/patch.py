@@ -1,0 +1,27 @@
+"""Puts the recorder's functions in place of torch's."""
+
+import functools
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import torch
+
+Function = Callable[..., Any]
+
+
+def replace(owner: Any, name: str, make: Callable[[Function], Function]) -> None:
+    """Replaces `owner.name`, if this release has it, by what `make` makes of it."""
+    original = getattr(owner, name, None)
+    if original is not None:
+        wrapper = make(original)
+        hide_from_compiler(wrapper)
+        setattr(owner, name, functools.wraps(original)(wrapper))
+
+
+def hide_from_compiler(function: Function) -> None:
+    """Keeps `torch.compile` from compiling `function` when compiled code calls it."""
+    assert isinstance(function, FunctionType)
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))

@@ -1,0 +1,209 @@
+"""What one rank has in flight, from `init_process_group` to its end, and the events that say so."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch.distributed import distributed_c10d as c10d
+
+from . import memory
+from .memory import Storage
+from .sites import Sites, quote
+from .trace import Trace
+
+WORLD = 0
+MESSAGE_CHARS = 300
+
+
+class Op:
+    """A send or a receive that is not waited yet."""
+
+    __slots__ = ("changes", "fingerprint", "storage", "tensor", "version")
+
+    def __init__(self, storage: Storage, tensor: torch.Tensor, fingerprint: int | None) -> None:
+        self.storage = storage
+        self.tensor = tensor
+        self.version = storage.version
+        self.changes = storage.changes
+        self.fingerprint = fingerprint
+
+
+class Handle(weakref.ref[Any]):
+    """A `Work` that the program holds. Holding it here too would hide a dropped handle."""
+
+    __slots__ = ("address", "any_source", "ops", "post", "touches", "waited")
+
+    address: int
+    post: int
+    ops: Sequence[Op]
+    waited: bool
+    any_source: Group | None
+    touches: Sequence[tuple[torch.Tensor, bool]]
+    """What a blocking collective reads or writes, which counts once it is waited."""
+
+
+class Group(weakref.ref[Any]):
+    """A process group."""
+
+    __slots__ = ("members", "number")
+
+    number: int
+    members: dict[int, int]
+    """The global rank for each of the group's own."""
+
+
+class Session:
+    current: ClassVar[Session | None] = None
+
+    def __init__(self, world: Any) -> None:
+        self.trace = Trace()
+        self.here = Sites(self.trace).here
+        self.next_number = itertools.count(WORLD + 1).__next__
+        self.handles: dict[int, Handle] = {}
+        self.unwaited_handles = 0
+        self.in_flight: dict[int, Storage] = {}
+        self._storages: dict[int, Storage] = {}
+        self._groups: dict[int, Group] = {}
+        self._notes: set[tuple[int, str]] = set()
+        self._thread: int | None = None
+        self._add_group(world, WORLD, {rank: rank for rank in range(world.size())})
+        self.trace.write(f'{{"start":[{world.rank()},{world.size()},{time.time_ns()}]}}\n')
+
+    def note(self, text: str) -> None:
+        """Names something that a schedule can't say, once for each line that does it."""
+        site = self.here()
+        if (site, text) not in self._notes:
+            self._notes.add((site, text))
+            self.trace.write(f'{{"note":[{site},{quote(text)}]}}\n')
+
+    def raised(self, post: int, error: BaseException) -> None:
+        """`post` is the post that torch refused, or 0 if a wait raised the error."""
+        message = f"{type(error).__name__}: {error}".splitlines()[0][:MESSAGE_CHARS]
+        self.trace.write(f'{{"raised":[{post},{quote(message)}]}}\n')
+
+    def group(self, process_group: Any) -> Group | None:
+        if threading.get_ident() != self._thread:
+            self._meet_thread()
+        known = self._groups.get(id(process_group))
+        if known is not None and known() is process_group:
+            return known
+        ranks = c10d._world.pg_group_ranks.get(process_group)
+        if ranks is None:
+            self.note("ops on a group that torch.distributed didn't make are left out")
+            return None
+        number, name = self.next_number(), quote(process_group.group_name)
+        self.trace.write(f'{{"group":[{number},{name},{sorted(map(int, ranks))}]}}\n')
+        members = {int(own): int(rank) for rank, own in ranks.items()}
+        return self._add_group(process_group, number, members)
+
+    def _add_group(self, process_group: Any, number: int, members: dict[int, int]) -> Group:
+        group = self._groups[id(process_group)] = Group(process_group)
+        group.number, group.members = number, members
+        return group
+
+    def _meet_thread(self) -> None:
+        # Autograd's threads take turns with the one that called `backward`.
+        if torch._C._current_graph_task_id() != -1:
+            return
+        if self._thread is None:
+            self._thread = threading.get_ident()
+        else:
+            self.note("several threads communicate; their ops are listed in the order seen")
+
+    def storage(self, untyped: torch.UntypedStorage) -> Storage:
+        address = untyped._cdata
+        storage = self._storages.get(address)
+        if storage is None:
+            storage = self._storages[address] = Storage(untyped, self._storage_died)
+            storage.address, storage.number = address, self.next_number()
+            storage.in_flight = storage.changes = storage.version = 0
+            storage.received_into = False
+            self.trace.write(f'{{"storage":[{storage.number},{untyped.nbytes()}]}}\n')
+        return storage
+
+    def _storage_died(self, storage: Storage) -> None:
+        del self._storages[storage.address]
+        self.in_flight.pop(storage.address, None)
+        self.trace.write(f'{{"free":{storage.number}}}\n')
+
+    def launch(self, op: Op) -> Op:
+        op.storage.in_flight += 1
+        self.in_flight[op.storage.address] = op.storage
+        return op
+
+    def land(self, op: Op) -> None:
+        op.storage.in_flight -= 1
+        if op.storage.in_flight == 0:
+            self.in_flight.pop(op.storage.address, None)
+
+    def touch(self, tensor: torch.Tensor, writes: bool, exactly: bool = True) -> None:
+        """Compute uses `tensor`: all its elements if `exactly`, or else some of them."""
+        storage = self.in_flight.get(memory.address_of(tensor))
+        if storage is None:
+            return
+        storage.changes += writes
+        if tensor.is_nested:
+            self.note("a nested tensor shares a buffer in flight; its use is left out")
+            return
+        kind, exact = "write" if writes else "read", "true" if exactly else "false"
+        self.trace.write(f'{{"{kind}":[{self.here()},{memory.region(storage, tensor)},{exact}]}}\n')
+
+    def hold(self, work: Any, post: int, ops: Sequence[Op]) -> Handle:
+        handle = self.handles[id(work)] = Handle(work, self._handle_died)
+        handle.address, handle.post, handle.ops = id(work), post, ops
+        handle.waited, handle.any_source, handle.touches = False, None, ()
+        self.unwaited_handles += 1
+        return handle
+
+    def _handle_died(self, handle: Handle) -> None:
+        self.handles.pop(handle.address, None)
+        if not handle.waited:
+            self.unwaited_handles -= 1
+            self.trace.write(f'{{"drop":[{handle.post},{self.here()}]}}\n')
+
+    def begin_wait(self, handle: Handle) -> None:
+        for op in handle.ops:
+            if op.changes == op.storage.changes:
+                with torch._C.DisableTorchFunction():
+                    self._look_for_unseen_write(op)
+        self.trace.write(f'{{"wait":[{handle.post},{self.here()}]}}\n')
+
+    def end_wait(self, handle: Handle) -> None:
+        self.trace.write('"returned"\n')
+        self.settle(handle)
+
+    def settle(self, handle: Handle) -> None:
+        """Stops following the ops of `handle`, and lets go of their tensors."""
+        if handle.waited:
+            return
+        handle.waited = True
+        self.unwaited_handles -= 1
+        for op in handle.ops:
+            self.land(op)
+        for tensor, writes in handle.touches:
+            self.touch(tensor, writes)
+        handle.ops = handle.touches = ()
+
+    def _look_for_unseen_write(self, op: Op) -> None:
+        """Another thread, compiled code and NumPy all write without passing the watch."""
+        tensor = op.tensor
+        if memory.version_of(tensor) != op.version:
+            # Any view of the storage may have been the one.
+            exactly = tensor.nbytes == tensor.untyped_storage().nbytes()
+        elif op.fingerprint is not None and not op.storage.received_into:
+            if op.fingerprint == memory.fingerprint(tensor):
+                return
+            exactly = True
+        else:
+            return
+        if exactly:
+            self.note("the write before this wait was noticed only here; its own line is unknown")
+            self.touch(tensor, writes=True)
+        else:
+            self.note("some part of a buffer in flight was written unseen; that write is left out")

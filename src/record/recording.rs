@@ -1,0 +1,91 @@
+//! What recording a program gives.
+
+use std::fmt;
+
+use p2pfuzz_schedule::{Rank, Schedule};
+use serde::Serialize;
+
+use super::Note;
+
+/// A program's schedule, and where that falls short of the program.
+///
+/// It displays as a `.p2p` file, with the notes and cuts as comments at the top.
+#[derive(Clone, Debug)]
+pub struct Recording {
+    /// The schedule.
+    pub schedule: Schedule,
+    /// What can't be modelled.
+    pub notes: Vec<Note>,
+    /// The ranks whose lists may have had more to them, ascending.
+    pub cuts: Vec<Cut>,
+    /// By rank: how many statements come before the waits that only close its list.
+    pub(super) recorded: Vec<usize>,
+}
+
+/// A rank whose trace ends before its program did.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Cut {
+    /// Which rank.
+    pub rank: Rank,
+    /// Whether it left a trace at all.
+    pub traced: bool,
+    /// The user's `FILE:LINE` of its last post, wait or sync.
+    pub at: Option<String>,
+    /// Whether that call never returned.
+    pub blocked: bool,
+    /// Whether it ended by an error, rather than being killed.
+    pub failed: bool,
+    /// What that call raised.
+    pub error: Option<String>,
+}
+
+impl Cut {
+    pub(super) fn untraced(rank: Rank) -> Self {
+        Self { rank, traced: false, at: None, blocked: false, failed: false, error: None }
+    }
+}
+
+impl Recording {
+    /// Whether no rank posted anything.
+    pub fn is_empty(&self) -> bool {
+        let mut statements = self.schedule.ranks.iter().flatten();
+        statements.all(|statement| statement.action == p2pfuzz_schedule::Action::Sync)
+    }
+}
+
+impl fmt::Display for Cut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rank {} ", self.rank)?;
+        let at = self.at.as_deref().unwrap_or("an unknown line");
+        match self {
+            Self { traced: false, .. } => f.write_str("left no trace"),
+            Self { error: Some(error), .. } => write!(f, "got an error at {at}: {error}"),
+            Self { blocked: true, .. } => write!(f, "was blocked at {at}"),
+            Self { at: None, failed: true, .. } => f.write_str("failed before it posted anything"),
+            Self { at: None, .. } => f.write_str("had not posted anything yet"),
+            Self { failed: true, .. } => write!(f, "failed in its own code, after {at}"),
+            _ => write!(f, "was running its own code, after {at}"),
+        }
+    }
+}
+
+impl fmt::Display for Recording {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "# Recorded by p2pfuzz.")?;
+        for note in &self.notes {
+            writeln!(f, "# note: {note}")?;
+        }
+        for cut in &self.cuts {
+            writeln!(f, "# cut off: {cut}")?;
+        }
+        if !self.cuts.is_empty() {
+            writeln!(
+                f,
+                "# An op with no partner may have lost it to the cut, which `check` can't tell."
+            )?;
+            writeln!(f, "# Waits with no `@` are not the program's: they close the lists.")?;
+        }
+        self.schedule.fmt(f)
+    }
+}

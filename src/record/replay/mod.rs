@@ -1,0 +1,221 @@
+//! Follows one trace, event by event, and lists the statements that it amounts to.
+
+mod posts;
+mod waits;
+
+use std::io::BufRead;
+use std::path::{Path, PathBuf};
+
+use p2pfuzz_schedule::{Action, GroupId, Names, Origin, Rank, Ref, limits, printable};
+use rustc_hash::FxHashMap;
+
+use super::buffers::{Buffers, Unplaced};
+use super::event::{Access, Event, Id, SiteId, Start, events};
+use super::list::{Kind, List, Listed, Numbers};
+use super::notes::{Notes, place};
+use super::recording::Cut;
+
+/// What the traces of one command have in common.
+#[derive(Default)]
+pub(super) struct Shared {
+    pub names: Names,
+    pub notes: Notes,
+    /// The folder that the user's files are named from.
+    base: PathBuf,
+    numbers: FxHashMap<Rank, Numbers>,
+}
+
+impl Shared {
+    pub fn new(base: &Path) -> Self {
+        Self { base: base.into(), ..Self::default() }
+    }
+}
+
+/// One rank's part in one launch.
+pub(super) struct Replayed {
+    pub start: Start,
+    pub listed: Listed,
+    /// The name and the members of each group that the statements count as declared.
+    pub groups: Vec<(String, Vec<Rank>)>,
+    pub cut: Option<Cut>,
+}
+
+struct Replay<'a> {
+    shared: &'a mut Shared,
+    rank: Rank,
+    list: List,
+    buffers: Buffers,
+    sites: FxHashMap<SiteId, Origin>,
+    group_ids: FxHashMap<Id, GroupId>,
+    groups: Vec<(String, Vec<Rank>)>,
+    handles: FxHashMap<Id, Handle>,
+    open_batches: Vec<usize>,
+    half_waited: Vec<waits::HalfWaited>,
+    waited_unseen: Vec<usize>,
+    /// The post that torch refused, if the program has posted nothing since.
+    refused: Option<Handle>,
+    progress: Progress,
+}
+
+/// What a `Work` stands for: a whole post, or on Gloo and MPI one op of it.
+#[derive(Clone, Copy)]
+struct Handle {
+    post: usize,
+    op: Option<usize>,
+}
+
+/// How far the rank has got.
+#[derive(Default)]
+struct Progress {
+    /// The line of its latest post, wait or sync.
+    at: Option<Origin>,
+    blocked: bool,
+    /// What a call raised, if the program has posted nothing since.
+    error: Option<String>,
+    /// Whether a wait has ever failed, after which the program no longer runs its usual course.
+    derailed: bool,
+    end: Option<End>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    Finished,
+    Failed,
+}
+
+/// Nothing if the trace ends before it has said whose it is.
+pub(super) fn replay(trace: impl BufRead, shared: &mut Shared) -> Option<Replayed> {
+    let mut events = events(trace);
+    let Ok(Event::Start(start)) = events.next()? else { return None };
+    if start.rank >= start.ranks || start.ranks > limits::RANKS {
+        return None;
+    }
+    let mut replay = Replay::new(start, shared);
+    for event in events {
+        match event {
+            Ok(_) if replay.list.len() > limits::STATEMENTS / start.ranks as usize => {
+                replay.note(None, "the rest of the trace is left out: it is too long");
+                break;
+            }
+            Ok(event) => replay.follow(event),
+            Err(cause) => {
+                replay.note(None, &format!("the rest of the trace is unreadable: {cause}"));
+                break;
+            }
+        }
+    }
+    Some(replay.finish(start))
+}
+
+impl<'a> Replay<'a> {
+    fn new(start: Start, shared: &'a mut Shared) -> Self {
+        Self {
+            rank: start.rank,
+            list: List::new(shared.numbers.get(&start.rank).copied().unwrap_or_default()),
+            shared,
+            buffers: Buffers::new(start.ranks),
+            sites: FxHashMap::default(),
+            group_ids: FxHashMap::default(),
+            groups: Vec::new(),
+            handles: FxHashMap::default(),
+            open_batches: Vec::new(),
+            half_waited: Vec::new(),
+            waited_unseen: Vec::new(),
+            refused: None,
+            progress: Progress::default(),
+        }
+    }
+
+    fn follow(&mut self, event: Event) {
+        match event {
+            Event::Start(_) => {}
+            Event::Site { site, file, line } => {
+                let file = Path::new(&file);
+                let file = file.strip_prefix(&self.shared.base).unwrap_or(file);
+                let file = self.shared.names.intern(&file.to_string_lossy());
+                self.sites.insert(site, Origin { file, line });
+            }
+            Event::Group { group, name, members } => {
+                self.group_ids.insert(group, GroupId::declared(self.groups.len()));
+                self.groups.push((name, members));
+            }
+            Event::Storage { storage, bytes } => self.buffers.declare(storage, bytes),
+            Event::Free(storage) => self.buffers.free(storage, &mut self.list),
+            Event::Op(op) => self.op(&op),
+            Event::Batch { post, site } => self.open_batch(post, site),
+            Event::Posted(post) => self.close_batch(post),
+            Event::Collective { post, site, group } => {
+                self.collective(Kind::Collective, post, site, group);
+            }
+            Event::Barrier { post, site, group } => {
+                self.collective(Kind::Barrier, post, site, group);
+            }
+            Event::Wait { post, site } => self.wait(post, site),
+            Event::Sync(site) => {
+                let origin = self.enter(site, true);
+                self.list.push(Action::Sync, origin);
+            }
+            Event::Returned => self.progress.blocked = false,
+            Event::Raised { post, error } => self.raised(post, error),
+            Event::Source { post, rank } => self.resolve_source(post, rank),
+            Event::WaitedUnseen(post) => self.wait_unseen(post),
+            Event::Drop { post, site } => self.drop(post, site),
+            Event::Read(access) => self.access(Action::Read, &access),
+            Event::Write(access) => self.access(Action::Write, &access),
+            Event::Note { site, text } => self.note(self.origin(site), &text),
+            Event::Finished => self.progress.end = Some(End::Finished),
+            Event::Failed => self.progress.end = Some(End::Failed),
+        }
+    }
+
+    fn origin(&self, site: SiteId) -> Option<Origin> {
+        self.sites.get(&site).copied()
+    }
+
+    /// The program makes a call at `site`, in which it stays until told otherwise if it `blocks`.
+    fn enter(&mut self, site: SiteId, blocks: bool) -> Option<Origin> {
+        (self.progress.at, self.progress.blocked) = (self.origin(site), blocks);
+        self.progress.at
+    }
+
+    fn note(&mut self, origin: Option<Origin>, message: &str) {
+        self.shared.notes.add(self.rank, origin, &self.shared.names, message);
+    }
+
+    fn access(&mut self, action: fn(Ref) -> Action, Access { site, region, exact }: &Access) {
+        self.finish_waits_for(region);
+        let origin = self.origin(*site);
+        let listed = self.buffers.access(action, (region, *exact), origin, &mut self.list);
+        if let Err(Unplaced) = listed {
+            let message = "this uses some elements of a buffer in flight, and there is no telling \
+                           which; the use is left out";
+            self.note(origin, message);
+        }
+    }
+
+    fn finish(mut self, start: Start) -> Replayed {
+        let finished = self.progress.end == Some(End::Finished) && !self.progress.derailed;
+        if finished {
+            self.withdraw_refused();
+        }
+        self.end_posts();
+        self.end_waits(finished);
+        let mut closing = std::mem::take(&mut self.waited_unseen);
+        if !finished {
+            closing = (0..self.list.posts.len()).collect();
+        }
+        closing.retain(|&post| self.list.posts[post].is_pending());
+        let listed = self.list.finish(&closing);
+        self.shared.numbers.insert(self.rank, self.list.numbers);
+        let Progress { at, blocked, error, end, .. } = self.progress;
+        let cut = (!finished).then(|| Cut {
+            rank: self.rank,
+            at: at.map(|origin| place(origin, &self.shared.names)),
+            traced: true,
+            blocked,
+            failed: end.is_some(),
+            error: error.map(|error| printable(&error).into()),
+        });
+        Replayed { start, listed, groups: self.groups, cut }
+    }
+}
