@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::node::{Data, Field, Kind, Node, Sum, Transfer};
 use super::program::Program;
-use super::source::{self, Source, Syntax, Writer, listed};
+use super::source::{Source, Syntax, Writer, listed};
 use super::variables::Role;
 use super::{Device, Frame, Options};
 
@@ -43,7 +43,7 @@ pub(super) fn write(
     let sycl = options.setup.device != Some(Device::Host);
     let gpu = matches!(options.setup.device, None | Some(Device::Gpu));
     let mut cpp = Cpp {
-        source: Source::new(program, &SYNTAX),
+        source: Source::new(program, &SYNTAX, if frame.attempts > 1 { 2 } else { 1 }),
         plan,
         sycl,
         trusts_stream: gpu && options.profile.waits_on_stream,
@@ -65,6 +65,7 @@ pub(super) fn write(
         ("free", program.has(|kind| kind == Kind::Free)),
         ("specials", !specials.is_empty()),
         ("groups", !plan.world.groups.is_empty()),
+        ("repeats", frame.attempts > 1),
         ("statements", !ranks.is_empty()),
     ];
     let (parameter, argument) = match specials.is_empty() {
@@ -79,7 +80,7 @@ pub(super) fn write(
         ("SPECIALS_PARAMETER", parameter),
         ("SPECIALS_ARGUMENT", argument),
     ];
-    Ok(source::fill(TEMPLATE, &features, &[&own[..], &frame.values()].concat()))
+    Ok(frame.fill(TEMPLATE, &features, &own))
 }
 
 fn specials_name(dtype: Dtype) -> String {

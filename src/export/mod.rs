@@ -15,6 +15,7 @@
 //! ```
 
 mod cpp;
+mod frame;
 mod node;
 mod program;
 mod python;
@@ -23,22 +24,14 @@ mod setup;
 mod source;
 mod variables;
 
-use p2pfuzz_schedule::plan::{RankPlan, StepKind};
 use p2pfuzz_schedule::{GuardHit, Invalid, Plan, Schedule};
 use p2pfuzz_sim::check::{Checker, Verdict};
 use p2pfuzz_sim::predict::predict;
 use p2pfuzz_sim::{Matching, Profile};
 
-use crate::report::escape::shell_word;
+use frame::{Cost, Frame};
 use program::Program;
 pub use setup::{Commands, Device, Setup};
-
-const SETUP_SECONDS: u64 = 30;
-const RUN_SECONDS: u64 = 20;
-/// With the second that a program takes to say where it waits, this stays under a minute.
-const RUN_SECONDS_MAX: u64 = 55;
-/// Slower than any machine fills and moves memory.
-const BYTES_PER_SECOND: u64 = 32 << 20;
 
 /// What an exported program is written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +77,8 @@ pub struct Options {
     pub setup: Setup,
     /// Which buffers get guard pages.
     pub guards: Guards,
+    /// How often to run the schedule, as far as time and memory allow.
+    pub attempts: u64,
 }
 
 /// Which buffers of an exported program get guard pages.
@@ -100,7 +95,15 @@ impl Options {
     /// For a program called `repro` that suits any machine.
     pub fn new(language: Language, profile: &'static Profile) -> Self {
         let (stem, guards) = ("repro".into(), Guards::BehindReceives);
-        Self { language, profile, stem, about: Vec::new(), setup: Setup::default(), guards }
+        Self {
+            language,
+            profile,
+            stem,
+            about: Vec::new(),
+            setup: Setup::default(),
+            guards,
+            attempts: 1,
+        }
     }
 }
 
@@ -118,25 +121,10 @@ pub struct Reproducer {
     pub source: String,
     /// The commands at its top.
     pub commands: Commands,
+    /// The seconds of its timeout that are there for its sleeps and its bytes.
+    pub busy_seconds: u64,
     /// Why it may fail on a sound backend. Its opening comment says so too.
     pub warnings: Vec<String>,
-}
-
-/// What a program has in either language.
-struct Frame {
-    header: String,
-    timeout: String,
-    setup_timeout: String,
-}
-
-impl Frame {
-    fn values(&self) -> [(&str, &str); 3] {
-        [
-            ("HEADER", &self.header),
-            ("TIMEOUT", &self.timeout),
-            ("SETUP_TIMEOUT", &self.setup_timeout),
-        ]
-    }
 }
 
 /// The first of `profiles` on which `plan` is valid, or else the first of all.
@@ -153,38 +141,31 @@ pub fn fitting_profile(plan: &Plan, profiles: &[&'static Profile]) -> &'static P
 pub fn reproducer(schedule: &Schedule, options: &Options) -> Result<Reproducer, Invalid> {
     let mut plan = Plan::lower(schedule)?;
     predict(&mut plan, options.profile)?;
-    let sleeps = plan.ranks.iter().map(|rank| seconds_asleep(&plan, rank)).max().unwrap_or(0);
-    let work = plan.peak_memory() / BYTES_PER_SECOND;
     let mut warnings = profile_warnings(&plan, options);
-    if sleeps >= RUN_SECONDS_MAX {
-        warnings.push(format!("It sleeps for {sleeps} s, so raise REPRO_TIMEOUT above that."));
-    }
+    let cost = Cost::of(&plan);
+    warnings.extend(cost.warning());
     let (language, ranks) = (options.language, plan.world.ranks);
-    let commands = options.setup.commands(language, &options.stem, ranks, work > 0);
-    let frame = Frame {
-        header: header(options, ranks, &commands, &warnings),
-        timeout: (RUN_SECONDS + sleeps + work).min(RUN_SECONDS_MAX).to_string(),
-        setup_timeout: SETUP_SECONDS.to_string(),
-    };
+    let commands = options.setup.commands(language, &options.stem, ranks, cost.is_heavy());
+    let frame = Frame::new(options, &cost, &commands, &warnings, ranks);
     let program = Program::new(schedule, &plan, options);
     let source = match language {
         Language::Python => python::write(&program, options, &frame),
         Language::Cpp => cpp::write(&program, options, &frame)?,
     };
     let file_name = format!("{}.{}", options.stem, language.extension());
-    Ok(Reproducer { file_name, language, ranks, source, commands, warnings })
+    Ok(Reproducer {
+        file_name,
+        language,
+        ranks,
+        source,
+        commands,
+        busy_seconds: frame.busy_seconds,
+        warnings,
+    })
 }
 
 fn verdict(plan: &Plan, profile: &Profile) -> Verdict {
     Checker::new(plan, profile, &Matching::new(plan, profile)).verdict()
-}
-
-fn seconds_asleep(plan: &Plan, rank: &RankPlan) -> u64 {
-    let micros = rank.steps.iter().map(|step| match plan[step].kind {
-        StepKind::Sleep(micros) => u64::from(micros),
-        _ => 0,
-    });
-    micros.sum::<u64>() / 1_000_000
 }
 
 /// Names each backend that the program may meet and that doesn't owe it success.
@@ -224,24 +205,4 @@ impl Options {
     fn is_for_gloo(&self) -> bool {
         self.profile.tags_select || matches!(self.setup.device, Some(Device::Cpu | Device::Host))
     }
-}
-
-fn header(options: &Options, ranks: u32, commands: &Commands, warnings: &[String]) -> String {
-    let (mark, title) = match options.language {
-        Language::Python => (python::SYNTAX.comment, "Needs only torch."),
-        Language::Cpp => (cpp::SYNTAX.comment, "Needs only oneCCL, installed in $CCL_ROOT."),
-    };
-    // Python would take `coding:` in either of the first two lines for an instruction.
-    let mut lines = vec![format!("{title} Exits non-zero on wrong data or a hang."), String::new()];
-    lines.extend(commands.lines().map(|line| format!("  {line}")));
-    if options.language == Language::Python {
-        let file = shell_word(&format!("{}.py", options.stem));
-        lines
-            .last_mut()
-            .into_iter()
-            .for_each(|run| *run += &format!("  # or: mpirun -n {ranks} python {file}"));
-    }
-    let prose: Vec<_> = options.about.iter().chain(warnings).cloned().collect();
-    lines.extend((!prose.is_empty()).then(String::new).into_iter().chain(prose));
-    lines.iter().map(|line| source::comment(mark, line)).collect::<Vec<_>>().join("\n")
 }

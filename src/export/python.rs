@@ -7,7 +7,7 @@ use p2pfuzz_schedule::{Direction, Dtype, GroupId, Plan};
 
 use super::node::{Data, Field, Kind, Node, Transfer};
 use super::program::Program;
-use super::source::{self, Source, Syntax, Writer, listed};
+use super::source::{Source, Syntax, Writer, listed};
 use super::variables::Role;
 use super::{Frame, Options};
 
@@ -29,7 +29,7 @@ pub(super) const SYNTAX: Syntax = Syntax {
 pub(super) fn write(program: &Program, options: &Options, frame: &Frame) -> String {
     let plan = program.plan;
     let frees = program.has(|kind| kind == Kind::Free);
-    let mut python = Python { source: Source::new(program, &SYNTAX), plan, frees };
+    let mut python = Python { source: Source::new(program, &SYNTAX, 1), plan, frees };
     let ranks = python.ranks(program);
     let groups = plan.world.group_ids().skip(1).map(|group| {
         let (name, members) = (python.source.scope.group(group), plan.world.members(group));
@@ -44,12 +44,13 @@ pub(super) fn write(program: &Program, options: &Options, frame: &Frame) -> Stri
         ("eager", options.profile.lazy_connections && !options.profile.lazy_communicators),
         ("specials", !specials.is_empty()),
         ("groups", !plan.world.groups.is_empty()),
+        ("repeats", frame.attempts > 1),
         ("statements", !ranks.is_empty()),
     ];
     let (world, groups, specials) =
         (plan.world.ranks.to_string(), groups.join("\n"), specials.join("\n"));
     let own = [("RANKS", &*ranks), ("WORLD", &world), ("GROUPS", &groups), ("SPECIALS", &specials)];
-    source::fill(TEMPLATE, &features, &[&own[..], &frame.values()].concat())
+    frame.fill(TEMPLATE, &features, &own)
 }
 
 /// As signed integers, which torch copies and indexes on every device.

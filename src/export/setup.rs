@@ -11,7 +11,7 @@ const WITHOUT_GPU: [&str; 2] = [
     r#"FI_PROVIDER_PATH="$CCL_ROOT/lib:$CCL_ROOT/lib/libfabric" I_MPI_FABRICS=shm I_MPI_PIN=0 I_MPI_THREAD_YIELD=2 I_MPI_SPIN_COUNT=1"#,
 ];
 /// Recorded settings that a launcher made for one rank or one launch.
-const MADE_BY_LAUNCHERS: [&str; 9] = [
+const MADE_BY_LAUNCHERS: [&str; 8] = [
     "CCL_LOCAL_",
     "CCL_PROCESS_LAUNCHER",
     "CCL_ROOT",
@@ -20,7 +20,6 @@ const MADE_BY_LAUNCHERS: [&str; 9] = [
     "I_MPI_HYDRA_",
     "I_MPI_INFO_",
     "I_MPI_PIN_",
-    "NCCL_HOSTID",
 ];
 
 /// Where a program's buffers are.
@@ -49,6 +48,8 @@ pub struct Setup {
     pub groups_unbatched_ops: bool,
     /// Environment variables for its ranks.
     pub settings: Vec<(String, String)>,
+    /// The variables that differed from rank to rank, which its commands don't set.
+    pub settings_by_rank: Vec<String>,
 }
 
 /// Lines for a shell, to be run in the program's folder.
@@ -77,16 +78,18 @@ impl Setup {
             !MADE_BY_LAUNCHERS.iter().any(|prefix| name.starts_with(prefix))
                 || (name == "CCL_ATL_TRANSPORT" && backend != "oneccl")
         };
-        let settings = environment.settings.clone().into_iter().filter(|(name, value)| {
-            // Such a value describes several, or stands in for a secret.
-            is_kept(name) && !value.contains(" (rank ") && !value.contains("REDACTED")
-        });
+        let kept = environment.settings.clone().into_iter().filter(|(name, _)| is_kept(name));
+        // Such a value lists each rank's own, or stands in for a secret.
+        let (by_rank, mut settings): (Vec<_>, Vec<_>) =
+            kept.partition(|(_, v)| v.contains(" (rank "));
+        settings.retain(|(_, value)| !value.contains("REDACTED"));
         Self {
             device,
             transport: fact("transport"),
             ccl_root: fact("ccl-root"),
             groups_unbatched_ops: fact("as-torch").is_some_and(|v| v != "2.9" && v != "2.11"),
-            settings: settings.collect(),
+            settings,
+            settings_by_rank: by_rank.into_iter().map(|(name, _)| name).collect(),
         }
     }
 

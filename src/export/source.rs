@@ -108,10 +108,10 @@ pub(super) trait Writer<'a> {
 }
 
 impl<'a> Source<'a> {
-    /// Starts inside the main function.
-    pub fn new(program: &Program<'a>, syntax: &'static Syntax) -> Self {
+    /// Starts `depth` blocks deep.
+    pub fn new(program: &Program<'a>, syntax: &'static Syntax, depth: usize) -> Self {
         let scope = Scope::new(program.schedule);
-        Self { scope, syntax, text: String::new(), depth: 1, counters: Vec::new() }
+        Self { scope, syntax, text: String::new(), depth, counters: Vec::new() }
     }
 
     pub fn line(&mut self, code: impl AsRef<str>) {

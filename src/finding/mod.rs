@@ -55,9 +55,39 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// A failure that was seen once, and is not yet shrunk, confirmed or explained.
+    pub fn new(target: Target, profile: &'static Profile, schedule: Schedule, failure: Failure) -> Self {
+        Self {
+            target,
+            profile,
+            minimal: schedule.clone(),
+            failure,
+            original: schedule,
+            found_after: 1,
+            shrink_runs: 0,
+            failures: 0,
+            runs: 0,
+            duplicates: 0,
+            explanation: Explanation::default(),
+            resembles: None,
+            environment: Environment::default(),
+        }
+    }
+
     /// Whether it failed again on a fresh launch.
     pub fn is_confirmed(&self) -> bool {
         self.failures > 0
+    }
+
+    /// How many runs should show the failure a few times.
+    pub(crate) fn repeats_to_see_it(&self) -> u32 {
+        const FAILURES_WANTED: u32 = 5;
+        const UNCONFIRMED: u32 = 1000;
+        match self.failures {
+            0 => UNCONFIRMED,
+            failures if failures >= self.runs => 1,
+            failures => self.runs.div_ceil(failures).saturating_mul(FAILURES_WANTED),
+        }
     }
 }
 
@@ -96,4 +126,11 @@ pub struct Workaround {
     pub switch: Switch,
     /// How many runs it passed.
     pub runs: u32,
+}
+
+impl Workaround {
+    /// A changed schedule that passed `runs` times, with no variables set.
+    pub fn new(description: impl Into<String>, schedule: Schedule, runs: u32) -> Self {
+        Self { description: description.into(), schedule, switch: Switch::default(), runs }
+    }
 }

@@ -27,6 +27,7 @@ impl Programs {
             Options::new(if calls_oneccl { Language::Cpp } else { Language::Python }, profile);
         options.setup = Setup::of(&target.name, &finding.environment);
         options.guards = Guards::Hit(failure.observation.guard_hits.clone());
+        options.attempts = finding.repeats_to_see_it().into();
         let summary = shortened(&failure.summary, SUMMARY_CHARS_MAX);
         options.about.push(format!("Seen on {} ({}): {summary}", target.name, failure.symptom));
         if target.simulated {

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::folder::{Draft, NamedText};
-use super::{Entry, Finding, JSON_FILE, MINIMAL_FILE, Programs, SaveError, Trial, json};
-use crate::picture;
+use super::folder::{self, Draft, NamedText};
+use super::{Entry, Finding, JSON_FILE, MINIMAL_FILE, Programs, SaveError, Trial, json, trial};
 use crate::report::Reports;
+use crate::{hw, picture};
 
 /// A finding that is on disk.
 #[derive(Clone, Debug)]
@@ -44,6 +44,25 @@ pub fn save(finding: &Finding, out: &Path) -> Result<Saved, SaveError> {
         vec![(JSON_FILE.into(), json::render(finding, dir, &programs, &trial))]
     })?;
     Ok(Saved { entry: Entry::new(finding, &dir), dir, reproducer: programs.repro.file_name, trial })
+}
+
+impl Saved {
+    /// Runs the reproducer of a finding on a real backend a few times, and records how often it
+    /// fails. The folder is whole before and after, so an interruption loses only that figure.
+    pub fn try_reproducer(
+        &mut self,
+        finding: &Finding,
+        options: &hw::Options,
+    ) -> Result<(), SaveError> {
+        if finding.target.simulated {
+            return Ok(());
+        }
+        let programs = Programs::of(finding)?;
+        self.trial = trial::run(finding, &programs, options);
+        let mut files = reports(finding, &programs, &self.trial, &draw(finding)?)?;
+        files.push((JSON_FILE.into(), json::render(finding, &self.dir, &programs, &self.trial)));
+        folder::replace(&self.dir, &files)
+    }
 }
 
 fn draw(finding: &Finding) -> Result<String, SaveError> {

@@ -41,6 +41,14 @@ enum Library {
     Mpi,
 }
 
+/// How many of a schedule's ops are batched.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Batching {
+    None,
+    Some,
+    All,
+}
+
 impl Promise {
     /// `plan` is that of the finding's minimal schedule, so whatever it has, the failure needs.
     pub fn broken_by(finding: &Finding, plan: &Plan) -> Self {
@@ -53,7 +61,12 @@ impl Promise {
             _ => Library::Torch,
         };
         let rule = rule(finding, plan);
-        let all_batched = plan.posts.iter().all(|post| post.kind != PostKind::Single);
+        let has_post = |kind| plan.posts.iter().any(|post| post.kind == kind);
+        let batching = match (has_post(PostKind::Batch), has_post(PostKind::Single)) {
+            (false, _) => Batching::None,
+            (true, true) => Batching::Some,
+            (true, false) => Batching::All,
+        };
         let caveats = [
             (plan.ops.iter().any(|op| op.peer == op.rank), "a send to self"),
             (plan.ops.iter().any(|op| op.elements == 0), "an empty message"),
@@ -64,7 +77,7 @@ impl Promise {
             (rule != Rule::SecondWait && waits_twice(plan), "a second wait on one handle"),
         ];
         let caveats = caveats.into_iter().filter_map(|(has, words)| has.then_some(words)).collect();
-        Self { text: text(rule), basis: basis(rule, library, all_batched), caveats }
+        Self { text: text(rule), basis: basis(rule, library, batching), caveats }
     }
 }
 
@@ -122,7 +135,7 @@ fn text(rule: Rule) -> &'static str {
     }
 }
 
-fn basis(rule: Rule, library: Library, all_batched: bool) -> Basis {
+fn basis(rule: Rule, library: Library, batching: Batching) -> Basis {
     use Basis::{Convention, Documented};
     use Library::{Mpi, Nccl, OneCcl, Torch};
     match (rule, library) {
@@ -142,12 +155,17 @@ fn basis(rule: Rule, library: Library, all_batched: bool) -> Basis {
         (Rule::Order, OneCcl) => Convention(
             "oneCCL's documentation states no order. NCCL's and MPI's do, and with no tags a receiver has nothing else to tell two messages apart by.",
         ),
-        (Rule::Order, Torch | Nccl) if all_batched => Documented(
+        (Rule::Order, Torch | Nccl) if batching == Batching::All => Documented(
             "the documentation of `torch.distributed.batch_isend_irecv` in torch 2.13, by which ops between two ranks in one direction are matched in list order.",
         ),
         (Rule::Order, Torch | Nccl) => Convention(
             "torch states an order only within a batch. NCCL and MPI keep it for unbatched ops too, and pipeline schedules rely on that.",
         ),
+        (Rule::ReceiveIsDone | Rule::SendIsDone, OneCcl) if batching != Batching::None => {
+            Convention(
+                "oneCCL warns that `ccl::event::wait()` isn't supported for ops in a group, and `group_end()` promises only that they are enqueued. But once the group has ended, and its events and any queue have been waited for, a caller has nothing left to wait on.",
+            )
+        }
         (Rule::ReceiveIsDone | Rule::SendIsDone, OneCcl) => Documented(
             "`ccl::event::wait()` in `oneapi/ccl/event.hpp`, a blocking wait for the operation to complete.",
         ),

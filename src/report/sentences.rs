@@ -5,10 +5,6 @@ use super::words::count;
 use crate::compare::Symptom;
 use crate::finding::{Finding, Rate};
 
-/// Enough repeats to see a failure about this often.
-const FAILURES_WANTED: u32 = 5;
-const REPEATS_UNCONFIRMED: u32 = 1000;
-
 pub(super) fn what_happens(symptom: Symptom) -> &'static str {
     match symptom {
         Symptom::Untouched => "a receive completes and leaves its buffer untouched",
@@ -41,11 +37,7 @@ pub(super) fn rate_of(finding: &Finding) -> Rate {
 
 /// The command that runs the minimal schedule at `path` often enough to see it fail.
 pub(super) fn replay_command(finding: &Finding, path: &str) -> String {
-    let repeats = match finding.failures {
-        0 => REPEATS_UNCONFIRMED,
-        failures if failures >= finding.runs => 1,
-        failures => finding.runs.div_ceil(failures).saturating_mul(FAILURES_WANTED),
-    };
+    let repeats = finding.repeats_to_see_it();
     let path = if path.starts_with('-') { format!("./{path}") } else { path.into() };
     let mut words = vec!["p2pfuzz".into(), "run".into(), path];
     words.extend(finding.target.arguments.iter().cloned());
