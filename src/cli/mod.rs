@@ -1,6 +1,7 @@
 //! The command line: one file for each command, and a few for what they share.
 
 mod backend;
+mod campaign;
 mod check;
 mod completions;
 mod doctor;
@@ -12,6 +13,7 @@ mod generate;
 mod hw_fuzz;
 mod interrupt;
 mod output;
+mod progress;
 mod record;
 mod run;
 mod shrink;

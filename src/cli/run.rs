@@ -1,10 +1,151 @@
 //! The `run` command.
 
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+
+use p2pfuzz::compare::Symptom;
+use p2pfuzz::report::escape;
+use p2pfuzz::schedule::BackendError;
+use p2pfuzz::sim::Profile;
+use p2pfuzz::sim::check::{Verdict, check};
+use p2pfuzz::{Document, Runner, Tally, diagnose};
+use serde::Serialize;
+
+use super::backend::BackendArgs;
 use super::exit::{Error, Outcome};
+use super::{interrupt, output};
 
+const AFTER_HELP: &str = "\
+Examples:
+  p2pfuzz run halo.p2p --backend torch:gloo
+  p2pfuzz run findings/late/minimal.p2p --backend oneccl --device cpu --transport mpi --repeat 20
+
+A schedule that isn't ok for the backend is refused, with exit code 2.";
+
+/// Run schedules on a backend, and compare every byte with the model
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = AFTER_HELP)]
+pub struct Args {
+    /// Schedules, or torch pipeline CSVs; `-` is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Run each this often. Real ranks are fresh for each file, and after each failure
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    repeat: u32,
+    /// Start fresh ranks for every repeat, as the simulator always does
+    #[arg(long)]
+    cold: bool,
+    /// Run a schedule even if it has a problem of its own
+    #[arg(long)]
+    force: bool,
+    /// Decides the simulator's timings and chances
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Print one JSON object instead of a line for each file
+    #[arg(long)]
+    json: bool,
+    /// Exit with 0 if a run fails, and with 1 if none does
+    #[arg(long)]
+    expect_failure: bool,
+    #[command(flatten)]
+    backend: BackendArgs,
+}
 
-pub fn run(_: Args) -> Result<Outcome, Error> {
-    Err(Error::Tester("this command is not built yet".into()))
+#[derive(Serialize)]
+struct FileResult {
+    file: String,
+    verdict: String,
+    runs: u32,
+    failures: u32,
+    symptom: Option<Symptom>,
+    summary: Option<String>,
+}
+
+pub fn run(args: Args) -> Result<Outcome, Error> {
+    let mut backend = args.backend.open()?;
+    let documents =
+        args.files.iter().map(|path| Document::load(path)).collect::<Result<Vec<_>, _>>()?;
+    let mut runner = Runner::new(&mut *backend)?;
+    let (mut results, mut refusal) = (Vec::new(), None);
+    for document in &documents {
+        let verdict = check(&document.plan, runner.profile()).verdict();
+        let mut tally = Tally::default();
+        if verdict == Verdict::Ok || args.force {
+            tally = repeat(&mut runner, document, &args)?;
+            if !args.json {
+                output::print(describe(document, verdict, &tally, &args))?;
+            }
+        } else {
+            let error = refuse(document, runner.profile(), verdict, "; --force runs it anyway");
+            refusal.replace(error).inspect(output::error);
+        }
+        let Tally { runs, failures, first_failure, .. } = tally;
+        let (symptom, summary) =
+            first_failure.map(|failure| (failure.symptom, failure.summary)).unzip();
+        let (file, verdict) = (document.name.clone(), verdict.to_string());
+        results.push(FileResult { file, verdict, runs, failures, symptom, summary });
+    }
+    if args.json {
+        output::json(&serde_json::json!({ "version": 1, "results": results }))?;
+    }
+    let has_failed = results.iter().any(|result| result.failures > 0);
+    match refusal {
+        Some(error) => Err(error),
+        None if !has_failed && is_interrupted() => Err(BackendError::Interrupted.into()),
+        None => Ok(Outcome::of(has_failed, args.expect_failure)),
+    }
+}
+
+fn is_interrupted() -> bool {
+    interrupt::flag().load(Ordering::Relaxed)
+}
+
+fn repeat(runner: &mut Runner, document: &Document, args: &Args) -> Result<Tally, Error> {
+    let mut tally = Tally::default();
+    runner.reseed(args.seed);
+    while tally.runs < args.repeat && !is_interrupted() {
+        if args.cold || runner.capabilities().simulated {
+            runner.restart();
+        }
+        match runner.run(&document.schedule) {
+            Err(p2pfuzz::Error::Backend(BackendError::Interrupted)) => break,
+            outcome => tally.record(outcome?),
+        }
+    }
+    Ok(tally)
+}
+
+fn describe(document: &Document, verdict: Verdict, tally: &Tally, args: &Args) -> String {
+    let (name, Tally { runs, failures, .. }) = (escape::line(&document.name), tally);
+    let noun = if *runs == 1 { "run" } else { "runs" };
+    let Some(failure) = &tally.first_failure else {
+        return format!("{name}: passed {runs} {noun}\n");
+    };
+    let advice = if verdict == Verdict::Ok {
+        let words = ["p2pfuzz".into(), "shrink".into(), document.name.clone()];
+        format!(
+            "next: {}",
+            escape::command(words.into_iter().chain(args.backend.target().arguments))
+        )
+    } else {
+        format!("the schedule's own verdict is {verdict}, so this says nothing about the backend")
+    };
+    let (symptom, summary) = (failure.symptom, escape::line(&failure.summary));
+    format!("{name}: {symptom} in {failures} of {runs} {noun}\n  {summary}\n  {advice}\n")
+}
+
+/// Refuses a schedule whose failure would say nothing about a backend, and shows why.
+pub fn require_ok(document: &Document, profile: &Profile) -> Result<(), Error> {
+    match check(&document.plan, profile).verdict() {
+        Verdict::Ok => Ok(()),
+        verdict => Err(refuse(document, profile, verdict, "")),
+    }
+}
+
+fn refuse(document: &Document, profile: &Profile, verdict: Verdict, advice: &str) -> Error {
+    output::log(diagnose::render(document, &[profile]).trim_end());
+    let name = escape::line(&document.name);
+    Error::Usage(format!(
+        "{name} is refused: the schedule's own verdict on {profile} is {verdict}{advice}"
+    ))
 }

@@ -1,0 +1,129 @@
+//! From a failure that no known cause accounts for to a finding, or to one more cause of an old one.
+
+use std::time::Instant;
+
+use p2pfuzz_schedule::{Backend, Schedule};
+use p2pfuzz_sim::fault::{Conditions, Defect, Known};
+
+use super::cause::{Cause, Owner};
+use super::ledger::Ledger;
+use super::{Campaign, Event};
+use crate::compare::Symptom;
+use crate::explain::{curing_switches, explain, resembles};
+use crate::finding::Finding;
+use crate::runner::{Error, Runner};
+use crate::shrink::lab::{Lab, facts_of};
+use crate::shrink::{Limits, Shrunk, Sighting, minimize, require_ok};
+
+impl Ledger<'_> {
+    pub fn investigate(
+        &mut self,
+        campaign: &Campaign,
+        backend: &mut dyn Backend,
+        sighting: Sighting,
+    ) -> Result<(), Error> {
+        let mut runner = Runner::new(backend)?;
+        let profile = runner.profile();
+        require_ok(&sighting.schedule, profile).map_err(|error| {
+            Error::Tester(format!(
+                "p2pfuzz made an unsound schedule ({error}):\n{}",
+                sighting.schedule
+            ))
+        })?;
+        (self.listener)(Event::Shrinking(&sighting.failure));
+
+        let deadline =
+            self.ground.limits.deadline.map(|end| end.max(Instant::now() + campaign.grace));
+        let mut lab = Lab::new(
+            &mut runner,
+            &sighting.failure,
+            Limits { deadline, ..self.ground.limits.clone() },
+        );
+        let facts = facts_of(&sighting.schedule, profile);
+        let conditions = self.causes.iter().map(|cause| cause.conditions.clone());
+        lab.known_causes =
+            conditions.filter(|known| !facts.iter().any(|it| known.hold(it))).collect();
+        let shrunk = minimize(&mut lab, sighting);
+        let environment = lab.runner.backend().environment();
+
+        (self.listener)(Event::Explaining(&shrunk.minimal));
+        let (mut explanation, conditions) = explain(&mut lab, &shrunk);
+        let defect = resembles(&shrunk.minimal, shrunk.failure.symptom, profile);
+        let earlier = self.same_defect(campaign, &shrunk, conditions.as_ref(), defect);
+        let owner = earlier.unwrap_or(Owner::Finding(self.summary.findings.len()));
+        if let Some(conditions) = conditions {
+            let cause = Cause { owner, symptom: shrunk.failure.symptom, conditions };
+            self.causes = self.causes.iter().cloned().chain([cause]).collect();
+        }
+        let error = lab.take_error();
+        if earlier.is_some() {
+            self.count_duplicate(owner);
+            return error.map_or(Ok(()), Err);
+        }
+        if error.is_none() && shrunk.confirmation.failures > 0 {
+            explanation.passes_when.splice(0..0, curing_switches(&mut lab, &shrunk.minimal));
+        }
+        let Shrunk { minimal, failure, original, shrink_runs, confirmation, .. } = shrunk;
+        let finding = Finding {
+            target: campaign.target_or(lab.runner.capabilities()),
+            profile,
+            minimal,
+            failure,
+            original,
+            found_after: self.summary.schedules,
+            shrink_runs,
+            failures: confirmation.failures,
+            runs: confirmation.runs,
+            duplicates: 0,
+            explanation,
+            resembles: defect.map(|defect| defect.name),
+            environment,
+        };
+        (self.listener)(Event::Found(&finding));
+        self.summary.findings.push(finding);
+        error.map_or(Ok(()), Err)
+    }
+
+    /// The earlier finding that `shrunk` is another form of.
+    fn same_defect(
+        &self,
+        campaign: &Campaign,
+        shrunk: &Shrunk,
+        conditions: Option<&Conditions>,
+        defect: Option<&Defect>,
+    ) -> Option<Owner> {
+        let (profile, failure) = (self.ground.space.profile, &shrunk.failure);
+        if shrunk.confirmation.failures == 0 {
+            let is_alike =
+                |old: &Finding| old.failures == 0 && old.failure.symptom == failure.symptom;
+            return self.summary.findings.iter().position(is_alike).map(Owner::Finding);
+        }
+        let facts = facts_of(&shrunk.minimal, profile);
+        if let Some(cause) = self.causes.iter().find(|cause| cause.explains(failure, &facts)) {
+            return Some(cause.owner);
+        }
+        // A model that was measured on this very library says more than symptoms do.
+        let measured = defect.filter(|it| {
+            self.ground.space.costly && it.known == Known::Measured && it.affects(profile)
+        });
+        let is_same = |symptom: Symptom, minimal: &Schedule| {
+            let has_same_needs = conditions.is_some_and(|needs| {
+                !needs.0.is_empty() && facts_of(minimal, profile).iter().any(|it| needs.hold(it))
+            });
+            let has_same_model =
+                || measured.is_some() && resembles(minimal, symptom, profile) == measured;
+            failure.could_be(symptom)
+                && (*minimal == shrunk.minimal || has_same_needs || has_same_model())
+        };
+        let confirmed =
+            |old: &Finding| old.failures > 0 && is_same(old.failure.symptom, &old.minimal);
+        let own = self.summary.findings.iter().position(confirmed).map(Owner::Finding);
+        own.or_else(|| {
+            campaign
+                .known
+                .iter()
+                .position(|old| is_same(old.symptom, &old.minimal))
+                .map(Owner::Known)
+        })
+    }
+}

@@ -1,0 +1,183 @@
+//! The options of a campaign, and running one that saves what it finds.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use p2pfuzz::campaign::{Event, Summary};
+use p2pfuzz::finding::{self, Finding, Known, Saved};
+use p2pfuzz::schedule::limits;
+use p2pfuzz::sim::fault::parse_bytes;
+use p2pfuzz::{Campaign, report};
+
+use super::backend::BackendArgs;
+use super::exit::Error;
+use super::progress::Progress;
+use super::{interrupt, output};
+
+const HEADING: &str = "Campaign";
+const MOST_JOBS: i64 = 256;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = HEADING)]
+pub struct CampaignArgs {
+    /// The most ranks in a schedule
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..=i64::from(limits::RANKS)))]
+    pub ranks: u32,
+    /// Replays a campaign of this release [default: a random one]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// How long to search, as in 90s or 5m [default: 60s on a real backend]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub time: Option<Duration>,
+    /// The most schedules to run [default: 100000 on the simulator]
+    #[arg(long, value_name = "N")]
+    pub runs: Option<u64>,
+    /// Stop at this many new findings
+    #[arg(long, value_name = "N")]
+    pub max_findings: Option<NonZeroUsize>,
+    /// The folder for findings
+    #[arg(long, value_name = "DIR", default_value = "findings")]
+    pub out: PathBuf,
+    /// Earlier findings: replay them, steer around them, and fail only on new ones; repeatable
+    #[arg(long, value_name = "DIR")]
+    pub known: Vec<PathBuf>,
+    /// How many copies of the backend run at once
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=MOST_JOBS))]
+    pub jobs: u16,
+    /// The most memory that all ranks of a schedule take together on a real backend
+    /// [default: 8GiB, or a third of what is free]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
+    pub max_memory: Option<u64>,
+    /// Also try what GPU libraries don't clearly promise: ends that batch their messages differently
+    #[arg(long)]
+    pub unpromised: bool,
+}
+
+/// A campaign that has ended.
+pub struct Conducted {
+    pub summary: Summary,
+    /// The folder of each of the summary's findings.
+    pub saved: Vec<Saved>,
+}
+
+impl CampaignArgs {
+    /// Fails now on what would otherwise fail after the search.
+    pub fn campaign(&self) -> Result<Campaign, Error> {
+        let mut campaign = Campaign::new(self.seed.unwrap_or_else(random_seed));
+        for dir in &self.known {
+            campaign.known.extend(finding::load_all(dir).map_err(|e| Error::Usage(e.to_string()))?);
+        }
+        finding::check_out(&self.out).map_err(|error| Error::Usage(error.to_string()))?;
+        (campaign.max_ranks, campaign.time, campaign.runs) = (self.ranks, self.time, self.runs);
+        campaign.max_findings = self.max_findings.map(NonZeroUsize::get);
+        campaign.max_memory = self.max_memory.unwrap_or_else(|| default_memory(self.jobs.into()));
+        campaign.unpromised = self.unpromised;
+        campaign.interrupt = interrupt::flag();
+        Ok(campaign)
+    }
+}
+
+/// Runs `campaign` under a progress bar, and saves each finding in `out` as soon as it is made.
+pub fn conduct(
+    campaign: &Campaign,
+    backend: &BackendArgs,
+    jobs: u16,
+    out: &Path,
+) -> Result<Conducted, Error> {
+    let mut backends = (0..jobs).map(|_| backend.open()).collect::<Result<Vec<_>, _>>()?;
+    let mut campaign = campaign.clone();
+    let target = campaign.target.insert(backend.target());
+    let simulated = target.simulated;
+    let progress = Progress::new(&campaign, simulated);
+    let (mut saved, mut unsaved) = (Vec::new(), None);
+    let outcome = campaign.run_jobs(&mut backends, |event| {
+        progress.show(event);
+        let Event::Found(finding) = event else { return };
+        match save(finding, backend, out, &progress) {
+            Ok(folder) => saved.push(folder),
+            Err(error) => {
+                progress.aside(|| {
+                    output::log(format_args!(
+                        "This finding could not be saved:\n\n{}",
+                        finding.minimal
+                    ))
+                });
+                campaign.interrupt.store(true, Ordering::Relaxed);
+                unsaved = Some(error);
+            }
+        }
+    });
+    drop(progress);
+    match (unsaved, outcome) {
+        (Some(error), _) => Err(error),
+        (None, Ok(summary)) => Ok(Conducted { summary, saved }),
+        (None, Err(error)) => Err(error.into()),
+    }
+}
+
+fn save(
+    finding: &Finding,
+    backend: &BackendArgs,
+    out: &Path,
+    progress: &Progress,
+) -> Result<Saved, Error> {
+    let unwritable = |error: finding::SaveError| Error::Usage(error.to_string());
+    let mut saved = finding::save(finding, out).map_err(unwritable)?;
+    let (symptom, dir) = (finding.failure.symptom, report::escape::path(&saved.dir));
+    progress.aside(|| output::log(format_args!("found: {symptom}, saved in {dir}")));
+    progress.say("running its reproducer");
+    backend.options()?;
+    Ok(saved)
+}
+
+/// A line on each earlier finding.
+pub fn known_lines(known: &[Known], summary: &Summary) -> String {
+    let line = |(known, replay): (&Known, &p2pfuzz::campaign::Replay)| {
+        let fate = match replay.still_fails {
+            Some(true) => "still fails",
+            Some(false) => "no longer fails",
+            None => "could not be run on this backend",
+        };
+        format!("known: {} ({}) {fate}\n", report::escape::path(&known.dir), known.symptom)
+    };
+    known.iter().zip(&summary.known).map(line).collect()
+}
+
+/// Short enough to type, and to survive a JSON reader that has only doubles.
+fn random_seed() -> u64 {
+    use rand::{RngCore, SeedableRng};
+    rand_chacha::ChaCha8Rng::from_os_rng().next_u32().into()
+}
+
+/// A bare number is seconds.
+pub fn parse_time(text: &str) -> Result<Duration, String> {
+    match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
+        Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
+    }
+}
+
+/// Enough for a message of over 1 GiB, unless the kernel would have to kill a rank for it.
+pub fn default_memory(jobs: u64) -> u64 {
+    const WANTED: u64 = 8 << 30;
+    let read = |path| std::fs::read_to_string(path).ok();
+    let free = read("/proc/meminfo").and_then(|text| {
+        let line = text.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+        Some(line.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+    });
+    let container = read("/sys/fs/cgroup/memory.max").and_then(|text| text.trim().parse().ok());
+    free.into_iter().chain(container).map(|bytes| bytes / 3 / jobs).fold(WANTED, u64::min)
+}
+
+impl From<p2pfuzz::Error> for Error {
+    fn from(error: p2pfuzz::Error) -> Self {
+        match error {
+            p2pfuzz::Error::Backend(cause) => cause.into(),
+            p2pfuzz::Error::Invalid(cause) => cause.into(),
+            p2pfuzz::Error::Unsound { .. } => Self::Usage(error.to_string()),
+            _ => Self::Tester(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Makes a rendered schedule read well, without changing what it does.
+
+use p2pfuzz_schedule::{Action, Direction, Name, Names, Schedule, Statement};
+use rustc_hash::FxHashMap;
+
+pub(super) fn present(schedule: &mut Schedule) {
+    let Schedule { groups, ranks, names } = schedule;
+    let group_count = groups.len();
+    for (index, group) in groups.iter_mut().enumerate() {
+        group.name = names.intern(&nth_name(&["g"], index, group_count));
+    }
+    for statements in ranks {
+        fold_immediate_waits(statements);
+        name_buffers(statements, names);
+        name_handles(statements, names);
+    }
+}
+
+/// One of `letters` if there are enough for all `count` names, or else the first with a number.
+fn nth_name(letters: &[&str], index: usize, count: usize) -> String {
+    if count <= letters.len() {
+        letters[index].to_owned()
+    } else {
+        format!("{}{index}", letters[0])
+    }
+}
+
+fn handle_mut(action: &mut Action) -> Option<&mut Option<Name>> {
+    match action {
+        Action::Single { handle, .. }
+        | Action::Batch { handle, .. }
+        | Action::Collective { handle, .. } => Some(handle),
+        _ => None,
+    }
+}
+
+/// Turns `h = send ...; wait h` into `send ...` where nothing else names `h`.
+fn fold_immediate_waits(statements: &mut Vec<Statement>) {
+    let mut mentions = FxHashMap::<Name, u32>::default();
+    for statement in &*statements {
+        if let Action::Wait(handle) | Action::Drop(handle) = statement.action {
+            *mentions.entry(handle).or_default() += 1;
+        }
+    }
+    statements.dedup_by(|next, post| match (&next.action, handle_mut(&mut post.action)) {
+        (Action::Wait(waited), Some(handle))
+            if *handle == Some(*waited) && mentions[waited] == 1 =>
+        {
+            *handle = None;
+            true
+        }
+        _ => false,
+    });
+}
+
+/// Calls what is sent `a`, `b`, `c`, and what is received into `x`, `y`, `z`.
+fn name_buffers(statements: &mut [Statement], names: &mut Names) {
+    let (mut sent, mut received) = (Vec::new(), Vec::new());
+    let mut renamed = FxHashMap::default();
+    for transfer in statements.iter().flat_map(|statement| statement.action.transfers()) {
+        let buffer = transfer.data.buffer;
+        if renamed.insert(buffer, buffer).is_none() {
+            if transfer.direction == Direction::Send { &mut sent } else { &mut received }
+                .push(buffer);
+        }
+    }
+    for (letters, buffers) in [(["a", "b", "c"], sent), (["x", "y", "z"], received)] {
+        for (index, &buffer) in buffers.iter().enumerate() {
+            renamed.insert(buffer, names.intern(&nth_name(&letters, index, buffers.len())));
+        }
+    }
+    let rename = |name: &mut Name| *name = renamed[name];
+    for statement in statements {
+        match &mut statement.action {
+            Action::Buf(buffer) => rename(&mut buffer.name),
+            Action::Read(data) | Action::Write(data) => rename(&mut data.buffer),
+            Action::Free(buffer) => rename(buffer),
+            post => post.transfers_mut().for_each(|transfer| rename(&mut transfer.data.buffer)),
+        }
+    }
+}
+
+fn name_handles(statements: &mut [Statement], names: &mut Names) {
+    let handles: Vec<_> = statements.iter().filter_map(|line| line.action.handle()).collect();
+    let renamed: FxHashMap<_, _> = (handles.iter().enumerate())
+        .map(|(index, &handle)| (handle, names.intern(&nth_name(&["h"], index, handles.len()))))
+        .collect();
+    for statement in statements {
+        let handle = match &mut statement.action {
+            Action::Wait(handle) | Action::Drop(handle) => Some(handle),
+            post => handle_mut(post).and_then(Option::as_mut),
+        };
+        if let Some(handle) = handle {
+            *handle = renamed[handle];
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Shrinks by drawing the blamed message anew, as a sketch, and lowering the sketch's numbers.
+
+use p2pfuzz_schedule::{Dtype, GroupId, Rank, World};
+use rustc_hash::FxHashSet;
+
+use super::bisect::least;
+use super::lab::facts_of;
+use super::moves::{MEMORY_EDITS, MESSAGE_EDITS};
+use super::search::Search;
+use super::sketch::{Company, Ending, Sketch};
+use crate::compare::Symptom;
+use crate::scenario::Memory;
+
+/// How many different messages are sketched before giving up.
+const MOST_SUSPECTS: usize = 3;
+/// Up to this many ranks, every placement of the two ends is tried.
+const FEW_RANKS: u32 = 4;
+
+impl Search<'_, '_, '_> {
+    /// Gives the simplest failing sketch, if the failure can be sketched at all.
+    pub fn redraw(&mut self) -> Option<Sketch> {
+        let suspects = self.suspect_sketches();
+        let sketch = suspects.iter().find_map(|suspect| {
+            self.surroundings(suspect).into_iter().find(|sketch| self.try_sketch(sketch))
+        })?;
+        let mut lowering = Lowering { search: self, sketch };
+        loop {
+            let before = lowering.sketch.clone();
+            lowering.lower_surroundings();
+            lowering.lower_placement();
+            lowering.lower_content();
+            if lowering.sketch == before {
+                return Some(before);
+            }
+        }
+    }
+
+    fn try_sketch(&mut self, sketch: &Sketch) -> bool {
+        self.try_any(sketch.scenario())
+    }
+
+    /// The blamed messages, then any that shrinking has left different from filler.
+    fn suspect_sketches(&self) -> Vec<Sketch> {
+        let facts = facts_of(&self.best.to_schedule(), self.lab.profile());
+        let message_of = self.best.messages_by_op();
+        let suspects = &self.failure.suspects;
+        let place = |recv| suspects.iter().take(MOST_SUSPECTS).position(|&suspect| suspect == recv);
+        let mut ranked: Vec<_> = facts.iter().collect();
+        ranked.sort_by_key(|facts| {
+            let oddness = (facts.bytes != 1, facts.flags().bits().count_ones());
+            (place(facts.recv).unwrap_or(1), std::cmp::Reverse(oddness))
+        });
+        let mut seen = FxHashSet::default();
+        let sketches = ranked.into_iter().filter_map(|facts| {
+            let id = message_of[facts.recv.index()];
+            let is_new = seen.insert((*self.best.message(id), facts.flags().bits()));
+            is_new.then(|| Sketch::of(&self.best, id, facts))
+        });
+        sketches.take(MOST_SUSPECTS).collect()
+    }
+
+    /// What to try around one message, the simplest first.
+    fn surroundings(&self, full: &Sketch) -> Vec<Sketch> {
+        let mut companies = vec![Company::Alone];
+        if self.lab.symptom == Symptom::WrongMessage {
+            companies.push(Company::Twin);
+        }
+        let is_about_order = matches!(self.lab.symptom, Symptom::Hang | Symptom::Late);
+        if is_about_order && full.batched && full.batch_ops > 1 && !full.message.is_self() {
+            companies.extend(Company::REPLIES);
+        }
+        let with_each_company = |sketch: Sketch| {
+            companies.clone().into_iter().map(move |company| Sketch { company, ..sketch.clone() })
+        };
+        [full.bare().plain(), full.bare(), full.clone()]
+            .into_iter()
+            .flat_map(with_each_company)
+            .collect()
+    }
+}
+
+struct Lowering<'s, 'l, 'a, 'b> {
+    search: &'s mut Search<'l, 'a, 'b>,
+    /// The simplest that fails.
+    sketch: Sketch,
+}
+
+impl Lowering<'_, '_, '_, '_> {
+    /// Whether the sketch fails with `edit` made to it, which is then kept.
+    fn keep(&mut self, edit: impl FnOnce(&mut Sketch)) -> bool {
+        let mut edited = self.sketch.clone();
+        edit(&mut edited);
+        let fails = edited == self.sketch
+            || edited.scenario() == self.sketch.scenario()
+            || self.search.try_sketch(&edited);
+        if fails {
+            self.sketch = edited;
+        }
+        fails
+    }
+
+    fn lower_number(&mut self, number: fn(&mut Sketch) -> &mut u64) {
+        least(*number(&mut self.sketch), |lower| self.keep(|sketch| *number(sketch) = lower));
+    }
+
+    fn lower_surroundings(&mut self) {
+        self.keep(|sketch| *sketch = Sketch { company: sketch.company, ..sketch.bare() });
+        self.keep(|sketch| sketch.company = Company::Alone);
+        if !matches!(self.sketch.company, Company::Reply(_)) {
+            self.keep(|sketch| {
+                (sketch.batched, sketch.batch_ops, sketch.not_last) = (false, 1, false)
+            });
+        }
+        self.keep(|sketch| (sketch.batch_ops, sketch.not_last) = (1, false));
+        self.lower_number(|sketch| &mut sketch.nth);
+        self.lower_number(|sketch| &mut sketch.batch_ops);
+        self.keep(|sketch| sketch.not_last = false);
+        if self.sketch.company != Company::Alone && self.sketch.batched {
+            let (own, twin) = (self.sketch.company, [Company::Twin]);
+            let simpler =
+                twin.into_iter().chain(Company::REPLIES).take_while(|&other| other != own);
+            simpler.into_iter().any(|company| self.keep(|sketch| sketch.company = company));
+        }
+    }
+
+    fn lower_placement(&mut self) {
+        self.keep(|sketch| {
+            (sketch.message.group, sketch.world.groups) = (GroupId::WORLD, Vec::new())
+        });
+        let Sketch { world, message, .. } = self.sketch.clone();
+        let current = (world.ranks, message.source, message.destination);
+        let most = if message.is_self() { self.search.lab.limits.max_ranks } else { world.ranks };
+        let mut simpler = placements(most.min(FEW_RANKS), message.is_self())
+            .take_while(|&placement| placement != current);
+        let place = |(ranks, source, destination): (u32, Rank, Rank)| {
+            move |sketch: &mut Sketch| {
+                // Leaving self turns one message's two ops into two messages' worth.
+                (sketch.message.source, sketch.message.destination) = (source, destination);
+                let mut pair = vec![source.min(destination), source.max(destination)];
+                pair.dedup();
+                sketch.world = World { ranks, groups: vec![pair; sketch.world.groups.len()] };
+            }
+        };
+        if !simpler.any(|placement| self.keep(place(placement))) {
+            self.keep(place(current));
+        }
+    }
+
+    fn lower_content(&mut self) {
+        self.keep(|sketch| *sketch = sketch.plain());
+        self.lower_sides(|side| side.ending, |side, ending| side.ending = ending, Ending::Waited);
+        self.keep(|sketch| {
+            sketch.sides.iter_mut().for_each(|side| side.memory = Memory::default())
+        });
+        for edit in MEMORY_EDITS {
+            if !self.keep(|sketch| sketch.sides.iter_mut().for_each(|side| edit(&mut side.memory)))
+            {
+                (0..2)
+                    .for_each(|side| _ = self.keep(|sketch| edit(&mut sketch.sides[side].memory)));
+            }
+        }
+        self.lower_sides(|side| side.memory.lead, |side, lead| side.memory.lead = lead, 0);
+        self.lower_sides(
+            |s| s.memory.storage,
+            |s, storage| s.memory.storage = storage,
+            Default::default(),
+        );
+        for edit in MESSAGE_EDITS {
+            self.keep(|sketch| edit(&mut sketch.message));
+        }
+        let own = self.sketch.message.dtype;
+        let mut simpler = Dtype::ALL.iter().take_while(|&&dtype| dtype != own);
+        simpler.any(|&dtype| self.keep(|sketch| sketch.message.retype(dtype)));
+        if self.sketch.message.elements > 0 {
+            self.lower_number(|sketch| &mut sketch.message.elements);
+        }
+    }
+
+    /// Removes an oddity from both ends, or else has it at the receiver's alone, or the sender's.
+    fn lower_sides<T: Copy + PartialEq>(
+        &mut self,
+        get: fn(&super::sketch::Side) -> T,
+        set: fn(&mut super::sketch::Side, T),
+        plain: T,
+    ) {
+        let Some(odd) = self.sketch.sides.iter().rev().map(get).find(|&value| value != plain)
+        else {
+            return;
+        };
+        [[plain, plain], [plain, odd], [odd, plain]].into_iter().any(|values| {
+            self.keep(|sketch| {
+                sketch.sides.iter_mut().zip(values).for_each(|(side, v)| set(side, v))
+            })
+        });
+    }
+}
+
+/// Worlds and the two ranks of a message in them, the simplest first.
+fn placements(most_ranks: u32, with_self: bool) -> impl Iterator<Item = (u32, Rank, Rank)> {
+    let pairs = (2..=most_ranks).flat_map(|ranks| {
+        let all = (0..ranks).flat_map(move |source| (0..ranks).map(move |to| (ranks, source, to)));
+        // A smaller world has shown what the lower ranks do, so one pair stands for them.
+        all.filter(move |&(_, a, b)| a != b && (a.max(b) == ranks - 1 || (a, b) == (0, 1)))
+    });
+    let selves = (1..=most_ranks).map(|ranks| (ranks, ranks - 1, ranks - 1));
+    pairs.chain(selves.filter(move |_| with_self))
+}

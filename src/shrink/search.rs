@@ -1,0 +1,101 @@
+//! The descent from a failing scenario to the simplest one that fails the same way.
+
+use super::bisect::least;
+use super::lab::Lab;
+use super::moves::{MOVES, sets_to_resize};
+use super::order::Complexity;
+use super::sketch::Sketch;
+use crate::compare::Failure;
+use crate::scenario::Scenario;
+
+/// A sketch with more messages than this is as small as its numbers allow; the moves would only
+/// take its filler away piece by piece, to no avail.
+const LARGE_SKETCH: usize = 8;
+
+pub(crate) struct Search<'l, 'a, 'b> {
+    pub lab: &'l mut Lab<'a, 'b>,
+    /// The simplest that has failed. Normalized.
+    pub best: Scenario,
+    /// How it did.
+    pub failure: Failure,
+    /// What `best` was drawn from, if it was.
+    pub sketch: Option<Sketch>,
+}
+
+impl Search<'_, '_, '_> {
+    /// Goes on until nothing simpler fails within the lab's present number of repeats.
+    pub fn descend(&mut self) {
+        loop {
+            let redrawn = self.redraw();
+            let drawn = redrawn.as_ref().and_then(|sketch| self.lab.admit(sketch.scenario()));
+            let is_drawn = drawn.is_some_and(|(scenario, _)| {
+                Complexity::of(&scenario) == Complexity::of(&self.best)
+            });
+            self.sketch = redrawn.filter(|_| is_drawn);
+            let before = self.best.clone();
+            if !is_drawn || self.best.messages.len() <= LARGE_SKETCH {
+                self.apply_moves();
+                self.lower_sizes();
+            }
+            if self.best == before || self.lab.is_halted() {
+                return;
+            }
+        }
+    }
+
+    /// Whether `candidate` fails. It becomes the best if it is simpler too.
+    pub fn try_any(&mut self, candidate: Scenario) -> bool {
+        let Some((candidate, schedule)) = self.lab.admit(candidate) else { return false };
+        if candidate == self.best {
+            return true;
+        }
+        let Some(failure) = self.lab.fails(&schedule) else { return false };
+        if Complexity::of(&candidate) < Complexity::of(&self.best) {
+            self.adopt(candidate, failure);
+        }
+        true
+    }
+
+    /// Whether `candidate` is simpler than the best and fails, and so has become the best.
+    fn try_simpler(&mut self, candidate: Scenario) -> bool {
+        let bar = Complexity::of(&self.best);
+        let is_simpler = |scenario: &Scenario| Complexity::of(scenario) < bar;
+        let admitted = is_simpler(&candidate).then(|| self.lab.admit(candidate)).flatten();
+        let Some((candidate, schedule)) = admitted.filter(|(admitted, _)| is_simpler(admitted))
+        else {
+            return false;
+        };
+        let Some(failure) = self.lab.fails(&schedule) else { return false };
+        self.adopt(candidate, failure);
+        true
+    }
+
+    pub fn adopt(&mut self, scenario: Scenario, failure: Failure) {
+        if !failure.could_be(self.lab.symptom) {
+            self.lab.symptom = failure.symptom;
+        }
+        (self.best, self.failure) = (scenario, failure);
+    }
+
+    fn apply_moves(&mut self) {
+        for edit in MOVES {
+            let mut index = 0;
+            while let Some(candidate) = super::moved(&self.best, edit, index)
+                && !self.lab.is_halted()
+            {
+                // After a success the same number means another edit, which is just as bold.
+                index += usize::from(!self.try_simpler(candidate));
+            }
+        }
+    }
+
+    fn lower_sizes(&mut self) {
+        for set in sets_to_resize(&self.best) {
+            least(self.best.message(set[0]).elements, |elements| {
+                self.try_simpler(self.best.edited(|scenario| {
+                    set.iter().for_each(|&id| scenario.messages[id as usize].elements = elements);
+                }))
+            });
+        }
+    }
+}
