@@ -62,12 +62,7 @@ class Execution:
 
     def alloc(self, slot: int, len: int, front: int, write: Write, replaces: int | None) -> None:
         # Whether it takes the storage that it `replaces` is up to torch's allocator, as for users.
-        guard = self._equipment.verifier.guard
-        sizes = (front, len, guard.numel())
-        before, buffer, after = guard.new_empty(sum(sizes)).split_with_sizes(sizes)
-        if front:
-            before.copy_(guard)
-        after.copy_(guard)
+        before, buffer, after = self._equipment.verifier.allocate(front, len)
         self._equipment.payload.fill(buffer, write, 0)
         self._buffers[slot] = buffer
         self._guards[slot] = Guards(slot, len, before, after)

@@ -22,7 +22,9 @@ _BLOCK = 128
 # A CPU wants the scratch memory in its cache; a GPU wants few kernels.
 _CPU_CHUNK = 1 << 20
 _GPU_CHUNK = 16 << 20
+_SCRATCH_STEP = 4 << 10
 _LONGEST_PREPARED = 64 << 10
+_MOST_PREPARED = _CPU_CHUNK
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -33,6 +35,7 @@ class _Scratch:
         self.ramp = ramp
         self.words = words
         self.bytes = words.view(torch.uint8)
+        self.length = self.bytes.numel()
         self._halves = words.view(torch.int32)[:-1]
         self._high_halves = high_halves
         self._shifted = high_halves.view(torch.int32)[1:]
@@ -68,33 +71,29 @@ class Payload:
         This may wait for the device, so it belongs before the first step.
         """
         places: dict[tuple[int, int, int], None] = {}
-        starts = bytearray()
-        sizes = []
-        made = 0
+        # For each word, what to add to the ramp to get its counter.
+        addends = bytearray()
+        cuts = []
         for run in runs:
             write, offset, length = run["write"], run["offset"], run["len"]
-            key = (write["id"], offset, length)
+            key, made = (write["id"], offset, length), len(addends)
             if length > _LONGEST_PREPARED or write["specials"] or key in places:
                 continue
-            skip = offset % 8
-            blocks = (skip + length) // _BLOCK + 1
-            if made + blocks * _BLOCK > self.chunk_bytes:
-                continue
-            start = _counter(write["id"], (offset - made) // 8)
-            starts += start.to_bytes(8, "little", signed=True) * blocks
+            if made + length + 16 > _MOST_PREPARED:
+                break
+            addend = _counter(write["id"], (offset - made) // 8).to_bytes(8, "little", signed=True)
+            addends += addend * ((offset % 8 + length) // 8 + 1)
+            cuts += [made + offset % 8, made + offset % 8 + length]
             places[key] = None
-            sizes += [skip, length, blocks * _BLOCK - skip - length]
-            made += blocks * _BLOCK
         self._prepared = {}
-        if made:
-            scratch = self._scratch(made)
-            starts += bytes(len(scratch.bytes) // _BLOCK * 8 - len(starts))
-            column = torch.frombuffer(starts, dtype=torch.int64).to(self.device).unsqueeze(1)
-            rows = (-1, _BLOCK // 8)
-            torch.add(scratch.ramp.view(rows), column, out=scratch.words.view(rows))
+        if addends:
+            scratch = self._scratch(len(addends))
+            addends += bytes(scratch.length - len(addends))
+            on_device = torch.frombuffer(addends, dtype=torch.int64).to(self.device)
+            torch.add(scratch.ramp, on_device, out=scratch.words)
             scratch.mix()
-            pieces = scratch.bytes[:made].clamp_min(1).split_with_sizes(sizes)
-            self._prepared = dict(zip(places, pieces[1::3], strict=True))
+            pieces = scratch.bytes.clamp_min(1).tensor_split(cuts)
+            self._prepared = dict(zip(places, pieces[1::2], strict=True))
 
     def prepared(self, run: Run) -> Tensor | None:
         """The bytes of `run`, if the last `prepare` made them."""
@@ -118,7 +117,7 @@ class Payload:
         torch.add(scratch.ramp, _counter(write["id"], (offset - skip) // 8), out=scratch.words)
         scratch.mix()
         made = scratch.bytes
-        if length < made.numel():
+        if length < scratch.length:
             made = made[skip : skip + length]
         if write["specials"] is None:
             return torch.clamp_min(made, 1, out=made if out is None else out)
@@ -128,7 +127,7 @@ class Payload:
 
     def _scratch(self, length: int) -> _Scratch:
         """Room for `length` bytes. It comes in few sizes, so that the views can be kept."""
-        step = max(self.chunk_bytes >> 5, 1 << length.bit_length() >> 3)
+        step = max(_SCRATCH_STEP, 1 << length.bit_length() >> 3)
         words = min(-(-length // step) * step, self.chunk_bytes + _BLOCK) // 8
         if words not in self._scratches:
             self._scratches[words] = _Scratch(

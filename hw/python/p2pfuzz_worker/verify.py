@@ -12,6 +12,9 @@ from torch import Tensor
 from .messages import Config, Diff, GuardHit, Run
 from .payload import Payload
 
+# Up to here one pass over a whole allocation costs less than a call for each guard.
+_SHORT_BYTES = 64 << 10
+
 _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 
@@ -41,13 +44,26 @@ class Verifier:
     def __init__(self, payload: Payload, config: Config) -> None:
         self._payload = payload
         self._config = config
-        self.guard = torch.full(
+        self._guard = torch.full(
             (config["guard_bytes"],),
             config["guard_byte"],
             dtype=torch.uint8,
             device=payload.device,
         )
-        """What a guard holds."""
+
+    def allocate(self, front: int, length: int) -> list[Tensor]:
+        """One allocation in three parts: a guard, `length` bytes to be filled, and a guard."""
+        sizes = (front, length, self._config["guard_bytes"])
+        parts: list[Tensor]
+        if length <= _SHORT_BYTES:
+            parts = self._guard.new_full(
+                (sum(sizes),), self._config["guard_byte"]
+            ).split_with_sizes(sizes)
+        else:
+            parts = self._guard.new_empty(sum(sizes)).split_with_sizes(sizes)
+            parts[0].copy_(self._guard[:front])
+            parts[2].copy_(self._guard)
+        return parts
 
     def verify(
         self, snapshots: list[Snapshot], guards: list[Guards]
@@ -55,7 +71,7 @@ class Verifier:
         """The earliest wrong reads and changed guards."""
         seen = [guard.back for guard in guards]
         seen += [guard.front for guard in guards if guard.front.numel()]
-        wanted = [self.guard] * len(seen)
+        wanted = [self._guard] * len(seen)
         doubtful = []
         for snapshot in snapshots:
             pieces = [self._payload.prepared(run) for run in snapshot.expected]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
 import socket
@@ -37,6 +38,15 @@ def choose_device(backend: str, start: Start) -> torch.device:
     device = torch.device(install.DEVICE_TYPES[backend], local_rank % gpus)
     torch.get_device_module(device).set_device(device)
     return device
+
+
+def share_cores() -> None:
+    """Keeps this process's threads from preempting each other when they wake.
+
+    Gloo's socket thread otherwise spins on a lock that the thread it displaced still holds.
+    """
+    with contextlib.suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def set_environment(backend: str, start: Start, address: str | None) -> None:

@@ -15,9 +15,9 @@ use self::worker::Config;
 use crate::{Driver, Launcher, Options, Recipe, Session, Transport};
 
 /// How long NCCL may take over a communicator and its connections.
-const NCCL_SETUP: Duration = Duration::from_secs(8);
+const NCCL_SETUP: Duration = Duration::from_secs(4);
 /// oneCCL also compiles its kernels for the GPU as it first needs them.
-const XCCL_SETUP: Duration = Duration::from_secs(20);
+const XCCL_SETUP: Duration = Duration::from_secs(10);
 
 /// A backend of `torch.distributed`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
