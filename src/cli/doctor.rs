@@ -1,10 +1,136 @@
 //! The `doctor` command.
 
+use p2pfuzz::qualify::litmus::{self, Agreement, Reading};
+use p2pfuzz::qualify::{self, Inventory, Status};
+use p2pfuzz::schedule::Backend;
+use p2pfuzz::sim::Profile;
+use serde::Serialize;
+
+use super::backend::{BackendArgs, BackendName};
 use super::exit::{Error, Outcome};
+use super::output;
 
+const EXAMPLES: &str = "\
+With --backend it also runs a small schedule for each rule of that backend's profile, and shows
+what is promised beside what it observed. Several of them hang on purpose, so this takes a while.
+It exits with 1 if a rule is contradicted or a copy between GPUs fails, not for what is missing.
+
+Examples:
+  p2pfuzz doctor
+  p2pfuzz doctor --backend torch:xccl
+  p2pfuzz doctor --backend oneccl --device cpu --transport mpi --json";
+
+/// Show what this machine has and lacks, and which rules a backend really follows
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
 
-pub fn run(_: Args) -> Result<Outcome, Error> {
-    Err(Error::Tester("this command is not built yet".into()))
+    /// Be the process in which Level Zero is examined
+    #[arg(long, hide = true, exclusive = true)]
+    ask_level_zero: Option<String>,
+
+    #[command(flatten)]
+    backend: BackendArgs,
+}
+
+#[derive(Serialize)]
+struct Findings {
+    version: u32,
+    #[serde(flatten)]
+    inventory: Option<Inventory>,
+    backend: Option<String>,
+    profile: Option<String>,
+    rules: Vec<Reading>,
+}
+
+pub fn run(args: Args) -> Result<Outcome, Error> {
+    if let Some(question) = &args.ask_level_zero {
+        output::print_verbatim(qualify::answer_for_level_zero(question))?;
+        return Ok(Outcome::Clean);
+    }
+    let mut backend = args.open_backend()?;
+    let inventory = args.take_inventory()?;
+    let rules = match &mut backend {
+        Some(backend) => args.observe(&mut **backend)?,
+        None => Vec::new(),
+    };
+    let mut copies = inventory.iter().flat_map(|inventory| &inventory.peer_copies);
+    let is_wrong = copies.any(|copy| copy.status == Status::Failed)
+        || rules.iter().any(|rule| rule.agreement == Agreement::Contradicts);
+    if args.json {
+        let (backend, profile) = (backend.map(|backend| backend.capabilities()))
+            .map(|capabilities| (capabilities.name, capabilities.profile))
+            .unzip();
+        output::json(&Findings { version: 1, inventory, backend, profile, rules })?;
+    } else if let (Some(inventory), None) = (inventory, backend) {
+        let device = if inventory.gpus.is_some() { "" } else { " --device cpu" };
+        output::print(format_args!("\nTo test this box:\n  p2pfuzz hw-fuzz{device}\n"))?;
+    }
+    Ok(Outcome::of(is_wrong, false))
+}
+
+impl Args {
+    /// Shows text as soon as it is known: as the result, or beside `--json` as progress.
+    fn show(&self, text: impl ToString) -> Result<(), Error> {
+        if self.json {
+            output::log(text.to_string().trim_end());
+            return Ok(());
+        }
+        output::print(text.to_string())
+    }
+
+    fn open_backend(&self) -> Result<Option<Box<dyn Backend + Send>>, Error> {
+        if self.backend.backend.is_some() {
+            return self.backend.open().map(Some);
+        }
+        if self.backend.profile.is_some() {
+            return Err(Error::Usage("--profile is for --backend sim".into()));
+        }
+        // Without a backend, these two say where to look.
+        BackendArgs { python: None, ccl_root: None, ..self.backend.clone() }.check()?;
+        Ok(None)
+    }
+
+    fn take_inventory(&self) -> Result<Option<Inventory>, Error> {
+        let BackendArgs { backend, python, ccl_root, .. } = &self.backend;
+        if *backend == Some(BackendName::Sim) {
+            return Ok(None);
+        }
+        let options = self.backend.options()?;
+        let inventory = Inventory::take(python.as_deref(), ccl_root.as_deref(), &options)?;
+        self.show(format_args!("This machine:\n{inventory}"))?;
+        Ok(Some(inventory))
+    }
+
+    fn observe(&self, backend: &mut dyn Backend) -> Result<Vec<Reading>, Error> {
+        let capabilities = backend.capabilities();
+        let (name, profile) = (capabilities.name, Profile::named(&capabilities.profile)?);
+        let mut rules = Vec::new();
+        for reading in litmus::readings(backend, profile) {
+            let reading = reading?;
+            if rules.is_empty() {
+                let heading = Reading::HEADING;
+                self.show(format_args!("\n{name} against the {profile} profile:\n{heading}\n"))?;
+            }
+            self.show(&reading)?;
+            rules.push(reading);
+        }
+        self.show(conclusion(&rules))?;
+        Ok(rules)
+    }
+}
+
+fn conclusion(rules: &[Reading]) -> String {
+    let observed = rules.iter().filter(|rule| rule.observed.is_some()).count();
+    let contradicted: Vec<_> =
+        rules.iter().filter(|rule| rule.agreement == Agreement::Contradicts).collect();
+    let (all, wrong) = (rules.len(), contradicted.len());
+    let mut text = format!("\n{observed} of {all} rules observed, {wrong} contradicted\n");
+    for Reading { rule, note, schedule, .. } in contradicted {
+        text += &format!("\n# {rule}?\n# seen: {note}\n{schedule}");
+    }
+    text
 }

@@ -13,9 +13,8 @@ mod neighbours;
 mod pipeline;
 
 use std::fmt;
-use std::str::FromStr;
 
-use p2pfuzz_schedule::{Dtype, Invalid, Rank, RankBuilder, Schedule, did_you_mean, limits};
+use p2pfuzz_schedule::{Dtype, Invalid, Rank, RankBuilder, Schedule, limits};
 
 /// A well-known pattern. Each is `ok` on `nccl` with any options that it accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,22 +140,6 @@ impl Pattern {
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
-    }
-}
-
-impl FromStr for Pattern {
-    type Err = Invalid;
-
-    fn from_str(name: &str) -> Result<Self, Invalid> {
-        let known = Self::ALL.iter().find(|pattern| pattern.name().eq_ignore_ascii_case(name));
-        known.copied().ok_or_else(|| {
-            let names: Vec<_> = Self::ALL.iter().map(|pattern| pattern.name()).collect();
-            let help = match did_you_mean(name, names.iter().copied()) {
-                Some(near) => format!("did you mean `{near}`?"),
-                None => format!("the patterns are {}", names.join(", ")),
-            };
-            Invalid::new(format!("unknown pattern `{name}`")).help(help)
-        })
     }
 }
 

@@ -55,7 +55,7 @@ fn halo(schedule: &mut Schedule, shape: Shape) {
         }
         for _ in 0..rounds {
             let temporaries: Vec<_> = rows.iter().map(|row| rank.buf(row, dtype, len)).collect();
-            exchange(&mut rank, ops.iter().map(|op| op.clone().in_group(group)), shape);
+            exchange(&mut rank, ops.iter().map(|op| op.clone().in_group(group)), shape.batched);
             for (&halo, row) in halos.iter().zip(temporaries) {
                 rank.read(halo).free(row);
             }
@@ -73,7 +73,7 @@ fn ring(schedule: &mut Schedule, shape: Shape) {
             let send = Transfer::send(out, shape.next(me));
             let recv = Transfer::recv(inbox, shape.previous(me));
             let ops = if shape.batched { [send, recv] } else { in_meeting_order(me, send, recv) };
-            exchange(&mut rank, ops, shape);
+            exchange(&mut rank, ops, shape.batched);
             rank.read(inbox);
         }
     });
@@ -101,8 +101,12 @@ fn ring_attention(schedule: &mut Schedule, shape: Shape) {
 }
 
 /// Posts at most four ops, and waits for them all.
-fn exchange(rank: &mut RankBuilder<'_>, ops: impl IntoIterator<Item = Transfer>, shape: Shape) {
-    if shape.batched {
+pub fn exchange(
+    rank: &mut RankBuilder<'_>,
+    ops: impl IntoIterator<Item = Transfer>,
+    batched: bool,
+) {
+    if batched {
         rank.batch(ops);
         return;
     }

@@ -1,0 +1,5 @@
+//! `doctor` and `hw-fuzz`.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod litmus;
