@@ -11,7 +11,9 @@ test *ARGS:
 # Check formatting, clippy, the API docs, ruff and mypy
 lint:
     cargo fmt --all --check
+    cargo fmt --manifest-path fuzz/Cargo.toml --check
     cargo clippy --workspace --all-targets -- --deny warnings
+    cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target -- --deny warnings
     RUSTDOCFLAGS='--deny warnings' cargo doc --workspace --no-deps --lib
     ruff format --check
     ruff check
@@ -20,6 +22,7 @@ lint:
 # Format the Rust and the Python
 fmt:
     cargo fmt --all
+    cargo fmt --manifest-path fuzz/Cargo.toml
     ruff format
 
 # Install oneCCL and a CPU torch into .hw/, for the real backends without a GPU
@@ -47,6 +50,14 @@ review *ARGS: (_cargo-tool "insta")
 # Measure how many random faults are found, and shrunk to their true minimum
 mutants *ARGS:
     cargo bench --bench mutants -- "$@"
+
+# Measure the speed figures beside their baselines; all of them, or those named
+bench *NAMES:
+    cargo bench --bench speed -- "$@"
+
+# Fuzz the readers of files and of the worker protocol: each target, or those named
+fuzz-inputs SECONDS="60" *TARGETS: (_cargo-tool "fuzz")
+    fuzz/run "$@"
 
 # Build a wheel that holds the binary into dist/; needs maturin
 wheel:

@@ -1,0 +1,5 @@
+//! A `.p2p` file.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| p2pfuzz_fuzz::check_and_run("input.p2p", bytes));
