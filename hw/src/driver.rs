@@ -30,7 +30,7 @@ pub struct Recipe {
     pub command: Vec<OsString>,
     /// The program and arguments of a forker: a worker that loads what is slow to load, says
     /// `hello` and `ready`, and then forks the ranks of each launch. It is used only without a
-    /// launcher, and if its ranks don't come up they are started with `command` instead.
+    /// launcher or a switch. If its ranks don't come up, they are started with `command` instead.
     pub forker: Option<Vec<OsString>>,
     /// Variables for every worker and for the launcher, on top of the user's.
     pub environment: BTreeMap<String, OsString>,

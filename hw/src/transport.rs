@@ -1,7 +1,9 @@
 //! How oneCCL's ranks reach each other.
 
+use serde::{Deserialize, Serialize};
+
 /// The value of `CCL_ATL_TRANSPORT`. Under mpirun oneCCL takes MPI, and under torchrun OFI.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Transport {
     /// libfabric, which needs no launcher.
     Ofi,

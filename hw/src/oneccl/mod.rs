@@ -56,7 +56,7 @@ pub struct OneCcl {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Config {
     root: PathBuf,
-    transport: String,
+    transport: Transport,
     device: Device,
     as_torch: Option<u32>,
 }
@@ -135,7 +135,7 @@ impl Driver for OneCcl {
             recipe.launcher = Some(Launcher::hydra(find_mpiexec(&install)?));
         }
         let (root, as_torch) = (install.root().to_owned(), self.as_torch);
-        let config = Config { root, transport: transport.name().into(), device, as_torch };
+        let config = Config { root, transport, device, as_torch };
         recipe.config = serde_json::to_value(config)
             .map_err(|cause| BackendError::Failed(format!("cannot use this oneCCL: {cause}")))?;
         recipe.switches = settings::switches(device);

@@ -79,9 +79,16 @@ impl Posting {
             let own = |group: &GroupId| start.world.group_rank(*group, start.rank).is_some();
             let mut groups = start.world.group_ids().filter(own);
             groups.try_for_each(|group| posting.open_lane((group, None), connection))?;
-        } else if config.transport == crate::Transport::Mpi.name() {
-            // The first communicator starts MPI, which waits for every rank, even idle ones.
-            context.communicator(1, 0, context.kvs(None)?)?;
+        } else {
+            // A process's first communicator starts the transport. MPI then waits for every rank,
+            // even idle ones, and OFI refuses one with fewer ranks than its machine has.
+            meet(
+                context,
+                "kvs of the transport".into(),
+                start.world.ranks,
+                start.rank,
+                connection,
+            )?;
         }
         Ok(posting)
     }
@@ -96,14 +103,7 @@ impl Posting {
                 (self.world.size(group), rank)
             }
         };
-        let key = format!("kvs of {id:?}");
-        let address = (rank != 0).then(|| from_hex(&connection.get(&key)));
-        let kvs = self.context.kvs(address)?;
-        if rank == 0 {
-            let value = kvs.address().iter().map(|byte| format!("{byte:02x}")).collect();
-            connection.send(&Reply::Put { key, value });
-        }
-        let communicator = self.context.communicator(size, rank, kvs)?;
+        let communicator = meet(self.context, format!("kvs of {id:?}"), size, rank, connection)?;
         let stream = self.as_torch.map(|_| self.context.stream()).transpose()?;
         self.lanes.insert(id, Lane { communicator, stream, last_post: None });
         Ok(())
@@ -222,6 +222,23 @@ impl Lane {
     fn stream(&mut self) -> &mut Stream {
         self.stream.as_mut().expect("as torch, each lane has a stream")
     }
+}
+
+/// Makes a communicator with the others who use `key`.
+fn meet(
+    context: Context,
+    key: String,
+    size: u32,
+    rank: u32,
+    connection: &mut Connection,
+) -> Result<Communicator, Error> {
+    let address = (rank != 0).then(|| from_hex(&connection.get(&key)));
+    let kvs = context.kvs(address)?;
+    if rank == 0 {
+        let value = kvs.address().iter().map(|byte| format!("{byte:02x}")).collect();
+        connection.send(&Reply::Put { key, value });
+    }
+    context.communicator(size, rank, kvs)
 }
 
 fn from_hex<const BYTES: usize>(hex: &str) -> [u8; BYTES] {

@@ -10,6 +10,7 @@ use p2pfuzz_schedule::BackendError;
 use super::buffers::Buffers;
 use super::posting::{Call, Posting};
 use super::{Config, Device};
+use crate::Transport;
 use crate::protocol::{Description, Reply, Request, Start, Step, Trouble, TroubleKind};
 use crate::worker::Connection;
 
@@ -94,12 +95,15 @@ impl Rank {
             let message = format!("{host} has {ranks} ranks, but only {devices} GPUs");
             return Err(Trouble { kind: TroubleKind::Refused, message });
         }
-        library.set_local_place(start.local_rank, start.local_size);
+        let (rank, size) = if start.spare { (0, 1) } else { (start.local_rank, start.local_size) };
+        library.set_local_place(rank, size);
         let index = if config.device == Device::Gpu { start.local_rank } else { 0 };
         let context = library.open(config.device.kind(), index)?;
         let mut buffers = Buffers::new(context, config.device)?;
         let posting = Posting::new(context, &config, start, &mut buffers, connection)?;
-        connection.send(&Reply::Described(describe(library, context, &config, start)?));
+        let description = describe(library, context, &config, start)?;
+        check_transport(&description, &config)?;
+        connection.send(&Reply::Described(description));
         connection.send(&Reply::Ready {});
         Ok(Self { buffers, posting })
     }
@@ -156,6 +160,20 @@ impl Rank {
     }
 }
 
+/// oneCCL falls back to the other transport when it can't load the one that was asked for.
+fn check_transport(description: &Description, config: &Config) -> Result<(), Error> {
+    let library = if config.transport == Transport::Mpi { "libmpi.so" } else { "libfabric.so" };
+    if description.libraries.iter().any(|path| path.contains(library)) {
+        return Ok(());
+    }
+    Err(Error::Missing(format!(
+        "oneCCL couldn't load {library} for its {} transport; install impi-rt. Looked in {}/lib \
+         and on LD_LIBRARY_PATH",
+        config.transport.name(),
+        config.root.display()
+    )))
+}
+
 fn describe(
     library: Library,
     context: Context,
@@ -167,7 +185,7 @@ fn describe(
     let facts = [
         ("oneccl", Some(release.to_string())),
         ("ccl-root", Some(config.root.display().to_string())),
-        ("transport", Some(config.transport.clone())),
+        ("transport", Some(config.transport.name().into())),
         ("device", Some(config.device.name().into())),
         ("driver", device.as_ref().map(|device| device.driver.clone())),
         ("as-torch", config.as_torch.map(|minor| format!("2.{minor}"))),

@@ -90,7 +90,7 @@ pub struct Start {
     pub world: World,
     /// Its number among the workers on its machine, which is also its device's.
     pub local_rank: u32,
-    /// How many workers its machine has.
+    /// How many of the world's ranks its machine has; for a spare, how many workers.
     pub local_size: u32,
     /// Whether the launcher started more workers than the world needs, and this is one of them.
     /// It gets a world of its own and no runs, but must start whatever all workers of a job start

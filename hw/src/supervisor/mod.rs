@@ -159,7 +159,9 @@ impl Forking {
             let start = Instant::now();
             Team::start(site, launch, forker).map(|team| (team, start.elapsed()))
         };
-        let words = site.recipe.forker.as_ref().filter(|_| site.launcher().is_none());
+        // A library may read its settings as it is loaded, which in a forker has already happened.
+        let may_fork = site.launcher().is_none() && launch.switch.0.is_empty();
+        let words = site.recipe.forker.as_ref().filter(|_| may_fork);
         let Some(words) = words.filter(|_| !matches!(self, Self::Fails)) else {
             return timed(None);
         };

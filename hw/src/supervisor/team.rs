@@ -153,7 +153,7 @@ fn start_message(site: &Site, world: &World, hosts: &[String], worker: usize) ->
         rank: if spare { 0 } else { worker as u32 },
         world: if spare { World { ranks: 1, groups: Vec::new() } } else { world.clone() },
         local_rank: beside_it(&hosts[..worker]) as u32,
-        local_size: beside_it(hosts) as u32,
+        local_size: beside_it(if spare { hosts } else { &hosts[..world.ranks as usize] }) as u32,
         spare,
         setting_prefixes: environment::SETTING_PREFIXES.map(String::from).into(),
         config: site.recipe.config.clone(),

@@ -1,0 +1,72 @@
+//! Killing the tool, the launcher or a rank leaves nothing behind.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::common::write_file;
+use crate::leftovers::{Leftovers, eventually};
+use crate::run;
+
+/// Rank 1 spins inside oneCCL for as long as the test lasts.
+const ENDLESS: &str = "ranks 2
+    rank 0: buf a f32[1]; sleep 3000s; send a to 1
+    rank 1: buf a f32[1]; recv a from 0";
+
+#[derive(Clone, Copy, Debug)]
+enum Victim {
+    Tool(Signal),
+    Launcher,
+    Rank,
+}
+
+fn is_rank(words: &str) -> bool {
+    words.ends_with("worker oneccl") && !words.contains("mpiexec")
+}
+
+fn has_transport(pid: i32) -> bool {
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default();
+    maps.contains("-fi.so") || maps.contains("/dev/shm/Intel_MPI")
+}
+
+fn litter_of(pids: &[i32]) -> BTreeSet<String> {
+    let names = fs::read_dir("/dev/shm").unwrap().flatten().map(|entry| entry.file_name());
+    let is_theirs = |name: &String| pids.iter().any(|pid| name.contains(&format!("_{pid}_")));
+    names.map(|name| name.display().to_string()).filter(is_theirs).collect()
+}
+
+fn kill(transport: &str, victim: Victim, while_starting: bool) {
+    let (dir, leftovers) = (tempfile::tempdir().unwrap(), Leftovers::new());
+    let tool = leftovers.track(run(write_file(&dir, "endless.p2p", ENDLESS), transport)).spawn();
+    let ranks = leftovers.wait_for(2, is_rank);
+    assert!(while_starting || eventually(|| ranks.iter().copied().all(has_transport)));
+    let kill = |pid| kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
+    match victim {
+        Victim::Tool(signal) => tool.signal(signal),
+        Victim::Launcher => kill(leftovers.wait_for(1, |words| words.contains("mpiexec"))[0]),
+        Victim::Rank => kill(ranks[1]),
+    }
+    let finished = tool.wait();
+    assert!(!finished.status.success(), "{victim:?}: {finished}");
+    leftovers.assert_none_soon();
+    assert_eq!(litter_of(&ranks), BTreeSet::new());
+}
+
+#[test]
+#[ignore = "needs oneCCL"]
+fn nothing_outlives_the_tool() {
+    for transport in ["ofi", "mpi"] {
+        kill(transport, Victim::Tool(Signal::INT), false);
+        kill(transport, Victim::Tool(Signal::KILL), false);
+        kill(transport, Victim::Tool(Signal::KILL), true);
+    }
+}
+
+#[test]
+#[ignore = "needs oneCCL"]
+fn a_killed_rank_or_launcher_ends_the_run() {
+    kill("ofi", Victim::Rank, false);
+    kill("mpi", Victim::Rank, false);
+    kill("mpi", Victim::Launcher, false);
+}

@@ -1,0 +1,167 @@
+//! Plans on real oneCCL, through the library's API.
+
+use p2pfuzz::compare::{Symptom, classify};
+use p2pfuzz::hw::oneccl::{Device, OneCcl};
+use p2pfuzz::hw::{Options, Supervisor, Transport};
+use p2pfuzz::schedule::{Backend, Launch, Observation, Patience, Plan, Schedule, StopKind, Switch};
+use p2pfuzz::sim::Profile;
+use p2pfuzz::sim::check::check;
+use p2pfuzz::sim::predict::predict;
+
+use crate::common::{BINARY, case, ccl_root, root};
+
+/// Every statement, on ranks and in orders that no known defect touches.
+const EVERY_STATEMENT: &str = "
+    ranks 3
+    group pair = 0 2
+    rank 0:
+      buf a f32[70000]; buf b bf16[9]
+      send a to 1
+      write a[3..50]
+      h = send a[1..60] to 2 in pair
+      read a; wait h h
+      free a
+      buf c f32[70000]
+      recv c from 1
+      read c[5..9]
+      g = collective in pair; wait g
+      barrier
+      batch { send b to 1 }
+      free c; buf d u8[3]; free d; buf e i64[300000]
+    rank 1:
+      buf a f32[70000]; buf b bf16[9]; buf none i8[0]
+      sleep 1ms
+      recv a from 0
+      send a to 0
+      barrier
+      h = batch { recv b from 0 }
+      drop h; sync; read b
+    rank 2:
+      buf a f32[64]
+      recv a[5..64] from 0 in pair
+      collective in pair
+      barrier
+";
+
+fn oneccl(device: Device, transport: Transport) -> OneCcl {
+    let mut oneccl = OneCcl::new(device);
+    (oneccl.root, oneccl.transport) = (Some(ccl_root().into()), Some(transport));
+    oneccl
+}
+
+fn stored(name: &str) -> String {
+    std::fs::read_to_string(root().join(case(name))).unwrap()
+}
+
+pub struct Launched {
+    pub backend: Supervisor,
+    schedule: Schedule,
+    profile: &'static Profile,
+    pub plan: Plan,
+}
+
+impl Launched {
+    pub fn new(oneccl: OneCcl, text: &str, switch: Switch) -> Self {
+        let mut backend = Supervisor::new(oneccl, Options::new(BINARY));
+        let profile = Profile::named(&backend.capabilities().profile).unwrap();
+        let schedule = text.parse().unwrap();
+        let mut plan = Plan::lower(&schedule).unwrap();
+        assert!(check(&plan, profile).is_ok());
+        predict(&mut plan, profile).unwrap();
+        let mut launch = Launch::new(plan.world.clone(), 0);
+        launch.switch = switch;
+        backend.launch(&launch).unwrap();
+        Self { backend, schedule, profile, plan }
+    }
+
+    pub fn run(&mut self, patience: Patience) -> Observation {
+        self.plan.renumber_writes(self.plan.writes.end);
+        self.backend.run(&self.plan, patience).unwrap()
+    }
+
+    fn symptom(&mut self) -> Option<Symptom> {
+        let seen = self.run(Patience::Long);
+        Some(classify(&self.schedule, &self.plan, self.profile, seen)?.symptom)
+    }
+}
+
+#[test]
+#[ignore = "needs oneCCL"]
+fn every_statement_runs_on_every_path() {
+    use {Device::*, Transport::*};
+    let direct = [(Cpu, Ofi, None), (Cpu, Mpi, None), (Host, Ofi, None), (Host, Mpi, None)];
+    for (device, transport, as_torch) in
+        direct.into_iter().chain([(Cpu, Ofi, Some(9)), (Cpu, Mpi, Some(12))])
+    {
+        let mut oneccl = oneccl(device, transport);
+        oneccl.as_torch = as_torch;
+        let mut ranks = Launched::new(oneccl.clone(), EVERY_STATEMENT, Switch::default());
+        for _ in 0..10 {
+            assert_eq!(ranks.run(Patience::Long), Observation::default(), "{oneccl:?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs oneCCL"]
+fn a_wrong_expectation_is_a_diff_that_never_heals() {
+    let mut ranks =
+        Launched::new(oneccl(Device::Cpu, Transport::Ofi), EVERY_STATEMENT, Switch::default());
+    ranks.plan.runs.iter_mut().for_each(|run| run.offset += 8);
+    let diffs = ranks.run(Patience::Long).diffs;
+    assert_eq!(diffs.len(), ranks.plan.reads.iter().filter(|read| read.extent.len > 0).count());
+    assert!(diffs.iter().all(|diff| !diff.healed));
+}
+
+#[test]
+#[ignore = "needs oneCCL"]
+fn a_message_that_overruns_its_buffer_hits_the_guard() {
+    let text = "ranks 2; rank 0: buf a u8[16]; send a to 1
+                rank 1: buf a u8[16]; recv a from 0; free a";
+    let mut ranks = Launched::new(oneccl(Device::Cpu, Transport::Ofi), text, Switch::default());
+    ranks.plan.slots[1].bytes = 12;
+    let hits = ranks.run(Patience::Long).guard_hits;
+    assert_eq!(hits.iter().map(|hit| (hit.slot.0, hit.offset)).collect::<Vec<_>>(), [(1, 12)]);
+}
+
+#[test]
+#[ignore = "needs oneCCL"]
+fn a_group_that_receives_first_hangs_in_its_post() {
+    let text = stored("batch-recv-first");
+    let mut ranks = Launched::new(oneccl(Device::Cpu, Transport::Ofi), &text, Switch::default());
+    let stops = ranks.run(Patience::Long).stops;
+    let stuck_in = |post: usize| (StopKind::Stuck, Some(ranks.plan.posts[post].step));
+    let seen: Vec<_> = stops.into_iter().map(|stop| (stop.kind, stop.step)).collect();
+    assert_eq!(seen, [stuck_in(0), stuck_in(1)]);
+}
+
+#[test]
+#[ignore = "needs oneCCL"]
+fn a_late_sender_is_late_over_mpi() {
+    // Longer than in the stored case, so that no load can make the receiver the later one.
+    let text = stored("late-sender-in-a-batch").replace("100ms", "1s");
+    for device in [Device::Cpu, Device::Host] {
+        let mut ranks = Launched::new(oneccl(device, Transport::Mpi), &text, Switch::default());
+        assert_eq!(ranks.symptom(), Some(Symptom::Late), "{device:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs oneCCL"]
+fn the_environment_holds_what_the_ranks_mapped_and_were_given() {
+    let switch = [("CCL_STRICT_ORDER", "1"), ("CCL_UPLOAD_TOKEN", "hunter2")];
+    let switch = Switch(switch.map(|(name, value)| (name.into(), value.into())).into());
+    let ranks = Launched::new(oneccl(Device::Cpu, Transport::Mpi), "ranks 2", switch);
+    let environment = ranks.backend.environment();
+    for (file, version) in
+        [("/libccl.so", "2021.16.1"), ("/libmpi.so", "2021.16.1"), ("/libsycl.so", "2025.2.1")]
+    {
+        let library = environment.libraries.iter().find(|library| library.path.contains(file));
+        let library = library.unwrap_or_else(|| panic!("no {file} in {environment:#?}"));
+        assert_eq!((library.version.as_deref(), &*library.ranks), (Some(version), &[0, 1][..]));
+    }
+    assert_eq!(environment.devices.len(), 2);
+    assert!(environment.facts["launcher"].contains("mpiexec"));
+    assert_eq!(environment.settings["CCL_STRICT_ORDER"], "1");
+    assert_eq!(environment.settings["CCL_UPLOAD_TOKEN"], "REDACTED");
+}

@@ -1,0 +1,146 @@
+//! A worker that moves no data and does as it is told. It is this test binary, started again.
+
+use std::ffi::OsString;
+use std::time::Duration;
+use std::{env, process, thread};
+
+use p2pfuzz::hw::protocol::{CONNECT_VAR, Description, Reply, Request, Start, Step};
+use p2pfuzz::hw::worker::Connection;
+use p2pfuzz::hw::{Driver, Options, Recipe, Session, Supervisor};
+use p2pfuzz::schedule::{BackendError, Plan};
+use serde::{Deserialize, Serialize};
+
+use crate::common::BINARY;
+
+/// What a rank does with a run, after taking its sleeps.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Act {
+    Finish,
+    Reply(Reply),
+    /// Replies with the first, and with the second when asked to look again.
+    ReplyAndHeal(Reply, Reply),
+    HangAt(u32),
+    /// Prints its last words, and aborts.
+    Crash,
+    CrashWhileStarting,
+    /// Returns an error as soon as rank 1 says that it is about to crash.
+    LoseRankOne,
+}
+
+pub struct Fake(pub Recipe);
+
+impl Driver for Fake {
+    fn name(&self) -> String {
+        "fake".into()
+    }
+
+    fn profile(&self) -> String {
+        "mpi".into()
+    }
+
+    fn prepare(&self, _: &Session, _: &Options) -> Result<Recipe, BackendError> {
+        Ok(self.0.clone())
+    }
+}
+
+/// Rank `r` does `acts[r]`.
+pub fn recipe(acts: &[Act]) -> Recipe {
+    let binary = env::current_exe().unwrap().into_os_string();
+    let test = ["--exact", "runs::ranks_stay_until_the_next_launch", "--nocapture"];
+    let mut recipe = Recipe::new([binary].into_iter().chain(test.map(OsString::from)));
+    recipe.config = serde_json::to_value(acts).unwrap();
+    recipe
+}
+
+pub fn backend(recipe: Recipe) -> Supervisor {
+    Supervisor::new(Fake(recipe), Options::new(BINARY))
+}
+
+pub fn plan(text: &str) -> Plan {
+    Plan::lower(&text.parse().unwrap()).unwrap()
+}
+
+/// In a process that the supervisor started, this never returns.
+pub fn serve_if_worker() {
+    if env::var_os(CONNECT_VAR).is_none() {
+        return;
+    }
+    let mut connection = Connection::open().unwrap();
+    if env::var_os("FAKE_FORKER").is_some() {
+        fail_to_fork(connection);
+    }
+    let Request::Start(start) = connection.receive() else { panic!("no start") };
+    let acts: Vec<Act> = serde_json::from_value(start.config.clone()).unwrap();
+    let act = acts.get(start.rank as usize).unwrap_or(&Act::Finish);
+    if matches!(act, Act::CrashWhileStarting) {
+        crash();
+    }
+    connection.send(&Reply::Described(describe(&start)));
+    connection.send(&Reply::Ready {});
+    loop {
+        let reply = match (connection.receive(), act) {
+            (Request::Run { steps }, _) => run(&steps, act, &mut connection),
+            (Request::LookAgain {}, Act::ReplyAndHeal(_, healed)) => healed.clone(),
+            _ => Reply::Healed { reads: Vec::new() },
+        };
+        connection.send(&reply);
+    }
+}
+
+fn describe(start: &Start) -> Description {
+    let mut description = Description::of_this_process(start);
+    description.device = Some(process::id().to_string());
+    description.facts.insert("local".into(), format!("{}/{}", start.local_rank, start.local_size));
+    description
+}
+
+fn run(steps: &[Step], act: &Act, connection: &mut Connection) -> Reply {
+    for (step, index) in steps.iter().zip(0..) {
+        if let Step::Sleep { micros } = step {
+            connection.progress().enter(index);
+            thread::sleep(Duration::from_micros((*micros).into()));
+        }
+    }
+    match act {
+        Act::Finish => Reply::Done { diffs: Vec::new(), guard_hits: Vec::new() },
+        Act::Reply(reply) | Act::ReplyAndHeal(reply, _) => reply.clone(),
+        Act::HangAt(step) => {
+            connection.progress().enter(*step);
+            loop {
+                thread::park();
+            }
+        }
+        Act::Crash | Act::CrashWhileStarting => {
+            connection
+                .send(&Reply::Put { key: "crashing".into(), value: "connection reset".into() });
+            crash()
+        }
+        Act::LoseRankOne => Reply::Error { step: 0, message: connection.get("crashing") },
+    }
+}
+
+fn crash() -> ! {
+    eprintln!("\x1b[2Jfamous last words");
+    process::abort()
+}
+
+fn fail_to_fork(mut connection: Connection) -> ! {
+    connection.send(&Reply::Ready {});
+    loop {
+        let reply = match connection.receive() {
+            Request::Fork { .. } => Reply::Exited { rank: 0, status: 11 },
+            _ => Reply::Reaped {},
+        };
+        connection.send(&reply);
+    }
+}
+
+/// The process id of each rank of the last launch.
+pub fn pids(backend: &impl p2pfuzz::schedule::Backend) -> Vec<u32> {
+    let devices = backend.environment().devices;
+    devices.iter().map(|device| device.rsplit(' ').next().unwrap().parse().unwrap()).collect()
+}
+
+pub fn exists(pid: u32) -> bool {
+    std::path::Path::new(&format!("/proc/{pid}")).exists()
+}

@@ -1,0 +1,11 @@
+//! The supervisor against workers that misbehave on request.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod fake;
+mod hygiene;
+#[path = "../common/leftovers.rs"]
+mod leftovers;
+mod options;
+mod runs;
+mod starts;
