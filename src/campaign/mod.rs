@@ -79,6 +79,8 @@ pub enum Event<'a> {
     Explaining(&'a Schedule),
     /// A new finding is complete, except for its count of duplicates.
     Found(&'a Finding),
+    /// The campaign is about to end with an error, having got this far.
+    CutShort(&'a Summary),
 }
 
 /// What a campaign did.
@@ -210,7 +212,10 @@ impl Campaign {
                 interrupted: self.interrupt.load(Ordering::Relaxed),
                 ..ledger.summary
             }),
-            Err(error) => Err(error),
+            Err(error) => {
+                (ledger.listener)(Event::CutShort(&ledger.summary));
+                Err(error)
+            }
         }
     }
 

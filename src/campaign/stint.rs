@@ -201,7 +201,7 @@ impl<'a, 'b> Job<'a, 'b> {
         }
         let before = (!avoided.is_empty()).then(|| self.survey.clone());
         for _ in 0..ATTEMPTS {
-            let wanted = self.draw_gap(setting, coverage);
+            let wanted = self.draw_gap(setting, turn, coverage);
             let scenario = &mut self.scenarios[self.age];
             match &self.ground.base {
                 Some(base) => *scenario = self.generator.mutate(base),
@@ -216,12 +216,13 @@ impl<'a, 'b> Job<'a, 'b> {
         Ok(false)
     }
 
-    fn draw_gap(&mut self, setting: &Setting, coverage: &Coverage) -> Features {
+    fn draw_gap(&mut self, setting: &Setting, turn: u64, coverage: &Coverage) -> Features {
         let random = &mut self.generator.random;
         let mut attainable = Features::all() - (Features::LONG_RUN - self.launch_features);
         attainable.set(Features::COLD, self.age < 2);
         attainable.set(Features::SUBGROUP, !setting.world.groups.is_empty());
-        if self.ground.space.costly && !random.random_ratio(1, 64) {
+        // What fails at any size should be met at a small one, where a hang is soon told.
+        if self.ground.space.costly && (turn < STINT_SCHEDULES || !random.random_ratio(1, 64)) {
             attainable -= Features::SLOW;
         }
         coverage.draw_gap(attainable, random)

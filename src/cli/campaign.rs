@@ -60,6 +60,8 @@ pub struct Conducted {
     pub summary: Summary,
     /// The folder of each of the summary's findings.
     pub saved: Vec<Saved>,
+    /// What ended it early, after it had got under way.
+    pub error: Option<Error>,
 }
 
 impl CampaignArgs {
@@ -91,9 +93,12 @@ pub fn conduct(
     let target = campaign.target.insert(backend.target());
     let simulated = target.simulated;
     let progress = Progress::new(&campaign, simulated);
-    let (mut saved, mut unsaved) = (Vec::new(), None);
+    let (mut saved, mut unsaved, mut so_far) = (Vec::new(), None, None);
     let outcome = campaign.run_jobs(&mut backends, |event| {
         progress.show(event);
+        if let Event::CutShort(summary) = event {
+            so_far = Some(summary.clone());
+        }
         let Event::Found(finding) = event else { return };
         match save(finding, backend, out, &progress) {
             Ok(folder) => saved.push(folder),
@@ -110,10 +115,13 @@ pub fn conduct(
         }
     });
     drop(progress);
-    match (unsaved, outcome) {
-        (Some(error), _) => Err(error),
-        (None, Ok(summary)) => Ok(Conducted { summary, saved }),
-        (None, Err(error)) => Err(error.into()),
+    match (unsaved, outcome, so_far) {
+        (Some(error), ..) => Err(error),
+        (None, Ok(summary), _) => Ok(Conducted { summary, saved, error: None }),
+        (None, Err(error), Some(summary)) if summary.schedules > 0 => {
+            Ok(Conducted { summary, saved, error: Some(error.into()) })
+        }
+        (None, Err(error), _) => Err(error.into()),
     }
 }
 
@@ -128,7 +136,7 @@ fn save(
     let (symptom, dir) = (finding.failure.symptom, report::escape::path(&saved.dir));
     progress.aside(|| output::log(format_args!("found: {symptom}, saved in {dir}")));
     progress.say("running its reproducer");
-    backend.options()?;
+    saved.try_reproducer(finding, &backend.options()?).map_err(unwritable)?;
     Ok(saved)
 }
 

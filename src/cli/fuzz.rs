@@ -60,10 +60,10 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
     } else {
         output::print(to_text(&args, &campaign, &conducted, started))?;
     }
-    Ok(Outcome::of(!conducted.saved.is_empty(), args.expect_failure))
+    conducted.error.map_or(Ok(Outcome::of(!conducted.saved.is_empty(), args.expect_failure)), Err)
 }
 
-fn to_json(campaign: &Campaign, Conducted { summary, saved }: &Conducted) -> serde_json::Value {
+fn to_json(campaign: &Campaign, Conducted { summary, saved, .. }: &Conducted) -> serde_json::Value {
     let known = campaign.known.iter().zip(&summary.known).map(|(known, replay)| {
         json!({
             "dir": known.dir.to_string_lossy(),
@@ -85,20 +85,29 @@ fn to_json(campaign: &Campaign, Conducted { summary, saved }: &Conducted) -> ser
 }
 
 fn to_text(args: &Args, campaign: &Campaign, conducted: &Conducted, started: Instant) -> String {
-    let Conducted { summary, saved } = conducted;
-    let (schedules, messages) = (HumanCount(summary.schedules), HumanCount(summary.messages));
+    let Conducted { summary, saved, .. } = conducted;
+    let count = |number: u64, noun: &str| {
+        format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
+    };
+    let (schedules, messages) =
+        (count(summary.schedules, "schedule"), count(summary.messages, "message"));
+    // A campaign that stopped at its first findings has missed nearly everything, and says so briefly.
+    let mut coverage = summary.coverage.to_string();
+    if campaign.max_findings == Some(saved.len()) {
+        coverage.truncate(coverage.find('\n').unwrap_or(coverage.len()));
+    }
     let mut text = format!(
-        "{}ran {schedules} schedules with {messages} messages in {:.1} s, from seed {}\n{}\n{}",
+        "{}ran {schedules} with {messages} in {:.1} s, from seed {}\n{}\n{}",
         if summary.interrupted { "interrupted; " } else { "" },
         started.elapsed().as_secs_f64(),
         campaign.seed,
-        summary.coverage,
+        coverage,
         known_lines(&campaign.known, summary),
     );
     for (finding, saved) in summary.findings.iter().zip(saved) {
         text += &format!("\n{}\n", report::summary(finding, saved).trim_end());
     }
-    if saved.is_empty() {
+    if saved.is_empty() && conducted.error.is_none() {
         let words =
             ["p2pfuzz".into(), "fuzz".into()].into_iter().chain(args.backend.target().arguments);
         let longer = escape::command(words.chain(["--time".into(), "10m".into()]));

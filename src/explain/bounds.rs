@@ -25,7 +25,12 @@ impl Study<'_, '_, '_> {
         let (nth, batch_ops) = (facts.nth, u64::from(facts.batch_ops));
         let own_ops = 1 + u64::from(facts.has(Flag::ToSelf));
         let has_crossing = self.conditions.0.contains(&Condition::Flag(Flag::RecvFirst));
-        if batch_ops > own_ops && !has_crossing {
+        let sketch = self.shrunk.sketch.as_ref();
+        let needs_follower =
+            sketch.is_some_and(|it| it.not_last && it.batch_ops == 1 && own_ops == 1);
+        if needs_follower && !has_crossing {
+            self.note_need("another op after it in its batch", [Condition::Flag(Flag::NotLast)]);
+        } else if batch_ops > own_ops && !has_crossing {
             let words = format!("at least {} ops in its batch", thousands(batch_ops));
             self.note_need(words, [at_least(Quantity::BatchOps, batch_ops)]);
         }
@@ -40,13 +45,13 @@ impl Study<'_, '_, '_> {
                 self.note_way_around("each op waited at once", outcome);
             }
         }
-        let is_implied = self.shrunk.sketch.is_none() && nth <= in_flight;
+        let is_implied = sketch.is_none() && nth <= in_flight;
         if nth > 1 && !is_implied {
             let words = format!("at least {} messages on its channel", thousands(nth));
             self.note_need(words, [at_least(Quantity::Nth, nth)]);
         }
         // On hardware each of these probes would cost a launch, for a bound that is rarely there.
-        if let Some(sketch) = self.shrunk.sketch.as_ref().filter(|_| self.lab.is_simulated()) {
+        if let Some(sketch) = sketch.filter(|_| self.lab.is_simulated()) {
             self.study_greatest_counts(sketch);
         }
     }

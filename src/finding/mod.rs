@@ -56,7 +56,12 @@ pub struct Finding {
 
 impl Finding {
     /// A failure that was seen once, and is not yet shrunk, confirmed or explained.
-    pub fn new(target: Target, profile: &'static Profile, schedule: Schedule, failure: Failure) -> Self {
+    pub fn new(
+        target: Target,
+        profile: &'static Profile,
+        schedule: Schedule,
+        failure: Failure,
+    ) -> Self {
         Self {
             target,
             profile,

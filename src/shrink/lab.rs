@@ -51,6 +51,8 @@ pub(crate) struct Lab<'a, 'b> {
     pub runs: u64,
     /// By hash of the text: how often a schedule has run without the failure, and if cleanly.
     survived: FxHashMap<u64, (u32, bool)>,
+    /// Likewise, how a schedule has failed.
+    failed: FxHashMap<u64, Failure>,
     error: Option<Error>,
 }
 
@@ -75,6 +77,7 @@ impl<'a, 'b> Lab<'a, 'b> {
             known_causes: Vec::new(),
             runs: 0,
             survived: FxHashMap::default(),
+            failed: FxHashMap::default(),
             error: None,
         }
     }
@@ -109,6 +112,7 @@ impl<'a, 'b> Lab<'a, 'b> {
 
     pub fn forget_answers(&mut self) {
         self.survived.clear();
+        self.failed.clear();
     }
 
     /// The same symptom, or one that says more about the same bytes.
@@ -174,6 +178,9 @@ impl<'a, 'b> Lab<'a, 'b> {
     /// Runs `schedule` until it fails, `most` times at most, and `least` times even if it is slow.
     pub fn ask(&mut self, schedule: &Schedule, most: u32, least: u32) -> Answer {
         let hash = FxBuildHasher.hash_one(schedule.to_string());
+        if let Some(failure) = self.failed.get(&hash).filter(|failure| self.is_same(failure)) {
+            return Answer::Fails(failure.clone());
+        }
         let (mut runs, mut is_clean) = self.survived.get(&hash).copied().unwrap_or((0, true));
         // The seeds follow from the schedule, so that the answers don't depend on the way here.
         if runs < most
@@ -185,7 +192,10 @@ impl<'a, 'b> Lab<'a, 'b> {
                 started.get_or_insert_with(Instant::now);
                 runs += 1;
                 match outcome {
-                    Some(failure) if self.is_same(&failure) => return Answer::Fails(failure),
+                    Some(failure) if self.is_same(&failure) => {
+                        self.failed.insert(hash, failure.clone());
+                        return Answer::Fails(failure);
+                    }
                     Some(_) => is_clean = false,
                     None => {}
                 }

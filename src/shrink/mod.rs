@@ -37,6 +37,9 @@ use sketch::Sketch;
 /// How late a late rank is.
 const SLEEP_MICROS: u32 = 20_000;
 
+/// How often the search starts over because the failure has turned out rarer.
+const MOST_ROUNDS: u32 = 6;
+
 /// Where shrinking stops early, with the best schedule so far.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -166,10 +169,11 @@ fn descend_from(lab: &mut Lab, start: Case, shrunk: &mut Shrunk) {
         return;
     };
     let mut search = Search { lab, best, failure, sketch: None };
-    loop {
+    let mut has_wavered = search.lab.rate < 1.0;
+    for _ in 0..MOST_ROUNDS {
         let repeats = search.lab.repeats(1);
         search.descend();
-        if search.lab.rate < 1.0 {
+        if has_wavered {
             search.tune_sleeps()
         } else {
             search.drop_idle_sleeps()
@@ -177,14 +181,13 @@ fn descend_from(lab: &mut Lab, start: Case, shrunk: &mut Shrunk) {
         shrunk.shrink_runs = search.lab.runs;
         shrunk.minimal = search.best.to_schedule();
         shrunk.confirmation = search.lab.without_deadline(|lab| lab.measure(&shrunk.minimal));
-
-        // If it fails less often than was assumed, a simpler one may have passed by luck.
-        let was_steady = search.lab.rate == 1.0;
         if shrunk.confirmation.failures == 0 || search.lab.is_halted() {
             break;
         }
+        // If it fails less often than was assumed, a simpler one may have passed by luck.
         search.lab.rate = shrunk.confirmation.rate();
-        if was_steady && search.lab.rate < 1.0 {
+        if !has_wavered && search.lab.rate < 1.0 {
+            has_wavered = true;
             search.tune_sleeps();
         } else if search.lab.repeats(1) <= repeats.saturating_mul(2) {
             break;

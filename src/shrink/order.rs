@@ -7,13 +7,7 @@ use crate::scenario::{Item, Memory, Message, Scenario, Storage, Touch};
 /// Compared field by field. Sleeps don't count: they are chosen by what they do to the rate.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Complexity {
-    /// Sends to self and empty messages take other paths in a library, and may be dismissed.
-    has_self: bool,
-    has_empty: bool,
-    ranks: u32,
-    messages: usize,
-    empty_messages: usize,
-    bytes: u64,
+    pub size: Size,
     groups: usize,
     batched_ends: usize,
     oddities: usize,
@@ -21,6 +15,18 @@ pub(super) struct Complexity {
     unwaited_posts: usize,
     allocate_late: bool,
     spelling: (Vec<Vec<Rank>>, Vec<Message>, Vec<Vec<Item>>),
+}
+
+/// What minimal means.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Size {
+    /// Sends to self and empty messages take other paths in a library, and may be dismissed.
+    has_self: bool,
+    has_empty: bool,
+    ranks: u32,
+    messages: usize,
+    empty_messages: usize,
+    bytes: u64,
 }
 
 impl Complexity {
@@ -34,12 +40,14 @@ impl Complexity {
         let is_other =
             |item: &&Item| matches!(item, Item::Collective(..) | Item::Barrier(_) | Item::Sync);
         Self {
-            has_self: messages.iter().any(Message::is_self),
-            has_empty: empty_messages > 0,
-            ranks: world.ranks,
-            messages: messages.len(),
-            empty_messages,
-            bytes: scenario.bytes(),
+            size: Size {
+                has_self: messages.iter().any(Message::is_self),
+                has_empty: empty_messages > 0,
+                ranks: world.ranks,
+                messages: messages.len(),
+                empty_messages,
+                bytes: scenario.bytes(),
+            },
             groups: world.groups.len(),
             batched_ends: scenario.ends().filter(|end| end.batched).count(),
             oddities: messages.iter().map(message_oddities).sum::<usize>()

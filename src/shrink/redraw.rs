@@ -1,13 +1,13 @@
 //! Shrinks by drawing the blamed message anew, as a sketch, and lowering the sketch's numbers.
 
-use p2pfuzz_schedule::{Dtype, GroupId, Rank, World};
+use p2pfuzz_schedule::{Dtype, GroupId, Rank};
 use rustc_hash::FxHashSet;
 
 use super::bisect::least;
 use super::lab::facts_of;
 use super::moves::{MEMORY_EDITS, MESSAGE_EDITS};
 use super::search::Search;
-use super::sketch::{Company, Ending, Sketch};
+use super::sketch::{Company, Ending, Side, Sketch};
 use crate::compare::Symptom;
 use crate::scenario::Memory;
 
@@ -66,16 +66,28 @@ impl Search<'_, '_, '_> {
             companies.push(Company::Twin);
         }
         let is_about_order = matches!(self.lab.symptom, Symptom::Hang | Symptom::Late);
-        if is_about_order && full.batched && full.batch_ops > 1 && !full.message.is_self() {
+        if is_about_order && full.batched && full.batch_ops > 1 {
             companies.extend(Company::REPLIES);
         }
         let with_each_company = |sketch: Sketch| {
-            companies.clone().into_iter().map(move |company| Sketch { company, ..sketch.clone() })
+            let is_self = sketch.message.is_self();
+            let suits = move |company: &Company| !is_self || !matches!(company, Company::Reply(_));
+            companies
+                .iter()
+                .copied()
+                .filter(suits)
+                .map(move |company| Sketch { company, ..sketch.clone() })
         };
-        [full.bare().plain(), full.bare(), full.clone()]
-            .into_iter()
-            .flat_map(with_each_company)
-            .collect()
+        let mut sketches = vec![full.bare().plain(), full.bare(), full.clone()];
+        if full.message.is_self() && self.lab.limits.max_ranks > 1 {
+            // A send to self may stand for an exchange between two ranks, which says more.
+            let source = full.message.source;
+            let apart = sketches
+                .iter()
+                .map(|sketch| sketch.placed((2.max(source + 1), source, Rank::from(source == 0))));
+            sketches = apart.chain(sketches.iter().cloned()).collect();
+        }
+        sketches.into_iter().flat_map(with_each_company).collect()
     }
 }
 
@@ -132,15 +144,7 @@ impl Lowering<'_, '_, '_, '_> {
         let most = if message.is_self() { self.search.lab.limits.max_ranks } else { world.ranks };
         let mut simpler = placements(most.min(FEW_RANKS), message.is_self())
             .take_while(|&placement| placement != current);
-        let place = |(ranks, source, destination): (u32, Rank, Rank)| {
-            move |sketch: &mut Sketch| {
-                // Leaving self turns one message's two ops into two messages' worth.
-                (sketch.message.source, sketch.message.destination) = (source, destination);
-                let mut pair = vec![source.min(destination), source.max(destination)];
-                pair.dedup();
-                sketch.world = World { ranks, groups: vec![pair; sketch.world.groups.len()] };
-            }
-        };
+        let place = |placement| move |sketch: &mut Sketch| *sketch = sketch.placed(placement);
         if !simpler.any(|placement| self.keep(place(placement))) {
             self.keep(place(current));
         }
@@ -179,8 +183,8 @@ impl Lowering<'_, '_, '_, '_> {
     /// Removes an oddity from both ends, or else has it at the receiver's alone, or the sender's.
     fn lower_sides<T: Copy + PartialEq>(
         &mut self,
-        get: fn(&super::sketch::Side) -> T,
-        set: fn(&mut super::sketch::Side, T),
+        get: fn(&Side) -> T,
+        set: fn(&mut Side, T),
         plain: T,
     ) {
         let Some(odd) = self.sketch.sides.iter().rev().map(get).find(|&value| value != plain)

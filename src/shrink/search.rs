@@ -25,22 +25,35 @@ pub(crate) struct Search<'l, 'a, 'b> {
 impl Search<'_, '_, '_> {
     /// Goes on until nothing simpler fails within the lab's present number of repeats.
     pub fn descend(&mut self) {
+        let mut visited = vec![self.best.clone()];
         loop {
-            let redrawn = self.redraw();
-            let drawn = redrawn.as_ref().and_then(|sketch| self.lab.admit(sketch.scenario()));
-            let is_drawn = drawn.is_some_and(|(scenario, _)| {
-                Complexity::of(&scenario) == Complexity::of(&self.best)
-            });
-            self.sketch = redrawn.filter(|_| is_drawn);
-            let before = self.best.clone();
-            if !is_drawn || self.best.messages.len() <= LARGE_SKETCH {
+            self.sketch = self.redraw().filter(|sketch| self.settle_on(sketch));
+            let drawn = self.best.clone();
+            if self.sketch.is_none() || drawn.messages.len() <= LARGE_SKETCH {
                 self.apply_moves();
                 self.lower_sizes();
             }
-            if self.best == before || self.lab.is_halted() {
+            let is_as_drawn = self.sketch.is_some() && self.best == drawn;
+            if !is_as_drawn {
+                self.sketch = None;
+            }
+            if is_as_drawn || visited.contains(&self.best) || self.lab.is_halted() {
                 return;
             }
+            visited.push(self.best.clone());
         }
+    }
+
+    /// Takes a failing sketch in place of any scenario that is no smaller, since a sketch is the
+    /// same whichever schedule failed first.
+    fn settle_on(&mut self, sketch: &Sketch) -> bool {
+        let Some((scenario, schedule)) = self.lab.admit(sketch.scenario()) else { return false };
+        if scenario == self.best {
+            return true;
+        }
+        let is_as_small = Complexity::of(&scenario).size <= Complexity::of(&self.best).size;
+        let failure = is_as_small.then(|| self.lab.fails(&schedule)).flatten();
+        failure.map(|failure| self.adopt(scenario, failure)).is_some()
     }
 
     /// Whether `candidate` fails. It becomes the best if it is simpler too.

@@ -4,7 +4,7 @@
 //! runs. A sketch has the same place in its batch and on its channel as the message that was
 //! blamed, as two numbers that can be bisected.
 
-use p2pfuzz_schedule::{Direction, World};
+use p2pfuzz_schedule::{Direction, GroupId, Rank, World};
 use p2pfuzz_sim::fault::{Facts, Flag};
 
 use super::SLEEP_MICROS;
@@ -86,7 +86,7 @@ impl Sketch {
         let mut message = message;
         if let Some(index) = message.group.declared_index() {
             world.groups.push(scenario.world.groups[index].clone());
-            message.group = p2pfuzz_schedule::GroupId::declared(0);
+            message.group = GroupId::declared(0);
         }
         Self {
             world,
@@ -113,6 +113,14 @@ impl Sketch {
             ..side
         });
         Self { message: Message::plain(source, destination, group), sides, ..self.clone() }
+    }
+
+    /// The same between two other ranks of another world, with a group of just those two.
+    pub fn placed(&self, (ranks, source, destination): (u32, Rank, Rank)) -> Self {
+        let mut pair = vec![source.min(destination), source.max(destination)];
+        pair.dedup();
+        let world = World { ranks, groups: vec![pair; self.world.groups.len()] };
+        Self { world, message: Message { source, destination, ..self.message }, ..self.clone() }
     }
 
     pub fn scenario(&self) -> Scenario {
