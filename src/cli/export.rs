@@ -40,7 +40,7 @@ pub struct Args {
     out: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Format {
     /// Canonical text
     P2p,
@@ -54,6 +54,12 @@ enum Format {
 
 pub fn run(args: Args) -> Result<Outcome, Error> {
     let document = Document::load(&args.file)?;
+    let is_input = |out: &Path| {
+        out.canonicalize().is_ok_and(|out| args.file.canonicalize().is_ok_and(|file| file == out))
+    };
+    if args.to != Format::P2p && args.out.as_deref().is_some_and(is_input) {
+        return Err(Error::Usage("--out names the schedule itself, which would be lost".into()));
+    }
     let finding = finding_of(&args.file);
     let its_profile =
         finding.as_ref().and_then(|known| Profile::named(known.profile.as_ref()?).ok());

@@ -125,7 +125,13 @@ fn candidates(plan: &Plan, rank: Rank, is_marked: impl Fn(Key) -> bool) -> Vec<(
 fn cell(schedule: &Schedule, plan: &Plan, key: Key, step: StepId) -> Cell {
     let Some(statement) = plan.statement(schedule, step) else {
         let details = "finishes what it posted, then reads every buffer".into();
-        return Cell { key, style: Style::Other, lines: vec!["end".into()], details, batch: None };
+        return Cell {
+            key,
+            style: Style::Other,
+            lines: vec!["end".into(), "reads all".into()],
+            details,
+            batch: None,
+        };
     };
     let origin = key.op.map_or(statement.source, |op| plan.op_source(schedule, op)).origin;
     let origin = origin.map(|at| format!("{}:{}", schedule.names.file(at.file), at.line));

@@ -10,10 +10,10 @@ use super::marks::Marks;
 use crate::report::escape;
 use crate::report::words::shortened;
 
-pub(super) const LANE_HEIGHT: i32 = 92;
+pub(super) const LANE_HEIGHT: i32 = 104;
 const CELL_HEIGHT: i32 = 36;
 /// From the top of a lane to the top of its cells.
-const CELL_TOP: i32 = 30;
+const CELL_TOP: i32 = 36;
 /// Room for the ranks' names.
 const LEFT: i32 = 104;
 const GAP: i32 = 20;
@@ -80,6 +80,11 @@ impl Layout {
             layout.cells.iter().filter(|(cell, _)| cell.style == Style::Op(Direction::Send));
         let messages = sends.filter_map(|(cell, from)| {
             let recv = other_end(cell)?;
+            let ends = [cell.key.op, recv.op].map(|op| op.map(Site::Op));
+            let is_end = |site: Site| ends.contains(&Some(site));
+            if marks.links.iter().any(|&(from, to)| is_end(from) && is_end(to)) {
+                return None;
+            }
             let at_fault =
                 marks.messages.iter().any(|&op| [recv.op, cell.key.op].contains(&Some(op)));
             Some(Arrow { from: *from, to: *layout.rects.get(&recv)?, at_fault })

@@ -120,7 +120,7 @@ fn lanes(layout: &Layout, width: i32) -> String {
             "lane",
             Rect { x: MARGIN / 2, y: y + 4, width: width - MARGIN, height: LANE_HEIGHT - 8 },
         );
-        svg += &text(MARGIN, y + 52, "rank", &format!("rank {rank}"));
+        svg += &text(MARGIN, y + 58, "rank", &format!("rank {rank}"));
     }
     for (caption, at) in &layout.batches {
         svg += &rect("batch", *at);
@@ -137,7 +137,7 @@ fn lanes(layout: &Layout, width: i32) -> String {
     svg.extend(places().map(|(at, _)| rect("bad", at)));
     let mut taken = Vec::new();
     for (at, number) in places() {
-        let mut corner = (at.x + at.width - 2, at.y);
+        let mut corner = (at.x + at.width, at.y - 3);
         while taken.contains(&corner) {
             corner.0 -= 20;
         }
@@ -161,7 +161,8 @@ fn draw_cell(cell: &Cell, at: Rect) -> String {
     format!("<g><title>{tooltip}</title>\n{}{}</g>\n", rect(class, at), lines.collect::<String>())
 }
 
-/// From edge to edge, `shift` to the right of their middles. Within a lane it goes underneath.
+/// From edge to edge, `shift` to the right of their middles. Within a lane it goes underneath,
+/// or over the top in the first lane.
 fn curve(Arrow { from, to, .. }: &Arrow, shift: i32) -> String {
     let middle = |at: &Rect| at.x + at.width / 2;
     // Ends lean towards each other, so that an exchange's two arrows don't run together.
@@ -171,7 +172,8 @@ fn curve(Arrow { from, to, .. }: &Arrow, shift: i32) -> String {
     let (y0, bend0, y1, bend1) = match (from.y / LANE_HEIGHT).cmp(&(to.y / LANE_HEIGHT)) {
         Ordering::Less => (from_bottom, 24, to.y, -32),
         Ordering::Greater => (from.y, -24, to_bottom, 32),
-        Ordering::Equal => (from_bottom, 26, to_bottom, 26),
+        Ordering::Equal if from.y < LANE_HEIGHT => (from.y, -30, to.y, -30),
+        Ordering::Equal => (from_bottom, 30, to_bottom, 30),
     };
     format!("M{x0} {y0}C{x0} {} {x1} {} {x1} {y1}", y0 + bend0, y1 + bend1)
 }

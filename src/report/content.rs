@@ -141,12 +141,21 @@ fn experiments(finding: &Finding) -> Vec<Block> {
     let list_or = |items: Vec<_>, none| {
         if items.is_empty() { Block::prose(none) } else { Block::List(items) }
     };
-    vec![
+    let mut blocks = vec![
         Block::Heading("What the failure needs"),
         list_or(needs.collect(), "No experiment on the minimal schedule singled anything out."),
         Block::Heading("What makes it pass"),
         list_or(ways.collect(), "No way around it was found."),
-    ]
+    ];
+    if let Some(way) = explanation.passes_when.first().filter(|way| way.schedule != finding.minimal)
+    {
+        blocks.push(Block::prose("With the first of these, the schedule reads:"));
+        blocks.push(Block::code(
+            "text",
+            &first_lines(&way.schedule.to_string(), SCHEDULE_LINES_MAX, "#"),
+        ));
+    }
+    blocks
 }
 
 fn rates(finding: &Finding, programs: &Programs, trial: &Trial) -> Vec<Block> {
@@ -200,8 +209,7 @@ fn environment(finding: &Finding) -> Vec<Block> {
     let Environment { facts, devices, libraries, settings } = &finding.environment;
     let mut lines = vec![
         format!("p2pfuzz: {}", env!("CARGO_PKG_VERSION")),
-        format!("backend: {}", escape::command(&finding.target.arguments)),
-        format!("profile: {}", finding.profile),
+        format!("options: {}", escape::command(&finding.target.arguments)),
     ];
     lines.extend(facts.iter().map(|(name, value)| format!("{name}: {value}")));
     let libraries = libraries.iter().map(|library| {

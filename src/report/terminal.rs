@@ -1,6 +1,6 @@
 //! The summary on the terminal.
 
-use clap::builder::styling::{AnsiColor, Style};
+use anstyle::{AnsiColor, Style};
 use p2pfuzz_sim::fault::Defect;
 
 use super::values::Values;

@@ -1,0 +1,112 @@
+//! Exported programs on real oneCCL.
+
+use p2pfuzz::schedule::payload::TEST_VECTORS;
+use p2pfuzz::sim::Profile;
+use p2pfuzz::sim::check::check;
+use serde_json::Value;
+use tempfile::{TempDir, tempdir};
+
+use crate::common::{Finished, Program, ccl_root, write_file};
+use crate::torch::{ALL_SPECIALS, ONE_MESSAGE};
+use crate::{conformance, export, trips};
+
+/// Several programs in one executable, since oneCCL's headers take seconds to compile.
+struct Bundle {
+    dir: TempDir,
+    sources: Vec<String>,
+}
+
+impl Bundle {
+    /// Builds with the commands of the first program.
+    fn build(sources: Vec<String>) -> Self {
+        let mut text: String = sources[0]
+            .lines()
+            .filter(|l| l.starts_with("#include"))
+            .map(|l| format!("{l}\n"))
+            .collect();
+        for (index, source) in sources.iter().enumerate() {
+            text += &format!("namespace program{index} {{\n{source}}}\n#undef ON\n");
+        }
+        let mains: String =
+            (0..sources.len()).map(|index| format!("program{index}::main, ")).collect();
+        text += &format!(
+            "int main(int, char **argv) {{ return std::vector{{{mains}}}[atoi(argv[1])](); }}\n"
+        );
+        let bundle = Self { dir: tempdir().unwrap(), sources };
+        write_file(&bundle.dir, "repro.cpp", text);
+        bundle.commands(0, |line| !line.contains("mpiexec"), "").run().exits(0);
+        bundle
+    }
+
+    fn run(&self, index: usize, transport: &str) -> Finished {
+        let commands = self.commands(index, |line| !line.starts_with("g++"), &format!(" {index}"));
+        commands.env("CCL_ATL_TRANSPORT", transport).run()
+    }
+
+    fn commands(&self, index: usize, keep: fn(&&str) -> bool, tail: &str) -> Program {
+        let lines = self.sources[index].lines().filter_map(|line| line.strip_prefix("//   "));
+        let script = lines.filter(keep).collect::<Vec<_>>().join("\n") + tail;
+        Program::new("sh").args(["-c", &script]).env("CCL_ROOT", ccl_root()).dir(&self.dir)
+    }
+}
+
+/// The schedules take turns at a SYCL device and host memory, and at the transports that have no
+/// known defect for them. Those that only torch's way of calling oneCCL allows are called so.
+#[test]
+#[ignore = "needs oneCCL and g++"]
+fn the_conformance_suite_passes() {
+    let direct = conformance(Profile::ONECCL).into_iter().map(|case| (case, Profile::ONECCL));
+    let mut only_as_torch = conformance(Profile::XCCL);
+    only_as_torch.retain(|case| {
+        case.name.ends_with("subgroups.p2p") || case.name.ends_with("dense-view.p2p")
+    });
+    let suite: Vec<_> =
+        direct.chain(only_as_torch.into_iter().map(|case| (case, Profile::XCCL))).collect();
+    let devices = ["gpu", "host", "cpu"].into_iter().cycle();
+    let sources = suite.iter().zip(devices).map(|((case, profile), device)| {
+        assert!(check(&case.plan, profile).is_ok());
+        let device: &[&str] = if device == "gpu" { &[] } else { &["--device", device] };
+        export(&case.text, &[&["--to", "oneccl", "--profile", profile.name], device].concat())
+    });
+    let bundle = Bundle::build(sources.collect());
+    for (index, (case, _)) in suite.iter().enumerate() {
+        let trips = |defect| trips(case, Profile::ONECCL, defect);
+        let on_ofi = (!trips("oneccl-serial-group")).then_some("ofi");
+        let on_mpi =
+            (!trips("oneccl-group-waits-last") && !trips("oneccl-reorder")).then_some("mpi");
+        match if index % 2 == 0 { on_ofi.or(on_mpi) } else { on_mpi.or(on_ofi) } {
+            Some(transport) => {
+                let run = bundle.run(index, transport);
+                assert!(run.status.success(), "{}: {run}", case.name);
+                assert_eq!(run.stdout.matches(": ok").count(), case.plan.ranks.len(), "{run}");
+            }
+            None => println!("{} trips a known defect on each transport", case.name),
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs oneCCL and g++"]
+fn the_payload_matches_the_test_vectors_and_wrong_data_fails() {
+    let on_host = |text| export(text, &["--to", "oneccl", "--device", "host"]);
+    let vectors: Vec<Value> = serde_json::from_str(TEST_VECTORS).unwrap();
+    let prints = vectors.iter().map(|vector| {
+        let (bytes, seed, from) = (vector["hex"].as_str().unwrap().len() / 2, &vector["write"], &vector["offset"]);
+        let specials = vector["specials"].as_str().map_or("{}".into(), |d| format!("SPECIALS_{}", d.to_uppercase()));
+        format!(
+            r#"for (uint8_t byte : std::string(payload(new char[{bytes}], {bytes}, {seed}, {from}, {specials}), {bytes})) printf("%02x", byte); puts("");"#
+        )
+    });
+    let printer = on_host(ALL_SPECIALS).replace(
+        "int main() {",
+        &format!("int main() {{ {} return 0;", prints.collect::<String>()),
+    );
+    let spoiled =
+        |at: u32| on_host(ONE_MESSAGE).replace("expect(x, ", &format!("x[{at}] = 0; expect(x, "));
+    let bundle = Bundle::build(vec![printer, spoiled(15), spoiled(16)]);
+
+    let expected: Vec<_> = vectors.iter().map(|vector| vector["hex"].as_str().unwrap()).collect();
+    assert_eq!(Vec::from_iter(bundle.run(0, "ofi").exits(0).stdout.lines()), expected);
+    bundle.run(1, "ofi").exits(1).prints("from byte 15: expected 0x1e, got 0\n");
+    bundle.run(2, "mpi").exits(1).prints("from byte 0: expected");
+}
