@@ -4,7 +4,6 @@ use p2pfuzz_schedule::Plan;
 use p2pfuzz_schedule::plan::{RankPlan, StepKind};
 
 use super::{Commands, Language, Options, cpp, python, source};
-use crate::report::escape::shell_word;
 
 const SETUP_SECONDS: u64 = 30;
 const RUN_SECONDS: u64 = 20;
@@ -60,16 +59,10 @@ pub(super) struct Frame {
 }
 
 impl Frame {
-    pub fn new(
-        options: &Options,
-        cost: &Cost,
-        commands: &Commands,
-        warnings: &[String],
-        ranks: u32,
-    ) -> Self {
+    pub fn new(options: &Options, cost: &Cost, commands: &Commands, warnings: &[String]) -> Self {
         let micros = (cost.sleep_micros + cost.work_micros).max(1);
         let attempts = options.attempts.min(ATTEMPTS_MICROS_MAX / micros).max(1);
-        let header = header(options, ranks, commands, warnings);
+        let header = header(options, commands, warnings);
         Self { header, attempts, busy_seconds: attempts * micros / MICROS }
     }
 
@@ -88,7 +81,7 @@ impl Frame {
     }
 }
 
-fn header(options: &Options, ranks: u32, commands: &Commands, warnings: &[String]) -> String {
+fn header(options: &Options, commands: &Commands, warnings: &[String]) -> String {
     let (mark, title) = match options.language {
         Language::Python => (python::SYNTAX.comment, "Needs only torch."),
         Language::Cpp => (cpp::SYNTAX.comment, "Needs only oneCCL, installed in $CCL_ROOT."),
@@ -96,13 +89,6 @@ fn header(options: &Options, ranks: u32, commands: &Commands, warnings: &[String
     // Python would take `coding:` in either of the first two lines for an instruction.
     let mut lines = vec![format!("{title} Exits non-zero on wrong data or a hang."), String::new()];
     lines.extend(commands.lines().map(|line| format!("  {line}")));
-    if options.language == Language::Python {
-        let file = shell_word(&format!("{}.py", options.stem));
-        lines
-            .last_mut()
-            .into_iter()
-            .for_each(|run| *run += &format!("  # or: mpirun -n {ranks} python {file}"));
-    }
     let prose: Vec<_> = options.about.iter().chain(warnings).cloned().collect();
     lines.extend((!prose.is_empty()).then(String::new).into_iter().chain(prose));
     lines.iter().map(|line| source::comment(mark, line)).collect::<Vec<_>>().join("\n")

@@ -146,7 +146,7 @@ pub fn reproducer(schedule: &Schedule, options: &Options) -> Result<Reproducer, 
     warnings.extend(cost.warning());
     let (language, ranks) = (options.language, plan.world.ranks);
     let commands = options.setup.commands(language, &options.stem, ranks, cost.is_heavy());
-    let frame = Frame::new(options, &cost, &commands, &warnings, ranks);
+    let frame = Frame::new(options, &cost, &commands, &warnings);
     let program = Program::new(schedule, &plan, options);
     let source = match language {
         Language::Python => python::write(&program, options, &frame),
@@ -172,8 +172,9 @@ fn verdict(plan: &Plan, profile: &Profile) -> Verdict {
 fn profile_warnings(plan: &Plan, options: &Options) -> Vec<String> {
     let chosen = options.profile;
     let others = match options.language {
-        Language::Python if !options.is_for_gloo() => options.language.profiles(),
-        _ => &[],
+        Language::Python if options.is_for_gloo() => &[Profile::GLOO],
+        Language::Cpp if chosen == Profile::XCCL => &[][..],
+        language => language.profiles(),
     };
     let matching = Matching::new(plan, chosen);
     let (mut faults, mut warnings) = (Vec::new(), Vec::new());

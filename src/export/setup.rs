@@ -3,7 +3,7 @@
 use p2pfuzz_schedule::{Environment, Switch};
 
 use super::Language;
-use crate::report::escape::shell_word;
+use crate::report::escape::{path_word, shell_word};
 
 /// What oneCCL needs on a machine with no GPU, as shell words. They keep it on loopback.
 const WITHOUT_GPU: [&str; 2] = [
@@ -114,16 +114,20 @@ impl Setup {
         optimize: bool,
     ) -> Commands {
         match language {
-            Language::Python => Commands {
-                prepare: self.exports(&[]),
-                build: None,
-                run: format!(
-                    "torchrun --nproc-per-node {ranks} {}",
-                    shell_word(&format!("{stem}.py"))
-                ),
-            },
+            Language::Python => self.torch_commands(stem, ranks),
             Language::Cpp => self.oneccl_commands(stem, ranks, optimize),
         }
+    }
+
+    fn torch_commands(&self, stem: &str, ranks: u32) -> Commands {
+        let file = path_word(&format!("{stem}.py"));
+        let (torchrun, mpirun) = (
+            format!("torchrun --nproc-per-node {ranks} {file}"),
+            format!("mpirun -n {ranks} python {file}"),
+        );
+        let needs_mpi = self.settings.contains(&("CCL_ATL_TRANSPORT".into(), "mpi".into()));
+        let run = if needs_mpi { mpirun } else { format!("{torchrun}  # or: {mpirun}") };
+        Commands { prepare: self.exports(&[]), build: None, run }
     }
 
     fn oneccl_commands(&self, stem: &str, ranks: u32, optimize: bool) -> Commands {
@@ -139,7 +143,7 @@ impl Setup {
         prepare.extend(self.exports(presets));
 
         let (source, program) =
-            (shell_word(&format!("./{stem}.cpp")), shell_word(&format!("./{stem}")));
+            (path_word(&format!("{stem}.cpp")), shell_word(&format!("./{stem}")));
         let sycl = match self.device {
             Some(Device::Host) => "",
             _ => " -DCCL_ENABLE_SYCL -DCCL_ENABLE_ZE -lsycl",

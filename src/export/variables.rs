@@ -81,13 +81,14 @@ impl Table {
 }
 
 /// Hands out identifiers that are valid in both languages, and all different.
-#[derive(Clone)]
+#[derive(Default)]
 struct Identifiers {
     taken: FxHashSet<String>,
 }
 
 impl Identifiers {
-    fn fresh(&mut self, text: &str) -> String {
+    fn fresh(&mut self, text: &str, outer: &Self) -> String {
+        let is_taken = |word: &str| self.taken.contains(word) || outer.taken.contains(word);
         let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|w| !w.is_empty());
         let mut identifier = words.collect::<Vec<_>>().join("_").to_ascii_lowercase();
         identifier.truncate(IDENTIFIER_BYTES_MAX);
@@ -96,13 +97,13 @@ impl Identifiers {
         {
             identifier.insert(0, 'v');
         }
-        if self.taken.contains(&identifier) || RESERVED.split_whitespace().any(|w| w == identifier)
-        {
+        if is_taken(&identifier) || RESERVED.split_whitespace().any(|w| w == identifier) {
             identifier.push('_');
         }
-        while !self.taken.insert(identifier.clone()) {
+        while is_taken(&identifier) {
             identifier += &self.taken.len().to_string();
         }
+        self.taken.insert(identifier.clone());
         identifier
     }
 }
@@ -111,7 +112,7 @@ impl Identifiers {
 pub(super) struct Scope<'a> {
     schedule: &'a Schedule,
     groups: Vec<String>,
-    after_groups: Identifiers,
+    of_groups: Identifiers,
     /// By role and number. One that a loop runs over has none, and lives in its role's map.
     identifiers: [Vec<Option<String>>; 2],
     /// The buffers whose identifiers aren't their names, by number.
@@ -121,13 +122,15 @@ pub(super) struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn new(schedule: &'a Schedule) -> Self {
-        let mut after_groups = Identifiers { taken: FxHashSet::default() };
-        let declared =
-            schedule.groups.iter().map(|g| after_groups.fresh(&schedule.names.group(g.name)));
+        let mut of_groups = Identifiers::default();
+        let declared = schedule
+            .groups
+            .iter()
+            .map(|g| of_groups.fresh(&schedule.names.group(g.name), &Identifiers::default()));
         Self {
             schedule,
             groups: ["world".into()].into_iter().chain(declared).collect(),
-            after_groups,
+            of_groups,
             identifiers: Default::default(),
             renamed: FxHashMap::default(),
             handles_are_given_again: false,
@@ -138,13 +141,14 @@ impl<'a> Scope<'a> {
     pub fn enter(&mut self, ranks: &Node, variables: &[Variable]) {
         let mut looped = FxHashSet::default();
         mark_looped(ranks, &mut Vec::new(), &mut looped);
-        let (mut fresh, names) = (self.after_groups.clone(), &self.schedule.names);
+        let (mut own, names) = (Identifiers::default(), &self.schedule.names);
         self.identifiers = Default::default();
         self.renamed.clear();
         self.handles_are_given_again = variables.iter().any(|variable| variable.posts > 1);
         for &Variable { role, name, number, .. } in variables {
             let text = if role == Role::Buffer { names.buffer(name) } else { names.handle(name) };
-            let identifier = (!looped.contains(&(role, number as i64))).then(|| fresh.fresh(&text));
+            let identifier = (!looped.contains(&(role, number as i64)))
+                .then(|| own.fresh(&text, &self.of_groups));
             if role == Role::Buffer && identifier.as_ref().is_some_and(|id| *id != text) {
                 self.renamed.insert(number as i64, text.into());
             }

@@ -134,13 +134,14 @@ impl<'a> Bench<'a> {
 
     /// A failure of another kind may be the program's own, so it isn't counted.
     fn if_like_the_finding(&self, failure: Option<String>) -> Result<Option<String>, String> {
-        let sign = match self.finding.failure.symptom {
-            Symptom::Hang => "still waiting",
-            Symptom::Crash | Symptom::Error => "",
-            _ => "FAIL: line",
+        let signs: &[&str] = match self.finding.failure.symptom {
+            // A call that keeps Python's lock silences all but the fault handler.
+            Symptom::Hang => &["still waiting", "Timeout ("],
+            Symptom::Crash | Symptom::Error => return Ok(failure),
+            _ => &["FAIL: line"],
         };
         match failure {
-            Some(printed) if !printed.contains(sign) => {
+            Some(printed) if !signs.iter().any(|sign| printed.contains(sign)) => {
                 Err(format!("it ended in another way: {printed}"))
             }
             like => Ok(like),

@@ -45,3 +45,8 @@ pub(crate) fn lines(text: &str) -> String {
 pub(crate) fn markup(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
+
+/// A path as a word that no command takes for an option.
+pub(crate) fn path_word(path: &str) -> String {
+    shell_word(&format!("{}{path}", if path.starts_with('-') { "./" } else { "" }))
+}

@@ -38,11 +38,7 @@ pub(super) fn rate_of(finding: &Finding) -> Rate {
 /// The command that runs the minimal schedule at `path` often enough to see it fail.
 pub(super) fn replay_command(finding: &Finding, path: &str) -> String {
     let repeats = finding.repeats_to_see_it();
-    let path = if path.starts_with('-') { format!("./{path}") } else { path.into() };
-    let mut words = vec!["p2pfuzz".into(), "run".into(), path];
-    words.extend(finding.target.arguments.iter().cloned());
-    if repeats > 1 {
-        words.extend(["--repeat".into(), repeats.to_string()]);
-    }
-    escape::command(words)
+    let repeat = if repeats > 1 { format!(" --repeat {repeats}") } else { String::new() };
+    let (path, backend) = (escape::path_word(path), escape::command(&finding.target.arguments));
+    format!("p2pfuzz run {path} {backend}{repeat}")
 }

@@ -52,7 +52,7 @@ fn wrong_data_and_an_overrun_are_told_and_fail() {
         (program(ONE_MESSAGE).replace(receive, &format!("{receive}; {line}")), 2)
     };
     run_all(&[spoiled("x[3] = 7"), spoiled("x[4] = 9")])
-        .prints("from element 3: expected [511411508], got [7]")
+        .prints("from element 3: expected [511412020], got [7]")
         .prints("got [9, ")
         .prints("0.py exits [0, 1]")
         .prints("1.py exits [0, 1]");
