@@ -8,8 +8,15 @@ pub mod fault;
 pub mod machine;
 mod matching;
 mod memory;
+mod numbering;
 pub mod predict;
 pub mod profile;
 
 pub use matching::{Channel, CommId, Matching};
 pub use profile::Profile;
+
+/// Makes `table` `len` copies of `entry`, keeping its allocation.
+fn refill<T: Clone>(table: &mut Vec<T>, len: usize, entry: T) {
+    table.clear();
+    table.resize(len, entry);
+}

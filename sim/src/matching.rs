@@ -2,9 +2,9 @@
 
 use p2pfuzz_schedule::plan::{OpId, PostId, PostKind};
 use p2pfuzz_schedule::{Direction, GroupId, Plan, Rank};
-use rustc_hash::FxHashMap;
 
-use crate::Profile;
+use crate::numbering::{Key, Numbering};
+use crate::{Profile, refill};
 
 /// A communicator. A group's own has the group's number; two-rank ones follow those.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,14 +23,38 @@ pub struct Channel {
     pub tag: u32,
 }
 
+impl Key for Channel {
+    #[inline]
+    fn fields(self) -> [(u32, u32); 4] {
+        [(self.tag, 2), (self.comm.0, 4), (self.source, 3), (self.destination, 3)]
+    }
+}
+
+/// A communicator, named so that all the plans of a launch agree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct LastingComm {
+    pub group: GroupId,
+    /// The ascending ranks of a two-rank communicator.
+    pub pair: Option<[Rank; 2]>,
+}
+
+impl Key for LastingComm {
+    #[inline]
+    fn fields(self) -> [(u32, u32); 4] {
+        let [low, high] = self.pair.unwrap_or_default();
+        [(self.group.0, 5), (self.pair.is_some().into(), 1), (low, 3), (high, 3)]
+    }
+}
+
 /// A channel, named so that all the plans of a launch agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct LastingChannel {
-    /// The group, and whether it is on one of the group's two-rank communicators.
-    comm: u64,
-    /// The source and the destination.
-    ranks: u64,
-    tag: u32,
+pub(crate) struct LastingChannel(Channel);
+
+impl Key for LastingChannel {
+    #[inline]
+    fn fields(self) -> [(u32, u32); 4] {
+        self.0.fields()
+    }
 }
 
 /// The pairing of a plan's ops under one profile. The text fixes it; timing can't change it.
@@ -44,10 +68,10 @@ pub struct Matching {
     partners: Vec<Option<OpId>>,
     /// By op: an index into `channels`.
     channel_indices: Vec<u32>,
-    channels: Vec<Channel>,
+    channels: Numbering<Channel>,
     groups: u32,
-    /// The group and the ascending ranks of each two-rank communicator.
-    pairs: Vec<(GroupId, [Rank; 2])>,
+    /// The two-rank communicators.
+    pairs: Numbering<LastingComm>,
     /// By group, then by k: the posts that are their rank's k-th collective or barrier there.
     collectives: Vec<Vec<Vec<PostId>>>,
     scratch: Scratch,
@@ -55,8 +79,6 @@ pub struct Matching {
 
 #[derive(Clone, Debug, Default)]
 struct Scratch {
-    pair_comms: FxHashMap<(GroupId, [Rank; 2]), CommId>,
-    channel_indices: FxHashMap<Channel, u32>,
     /// By channel: the first and last op that has no partner yet. All are of one direction.
     unmatched: Vec<Option<(OpId, OpId)>>,
     /// By op: the one after it in its channel's unmatched list.
@@ -77,47 +99,34 @@ impl Matching {
     pub fn rematch(&mut self, plan: &Plan, profile: &Profile) {
         self.reset(plan);
         self.profile = Some(profile.clone());
-        for id in plan.post_ids() {
-            let post = &plan[id];
-            let comm = match post.kind {
-                PostKind::Single if profile.pair_communicators => {
-                    self.pair_comm(post.group, post.rank, plan[post.ops.start()].peer)
-                }
-                _ => CommId(post.group.0),
-            };
-            self.comms.push(comm);
+        for (post, id) in plan.posts.iter().zip(plan.post_ids()) {
+            let mut comm = CommId(post.group.0);
             if post.ops.is_empty() {
                 self.meet(id, post.group, post.rank);
+            } else if post.kind == PostKind::Single && profile.pair_communicators {
+                let peer = plan[post.ops.start()].peer;
+                let pair = Some([post.rank.min(peer), post.rank.max(peer)]);
+                comm.0 = self.groups + self.pairs.number(LastingComm { group: post.group, pair }).0;
             }
-            for op in post.ops {
-                self.pair(plan, profile, comm, op);
-            }
+            self.comms.push(comm);
+        }
+        for op in plan.op_ids() {
+            self.pair(plan, profile, op);
         }
     }
 
     fn reset(&mut self, plan: &Plan) {
         self.comms.clear();
-        self.partners.clear();
-        self.channel_indices.clear();
+        refill(&mut self.partners, plan.ops.len(), None);
+        self.channel_indices.resize(plan.ops.len(), 0);
         self.channels.clear();
         self.pairs.clear();
         self.groups = plan.world.groups.len() as u32 + 1;
         self.collectives.resize_with(self.groups as usize, Vec::new);
         self.collectives.iter_mut().for_each(Vec::clear);
-        self.scratch.pair_comms.clear();
-        self.scratch.channel_indices.clear();
         self.scratch.unmatched.clear();
-        self.scratch.next_unmatched.clear();
-        self.scratch.collectives_posted.clear();
-        self.scratch.collectives_posted.resize(self.groups as usize, (0, 0));
-    }
-
-    fn pair_comm(&mut self, group: GroupId, rank: Rank, peer: Rank) -> CommId {
-        let pair = (group, [rank.min(peer), rank.max(peer)]);
-        *self.scratch.pair_comms.entry(pair).or_insert_with(|| {
-            self.pairs.push(pair);
-            CommId(self.groups + self.pairs.len() as u32 - 1)
-        })
+        self.scratch.next_unmatched.resize(plan.ops.len(), OpId(0));
+        refill(&mut self.scratch.collectives_posted, self.groups as usize, (0, 0));
     }
 
     fn meet(&mut self, post: PostId, group: GroupId, rank: Rank) {
@@ -133,23 +142,21 @@ impl Matching {
         *posted += 1;
     }
 
-    fn pair(&mut self, plan: &Plan, profile: &Profile, comm: CommId, id: OpId) {
+    #[inline]
+    fn pair(&mut self, plan: &Plan, profile: &Profile, id: OpId) {
         let op = &plan[id];
         let (source, destination) = match op.direction {
             Direction::Send => (op.rank, op.peer),
             Direction::Recv => (op.peer, op.rank),
         };
         let tag = if profile.tags_select { op.tag } else { 0 };
-        let channel = Channel { comm, source, destination, tag };
-        let Scratch { channel_indices, unmatched, next_unmatched, .. } = &mut self.scratch;
-        let index = *channel_indices.entry(channel).or_insert_with(|| {
-            self.channels.push(channel);
-            unmatched.push(None);
-            unmatched.len() as u32 - 1
-        });
-        self.channel_indices.push(index);
-        self.partners.push(None);
-        next_unmatched.push(id);
+        let channel = Channel { comm: self.comm(op.post), source, destination, tag };
+        let Scratch { unmatched, next_unmatched, .. } = &mut self.scratch;
+        let (index, is_new) = self.channels.number(channel);
+        self.channel_indices[id.index()] = index;
+        if is_new {
+            return unmatched.push(Some((id, id)));
+        }
         let list = &mut unmatched[index as usize];
         *list = match *list {
             None => Some((id, id)),
@@ -166,43 +173,51 @@ impl Matching {
     }
 
     /// The other end of `op`'s message.
+    #[inline]
     pub fn partner(&self, op: OpId) -> Option<OpId> {
         self.partners[op.index()]
     }
 
     /// The communicator that `post` runs on.
+    #[inline]
     pub fn comm(&self, post: PostId) -> CommId {
         self.comms[post.index()]
     }
 
     /// How many communicators there are, used or not.
     pub fn comm_count(&self) -> usize {
-        self.groups as usize + self.pairs.len()
+        self.groups as usize + self.pairs.keys().len()
     }
 
     /// The group that `comm` belongs to.
     pub fn group_of(&self, comm: CommId) -> GroupId {
-        self.pair_entry(comm).map_or(GroupId(comm.0), |&(group, _)| group)
+        self.lasting_comm(comm).group
     }
 
     /// The ascending ranks of a two-rank communicator; equal for an unbatched op to self.
     pub fn pair_of(&self, comm: CommId) -> Option<[Rank; 2]> {
-        self.pair_entry(comm).map(|&(_, ranks)| ranks)
+        self.lasting_comm(comm).pair
     }
 
-    fn pair_entry(&self, comm: CommId) -> Option<&(GroupId, [Rank; 2])> {
-        Some(&self.pairs[comm.0.checked_sub(self.groups)? as usize])
+    pub(crate) fn lasting_comm(&self, comm: CommId) -> LastingComm {
+        match comm.0.checked_sub(self.groups) {
+            Some(pair) => self.pairs.keys()[pair as usize],
+            None => LastingComm { group: GroupId(comm.0), pair: None },
+        }
     }
 
     /// Every channel that some op is on.
+    #[inline]
     pub fn channels(&self) -> &[Channel] {
-        &self.channels
+        self.channels.keys()
     }
 
-    pub(crate) fn lasting(&self, channel: &Channel) -> LastingChannel {
-        let Channel { comm, source, destination, tag } = *channel;
-        let comm = u64::from(self.group_of(comm).0) << 1 | u64::from(self.pair_of(comm).is_some());
-        LastingChannel { comm, ranks: u64::from(source) << 32 | u64::from(destination), tag }
+    /// The ranks already tell which two-rank communicator of its group a channel could be on.
+    #[inline]
+    pub(crate) fn lasting_channel(&self, op: OpId) -> LastingChannel {
+        let channel = self.channels()[self.channel_index(op)];
+        let LastingComm { group, pair } = self.lasting_comm(channel.comm);
+        LastingChannel(Channel { comm: CommId(2 * group.0 + u32::from(pair.is_some())), ..channel })
     }
 
     /// The profile that the plan was matched under.
@@ -211,6 +226,7 @@ impl Matching {
     }
 
     /// Where in [`Matching::channels`] the channel of `op` is.
+    #[inline]
     pub fn channel_index(&self, op: OpId) -> usize {
         self.channel_indices[op.index()] as usize
     }

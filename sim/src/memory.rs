@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use p2pfuzz_schedule::Plan;
 use p2pfuzz_schedule::payload::Write;
-use p2pfuzz_schedule::plan::Extent;
+use p2pfuzz_schedule::plan::{Extent, SlotId};
 
 /// `len` bytes of `source` from position `offset` on, which stand at `start` in some content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,9 +34,13 @@ impl<S: Copy> Piece<S> {
 }
 
 /// Which of `content`'s pieces reach into `range`.
+#[inline]
 pub(crate) fn reaching<S: Copy>(content: &[Piece<S>], range: &Range<u64>) -> Range<usize> {
     if range.is_empty() {
         return 0..0;
+    }
+    if let [only] = content {
+        return 0..usize::from(only.start < range.end && range.start < only.end());
     }
     let first = content.partition_point(|piece| piece.end() <= range.start);
     first..content.partition_point(|piece| piece.start < range.end)
@@ -57,105 +61,131 @@ struct Mark<S> {
     shift: u64,
 }
 
-#[derive(Clone, Debug)]
-struct Buffer<S> {
-    len: u64,
-    /// The mark at byte 0, kept apart so that a buffer in one piece allocates nothing.
-    first: Mark<S>,
-    later: BTreeMap<u64, Mark<S>>,
-}
-
-impl<S: Copy> Buffer<S> {
-    fn mark_at(&self, byte: u64) -> Mark<S> {
-        self.later.range(..=byte).next_back().map_or(self.first, |(_, &mark)| mark)
+impl<S> Mark<S> {
+    /// It covers `bytes` of the slot, for a content that begins at byte `origin`.
+    #[inline]
+    fn piece(self, bytes: Range<u64>, origin: u64) -> Piece<S> {
+        let offset = bytes.start.wrapping_add(self.shift);
+        Piece {
+            start: bytes.start - origin,
+            len: bytes.end - bytes.start,
+            source: self.source,
+            offset,
+        }
     }
 }
+
+#[derive(Clone, Copy, Debug)]
+enum Content<S> {
+    /// As most buffers are for all their life.
+    Uniform(Mark<S>),
+    /// Which of `Memory::marks` describes it.
+    Mixed(usize),
+}
+
+/// By first byte. There is always one at 0.
+type Marks<S> = BTreeMap<u64, Mark<S>>;
 
 /// The content of every slot of a plan.
 #[derive(Clone, Debug)]
 pub(crate) struct Memory<S> {
-    buffers: Vec<Buffer<S>>,
+    /// By slot, with its length.
+    contents: Vec<(Content<S>, u64)>,
+    marks: Vec<Marks<S>>,
 }
 
 impl<S> Default for Memory<S> {
     fn default() -> Self {
-        Self { buffers: Vec::new() }
+        Self { contents: Vec::new(), marks: Vec::new() }
     }
 }
 
 impl<S: Copy + PartialEq + From<Write>> Memory<S> {
     /// Gives each slot of `plan` its first content.
     pub fn reset(&mut self, plan: &Plan) {
-        self.buffers.clear();
-        self.buffers.extend(plan.slots.iter().map(|slot| Buffer {
-            len: slot.bytes,
-            first: Mark { source: slot.write.into(), shift: 0 },
-            later: BTreeMap::new(),
-        }));
+        let first = |write: Write| Content::Uniform(Mark { source: write.into(), shift: 0 });
+        self.marks.clear();
+        self.contents.clear();
+        self.contents.extend(plan.slots.iter().map(|slot| (first(slot.write), slot.bytes)));
+    }
+
+    /// The content of `extent`, if its slot is all of a piece.
+    #[inline]
+    pub fn uniform(&self, extent: Extent) -> Option<Piece<S>> {
+        match self.contents[extent.slot.index()].0 {
+            Content::Uniform(mark) => Some(mark.piece(extent.range(), extent.offset)),
+            Content::Mixed(_) => None,
+        }
     }
 
     /// Appends the content of `extent` to `out`, in as few pieces as describe it.
-    #[inline]
+    #[inline(always)]
     pub fn load(&self, extent: Extent, out: &mut Vec<Piece<S>>) {
-        let buffer = &self.buffers[extent.slot.index()];
-        if extent.len == 0 {
-            return;
-        }
-        if buffer.later.is_empty() {
-            let Mark { source, shift } = buffer.first;
-            out.push(Piece::whole(source, extent.offset.wrapping_add(shift), extent.len));
-        } else {
-            load_pieces(buffer, extent.range(), out);
+        match self.contents[extent.slot.index()].0 {
+            _ if extent.len == 0 => {}
+            Content::Uniform(mark) => out.push(mark.piece(extent.range(), extent.offset)),
+            Content::Mixed(index) => load_mixed(&self.marks[index], extent.range(), out),
         }
     }
 
     /// Puts `piece` in `extent`, which it must fit.
-    #[inline]
+    #[inline(always)]
     pub fn store(&mut self, extent: Extent, piece: Piece<S>) {
-        let buffer = &mut self.buffers[extent.slot.index()];
+        let (content, len) = &mut self.contents[extent.slot.index()];
         let start = extent.offset + piece.start;
         let mark = Mark { source: piece.source, shift: piece.offset.wrapping_sub(start) };
-        if piece.len == buffer.len && buffer.later.is_empty() {
-            buffer.first = mark;
+        if piece.len == *len {
+            *content = Content::Uniform(mark);
         } else if piece.len > 0 {
-            store_part(buffer, start..start + piece.len, mark);
+            self.store_part(extent.slot, start..start + piece.len, mark);
         }
     }
 
     /// Fills `extent` as compute does: byte `b` of the slot gets position `b` of `write`.
-    #[inline]
     pub fn fill(&mut self, extent: Extent, write: Write) {
         self.store(extent, Piece::whole(write.into(), extent.offset, extent.len));
     }
-}
 
-fn load_pieces<S: Copy + PartialEq>(
-    buffer: &Buffer<S>,
-    bytes: Range<u64>,
-    out: &mut Vec<Piece<S>>,
-) {
-    let mut emit = |from: u64, to: u64, Mark { source, shift }| {
-        let (start, offset) = (from - bytes.start, from.wrapping_add(shift));
-        out.push(Piece { start, len: to - from, source, offset });
-    };
-    let (mut from, mut current) = (bytes.start, buffer.mark_at(bytes.start));
-    for (&byte, &mark) in buffer.later.range(bytes.start + 1..bytes.end) {
-        if mark != current {
-            emit(from, byte, current);
-            (from, current) = (byte, mark);
+    fn store_part(&mut self, slot: SlotId, bytes: Range<u64>, mark: Mark<S>) {
+        let (content, len) = &mut self.contents[slot.index()];
+        let (marks, following) = match *content {
+            Content::Uniform(old) => {
+                *content = Content::Mixed(self.marks.len());
+                let marks = self.marks.push_mut(Marks::new());
+                marks.insert(0, old);
+                (marks, old)
+            }
+            Content::Mixed(index) => {
+                let marks = &mut self.marks[index];
+                let following = mark_at(marks, bytes.end);
+                marks.extract_if(bytes.start + 1..bytes.end, |_, _| true).for_each(drop);
+                (marks, following)
+            }
+        };
+        marks.insert(bytes.start, mark);
+        if bytes.end < *len {
+            marks.insert(bytes.end, following);
         }
     }
-    emit(from, bytes.end, current);
 }
 
-fn store_part<S: Copy>(buffer: &mut Buffer<S>, bytes: Range<u64>, mark: Mark<S>) {
-    if bytes.end < buffer.len {
-        buffer.later.insert(bytes.end, buffer.mark_at(bytes.end));
+fn mark_at<S: Copy>(marks: &Marks<S>, byte: u64) -> Mark<S> {
+    *marks.range(..=byte).next_back().expect("there is a mark at 0").1
+}
+
+/// Goes backwards, which takes one search and not two.
+fn load_mixed<S: Copy + PartialEq>(marks: &Marks<S>, bytes: Range<u64>, out: &mut Vec<Piece<S>>) {
+    let first = out.len();
+    let (mut end, mut following) = (bytes.end, None);
+    for (&byte, &mark) in marks.range(..bytes.end).rev() {
+        if following.replace(mark) == Some(mark) {
+            end += out.pop().map_or(0, |piece| piece.len);
+        }
+        out.push(mark.piece(byte.max(bytes.start)..end, bytes.start));
+        end = byte;
+        if byte <= bytes.start {
+            break;
+        }
     }
-    buffer.later.extract_if(bytes.start + 1..bytes.end, |_, _| true).for_each(drop);
-    if bytes.start == 0 {
-        buffer.first = mark;
-    } else {
-        buffer.later.insert(bytes.start, mark);
-    }
+    out[first..].reverse();
 }

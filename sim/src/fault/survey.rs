@@ -2,26 +2,25 @@
 
 use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, RankPlan, SlotId, StepId, StepKind};
 use p2pfuzz_schedule::{Direction, GroupId, Plan};
-use rustc_hash::FxHashMap;
 
 use super::{Facts, Flag, Flags};
-use crate::Matching;
 use crate::matching::LastingChannel;
+use crate::numbering::Numbering;
+use crate::{Matching, refill};
 
 const ALIGNMENT: u64 = 16;
 
 /// Gives the [`Facts`] of one plan after another, and counts messages through a launch.
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
-    /// The messages of the launch's earlier plans.
-    sent: FxHashMap<LastingChannel, u64>,
+    /// The launch's channels, and how many messages each has had.
+    channels: Numbering<LastingChannel>,
+    sent: Vec<u64>,
     facts: Vec<Facts>,
     /// By op.
     ends: Vec<End>,
     posts: Vec<PostUse>,
     slots: Vec<SlotUse>,
-    /// By channel: the messages so far.
-    counts: Vec<u64>,
     /// By channel and direction: the ops of the batch at hand.
     chunks: Vec<[u32; 2]>,
     flight: Flight,
@@ -65,6 +64,7 @@ struct Flight {
 impl Survey {
     /// Forgets the messages so far, as a fresh launch does.
     pub fn restart(&mut self) {
+        self.channels.clear();
         self.sent.clear();
     }
 
@@ -77,34 +77,22 @@ impl Survey {
         }
         for send in plan.op_ids() {
             if let (Direction::Send, Some(recv)) = (plan[send].direction, matching.partner(send)) {
-                let count = &mut self.counts[matching.channel_index(send)];
-                *count += 1;
-                let nth = *count;
-                self.facts.push(self.message(send, recv, nth, plan));
+                let (channel, is_new) = self.channels.number(matching.lasting_channel(send));
+                self.sent.extend(is_new.then_some(0));
+                self.sent[channel as usize] += 1;
+                self.facts.push(self.message(send, recv, self.sent[channel as usize], plan));
             }
-        }
-        for (count, channel) in self.counts.iter_mut().zip(matching.channels()) {
-            let sent = self.sent.entry(matching.lasting(channel)).or_default();
-            (*count, *sent) = (*sent, *sent + *count);
-        }
-        for facts in &mut self.facts {
-            facts.nth += self.counts[matching.channel_index(facts.send)];
         }
         &self.facts
     }
 
     fn reset(&mut self, plan: &Plan, matching: &Matching) {
-        fn refill<T: Clone + Default>(table: &mut Vec<T>, len: usize) {
-            table.clear();
-            table.resize(len, T::default());
-        }
         self.facts.clear();
         self.ends.clear();
-        refill(&mut self.posts, plan.posts.len());
-        refill(&mut self.slots, plan.slots.len());
-        refill(&mut self.counts, matching.channels().len());
-        refill(&mut self.chunks, matching.channels().len());
-        refill(&mut self.flight.latest, matching.comm_count());
+        refill(&mut self.posts, plan.posts.len(), PostUse::default());
+        refill(&mut self.slots, plan.slots.len(), SlotUse::default());
+        self.chunks.resize(matching.channels().len(), [0; 2]);
+        refill(&mut self.flight.latest, matching.comm_count(), None);
     }
 
     fn follow(&mut self, rank: &RankPlan, plan: &Plan, matching: &Matching) {

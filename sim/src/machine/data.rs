@@ -8,13 +8,13 @@ use p2pfuzz_schedule::{Diff, Direction, GuardHit, Plan};
 use rustc_hash::FxHashMap;
 
 use super::dice::Dice;
-use super::diff::{Ink, diff};
-use super::refill;
+use super::diff::{Ink, diff, is_same};
 use super::spoil::Spoiler;
 use crate::Matching;
 use crate::fault::{Effect, Effects};
 use crate::matching::LastingChannel;
 use crate::memory::{self, Memory, Piece};
+use crate::refill;
 
 /// What is kept of a send when some fault confuses one message with another.
 #[derive(Clone, Debug, Default)]
@@ -94,6 +94,14 @@ impl<'a> Data<'a> {
 
     #[inline]
     pub fn read(&mut self, read: ReadId) {
+        let found = self.storage.memory.uniform(self.plan[read].extent);
+        if !matches!((self.plan.expected(read), found), ([run], Some(found)) if is_same(run, &found))
+        {
+            self.read_pieces(read);
+        }
+    }
+
+    fn read_pieces(&mut self, read: ReadId) {
         let Storage { memory, scratch, promised, .. } = &mut *self.storage;
         let extent = self.plan[read].extent;
         scratch.clear();
@@ -159,9 +167,8 @@ impl<'a> Data<'a> {
         let content = instead.map_or(own, |other| self.pick_up(other));
 
         let Storage { scratch, picked_up, last_messages, .. } = &mut *self.storage;
-        let channel = &self.matching.channels()[self.matching.channel_index(send)];
         let from_earlier_plan = (effects.has(Effect::Stale) && previous.is_none())
-            .then(|| last_messages.get(&self.matching.lasting(channel)))
+            .then(|| last_messages.get(&self.matching.lasting_channel(send)))
             .flatten();
         let content = from_earlier_plan.map_or(&picked_up[content], Vec::as_slice);
         scratch.extend(memory::within(content, 0..self.plan[send].extent.len));
@@ -186,8 +193,7 @@ impl<'a> Data<'a> {
             if let (None, Some(content)) = (parcel.next, &parcel.content)
                 && !content.is_empty()
             {
-                let channel = &self.matching.channels()[self.matching.channel_index(send)];
-                let last = last_messages.entry(self.matching.lasting(channel)).or_default();
+                let last = last_messages.entry(self.matching.lasting_channel(send)).or_default();
                 picked_up[content.clone()].clone_into(last);
             }
         }

@@ -26,19 +26,18 @@ impl From<Write> for Ink {
     }
 }
 
-/// How `actual` differs from `expected`.
 #[inline]
-pub(super) fn diff(read: ReadId, expected: &[Run], actual: &[Piece<Ink>]) -> Option<Diff> {
-    let is_same = |(run, piece): (&Run, &Piece<Ink>)| {
-        (piece.source, piece.offset, piece.len) == (run.write.into(), run.offset, run.len)
-    };
-    if expected.len() == actual.len() && expected.iter().zip(actual).all(is_same) {
-        return None;
-    }
-    diff_bytes(read, expected, actual)
+pub(super) fn is_same(run: &Run, piece: &Piece<Ink>) -> bool {
+    (piece.source, piece.offset, piece.len) == (run.write.into(), run.offset, run.len)
 }
 
-fn diff_bytes(read: ReadId, expected: &[Run], actual: &[Piece<Ink>]) -> Option<Diff> {
+/// How `actual` differs from `expected`.
+pub(super) fn diff(read: ReadId, expected: &[Run], actual: &[Piece<Ink>]) -> Option<Diff> {
+    if expected.len() == actual.len()
+        && expected.iter().zip(actual).all(|(run, piece)| is_same(run, piece))
+    {
+        return None;
+    }
     let mut wrong = Wrong::default();
     let mut start = 0;
     for &Run { write, offset, len } in expected {

@@ -1,13 +1,13 @@
 //! One run of a plan: each rank's host, and the device stream that it feeds.
 
-use p2pfuzz_schedule::plan::{PostId, PostKind, StepId, StepKind};
+use p2pfuzz_schedule::plan::{PostId, PostKind, Step, StepId, StepKind};
 use p2pfuzz_schedule::{Plan, Rank, Stop, StopKind};
 
 use super::agenda::Task;
 use super::data::Data;
 use super::dice::Dice;
 use super::setup::Arrival;
-use super::state::{Posting, RankState, State};
+use super::state::{Posting, RankState, State, Turn};
 use crate::{Matching, Profile};
 
 /// A sleep of this length goes unnoticed half the time; one of 20 ms, once in 10,000.
@@ -54,7 +54,7 @@ impl Execution<'_> {
     /// Lets `rank` see whether it can go on.
     #[inline]
     pub fn nudge(&mut self, rank: Rank) {
-        if !std::mem::replace(&mut self.rank(rank).has_turn, true) {
+        if std::mem::replace(&mut self.rank(rank).turn, Turn::Due) == Turn::None {
             self.state.agenda.add(Task::Turn(rank));
         }
     }
@@ -67,31 +67,27 @@ impl Execution<'_> {
     /// The host runs as far ahead as it can: all that others can see of a slow host is a slow
     /// stream. So it is the stream that gives way to other tasks, at random.
     fn turn(&mut self, rank: Rank) {
-        let end = self.plan.ranks[rank as usize].steps.end();
-        loop {
-            if self.rank(rank).dead {
-                return;
-            }
-            self.run_host(rank, end);
-            let before = self.rank(rank).stream;
-            if self.run_stream(rank) {
+        while !self.rank(rank).dead {
+            self.rank(rank).turn = Turn::Running;
+            let awaits_stream = !self.rank(rank).paused && self.run_host(rank);
+            let gives_way = self.run_stream(rank);
+            let state = self.rank(rank);
+            if gives_way {
                 return self.state.agenda.add(Task::Turn(rank));
             }
-            let state = self.rank(rank);
-            if state.stream == before || state.host == end {
-                state.has_turn = state.dead;
+            if state.turn == Turn::Running && !(awaits_stream && state.stream == state.host) {
+                state.turn = Turn::None;
                 return;
             }
         }
     }
 
-    fn run_host(&mut self, rank: Rank, end: StepId) {
+    /// Says whether the host has stopped for its stream to catch up.
+    fn run_host(&mut self, rank: Rank) -> bool {
+        let steps = &self.plan.steps[..self.plan.ranks[rank as usize].steps.end().index()];
         let mut step = self.rank(rank).host;
-        if self.rank(rank).paused {
-            return;
-        }
-        while step < end {
-            let goes_on = match self.plan[step].kind {
+        while let Some(&Step { kind, .. }) = steps.get(step.index()) {
+            let goes_on = match kind {
                 StepKind::Post(post) => self.post(rank, post),
                 StepKind::Wait(post) => {
                     let on_stream =
@@ -114,6 +110,8 @@ impl Execution<'_> {
         let state = self.rank(rank);
         state.host = step;
         state.issued = StepId(step.0 + u32::from(state.posting == Posting::Blocking));
+        let synchronizes = |step: &Step| matches!(step.kind, StepKind::Sync | StepKind::Finish);
+        state.stream < step && steps.get(step.index()).is_some_and(synchronizes)
     }
 
     fn is_idle(&mut self, rank: Rank, step: StepId, with_posts: bool) -> bool {
@@ -198,7 +196,7 @@ impl Execution<'_> {
                 (StepKind::Post(post), _) => {
                     self.rank(rank).stream = StepId(step.0 + 1);
                     self.open_post(post);
-                    gives_way = self.rank(rank).dead || self.gives_way();
+                    gives_way = self.rank(rank).dead || self.gives_way(post, step);
                 }
                 (StepKind::Wait(post), _) if !self.state.is_done(post) => break,
                 (StepKind::Alloc(slot), Some(data)) => data.allocate(slot),
@@ -212,8 +210,12 @@ impl Execution<'_> {
         gives_way
     }
 
+    /// Whether the stream stops after `step`, which is `post`. Before its wait it would anyway.
     #[inline]
-    fn gives_way(&mut self) -> bool {
-        self.state.agenda.has_ready() && self.dice.coin()
+    fn gives_way(&mut self, post: PostId, step: StepId) -> bool {
+        let is_waited = self.plan[StepId(step.0 + 1)].kind == StepKind::Wait(post);
+        (!is_waited || self.state.is_done(post))
+            && self.state.agenda.has_ready()
+            && self.dice.coin()
     }
 }

@@ -3,8 +3,8 @@
 use p2pfuzz_schedule::plan::{OpId, Post};
 use p2pfuzz_schedule::{Direction, Plan, Rank};
 
-use super::refill;
 use crate::fault::{Effect, Effects};
+use crate::refill;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Hold {

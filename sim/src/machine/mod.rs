@@ -170,9 +170,3 @@ pub(crate) fn stalled(
     Execution { plan, matching, profile: matching.profile(), state, dice, data: None }.run();
     state.ops.iter().map(|op| op.gates == 0 && !op.done).collect()
 }
-
-/// Makes `table` `len` copies of `entry`, keeping its allocation.
-fn refill<T: Clone>(table: &mut Vec<T>, len: usize, entry: T) {
-    table.clear();
-    table.resize(len, entry);
-}

@@ -15,20 +15,26 @@ impl Execution<'_> {
         let gates = &mut self.state.posts[post.index()].gates;
         *gates -= 1;
         if *gates == 0 {
-            self.state.startable.push(Startable::Post(post));
+            self.start(post);
+            self.settle();
         }
-        self.settle();
+    }
+
+    #[inline]
+    fn start(&mut self, post: PostId) {
+        match self.plan[post].ops {
+            ops if ops.is_empty() => self.join_collective(post),
+            ops => ops.iter().for_each(|op| self.open_op(op)),
+        }
     }
 
     /// Starts all that can start. An op reported done at once lets others start in turn, in
     /// chains too long to recurse.
+    #[inline]
     fn settle(&mut self) {
         while let Some(startable) = self.state.startable.pop() {
             match startable {
-                Startable::Post(post) if self.plan[post].ops.is_empty() => {
-                    self.join_collective(post)
-                }
-                Startable::Post(post) => self.plan[post].ops.iter().for_each(|op| self.open_op(op)),
+                Startable::Post(post) => self.start(post),
                 Startable::Op(op) => self.open_op(op),
             }
         }
@@ -142,9 +148,7 @@ impl Execution<'_> {
     #[cold]
     fn kill(&mut self, op: OpId, kind: StopKind) {
         let (rank, step) = (self.plan[op].rank, self.plan[self.plan[op].post].step);
-        let state = self.rank(rank);
-        state.has_turn = true;
-        if !std::mem::replace(&mut state.dead, true) {
+        if !std::mem::replace(&mut self.rank(rank).dead, true) {
             self.state.stops.push(Stop { rank, step: Some(step), kind });
         }
     }

@@ -1,11 +1,11 @@
 //! Creating communicators and connecting channels, which block the host the first time.
 
 use p2pfuzz_schedule::plan::{OpId, PostId};
-use p2pfuzz_schedule::{GroupId, Plan, Rank};
-use rustc_hash::FxHashSet;
+use p2pfuzz_schedule::{Plan, Rank};
 
-use super::refill;
-use crate::matching::LastingChannel;
+use crate::matching::{LastingChannel, LastingComm};
+use crate::numbering::Numbering;
+use crate::refill;
 use crate::{CommId, Matching};
 
 /// A place where hosts wait until all that belong there have come.
@@ -28,16 +28,14 @@ struct Link {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Setup {
     /// What the launch's earlier plans have set up.
-    created: FxHashSet<(GroupId, Option<[Rank; 2]>)>,
-    connected: FxHashSet<LastingChannel>,
+    created: Numbering<LastingComm>,
+    connected: Numbering<LastingChannel>,
     /// By communicator.
     creations: Vec<Rendezvous>,
     /// By post.
     links: Vec<Link>,
     /// By rank: the one that came to the same rendezvous before it.
     queue: Vec<Option<Rank>>,
-    /// By channel or communicator: whether its first use has been seen.
-    seen: Vec<bool>,
 }
 
 impl Setup {
@@ -59,16 +57,12 @@ impl Setup {
 
     fn prepare_creations(&mut self, plan: &Plan, matching: &Matching) {
         refill(&mut self.creations, matching.comm_count(), Rendezvous::default());
-        refill(&mut self.seen, matching.comm_count(), false);
         for comm in plan.post_ids().iter().map(|post| matching.comm(post)) {
-            if std::mem::replace(&mut self.seen[comm.0 as usize], true) {
-                continue;
-            }
-            let (group, pair) = (matching.group_of(comm), matching.pair_of(comm));
-            if self.created.insert((group, pair)) {
-                self.creations[comm.0 as usize].missing = match pair {
+            let lasting = matching.lasting_comm(comm);
+            if let (_, true) = self.created.number(lasting) {
+                self.creations[comm.0 as usize].missing = match lasting.pair {
                     Some([low, high]) => 1 + u32::from(low != high),
-                    None => plan.world.size(group),
+                    None => plan.world.size(lasting.group),
                 };
             }
         }
@@ -79,12 +73,8 @@ impl Setup {
         self.links.clear();
         self.links
             .extend((0..plan.posts.len() as u32).map(|parent| Link { parent, rendezvous: alone }));
-        refill(&mut self.seen, matching.channels().len(), false);
         for op in plan.op_ids() {
-            let channel = matching.channel_index(op);
-            if !std::mem::replace(&mut self.seen[channel], true)
-                && self.connected.insert(matching.lasting(&matching.channels()[channel]))
-            {
+            if let (_, true) = self.connected.number(matching.lasting_channel(op)) {
                 self.link(op, plan, matching);
             }
         }

@@ -5,10 +5,10 @@ use p2pfuzz_schedule::{Plan, Stop};
 
 use super::agenda::{Agenda, Task};
 use super::holds::Holds;
-use super::refill;
 use super::setup::Setup;
 use crate::Matching;
 use crate::fault::{Effect, Effects, Facts};
+use crate::refill;
 
 /// How far a host has got with the post at its step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,16 @@ pub(super) enum Posting {
     Handing,
     /// The library keeps the host until the post is done.
     Blocking,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Turn {
+    /// The rank can't go on until something changes.
+    None,
+    /// It has a turn or is about to, and nothing has changed since it began.
+    Running,
+    /// Something has changed, which a turn on the agenda or under way will see.
+    Due,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,8 +42,7 @@ pub(super) struct RankState {
     pub paused: bool,
     /// The host has slept since it last posted.
     pub lagging: bool,
-    /// A turn is on the agenda or under way, or the rank is dead: it needs no other.
-    pub has_turn: bool,
+    pub turn: Turn,
     pub dead: bool,
     pub unfinished_posts: u32,
 }
@@ -101,7 +110,7 @@ impl State {
             posting: Posting::Creating,
             paused: false,
             lagging: false,
-            has_turn: true,
+            turn: Turn::Due,
             dead: false,
             unfinished_posts: 0,
         }));

@@ -90,7 +90,7 @@ pub struct Predictor {
 impl Predictor {
     /// Fills in [`Plan::runs`] and each read's share of them.
     pub fn predict(&mut self, plan: &mut Plan, matching: &Matching) -> Result<(), Invalid> {
-        self.trace(plan, matching, &[Direction::Send])?;
+        self.trace(plan, matching, false)?;
         plan.runs.clear();
         for (read, found) in plan.reads.iter_mut().zip(&self.found_by_read) {
             let start = plan.runs.len() as u32;
@@ -105,15 +105,15 @@ impl Predictor {
         Ok(())
     }
 
-    /// Notes what each read and each op of `directions` finds, and what each send carries.
+    /// Notes what each read, each send and perhaps each receive finds, and what each send carries.
     fn trace(
         &mut self,
         plan: &Plan,
         matching: &Matching,
-        directions: &[Direction],
+        with_receives: bool,
     ) -> Result<(), Invalid> {
         self.most_pieces = MOST_PIECES + 4 * (plan.steps.len() + plan.ops.len());
-        self.follow_ranks(plan, matching, directions)?;
+        self.follow_ranks(plan, matching, with_receives)?;
         self.resolved.clear();
         self.carried.clear();
         self.carried.resize(plan.ops.len(), Carried::Unknown);
@@ -126,7 +126,7 @@ impl Predictor {
         &mut self,
         plan: &Plan,
         matching: &Matching,
-        directions: &[Direction],
+        with_receives: bool,
     ) -> Result<(), Invalid> {
         self.memory.reset(plan);
         self.found.clear();
@@ -143,7 +143,7 @@ impl Predictor {
                 }
                 StepKind::Post(post) => {
                     for op in plan[post].ops {
-                        self.follow_op(op, plan, matching, directions);
+                        self.follow_op(op, plan, matching, with_receives);
                         self.check_room(self.found.len())?;
                     }
                 }
@@ -154,10 +154,10 @@ impl Predictor {
     }
 
     #[inline]
-    fn follow_op(&mut self, id: OpId, plan: &Plan, matching: &Matching, directions: &[Direction]) {
+    fn follow_op(&mut self, id: OpId, plan: &Plan, matching: &Matching, with_receives: bool) {
         let op = &plan[id];
         let start = self.found.len() as u32;
-        if directions.contains(&op.direction) {
+        if with_receives || op.direction == Direction::Send {
             self.memory.load(op.extent, &mut self.found);
         }
         self.found_by_op.push(start..self.found.len() as u32);
@@ -169,6 +169,13 @@ impl Predictor {
 
     /// Works out what `send` carries, after all that it forwards. Chains are too long to recurse.
     fn resolve(&mut self, send: OpId, plan: &Plan, matching: &Matching) -> Result<(), Invalid> {
+        if let Carried::Known(_) = self.carried[send.index()] {
+            return Ok(());
+        }
+        let found = &self.found[indices(&self.found_by_op[send.index()])];
+        if found.iter().all(|piece| matches!(piece.source, Writer::Compute(_))) {
+            return self.conclude(send, matching);
+        }
         self.visit(send);
         while let Some((send, next)) = self.pending.pop() {
             let found = self.found_by_op[send.index()].clone();
@@ -198,10 +205,8 @@ impl Predictor {
     }
 
     fn visit(&mut self, send: OpId) {
-        if let Carried::Unknown = self.carried[send.index()] {
-            self.carried[send.index()] = Carried::Pending;
-            self.pending.push((send, self.found_by_op[send.index()].start));
-        }
+        self.carried[send.index()] = Carried::Pending;
+        self.pending.push((send, self.found_by_op[send.index()].start));
     }
 
     fn conclude(&mut self, send: OpId, matching: &Matching) -> Result<(), Invalid> {

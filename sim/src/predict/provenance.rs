@@ -91,7 +91,7 @@ impl<'a> Provenance<'a> {
     /// Traces `plan`. Fails where [predicting](super::predict) it would.
     pub fn new(plan: &'a Plan, matching: &'a Matching) -> Result<Self, Invalid> {
         let mut predictor = Predictor::default();
-        predictor.trace(plan, matching, &[Direction::Send, Direction::Recv])?;
+        predictor.trace(plan, matching, true)?;
         let mut sends = vec![Vec::new(); matching.channels().len()];
         for op in plan.op_ids() {
             if plan[op].direction == Direction::Send && plan[op].extent.len > 0 {
