@@ -29,18 +29,18 @@ fn latest_author(stray: &[u8], at: u64, last_write: u32) -> Option<u32> {
     })
 }
 
-/// Whether every second element of `stray` is a special value, in the order that a write has.
-pub(super) fn has_specials(stray: &[u8]) -> bool {
-    let is_pair_of = |dtype: Dtype, bytes: &[u8]| {
+/// Whether `stray` has two special values that `expected` hasn't, spaced and ordered as in a write.
+pub(super) fn has_specials(stray: &[u8], expected: &[u8]) -> bool {
+    let has_pair = |dtype: Dtype, start: usize| {
         let size = dtype.size() as usize;
         payload::special_values(dtype).is_some_and(|values| {
             let is_at = |element: usize, index: usize| {
-                bytes.get(element * size..(element + 1) * size)
-                    == Some(&values[index % values.len()].to_le_bytes()[..size])
+                let bytes = start + element * size..start + (element + 1) * size;
+                let value = Some(&values[index % values.len()].to_le_bytes()[..size]);
+                stray.get(bytes.clone()) == value && expected.get(bytes) != value
             };
             (0..values.len()).any(|index| is_at(0, index) && is_at(2, index + 1))
         })
     };
-    let mut starts = (0..stray.len().min(16)).map(|start| &stray[start..]);
-    starts.any(|bytes| Dtype::ALL.iter().any(|&dtype| is_pair_of(dtype, bytes)))
+    (0..16).any(|start| Dtype::ALL.iter().any(|&dtype| has_pair(dtype, start)))
 }

@@ -206,9 +206,7 @@ impl<'a> Reader<'a> {
         }
         let is_shorter_message =
             at == 0 && old_tail >= CONVINCING_BYTES && stray.len() < foreign::RECOGNIZABLE_BYTES;
-        // Where few are wrong, any special values among them are the message's own.
-        let is_mostly_wrong = view.wrong().count() * 3 > stray.len();
-        (is_shorter_message || is_mostly_wrong && foreign::has_specials(stray))
+        (is_shorter_message || foreign::has_specials(stray, &view.expected[view.focus..]))
             .then_some(Cause::Foreign { earlier_run: false })
     }
 

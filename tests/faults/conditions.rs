@@ -108,6 +108,8 @@ fn nth_counts_through_a_launch() {
     let (matching, mut survey) = (Matching::new(&trial.plan, trial.profile), Survey::default());
     let last_nth = |survey: &mut Survey| survey.messages(&trial.plan, &matching)[2].nth;
     assert_eq!([last_nth(&mut survey), last_nth(&mut survey)], [3, 6]);
+    survey.take_back();
+    assert_eq!(last_nth(&mut survey), 6);
     survey.restart();
     assert_eq!(last_nth(&mut survey), 3);
 

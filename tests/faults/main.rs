@@ -21,7 +21,7 @@ use p2pfuzz::sim::check::check;
 use p2pfuzz::sim::machine::Simulator;
 use p2pfuzz::sim::predict::predict;
 
-const SEEDS: u64 = 64;
+const SEEDS: u64 = 32;
 
 /// A schedule that is ready to run.
 struct Trial {

@@ -17,6 +17,8 @@ pub struct Survey {
     channels: Numbering<LastingChannel>,
     sent: Vec<u64>,
     facts: Vec<Facts>,
+    /// Where in `sent` each of `facts` was counted.
+    counted: Vec<u32>,
     /// By op.
     ends: Vec<End>,
     posts: Vec<PostUse>,
@@ -66,6 +68,12 @@ impl Survey {
     pub fn restart(&mut self) {
         self.channels.clear();
         self.sent.clear();
+        self.counted.clear();
+    }
+
+    /// Forgets the messages of the last plan, as if it had not been run.
+    pub fn take_back(&mut self) {
+        self.counted.drain(..).for_each(|channel| self.sent[channel as usize] -= 1);
     }
 
     /// The messages of the launch's next plan, in the order of their sends.
@@ -80,6 +88,7 @@ impl Survey {
                 let (channel, is_new) = self.channels.number(matching.lasting_channel(send));
                 self.sent.extend(is_new.then_some(0));
                 self.sent[channel as usize] += 1;
+                self.counted.push(channel);
                 self.facts.push(self.message(send, recv, self.sent[channel as usize], plan));
             }
         }
@@ -88,6 +97,7 @@ impl Survey {
 
     fn reset(&mut self, plan: &Plan, matching: &Matching) {
         self.facts.clear();
+        self.counted.clear();
         self.ends.clear();
         refill(&mut self.posts, plan.posts.len(), PostUse::default());
         refill(&mut self.slots, plan.slots.len(), SlotUse::default());

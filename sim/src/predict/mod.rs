@@ -20,7 +20,7 @@ use crate::{Matching, Profile};
 
 /// How many pieces the descriptions of a plan may take, besides a few for each step.
 /// Forwarding a buffer into its own halves doubles them each time, so there must be an end.
-const MOST_PIECES: usize = 1 << 23;
+const MOST_PIECES: usize = 1 << 22;
 
 /// Works out what every read of `plan` must hold, and stores that in it.
 ///

@@ -162,6 +162,7 @@ impl<'a> Provenance<'a> {
         if let Writer::Receive(recv) = right.source {
             self.channel_rivals(recv, right.offset, expected.len(), &mut rivals);
             self.rewrite_rivals(recv, right.offset, &expected, &mut rivals);
+            self.older_rivals(recv, place, &mut rivals);
         }
         self.buffer_rivals(place, step, right.source, &expected, &mut rivals);
         rivals
@@ -169,10 +170,8 @@ impl<'a> Provenance<'a> {
 
     /// For `len` bytes of the message of `recv`, from `from` on.
     fn channel_rivals(&self, recv: OpId, from: u64, len: usize, rivals: &mut Vec<Rival>) {
-        let found_by =
-            |op: OpId| &self.predictor.found[indices(&self.predictor.found_by_op[op.index()])];
         let mut displaced = vec![0; len];
-        self.paint(&mut displaced, from, found_by(recv));
+        self.paint(&mut displaced, from, self.found_by(recv));
         rivals.push(Rival { likeness: Likeness::Displaced, bytes: displaced.clone() });
 
         let sends = &self.sends[self.matching.channel_index(recv)];
@@ -182,7 +181,7 @@ impl<'a> Provenance<'a> {
             .filter_map(|index| sends.get(index?));
         for &send in nearest_first {
             let mut bytes = displaced.clone();
-            self.paint(&mut bytes, from, found_by(send));
+            self.paint(&mut bytes, from, self.found_by(send));
             rivals.push(Rival { likeness: Likeness::Neighbour(send), bytes });
         }
     }
@@ -202,6 +201,24 @@ impl<'a> Provenance<'a> {
         }
     }
 
+    /// What `place` would still hold if the receives into it before `recv` had left it alone too.
+    fn older_rivals(&self, recv: OpId, place: Extent, rivals: &mut Vec<Rival>) {
+        let changes = &self.changes[place.slot.index()];
+        let earlier = changes[..changes.partition_point(|c| c.step < self.step_of(recv))].iter();
+        let covering = earlier.rev().filter(|change| overlap(change.bytes(), place.range()));
+        let mut bytes = rivals[0].bytes.clone();
+        for other in covering.map_while(Change::receive).take(RIVALS_PER_BYTE * bytes.len()) {
+            let start = self.plan[other].extent.offset;
+            let skipped = start.saturating_sub(place.offset) as usize;
+            self.paint(
+                &mut bytes[skipped..],
+                place.offset.saturating_sub(start),
+                self.found_by(other),
+            );
+            rivals.push(Rival { likeness: Likeness::Displaced, bytes: bytes.clone() });
+        }
+    }
+
     /// What other receives into the same slot could have done to `place`.
     fn buffer_rivals(
         &self,
@@ -217,8 +234,8 @@ impl<'a> Provenance<'a> {
         let receives = others.filter_map(|change| Some((change.receive()?, change)));
         let most = RIVALS_PER_BYTE * expected.len();
 
-        let spills = receives.clone().filter_map(|(recv, change)| {
-            let end = change.bytes().end;
+        let spills = receives.clone().filter_map(|(recv, _)| {
+            let end = self.plan[recv].extent.range().end;
             let reach = end..end + self.plan[recv].dtype.size();
             overlap(reach, place.range()).then(|| (recv, self.spill(recv, end)))
         });
@@ -259,6 +276,11 @@ impl<'a> Provenance<'a> {
                 part.source.fill(part.offset, target);
             });
         }
+    }
+
+    /// What the buffer of `op` holds when it is posted.
+    fn found_by(&self, op: OpId) -> &[Piece<Writer>] {
+        &self.predictor.found[indices(&self.predictor.found_by_op[op.index()])]
     }
 
     fn step_of(&self, op: OpId) -> StepId {
