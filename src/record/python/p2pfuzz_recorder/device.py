@@ -86,8 +86,7 @@ def _host_read(what: str, original: Function) -> Function:
         session = _recording()
         if session is not None:
             compute.note_host_read(session, what)
-            # On a CPU, `numpy` and `cpu` only give another name to the same memory.
-            if what == "`tolist`" and session.in_flight:
+            if session.in_flight and isinstance(source, torch.Tensor):
                 session.touch(source, writes=False)
         return original(source, *args, **kwargs)
 

@@ -1,0 +1,8 @@
+//! `record`: merging stored traces, the command around any program, and real torch programs.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod command;
+mod merging;
+mod torch;
