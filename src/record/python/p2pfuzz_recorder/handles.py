@@ -28,19 +28,19 @@ def _wait(original: Function) -> Function:
             session.raised(0, error)
             session.settle(handle)
             raise
-        _end_wait(session, handle, work)
+        if handle.any_source is not None:
+            _name_source(session, handle, work)
+        session.end_wait(handle)
         return result
 
     return wait
 
 
-def _end_wait(session: Session, handle: Handle, work: Any) -> None:
-    if handle.any_source is not None:
-        source = handle.any_source.members.get(work._source_rank())
-        handle.any_source = None
-        if source is not None:
-            session.trace.write(f'{{"source":[{handle.post},{source}]}}\n')
-    session.end_wait(handle)
+def _name_source(session: Session, handle: Handle, work: Any) -> None:
+    group, handle.any_source = handle.any_source, None
+    source = None if group is None else group.members.get(work._source_rank())
+    if source is not None:
+        session.trace.write(f'{{"source":[{handle.post},{source}]}}\n')
 
 
 def _is_completed(original: Function) -> Function:
@@ -52,7 +52,8 @@ def _is_completed(original: Function) -> Function:
         handle = None if session is None else session.handles.get(id(work))
         if session is not None and handle is not None and completed and not handle.waited:
             session.begin_wait(handle)
-            _end_wait(session, handle, work)
+            _name_source(session, handle, work)
+            session.end_wait(handle)
         return completed
 
     return is_completed

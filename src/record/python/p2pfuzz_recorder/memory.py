@@ -30,7 +30,7 @@ class Storage(weakref.ref[torch.UntypedStorage]):
     changes: int
     """How many changes in place the recorder has seen."""
     received_into: bool
-    version: int
+    version: int | None
     """Of the tensor last posted."""
 
 
@@ -49,11 +49,6 @@ def region(storage: Storage, tensor: torch.Tensor) -> str:
     else:
         layout = f"{list(tensor.shape)},{list(tensor.stride())}"
     return f"[{storage.number},{_DTYPES[tensor.dtype]},{tensor.storage_offset()},{layout}]"
-
-
-def version_of(tensor: torch.Tensor) -> int:
-    """Grows with each change in place to any view of the tensor, outside inference mode."""
-    return 0 if tensor.is_inference() else int(tensor._version)
 
 
 def fingerprint(tensor: torch.Tensor) -> int | None:

@@ -89,7 +89,8 @@ def _announce(
     untyped = tensor.untyped_storage()
     storage = session.storage(untyped)
     region = memory.region(storage, tensor)
-    version = memory.version_of(tensor)
+    # Every view shares this count of changes in place, which inference mode doesn't keep.
+    version = None if tensor.is_inference() else tensor._version
     changed = "true" if version != storage.version else "false"
     storage.version = version
     fingerprint = None
@@ -101,11 +102,13 @@ def _announce(
         device.check_stream(session, tensor.device)
     batch = _thread.batch
     if batch is None:
-        place = f"0,{session.here()}"
+        place = f"0,{session.here(own_frames=2)}"
     else:
         place = f"{batch.post},{batch.sites.pop() if batch.sites else session.here()}"
     session.trace.write(f'{{"op":[{post},{place},{region},{changed},{envelope}]}}\n')
-    return session.launch(Op(storage, tensor, fingerprint))
+    storage.in_flight += 1
+    session.in_flight[storage.address] = storage
+    return Op(storage, tensor, fingerprint)
 
 
 def _make_p2p_op(original: Function) -> Function:

@@ -33,6 +33,12 @@ class Op:
         self.changes = storage.changes
         self.fingerprint = fingerprint
 
+    def has_other_content(self) -> bool:
+        """Than when it was posted, with no receive to explain that."""
+        if self.storage.received_into:
+            return False
+        return memory.fingerprint(self.tensor) not in (self.fingerprint, None)
+
 
 class Handle(weakref.ref[Any]):
     """A `Work` that the program holds. Holding it here too would hide a dropped handle."""
@@ -132,11 +138,6 @@ class Session:
         self.in_flight.pop(storage.address, None)
         self.trace.write(f'{{"free":{storage.number}}}\n')
 
-    def launch(self, op: Op) -> Op:
-        op.storage.in_flight += 1
-        self.in_flight[op.storage.address] = op.storage
-        return op
-
     def land(self, op: Op) -> None:
         op.storage.in_flight -= 1
         if op.storage.in_flight == 0:
@@ -169,10 +170,14 @@ class Session:
 
     def begin_wait(self, handle: Handle) -> None:
         for op in handle.ops:
-            if op.changes == op.storage.changes:
-                with torch._C.DisableTorchFunction():
-                    self._look_for_unseen_write(op)
-        self.trace.write(f'{{"wait":[{handle.post},{self.here()}]}}\n')
+            if op.changes != op.storage.changes:
+                continue
+            # Another thread, compiled code and NumPy all write without passing the watch.
+            if op.version is not None and op.version != op.tensor._version:
+                self._written_unseen(op, op.tensor.nbytes == op.tensor.untyped_storage().nbytes())
+            elif op.fingerprint is not None and op.has_other_content():
+                self._written_unseen(op, certainly=True)
+        self.trace.write(f'{{"wait":[{handle.post},{self.here(own_frames=2)}]}}\n')
 
     def end_wait(self, handle: Handle) -> None:
         self.trace.write('"returned"\n')
@@ -190,20 +195,10 @@ class Session:
             self.touch(tensor, writes)
         handle.ops = handle.touches = ()
 
-    def _look_for_unseen_write(self, op: Op) -> None:
-        """Another thread, compiled code and NumPy all write without passing the watch."""
-        tensor = op.tensor
-        if memory.version_of(tensor) != op.version:
-            # Any view of the storage may have been the one.
-            exactly = tensor.nbytes == tensor.untyped_storage().nbytes()
-        elif op.fingerprint is not None and not op.storage.received_into:
-            if op.fingerprint == memory.fingerprint(tensor):
-                return
-            exactly = True
-        else:
-            return
-        if exactly:
+    def _written_unseen(self, op: Op, certainly: bool) -> None:
+        """Unless `certainly`, the write may have been to another view of the op's storage."""
+        if certainly:
             self.note("the write before this wait was noticed only here; its own line is unknown")
-            self.touch(tensor, writes=True)
+            self.touch(op.tensor, writes=True)
         else:
             self.note("some part of a buffer in flight was written unseen; that write is left out")

@@ -1,6 +1,5 @@
 """Finds the line of the user's own code that a call came from."""
 
-import functools
 import itertools
 import json
 import os
@@ -18,7 +17,6 @@ _OURS = (os.path.dirname(torch.__file__) + os.sep, PACKAGE + os.sep, "<frozen ",
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
-@functools.lru_cache(maxsize=4096)
 def _is_users(file: str) -> bool:
     if file.startswith(_OURS):
         return False
@@ -35,21 +33,29 @@ class Sites:
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self._numbers: dict[tuple[str, int], int] = {}
+        self._files: dict[str, dict[int, int] | None] = {}
+        """The numbers of each file's lines; None for a file that isn't the user's."""
         self._next = itertools.count(NOWHERE + 1)
 
-    def here(self) -> int:
-        frame: FrameType | None = sys._getframe()
+    def here(self, own_frames: int = 1) -> int:
+        """`own_frames` of the callers are the recorder's. Looking at a frame takes time."""
+        try:
+            frame: FrameType | None = sys._getframe(own_frames + 1)
+        except ValueError:
+            return NOWHERE
         while frame is not None:
             file = frame.f_code.co_filename
-            if _is_users(file):
-                place = (file, frame.f_lineno or 0)
-                return self._numbers.get(place) or self._number(place)
+            try:
+                lines = self._files[file]
+            except KeyError:
+                lines = self._files[file] = {} if _is_users(file) else None
+            if lines is not None:
+                line = frame.f_lineno or 0
+                return lines.get(line) or lines.setdefault(line, self._number(file, line))
             frame = frame.f_back
         return NOWHERE
 
-    def _number(self, place: tuple[str, int]) -> int:
+    def _number(self, file: str, line: int) -> int:
         number = next(self._next)
-        self._trace.write(f'{{"site":[{number},{quote(place[0])},{place[1]}]}}\n')
-        self._numbers[place] = number
+        self._trace.write(f'{{"site":[{number},{quote(file)},{line}]}}\n')
         return number
