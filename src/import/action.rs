@@ -135,8 +135,10 @@ fn number(digits: &str, what: &str) -> Result<u32, Invalid> {
 
 fn advice_on(word: &str) -> String {
     let known = || WITH_MICROBATCH.into_iter().map(|(word, _)| word).chain(WITHOUT_MICROBATCH);
-    match did_you_mean(&excerpt(word), known().filter(|known| known.len() > 2)) {
-        Some(near) => format!("did you mean `{near}`?"),
+    // Any short word is near a one-letter action.
+    let long: Vec<_> = known().filter(|known| known.len() > 2).map(str::to_lowercase).collect();
+    match did_you_mean(word, long.iter().map(String::as_str)) {
+        Some(near) => format!("did you mean `{}`?", near.to_uppercase()),
         None => format!("the actions are {}", known().collect::<Vec<_>>().join(" ")),
     }
 }

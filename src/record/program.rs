@@ -81,8 +81,9 @@ impl Program {
             self.command.get_current_dir().map_or_else(env::current_dir, |it| it.canonicalize());
         let opened = traces.iter().flat_map(|trace| trace.open());
         let why = match Recording::from_traces(opened, &base.unwrap_or_default()) {
-            Some(recording) if !recording.is_empty() => return Ok((recording, ending)),
-            Some(recording) if !recording.notes.is_empty() => return Ok((recording, ending)),
+            Some(recording) if !(recording.is_empty() && recording.notes.is_empty()) => {
+                return Ok((recording, ending));
+            }
             Some(_) => "no rank sent, received or joined a collective",
             None => how_far(&spool)?,
         };

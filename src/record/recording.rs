@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use p2pfuzz_schedule::{Rank, Schedule};
+use p2pfuzz_schedule::{Action, Rank, Schedule};
 use serde::Serialize;
 
 use super::Note;
@@ -50,7 +50,7 @@ impl Recording {
     /// Whether no rank posted anything.
     pub fn is_empty(&self) -> bool {
         let mut statements = self.schedule.ranks.iter().flatten();
-        statements.all(|statement| statement.action == p2pfuzz_schedule::Action::Sync)
+        statements.all(|statement| statement.action == Action::Sync)
     }
 }
 

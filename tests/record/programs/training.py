@@ -58,6 +58,8 @@ def compute_in_flight(rank):
     gradients = torch.func.vmap(torch.func.grad(lambda row: row.sin().prod()))(x.detach())
     compiled = torch.compile(lambda x: (x.cos() * 2).sum(0), backend="aot_eager", fullgraph=True)
     results = [x.grad, fused, gradients, compiled(x), torch.tensor(counter.get_total_flops())]
+    results += torch.autograd.grad((x * 2j).abs().sum(), x)
+    results.append(torch.jit.trace(lambda x: x + x.size(0), torch.ones(2))(torch.ones(3)))
     handle.wait()
     show("compute", results)
 

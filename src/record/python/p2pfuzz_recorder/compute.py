@@ -8,7 +8,7 @@ import torch
 
 from . import dispatch, memory
 from .dispatch import COMPUTE, tensors_in
-from .patch import Function
+from .patch import Function, replace
 from .session import Session
 
 _NOT_COMPUTE = re.compile(r"_?c10d|profiler::|prims?::|inductor::|debug")
@@ -24,9 +24,28 @@ _SOME_OF_FIRST = re.compile(
 _TO_THE_HOST = re.compile(
     r"aten::(item|_local_scalar_dense|is_nonzero|equal|allclose|nonzero|masked_select)$"
 )
+_NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
 _intercepted: set[str] = set()
 _modules_at_last_look = 0
+
+
+def install() -> None:
+    # `torch.jit.trace` follows sizes through tensors that a Python kernel would turn into numbers.
+    for name in ("_create_function_from_trace", "_create_graph_by_tracing"):
+        replace(torch._C, name, _unwatched)
+    replace(torch._C.ScriptModule, "_create_method_from_trace", _unwatched)
+
+
+def _unwatched(original: Function) -> Function:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        COMPUTE.switch(False)
+        try:
+            return original(*args, **kwargs)
+        finally:
+            COMPUTE.switch(True)
+
+    return call
 
 
 def prepare() -> None:
@@ -53,7 +72,8 @@ def note_host_read(session: Session, what: str) -> None:
     if session.unwaited_handles:
         session.note(
             f"{what} is a host read while ops are pending: on a GPU it blocks the host until "
-            "the stream gets there, which is not modelled"
+            "the stream gets there, which is not modelled",
+            topic="host read",
         )
 
 
@@ -75,6 +95,8 @@ def _kernel(name: str) -> Function:
         nonlocal operator
         if operator is None:
             operator = _Operator(name)
+        if operator.refuses_numbers:
+            args = operator.with_tensors_for_numbers(args)
         result = COMPUTE.call(operator.function, args, kwargs)
         session = Session.current
         if session is None or not (session.in_flight or session.unwaited_handles):
@@ -97,6 +119,12 @@ class _Operator:
             for index, argument in enumerate(arguments)
             if "Tensor" in str(argument.type)
         ]
+        self._single_tensors = [
+            index
+            for index, argument in enumerate(arguments)
+            if str(argument.type) in ("Tensor", "Optional[Tensor]") and not argument.kwarg_only
+        ]
+        self.refuses_numbers = not dispatch.takes_numbers_as_tensors(name)
         if _SHAPE_FROM_SECOND.match(name):
             del self._tensors[1:]
         self._only_reshapes = torch.Tag.inplace_view in tags
@@ -104,6 +132,15 @@ class _Operator:
         self._is_known = name.startswith("aten::")
         self._uses_some_of_first = bool(_SOME_OF_FIRST.match(name))
         self._host_read = f"`{name.removeprefix('aten::')}`" if _TO_THE_HOST.match(name) else ""
+
+    def with_tensors_for_numbers(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The tensor that C++ makes of the 2 in `x * 2` reaches a Python kernel as a number."""
+        for index in self._single_tensors:
+            if index < len(args) and type(args[index]) in _NUMBERS:
+                options = {"dtype": _NUMBERS[type(args[index])], "device": "cpu"}
+                tensor = torch.scalar_tensor(args[index], **options)
+                args = (*args[:index], tensor, *args[index + 1 :])
+        return args
 
     def report(
         self, session: Session, args: tuple[Any, ...], kwargs: dict[str, Any], result: object

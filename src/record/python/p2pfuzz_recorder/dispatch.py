@@ -82,6 +82,11 @@ def is_composite(operator: str) -> bool:
     return bool(_C._dispatch_has_kernel_for_dispatch_key(operator, "CompositeImplicitAutograd"))
 
 
+def takes_numbers_as_tensors(operator: str) -> bool:
+    name = operator.partition(".")[0].removeprefix("aten::")
+    return bool(_C._should_allow_numbers_as_tensors(name))
+
+
 def tensors_in(value: object) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value

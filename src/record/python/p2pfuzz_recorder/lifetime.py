@@ -18,7 +18,7 @@ _AFTER_OTHER_FINALIZERS = -1000
 
 
 def install() -> None:
-    for hooks in (messages, collectives, handles, device):
+    for hooks in (messages, collectives, handles, compute, device):
         hooks.install()
     replace(c10d, "_update_default_pg", _update_default_group)
     replace(os, "_exit", _exit)

@@ -81,11 +81,11 @@ class Session:
         self._add_group(world, WORLD, {rank: rank for rank in range(world.size())})
         self.trace.write(f'{{"start":[{world.rank()},{world.size()},{time.time_ns()}]}}\n')
 
-    def note(self, text: str) -> None:
+    def note(self, text: str, topic: str = "") -> None:
         """Names something that a schedule can't say, once for each line that does it."""
         site = self.here()
-        if (site, text) not in self._notes:
-            self._notes.add((site, text))
+        if (site, topic or text) not in self._notes:
+            self._notes.add((site, topic or text))
             self.trace.write(f'{{"note":[{site},{quote(text)}]}}\n')
 
     def raised(self, post: int, error: BaseException) -> None:
