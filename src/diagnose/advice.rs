@@ -150,7 +150,9 @@ pub(super) fn help(places: &Places<'_>, problem: &Problem) -> String {
             format!("wait for {handle} {when}")
         }
         Problem::Deadlock(ref found) => match found.root {
-            Root::Cycle(_) => "break one link of the cycle; `p2pfuzz shrink` shows it alone".into(),
+            Root::Cycle(_) => {
+                "break the cycle: some rank must supply what its peer needs before it waits".into()
+            }
             Root::NoPartner { op, near_miss } => no_partner_help(places, op, near_miss),
             Root::Absent { post, meeting, .. } => absent_help(places, post, meeting),
         },

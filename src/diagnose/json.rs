@@ -7,12 +7,9 @@ use serde::Serialize;
 
 use super::fix::Fixer;
 use super::places::Places;
-use super::shared::{Identity, SHOWN};
+use super::shared::{Identity, LISTED, SHOWN};
 use super::story::Story;
 use super::{Diagnosis, Outcome, advice, deadlock};
-
-/// How many problems one result lists.
-const LISTED: usize = 100_000;
 
 /// One document's verdict under one profile.
 #[derive(Clone, Debug, Serialize)]

@@ -12,6 +12,8 @@ use super::{Diagnosis, advice};
 
 /// How many problems are explained in full.
 pub(super) const SHOWN: usize = 20;
+/// How many of a profile's problems are looked at. The rest are only counted.
+pub(super) const LISTED: usize = 100_000;
 
 /// Equal for the same problem under two profiles, whichever rule each blames.
 #[derive(PartialEq, Eq, Hash)]
@@ -67,7 +69,7 @@ impl Diagnosis<'_> {
         let mut shared: Vec<Shared<'_>> = Vec::new();
         let mut indices = FxHashMap::default();
         for (profile, report) in self.reports() {
-            for problem in &report.problems {
+            for problem in report.problems.iter().take(LISTED) {
                 let identity = Identity::of(self.places.plan, problem);
                 let index = *indices.entry(identity).or_insert(shared.len());
                 match shared.get_mut(index) {

@@ -7,7 +7,7 @@ use p2pfuzz_schedule::printable;
 use p2pfuzz_sim::Profile;
 
 use super::fix::Fixer;
-use super::shared::{SHOWN, Shared};
+use super::shared::{LISTED, SHOWN, Shared};
 use super::snippet::Drawing;
 use super::story::Story;
 use super::{Diagnosis, advice, warning, words};
@@ -19,9 +19,11 @@ impl Display for Diagnosis<'_> {
         for shared in problems.iter().take(SHOWN) {
             writeln!(f, "{}\n", self.error(shared, &mut fixer))?;
         }
-        if let Some(rest) = problems.get(SHOWN..).filter(|rest| !rest.is_empty()) {
-            let number: usize = rest.iter().map(|shared| 1 + shared.repeats).sum();
-            writeln!(f, "... and {}; `--json` lists them\n", words::count(number, "more problem"))?;
+        let unshown: usize = problems.iter().skip(SHOWN).map(|shared| 1 + shared.repeats).sum();
+        let most = self.reports().map(|(_, report)| report.problems.len()).max().unwrap_or(0);
+        let rest = unshown + most.saturating_sub(LISTED);
+        if rest > 0 {
+            writeln!(f, "... and {}: see `--json`\n", words::count(rest, "more problem"))?;
         }
         for warning in warning::draw(&self.places, &self.outcomes) {
             writeln!(f, "{warning}\n")?;

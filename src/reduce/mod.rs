@@ -43,6 +43,7 @@ pub fn reduce(schedule: &Schedule, keep: &mut dyn FnMut(&Schedule) -> bool) -> S
     };
     let mut reducer = Reducer::new(Case { schedule: schedule.clone(), plan }, &mut keep);
     reducer.until_settled(|reducer| {
+        simplify::fold_waits(reducer);
         // Between them, these pair the ops as any profile does in an `ok` schedule.
         reducer.remove(&[Profile::MPI, Profile::NCCL, Profile::ONECCL]);
         simplify::simplify(reducer);

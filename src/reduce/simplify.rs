@@ -8,10 +8,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::reducer::{Case, Reducer};
 use super::{cut, messages, ranks};
 
+/// Runs before waits are removed, which would leave handles that nothing waits for.
+pub(super) fn fold_waits(reducer: &mut Reducer<'_>) {
+    reducer.in_chunks(|case, _| waited_at_once(case), make_blocking);
+}
+
 pub(super) fn simplify(reducer: &mut Reducer<'_>) {
     reducer.in_chunks(|case, _| (0..case.schedule.groups.len()).collect(), ranks::without_groups);
     reducer.in_chunks(|case, _| batches(case), unbatch);
-    reducer.in_chunks(|case, _| waited_at_once(case), make_blocking);
+
     reducer.in_chunks(|case, _| longer_than(case, 1), |case, messages| shorten(case, messages, 1));
     lower_the_longest(reducer);
     reducer.in_chunks(|case, _| oversized_buffers(case), trim);

@@ -11,6 +11,7 @@ pub(super) fn refusals(checker: Checker<'_>) -> impl Iterator<Item = Problem> {
     checker.plan.op_ids().iter().filter_map(refused)
 }
 
+#[inline]
 fn refusal(Checker { plan, profile, matching }: Checker<'_>, id: OpId) -> Option<Refusal> {
     let op = &plan[id];
     if op.peer == op.rank {
@@ -41,6 +42,7 @@ pub(super) fn mismatches(checker: Checker<'_>) -> impl Iterator<Item = Problem> 
 }
 
 /// Labels and tags come first: where they differ the wrong ends have met, which explains the rest.
+#[inline]
 fn difference(
     Checker { plan, profile, .. }: Checker<'_>,
     send: &Op,

@@ -8,7 +8,7 @@ use crate::diagnose::places::Places;
 use crate::diagnose::words;
 
 /// A larger batch isn't moved, since each of its ops is compared with everything it passes.
-const OPS_MOVED: usize = 64;
+pub(super) const OPS_MOVED: usize = 64;
 /// How many of a cycle's batches are spelled out.
 const BATCHES_NAMED: usize = 3;
 
@@ -117,7 +117,7 @@ fn describe_batches(places: &Places<'_>, batches: &[Vec<PostId>]) -> String {
     let mut named: Vec<_> = named.collect();
     if batches.len() > BATCHES_NAMED {
         let rest = words::count(batches.len() - BATCHES_NAMED, "other rank");
-        named.push(format!("and so on the cycle's {rest}"));
+        named.push(format!("and likewise on the cycle's {rest}"));
     }
     format!("post in one batch: {}", named.join("; "))
 }

@@ -4,7 +4,7 @@ use p2pfuzz_schedule::plan::{Op, OpId, PostId, PostKind, StepKind};
 use p2pfuzz_schedule::{Direction, Plan};
 use p2pfuzz_sim::check::{Hop, Meeting, Problem, Refusal, Root, Site};
 
-use super::edit::Edit;
+use super::edit::{Edit, OPS_MOVED};
 
 /// Moving one post breaks a cycle, so a few hops of a long one are enough to try.
 const HOPS_TRIED: usize = 4;
@@ -75,7 +75,9 @@ fn break_cycle(plan: &Plan, hops: &[Hop]) -> Vec<Edit> {
         .filter(|(blocker, held)| blocker < held)
         .collect();
     let pairs: Vec<_> = holds.iter().map(|&(blocker, held)| vec![blocker, held]).collect();
-    let spans = holds.iter().map(|&(blocker, held)| (blocker.0..=held.0).map(PostId).collect());
+    let spans = holds
+        .iter()
+        .map(|&(blocker, held)| (blocker.0..=held.0).map(PostId).take(OPS_MOVED + 1).collect());
     let mut batchings = vec![pairs, spans.collect()];
     batchings.dedup();
     batchings.retain(|batches| !batches.is_empty());

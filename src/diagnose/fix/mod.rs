@@ -21,49 +21,48 @@ const REPEATS: usize = 200;
 pub(super) struct Fixer<'a> {
     pub places: &'a Places<'a>,
     effort_left: usize,
-    /// The suggestions so far, each with the names of the profiles that it makes `ok`.
-    suggested: Vec<(String, Vec<&'static str>)>,
+    found: Vec<Fix>,
 }
 
 /// An edit that gives `ok` on some profiles.
-struct Fix<'p> {
+struct Fix {
     edit: Edit,
     repeats: usize,
-    ok_on: Vec<&'p Profile>,
+    ok_on: Vec<&'static str>,
 }
 
 impl<'a> Fixer<'a> {
     pub fn new(places: &'a Places<'a>) -> Self {
-        Self { places, effort_left: EFFORT, suggested: Vec::new() }
+        Self { places, effort_left: EFFORT, found: Vec::new() }
     }
 
     /// A change that makes the whole document `ok`, for a problem that these profiles share.
     pub fn suggest(&mut self, on: &[(&Profile, &Problem)]) -> Option<String> {
-        let Some(fix) = self.search(on) else {
-            let mends = |ok_on: &[_]| on.iter().all(|(profile, _)| ok_on.contains(&profile.name));
-            let (text, _) = self.suggested.iter().find(|(_, ok_on)| mends(ok_on))?;
-            return Some(format!("the same change mends this too: {text}"));
-        };
-        let text = self.describe(&fix, on.len());
-        self.suggested.push((text.clone(), fix.ok_on.iter().map(|profile| profile.name).collect()));
-        Some(text)
+        if let Some(fix) = self.search(on) {
+            let text = self.describe(&fix);
+            self.found.push(fix);
+            return Some(text);
+        }
+        let mends = |fix: &&Fix| on.iter().any(|(profile, _)| fix.ok_on.contains(&profile.name));
+        let fix = self.found.iter().find(mends)?;
+        Some(format!("the same change mends this too: {}", self.describe(fix)))
     }
 
     /// The edit that gives `ok` on the most profiles.
-    fn search<'p>(&mut self, on: &[(&'p Profile, &Problem)]) -> Option<Fix<'p>> {
-        let profiles: Vec<_> = on.iter().map(|&(profile, _)| profile).collect();
+    fn search(&mut self, on: &[(&Profile, &Problem)]) -> Option<Fix> {
         let (profile, problem) = on[0];
         let edits = ideas::of(self.places.plan, problem);
-        let mut best: Option<Fix<'_>> = None;
+        let mut best: Option<Fix> = None;
         // One edit is better than many, so repeating is only a second try.
         let tries =
             [0, REPEATS].into_iter().flat_map(|most| edits.iter().map(move |edit| (edit, most)));
         for (edit, most_repeats) in tries {
             let Some((plan, repeats)) = self.mend(edit, profile, most_repeats) else { continue };
-            let ok_on: Vec<_> = (profiles.iter().copied())
+            let ok_on: Vec<_> = (on.iter().map(|&(other, _)| other))
                 .filter(|&other| other == profile || self.is_ok(&plan, other))
+                .map(|other| other.name)
                 .collect();
-            let is_complete = ok_on.len() == profiles.len();
+            let is_complete = ok_on.len() == on.len();
             if best.as_ref().is_none_or(|best| ok_on.len() > best.ok_on.len()) {
                 best = Some(Fix { edit: edit.clone(), repeats, ok_on });
             }
@@ -110,13 +109,12 @@ impl<'a> Fixer<'a> {
         Some(())
     }
 
-    fn describe(&self, Fix { edit, repeats, ok_on }: &Fix<'_>, profiles: usize) -> String {
+    fn describe(&self, Fix { edit, repeats, ok_on }: &Fix) -> String {
         let mut text = edit.describe(self.places);
         if *repeats > 0 {
             text += &format!(", and do likewise in {}", words::count(*repeats, "more place"));
         }
-        let on = (ok_on.len() < profiles).then(|| format!(" on {}", words::profiles(ok_on)));
-        format!("{text} (checked: that gives `ok`{})", on.unwrap_or_default())
+        format!("{text} (checked: that gives `ok` on {})", ok_on.join(", "))
     }
 }
 

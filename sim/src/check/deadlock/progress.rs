@@ -16,6 +16,7 @@ pub(super) struct Progress<'a> {
     pub events: Events<'a>,
     /// By [`Events::index`].
     states: Vec<State>,
+    is_any_stuck: bool,
 }
 
 impl<'a> Progress<'a> {
@@ -23,31 +24,43 @@ impl<'a> Progress<'a> {
     pub fn of(events: Events<'a>) -> Self {
         let mut states = vec![State::Unseen; events.count()];
         states[events.index(Event::Never)] = State::Stuck;
+        let mut progress = Self { events, states, is_any_stuck: false };
         let mut stack = Vec::with_capacity(64);
         for post in events.checker.plan.post_ids() {
             stack.push(Event::Done(post));
             while let Some(&event) = stack.last() {
-                let (index, depth) = (events.index(event), stack.len());
-                if matches!(states[index], State::Unseen | State::Open) {
-                    states[index] = State::Open;
-                    let mut outcome = State::Happens;
-                    events.needs(event, &mut |need, _| {
-                        match states[events.index(need)] {
-                            State::Unseen => stack.push(need),
-                            State::Open | State::Stuck => outcome = State::Stuck,
-                            State::Happens => {}
-                        }
-                        true
-                    });
-                    if stack.len() > depth {
-                        continue;
-                    }
-                    states[index] = outcome;
+                if progress.settle(event, &mut stack) {
+                    stack.pop();
                 }
-                stack.pop();
             }
         }
-        Self { events, states }
+        progress
+    }
+
+    /// Decides `event` if it can, or else pushes the needs that must be decided first.
+    #[inline]
+    fn settle(&mut self, event: Event, stack: &mut Vec<Event>) -> bool {
+        let Self { events, states, is_any_stuck } = self;
+        let (index, depth) = (events.index(event), stack.len());
+        let mut outcome = State::Happens;
+        match std::mem::replace(&mut states[index], State::Open) {
+            decided @ (State::Happens | State::Stuck) => outcome = decided,
+            // Its needs have all been decided by now, and none can be stuck.
+            State::Open if !*is_any_stuck => {}
+            State::Unseen | State::Open => events.needs(event, &mut |need, _| {
+                match states[events.index(need)] {
+                    State::Unseen => stack.push(need),
+                    State::Open | State::Stuck => (outcome, *is_any_stuck) = (State::Stuck, true),
+                    State::Happens => {}
+                }
+                true
+            }),
+        }
+        let is_decided = stack.len() == depth;
+        if is_decided {
+            states[index] = outcome;
+        }
+        is_decided
     }
 
     /// Only meaningful for the `Done` of a post, and for what that needs, directly or not.
@@ -56,7 +69,7 @@ impl<'a> Progress<'a> {
     }
 
     pub fn finishes(&self) -> bool {
-        self.events.checker.plan.post_ids().iter().all(|post| self.happens(Event::Done(post)))
+        !self.is_any_stuck
     }
 
     /// By rank: whether it finishes.

@@ -1,1 +1,0 @@
-//! The one-pass verdict agrees with an explorer of all interleavings.
