@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use p2pfuzz::export::{self, Device, Language, Options};
-use p2pfuzz::finding::{self, Known};
+use p2pfuzz::finding::{self, JSON_FILE, Known, MINIMAL_FILE};
 use p2pfuzz::report::escape;
 use p2pfuzz::sim::Profile;
 use p2pfuzz::{Document, picture};
@@ -83,7 +83,9 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
 
 /// The finding whose minimal schedule `file` is.
 fn finding_of(file: &Path) -> Option<Known> {
-    finding::load(file.parent().filter(|_| file.ends_with(finding::MINIMAL_FILE))?).ok()
+    let dir =
+        file.parent().filter(|dir| file.ends_with(MINIMAL_FILE) && dir.join(JSON_FILE).exists())?;
+    finding::load(dir).inspect_err(|cause| output::log(format_args!("warning: {cause}"))).ok()
 }
 
 fn draw(

@@ -20,7 +20,8 @@ pub use trial::{Rate, Trial};
 
 /// The file in a finding's folder that holds its minimal schedule.
 pub const MINIMAL_FILE: &str = "minimal.p2p";
-const JSON_FILE: &str = "finding.json";
+/// The file that holds the rest of it as data.
+pub const JSON_FILE: &str = "finding.json";
 
 /// One defect of a backend, with all that was learned about it.
 #[derive(Clone, Debug)]

@@ -14,6 +14,7 @@ use crate::report::words::count;
 /// More would crowd the picture; `check` lists them all.
 const PROBLEMS_MAX: usize = 4;
 const PLACES_MAX: usize = 32;
+const UNFINISHED_MAX: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Marks {
@@ -23,6 +24,8 @@ pub(super) struct Marks {
     pub places: Vec<(Site, String)>,
     /// Either end of each message that is at fault.
     pub messages: Vec<OpId>,
+    /// Whether those messages merely never finished.
+    pub are_unfinished: bool,
     /// From what waits to what it waits for, or from an op to what disturbs it.
     pub links: Vec<(Site, Site)>,
     /// What those links mean.
@@ -49,10 +52,11 @@ impl Marks {
     pub fn of_failure(plan: &Plan, matching: &Matching, backend: &str, failure: &Failure) -> Self {
         let (title, caption) =
             (format!("{} on {backend}", failure.symptom), failure.summary.clone());
-        let mut marks = Self { title, caption, ..Self::default() };
+        let mut marks =
+            Self { title, caption, are_unfinished: failure.symptom.is_stop(), ..Self::default() };
         // The ids may come from a file that was edited.
         let is_step = |step: &StepId| step.index() < plan.steps.len();
-        let at_fault = if failure.symptom.is_stop() { PLACES_MAX } else { 1 };
+        let at_fault = if failure.symptom.is_stop() { UNFINISHED_MAX } else { 1 };
         marks.messages.extend(
             failure.suspects.iter().filter(|op| op.index() < plan.ops.len()).take(at_fault),
         );

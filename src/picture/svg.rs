@@ -84,8 +84,8 @@ impl Page {
             self.line(MARGIN + 24, "", &format!("rank {rank} {words}"));
             self.y += 2;
         }
-        let at_fault =
-            layout.messages.iter().any(|arrow| arrow.at_fault).then_some("message at fault");
+        let meaning = if marks.are_unfinished { "unfinished message" } else { "message at fault" };
+        let at_fault = layout.messages.iter().any(|arrow| arrow.at_fault).then_some(meaning);
         for (class, meaning) in [("bad", at_fault), ("bad link", marks.links_mean)] {
             if let Some(meaning) = meaning {
                 self.body += &path(class, &format!("M{MARGIN} {}h40", self.y - 4));
