@@ -10,7 +10,8 @@ fn two_machines() -> String {
 
 /// Runs the halo exchange of four ranks, two on each machine.
 fn halo_across_machines(backend: &[&str], launcher: &[&str]) {
-    let namespaces = ["--user", "--map-root-user", "--mount", "--net", &two_machines(), "network"];
+    let namespaces =
+        ["--user", "--map-root-user", "--mount", "--net", "--uts", &two_machines(), "network"];
     let launcher = shlex::try_join(launcher.iter().copied()).unwrap();
     let run = (Program::new("unshare").args(namespaces))
         .args([BINARY, "run", &case("b60-3-halo-single"), "--repeat", "1", "--backend"])

@@ -18,6 +18,7 @@ case $1 in
 network)
     shift
     mount -t tmpfs tmpfs /run
+    hostname 10.9.0.1
     ip link set lo up
     ip link add hub type bridge
     ip address add 10.9.0.1/24 dev hub

@@ -117,12 +117,13 @@ impl Library {
     }
 
     /// Tells oneCCL this process's place among those of its machine, unless Intel's `mpiexec`
-    /// has. Call it before [`open`](Self::open), while no other thread uses the C environment.
+    /// says the same. Call it before [`open`](Self::open), while no other thread calls `getenv`.
     pub fn set_local_place(self, rank: u32, size: u32) {
         let is_set = |name| std::env::var_os(name).is_some();
         // SAFETY: Rust's own readers take a lock, and oneCCL has started no thread before `open`.
         let set = |name, value: &str| unsafe { std::env::set_var(name, value) };
-        if !is_set("MPI_LOCALRANKID") {
+        let holds = |name, number: u32| std::env::var(name).ok() == Some(number.to_string());
+        if !(holds("MPI_LOCALRANKID", rank) && holds("MPI_LOCALNRANKS", size)) {
             set("CCL_LOCAL_RANK", &rank.to_string());
             set("CCL_LOCAL_SIZE", &size.to_string());
             if !is_set("CCL_PROCESS_LAUNCHER") {

@@ -16,7 +16,7 @@ use std::process::ExitStatus;
 pub(crate) use job::Job;
 pub(crate) use output::printable;
 pub use session::{Finished, Session};
-pub(crate) use sweep::remove_litter;
+pub(crate) use sweep::{remove_litter, unlink_mpi_memory};
 
 /// 128 random bits, in hexadecimal.
 pub(crate) fn random_token() -> String {

@@ -1,6 +1,7 @@
 //! Finding and ending marked processes, and removing what they leave.
 
 use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, getuid, kill_process};
@@ -17,6 +18,7 @@ pub(super) fn kill_marked(name: &str, value: &str) -> Vec<u32> {
     // Until a scan finds nothing, since a process may fork between being found and being killed.
     poll_for(DYING_TIME, || {
         let marked: Vec<_> = all_processes().filter(|&pid| has_mark(pid, &mark)).collect();
+        marked.iter().copied().for_each(unlink_mpi_memory);
         for pid in marked.iter().filter_map(|&pid| Pid::from_raw(pid as i32)) {
             let _ = kill_process(pid, Signal::KILL);
         }
@@ -47,5 +49,18 @@ pub(crate) fn remove_litter(pid: u32) {
     let uid = getuid().as_raw();
     for dir in ["/dev/shm", "/tmp"] {
         let _ = fs::remove_file(format!("{dir}/__KMP_REGISTERED_LIB_{pid}_{uid}"));
+    }
+}
+
+/// Intel MPI unlinks its shared memory once all ranks have it. This does so for a rank that is
+/// about to be killed, perhaps before then.
+pub(crate) fn unlink_mpi_memory(pid: u32) {
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let mapped = maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..])));
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    let open = descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
+    let is_mpis = |path: &PathBuf| path.to_string_lossy().starts_with("/dev/shm/Intel_MPI_");
+    for path in mapped.chain(open).filter(is_mpis) {
+        let _ = fs::remove_file(path);
     }
 }

@@ -14,8 +14,9 @@ const SHORTEST: Duration = Duration::from_millis(250);
 const SHORTEST_LONG: Duration = Duration::from_secs(5);
 /// How many times a recent standstill a rank may take.
 const MARGIN: u32 = 4;
-/// How many times the normal deadline the long one is.
+/// How many times the normal deadline the long one is. Its share for work is generous already.
 const LONG_FACTOR: u32 = 8;
+const LONG_WORK_FACTOR: u32 = 2;
 /// A tenth of what a slow machine fills, moves and compares.
 const BYTES_PER_SECOND: f64 = 100e6;
 /// The share of a standstill that is remembered one run later.
@@ -75,10 +76,10 @@ impl Pace {
 
     /// How long all ranks may stand still.
     pub fn allowance(&self, Work(work): Work, patience: Patience) -> Duration {
-        let normal = SHORTEST + self.slack() + work;
+        let idle = SHORTEST + self.slack();
         match patience {
-            Patience::Normal => normal,
-            Patience::Long => SHORTEST_LONG.max(normal.saturating_mul(LONG_FACTOR)),
+            Patience::Normal => idle + work,
+            Patience::Long => SHORTEST_LONG.max(idle * LONG_FACTOR) + work * LONG_WORK_FACTOR,
         }
     }
 

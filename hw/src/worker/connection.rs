@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::SendFlags;
 use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
 
-use crate::process::remove_litter;
+use crate::process::{remove_litter, unlink_mpi_memory};
 use crate::protocol::frame::{self, REQUEST_BYTES};
 use crate::protocol::link::{self, Link};
 use crate::protocol::{
@@ -132,6 +132,7 @@ impl Shared {
 
 /// `exit` would run the libraries' destructors, which wait for ops that never complete.
 fn die() -> ! {
+    unlink_mpi_memory(process::id());
     remove_litter(process::id());
     let _ = kill_process(getpid(), Signal::KILL);
     process::abort()
