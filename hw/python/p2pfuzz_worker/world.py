@@ -61,7 +61,7 @@ def set_environment(backend: str, start: Start, address: str | None) -> None:
         os.environ["NCCL_HOSTID"] = f"p2pfuzz-rank-{start['rank']}"
     elif backend == "xccl":
         # oneCCL reads a rank's place from the variables of the launcher that it is told to expect.
-        if "MPI_LOCALRANKID" not in os.environ:
+        if not (_uses_mpi() and "MPI_LOCALRANKID" in os.environ):
             os.environ.setdefault("CCL_PROCESS_LAUNCHER", "none")
         rank, size = str(start["local_rank"]), str(start["local_size"])
         os.environ.update(CCL_LOCAL_RANK=rank, CCL_LOCAL_SIZE=size)
@@ -81,9 +81,9 @@ def join(backend: str, device: torch.device, start: Start, link: Link) -> list[d
         device_id=device if start["config"]["eager"] else None,
     )
     groups = [dist.new_group(members, timeout=_NEVER) for members in world["groups"]]
-    if backend == "xccl" and _uses_mpi():
-        # oneCCL starts MPI with its first communicator, and MPI waits for the whole job. Left to a
-        # schedule in which some rank is idle, that would pass for a hang.
+    if backend == "xccl" and (_uses_mpi() or not start["spare"]):
+        # oneCCL's first communicator starts its transport. MPI then waits for the whole job, and
+        # OFI refuses one with fewer ranks than the machine has. So a group of its own goes first.
         dist.all_reduce(torch.zeros(1, device=device), group=dist.new_group(timeout=_NEVER))
         torch.xpu.synchronize()
     return [dist.group.WORLD, *groups]

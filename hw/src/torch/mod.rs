@@ -111,6 +111,9 @@ impl Torch {
         if options.listen.is_none() {
             recipe.set_default("CCL_KVS_IFACE", "lo");
         }
+        if let Some(providers) = probe.and_then(Probe::fabric_providers) {
+            recipe.set_default("FI_PROVIDER_PATH", providers);
+        }
         if let Some(transport) = self.transport {
             recipe.environment.insert("CCL_ATL_TRANSPORT".into(), transport.name().into());
         }

@@ -60,6 +60,12 @@ impl Probe {
         (roots.map(|root| root.join("bin/mpiexec.hydra")).find(|path| is_program(path)))
             .or_else(|| locate(Path::new("mpiexec.hydra")))
     }
+
+    /// Where pip put libfabric's providers, which libfabric doesn't find by itself.
+    pub(super) fn fabric_providers(&self) -> Option<PathBuf> {
+        let folders = ["lib", "lib/libfabric"].map(|folder| self.prefix.join(folder));
+        folders.into_iter().find(|folder| folder.join("libtcp-fi.so").exists())
+    }
 }
 
 /// The interpreters to try, in order: the `chosen` one alone, or else the one that `just hw-setup`
