@@ -39,13 +39,13 @@ fn every_example_gets_its_verdicts() {
 fn a_receive_is_waited_by_its_compute_and_a_send_by_its_wait_or_at_the_end() {
     let expected = "ranks 2
         rank 0:
-          buf 0F0.out f32[1024]; 0SEND_F0 = send 0F0.out to 1 as 1RECV_F0
-          buf 0B0.in f32[1024]; 0RECV_B0 = recv 0B0.in from 1 as 0RECV_B0
-          wait 0RECV_B0; read 0B0.in; wait 0SEND_F0
+          buf b0 f32[1024]; 0SEND_F0 = send b0 to 1 as 1RECV_F0
+          buf b1 f32[1024]; 0RECV_B0 = recv b1 from 1 as 0RECV_B0
+          wait 0RECV_B0; read b1; wait 0SEND_F0
         rank 1:
-          buf 1F0.in f32[1024]; 1RECV_F0 = recv 1F0.in from 0 as 1RECV_F0
-          wait 1RECV_F0; read 1F0.in
-          buf 1B0.out f32[1024]; 1SEND_B0 = send 1B0.out to 0 as 0RECV_B0; wait 1SEND_B0";
+          buf b0 f32[1024]; 1RECV_F0 = recv b0 from 0 as 1RECV_F0
+          wait 1RECV_F0; read b0
+          buf b1 f32[1024]; 1SEND_B0 = send b1 to 0 as 0RECV_B0; wait 1SEND_B0";
     let expected: Schedule = expected.parse().unwrap();
     for backward in ["B0", "I0", "BW0"] {
         let text = SMALL.replace("0B0", &format!("0{backward}"));
@@ -114,7 +114,7 @@ fn bad_files_are_refused_with_the_cell_and_the_cause() {
         (changed("1B0", "1B99999999999999999999"), "microbatch 99999999999999999999 is too large"),
         (changed("0F0", "4294967295SEND_F0"), "stage 4294967295 is too large"),
         (changed("0F0", "2147483647SEND_F0"), "no row holds the stage"),
-        (changed("0F0", "0SEND_B0"), "no row holds the stage"),
+        (changed("0B0", "0B0,0SEND_B0"), "no row holds the stage"),
         (changed("1B0", "0W0"), "stage 0 is on both rank 0 and rank 1"),
         (changed("0B0", "0SEND_F0"), "row 1, column 4: `0SEND_F0` appears twice"),
         (changed("0F0,0SEND_F0", "0SEND_F0,0F0"), "comes before the compute it sends"),

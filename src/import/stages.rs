@@ -24,6 +24,7 @@ pub(super) struct Neighbour {
 impl Stages {
     pub fn of(rows: &[Row]) -> Result<Self, Invalid> {
         let mut stages = Self { ranks: FxHashMap::default(), actions: FxHashSet::default() };
+        stages.actions.reserve(rows.iter().map(Vec::len).sum());
         for (row, rank) in rows.iter().zip(0..) {
             for &(action, span) in row {
                 stages.add(action, rank).map_err(|invalid| invalid.at(span))?;

@@ -1,12 +1,14 @@
 //! Turns rows of actions into the posts and waits that torch's runtime makes of them.
 
+use std::fmt::Write;
+
 use p2pfuzz_schedule::{
     Action as Does, Buffer, Direction, Dtype, Invalid, Name, Rank, RankBuilder, Schedule, Source,
     Span, Statement, Transfer,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::action::{Action, Pass, Row, Verb};
+use super::action::{Action, Row, Verb};
 use super::stages::Stages;
 
 /// The file has no sizes, so every message is this many `f32`.
@@ -25,12 +27,14 @@ pub(super) fn translate(rows: &[Row]) -> Result<Schedule, Invalid> {
     }
     let mut schedule = Schedule::new(rows.len() as u32);
     for (row, rank) in rows.iter().zip(0..) {
+        schedule.ranks[rank as usize].reserve(2 * row.len());
         let mut runtime = Runtime {
             stages: &stages,
             rank,
             statements: schedule.rank(rank),
-            posts: FxHashMap::default(),
-            computed: FxHashSet::default(),
+            posts: FxHashMap::with_capacity_and_hasher(row.len() / 2, FxBuildHasher),
+            computed: FxHashSet::with_capacity_and_hasher(row.len() / 2, FxBuildHasher),
+            spelling: String::new(),
         };
         for &(action, span) in row {
             runtime.perform(action, span).map_err(|invalid| invalid.at(span))?;
@@ -49,6 +53,8 @@ struct Runtime<'a> {
     statements: RankBuilder<'a>,
     posts: FxHashMap<Action, Post>,
     computed: FxHashSet<Action>,
+    /// Reused for each name.
+    spelling: String,
 }
 
 #[derive(Clone, Copy)]
@@ -61,13 +67,13 @@ struct Post {
 impl Runtime<'_> {
     fn perform(&mut self, action: Action, span: Span) -> Result<(), Invalid> {
         match action.verb {
-            Verb::Recv(pass) => self.post(action, Direction::Recv, pass, span),
+            Verb::Recv(_) => self.post(action, Direction::Recv, span),
             Verb::Send(pass) => {
                 let compute = action.with(Verb::Compute(pass));
-                if self.stages.has(compute) && !self.computed.contains(&compute) {
+                if !self.computed.contains(&compute) && self.stages.has(compute) {
                     return Err(refused(format!("`{action}` comes before the compute it sends")));
                 }
-                self.post(action, Direction::Send, pass, span)
+                self.post(action, Direction::Send, span)
             }
             Verb::WaitSend(pass) => {
                 let send = action.with(Verb::Send(pass));
@@ -85,24 +91,17 @@ impl Runtime<'_> {
         }
     }
 
-    fn post(
-        &mut self,
-        action: Action,
-        direction: Direction,
-        pass: Pass,
-        span: Span,
-    ) -> Result<(), Invalid> {
+    fn post(&mut self, action: Action, direction: Direction, span: Span) -> Result<(), Invalid> {
         let neighbour = self.stages.neighbour(action).ok_or_else(|| {
             Invalid::new(format!("no row holds the stage at the other end of `{action}`"))
                 .help("the file needs a row for every rank")
         })?;
-        let (receive, side) = match direction {
-            Direction::Send => (neighbour.action, "out"),
-            Direction::Recv => (action, "in"),
+        let buffer = Name::numbered(self.posts.len() as u32);
+        let handle = self.name(action);
+        let label = match direction {
+            Direction::Send => self.name(neighbour.action),
+            Direction::Recv => handle,
         };
-        let buffer = self.statements.name(&format!("{}.{side}", action.with(Verb::Compute(pass))));
-        let handle = self.statements.name(&action.to_string());
-        let label = self.statements.name(&receive.to_string());
         let transfer = Transfer::new(direction, buffer, neighbour.rank).labelled(label);
         let (dtype, len) = (Dtype::F32, MESSAGE_ELEMENTS);
         self.push(Does::Buf(Buffer { name: buffer, dtype, len, specials: false }), span);
@@ -135,6 +134,12 @@ impl Runtime<'_> {
             let wait = Does::Wait(post.handle);
             self.push(wait, span);
         }
+    }
+
+    fn name(&mut self, action: Action) -> Name {
+        self.spelling.clear();
+        write!(self.spelling, "{action}").expect("a string takes any text");
+        self.statements.name(&self.spelling)
     }
 
     fn push(&mut self, action: Does, span: Span) {

@@ -21,7 +21,8 @@ def install() -> None:
     for hooks in (messages, collectives, handles, compute, device):
         hooks.install()
     replace(c10d, "_update_default_pg", _update_default_group)
-    replace(os, "_exit", _exit)
+    replace(os, "_exit", _exit_at_once)
+    replace(sys, "exit", _exit)
     atexit.register(_end)
     os.register_at_fork(after_in_child=_forget)
 
@@ -40,6 +41,17 @@ def _update_default_group(original: Function) -> Function:
 
 
 def _exit(original: Function) -> Function:
+    """`atexit` isn't told the exit code."""
+
+    def exit(status: object = None, /) -> None:
+        if Session.current is not None:
+            Session.current.gave_up = status not in (0, None)
+        original(status)
+
+    return exit
+
+
+def _exit_at_once(original: Function) -> Function:
     def end_and_exit(status: int) -> None:
         _end(failed=status != 0)
         original(status)
@@ -58,7 +70,8 @@ def _start(world: Any) -> None:
 
 def _end(failed: bool = False) -> None:
     if Session.current is not None:
-        Session.current.trace.write('"failed"\n' if failed or _is_failing() else '"finished"\n')
+        failed = failed or Session.current.gave_up or _is_failing()
+        Session.current.trace.write('"failed"\n' if failed else '"finished"\n')
         _forget()
 
 

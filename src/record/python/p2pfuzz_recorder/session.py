@@ -73,6 +73,7 @@ class Session:
         self.next_number = itertools.count(WORLD + 1).__next__
         self.handles: dict[int, Handle] = {}
         self.unwaited_handles = 0
+        self.gave_up = False
         self.in_flight: dict[int, Storage] = {}
         self._storages: dict[int, Storage] = {}
         self._groups: dict[int, Group] = {}
