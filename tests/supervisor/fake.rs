@@ -23,8 +23,6 @@ pub enum Act {
     /// Prints its last words, and aborts.
     Crash,
     CrashWhileStarting,
-    /// Returns an error as soon as rank 1 says that it is about to crash.
-    LoseRankOne,
 }
 
 pub struct Fake(pub Recipe);
@@ -110,12 +108,7 @@ fn run(steps: &[Step], act: &Act, connection: &mut Connection) -> Reply {
                 thread::park();
             }
         }
-        Act::Crash | Act::CrashWhileStarting => {
-            connection
-                .send(&Reply::Put { key: "crashing".into(), value: "connection reset".into() });
-            crash()
-        }
-        Act::LoseRankOne => Reply::Error { step: 0, message: connection.get("crashing") },
+        Act::Crash | Act::CrashWhileStarting => crash(),
     }
 }
 

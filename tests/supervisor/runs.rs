@@ -68,8 +68,8 @@ fn a_sleep_is_no_hang() {
 }
 
 #[test]
-fn a_crash_is_blamed_before_the_error_that_it_causes() {
-    let seen = run(&[Act::LoseRankOne, Act::Crash], TWO_BUFFERS, Patience::Long).unwrap();
+fn a_crash_is_blamed_with_its_signal_and_last_words() {
+    let seen = run(&[Act::HangAt(0), Act::Crash], TWO_BUFFERS, Patience::Long).unwrap();
     let [Stop { rank: 1, kind: StopKind::Crash(how), .. }, Stop { rank: 0, .. }] = &*seen.stops
     else {
         panic!("{seen:?}")

@@ -64,11 +64,7 @@ impl AsFd for Link {
 }
 
 /// Sends as much of `bytes` as `flags` allow, and gives the rest.
-pub(crate) fn send<'a>(
-    socket: impl AsFd,
-    mut bytes: &'a [u8],
-    flags: SendFlags,
-) -> io::Result<&'a [u8]> {
+pub(crate) fn send(socket: impl AsFd, mut bytes: &[u8], flags: SendFlags) -> io::Result<&[u8]> {
     while !bytes.is_empty() {
         match rustix::net::send(&socket, bytes, flags | SendFlags::NOSIGNAL) {
             Ok(count) => bytes = &bytes[count..],

@@ -211,13 +211,7 @@ impl<'a> Watch<'a> {
         let Observation { stops, diffs, guard_hits } = &mut self.observation;
         diffs.sort_by_key(|diff| diff.read);
         guard_hits.sort_by_key(|hit| hit.slot);
-        // A rank stays alive after an error, so an error causes no crash. But a crash causes
-        // errors, and those may be heard of first.
-        stops.sort_by_key(|stop| match stop.kind {
-            StopKind::Crash(_) => 0,
-            StopKind::Error(_) => 1,
-            StopKind::Stuck => 2,
-        });
+        order_by_blame(stops);
         for (place, stop) in stops.iter_mut().enumerate() {
             let StopKind::Crash(how) = &mut stop.kind else { break };
             *how = match place {
@@ -229,5 +223,29 @@ impl<'a> Watch<'a> {
             };
         }
         Ok(self.observation)
+    }
+}
+
+/// `stops` come in the order in which they were heard of. A rank stays alive after an error, so
+/// an error causes no crash. But a crash causes errors, and those may be heard of first.
+fn order_by_blame(stops: &mut [Stop]) {
+    stops.sort_by_key(|stop| match stop.kind {
+        StopKind::Crash(_) => 0,
+        StopKind::Error(_) => 1,
+        StopKind::Stuck => 2,
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_crash_is_blamed_even_if_an_error_was_heard_of_before() {
+        let (crash, error) = (StopKind::Crash(String::new()), StopKind::Error(String::new()));
+        let heard = [(0, error), (3, crash.clone()), (2, crash), (1, StopKind::Stuck)];
+        let mut stops = heard.map(|(rank, kind)| Stop { rank, step: None, kind });
+        order_by_blame(&mut stops);
+        assert_eq!(stops.map(|stop| stop.rank), [3, 2, 0, 1]);
     }
 }
