@@ -43,7 +43,7 @@ def _announce(session: Session, process_group: Any, name: str) -> int | None:
     if group is None:
         return None
     post, kind = session.next_number(), "barrier" if "barrier" in name else "collective"
-    session.trace.write(f'{{"{kind}":[{post},{session.here()},{group.number}]}}\n')
+    session.trace.write(f'{{"{kind}":[{post},{session.here(own_frames=2)},{group.number}]}}\n')
     return post
 
 
@@ -53,8 +53,11 @@ def _from_python(method: str, original: Function) -> Function:
         post = None if session is None else _announce(session, process_group, method)
         if session is None or post is None:
             return original(process_group, *args, **kwargs)
+        arguments = (*args, *kwargs.values())
+        blocks = bool(arguments) and not getattr(arguments[-1], "asyncOp", True)
         COLLECTIVES.switch(False)
-        COMPUTE.switch(False)
+        if session.in_flight:
+            COMPUTE.switch(False)
         try:
             work = original(process_group, *args, **kwargs)
         except BaseException as error:
@@ -62,14 +65,14 @@ def _from_python(method: str, original: Function) -> Function:
             raise
         finally:
             COLLECTIVES.switch(True)
-            compute.watch()
-        arguments = (*args, *kwargs.values())
+            if session.in_flight or not blocks:
+                compute.watch()
         touches = _touches(method, process_group, arguments) if session.in_flight else []
         if work is None:
             session.trace.write(f'{{"wait":[{post},{session.here()}]}}\n"returned"\n')
         else:
             handle = session.hold(work, post, ())
-            if arguments and not getattr(arguments[-1], "asyncOp", True):
+            if blocks:
                 handle.touches, touches = touches, []
         for tensor, writes in touches:
             session.touch(tensor, writes)
