@@ -83,15 +83,16 @@ impl Args {
     }
 
     fn open_backend(&self) -> Result<Option<Box<dyn Backend + Send>>, Error> {
-        if self.backend.backend.is_some() {
-            return self.backend.open().map(Some);
+        // --python and --ccl-root also tell the inventory where to look, so no backend refuses them.
+        let mut args = self.backend.clone();
+        let is_oneccl = args.backend == Some(BackendName::Oneccl);
+        args.ccl_root.take_if(|_| !is_oneccl);
+        args.python.take_if(|_| is_oneccl || matches!(args.backend, None | Some(BackendName::Sim)));
+        match (args.backend, args.profile) {
+            (Some(_), _) => args.open().map(Some),
+            (None, Some(_)) => Err(Error::Usage("--profile is for --backend sim".into())),
+            (None, None) => args.check().map(|()| None),
         }
-        if self.backend.profile.is_some() {
-            return Err(Error::Usage("--profile is for --backend sim".into()));
-        }
-        // Without a backend, these two say where to look.
-        BackendArgs { python: None, ccl_root: None, ..self.backend.clone() }.check()?;
-        Ok(None)
     }
 
     fn take_inventory(&self) -> Result<Option<Inventory>, Error> {

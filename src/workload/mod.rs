@@ -16,6 +16,8 @@ use std::fmt;
 
 use p2pfuzz_schedule::{Dtype, Invalid, Rank, RankBuilder, Schedule, limits};
 
+pub(crate) use neighbours::exchange;
+
 /// A well-known pattern. Each is `ok` on `nccl` with any options that it accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -2,4 +2,33 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod doctor;
+#[path = "../../hw/level-zero/tests/double/mod.rs"]
+mod double;
+mod hardware;
 mod litmus;
+mod replay;
+mod sequence;
+
+use std::path::Path;
+
+use p2pfuzz::hw::peer::LOADER_VARIABLE;
+
+/// `p2pfuzz WORDS`, run in `dir` on a machine that has no Level Zero.
+fn in_dir(dir: &Path, words: &str) -> common::Program {
+    let words = shlex::split(words).unwrap();
+    common::p2pfuzz(words).dir(dir).env(LOADER_VARIABLE, dir.join("no-loader.so"))
+}
+
+/// Each test case of a JUnit file, as `suite/case: result`.
+fn junit_cases(file: impl AsRef<Path>) -> Vec<String> {
+    let text = std::fs::read_to_string(file).unwrap();
+    let xml = roxmltree::Document::parse(&text).unwrap();
+    let describe = |case: roxmltree::Node| {
+        let mut tags = case.children().map(|child| child.tag_name().name());
+        let result = tags.find(|tag| ["failure", "error", "skipped"].contains(tag));
+        let [suite, name] = ["classname", "name"].map(|key| case.attribute(key).unwrap());
+        format!("{suite}/{name}: {}", result.unwrap_or("passed"))
+    };
+    xml.descendants().filter(|node| node.has_tag_name("testcase")).map(describe).collect()
+}

@@ -1,0 +1,86 @@
+//! What a qualification leaves for other tools: JUnit for CI, and snapshots for cargo-insta.
+
+use std::fs::{self, Permissions};
+use std::hash::{BuildHasher, Hasher};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+use rustc_hash::FxBuildHasher;
+
+use super::{Check, Stage, Status};
+use crate::finding::Finding;
+use crate::report::escape;
+
+/// Writes a test suite for each stage, with a test case for each check.
+pub fn write_junit(stages: &[Stage], path: &Path) -> io::Result<()> {
+    let mut report = Report::new("p2pfuzz hw-fuzz");
+    report.add_test_suites(stages.iter().map(suite));
+    write_whole(path, &report.to_string().map_err(io::Error::other)?)
+}
+
+fn suite(stage: &Stage) -> TestSuite {
+    let mut suite = TestSuite::new(&stage.name);
+    suite.add_test_cases(stage.checks.iter().map(|check| case(&stage.name, check)));
+    let facts = stage.environment.facts.iter().chain(&stage.environment.settings);
+    for (name, value) in facts {
+        suite.add_property((escape::line(name), escape::line(value)));
+    }
+    if let Some(extent) = stage.extent() {
+        suite.set_system_out(extent);
+    }
+    suite
+}
+
+fn case(stage: &str, check: &Check) -> TestCase {
+    let mut status = match check.status {
+        Status::Passed => TestCaseStatus::success(),
+        Status::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        Status::Unfinished => TestCaseStatus::non_success(NonSuccessKind::Error),
+        Status::Known | Status::Skipped => TestCaseStatus::skipped(),
+    };
+    let lines: Vec<_> = check.detail.lines().map(escape::line).collect();
+    status.set_message(lines.first().map_or("", String::as_str)).set_description(lines.join("\n"));
+    let mut case = TestCase::new(escape::line(&check.name), status);
+    case.set_classname(stage).set_time(Duration::from_secs_f64(check.seconds));
+    if check.status == Status::Passed {
+        case.set_system_out(lines.join("\n"));
+    }
+    case
+}
+
+/// Leaves the minimal schedule in `dir` as a pending snapshot, unless it was accepted before.
+///
+/// The name follows from the content, so one failure is reviewed once and never replaces another.
+pub fn write_snapshot(finding: &Finding, layer: &str, dir: &Path) -> io::Result<Option<PathBuf>> {
+    let Finding { failure, profile, minimal, explanation, .. } = finding;
+    let symptom = failure.symptom;
+    let body = format!("# {symptom} on {layer}\n# profile: {profile}\n{minimal}");
+    let mut hasher = FxBuildHasher.build_hasher();
+    hasher.write(body.as_bytes());
+    let words = format!("{layer} {symptom} {:08x}", hasher.finish() as u32);
+    let accepted = dir.join(words.replace([' ', ':'], "-") + ".snap");
+    if accepted.exists() {
+        return Ok(None);
+    }
+    let rate = format!("failed {} of {} runs", finding.failures, finding.runs);
+    let facts: Vec<_> = explanation.needs.iter().cloned().chain([rate]).collect();
+    // A JSON string is also a YAML one.
+    let description = serde_json::Value::from(facts.join("; "));
+    let pending = accepted.with_added_extension("new");
+    write_whole(&pending, &format!("---\ndescription: {description}\n---\n{body}"))?;
+    Ok(Some(pending))
+}
+
+/// The file appears whole or not at all.
+fn write_whole(path: &Path, text: &str) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let dir = path.parent().unwrap_or(&path);
+    fs::create_dir_all(dir)?;
+    let as_umask_allows = Permissions::from_mode(0o666);
+    let mut draft = tempfile::Builder::new().permissions(as_umask_allows).tempfile_in(dir)?;
+    draft.write_all(text.as_bytes())?;
+    draft.persist(path).map(drop).map_err(|unsaved| unsaved.error)
+}

@@ -1,0 +1,96 @@
+//! What each layer of a box did, and the verdict on them all.
+
+use std::fmt;
+
+use anstyle::{AnsiColor, Style};
+use p2pfuzz_schedule::Environment;
+use serde::Serialize;
+
+use super::{Check, Status};
+use crate::generate::Coverage;
+
+/// All that was tried on one layer.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Stage {
+    /// The layer, such as `Level Zero` or `torch:xccl over mpi`.
+    pub name: String,
+    /// Each test, and each finding of the campaign.
+    pub checks: Vec<Check>,
+    /// How many schedules its campaign ran.
+    pub schedules: u64,
+    /// The messages in them.
+    pub messages: u64,
+    /// What those messages were like, if it had a campaign.
+    pub coverage: Option<Coverage>,
+    /// What its ranks ran on.
+    pub environment: Environment,
+}
+
+/// Whether a box can be trusted, as far as it was tried.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// Every check that applies was carried out, and none failed in a new way.
+    Passed,
+    /// Some check failed.
+    Failed,
+    /// None failed, but some could not be carried out.
+    Incomplete,
+}
+
+impl Stage {
+    /// A stage with no checks yet.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    /// Whether some check ended that way.
+    pub fn has(&self, status: Status) -> bool {
+        self.checks.iter().any(|check| check.status == status)
+    }
+
+    /// What its campaign covered.
+    pub(super) fn extent(&self) -> Option<String> {
+        let (schedules, messages) = (self.schedules, self.messages);
+        let coverage = self.coverage.as_ref()?;
+        Some(format!("ran {schedules} schedules with {messages} messages\n{coverage}"))
+    }
+}
+
+impl Verdict {
+    /// The verdict on the box that went through `stages`.
+    pub fn of(stages: &[Stage]) -> Self {
+        let any = |status| stages.iter().any(|stage| stage.has(status));
+        if any(Status::Failed) {
+            Self::Failed
+        } else if any(Status::Unfinished) || stages.iter().all(|stage| stage.schedules == 0) {
+            Self::Incomplete
+        } else {
+            Self::Passed
+        }
+    }
+}
+
+/// A heading and a table, in colour.
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bold = Style::new().bold();
+        writeln!(f, "{bold}{}{bold:#}", self.name)?;
+        self.checks.iter().try_for_each(|check| check.fmt(f))?;
+        self.extent().unwrap_or_default().lines().try_for_each(|line| writeln!(f, "  {line}"))
+    }
+}
+
+/// One word, in colour.
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (word, colour) = match self {
+            Self::Passed => ("passed", AnsiColor::Green),
+            Self::Failed => ("FAILED", AnsiColor::BrightRed),
+            Self::Incomplete => ("incomplete", AnsiColor::Yellow),
+        };
+        let style = colour.on_default().bold();
+        write!(f, "{style}{word}{style:#}")
+    }
+}

@@ -1,0 +1,82 @@
+//! `doctor` and `hw-fuzz` on real libraries, and on a double of the Level Zero loader.
+
+use p2pfuzz::hw::peer::LOADER_VARIABLE;
+use tempfile::tempdir;
+
+use crate::common::{case, ccl_root, python, root};
+use crate::sequence::accepted_schedule;
+use crate::{double, in_dir, junit_cases};
+
+#[test]
+#[ignore = "needs torch"]
+fn gloo_keeps_to_its_profile() {
+    let dir = tempdir().unwrap();
+    let doctor = in_dir(dir.path(), "doctor --backend torch:gloo --python").arg(python());
+    doctor.run().exits(0).prints("rules observed, 0 contradicted");
+}
+
+#[test]
+#[ignore = "needs oneCCL"]
+fn oneccl_keeps_to_its_profile() {
+    let dir = tempdir().unwrap();
+    let words = "doctor --backend oneccl --device host --python /no/python --ccl-root";
+    in_dir(dir.path(), words).arg(ccl_root()).run().exits(0).prints("observed, 0 contradicted");
+}
+
+/// The one schedule hangs on oneCCL over OFI every time, so nothing is left to the search.
+#[test]
+#[ignore = "needs oneCCL and torch"]
+fn the_cpu_sequence_leaves_a_real_failure_to_review() {
+    let dir = tempdir().unwrap();
+    let json = in_dir(dir.path(), "hw-fuzz --device cpu --transport ofi --ranks 2 --runs 1 --json")
+        .args(["--python", &python(), "--ccl-root", &ccl_root(), "--from"])
+        .arg(root().join(case("batch-recv-first")))
+        .timeout(std::time::Duration::from_secs(600))
+        .run()
+        .exits(1)
+        .json();
+    assert_eq!(
+        junit_cases(dir.path().join("findings/junit.xml")),
+        [
+            "torch:gloo/B60 halo, unbatched: passed",
+            "torch:gloo/B60 halo, batched: passed",
+            "torch:gloo/campaign: passed",
+            "oneccl over ofi/B60 halo, unbatched: passed",
+            "oneccl over ofi/B60 halo, batched: passed",
+            "oneccl over ofi/finding 1, hang: failure",
+        ]
+    );
+    let finding = &json["findings"][0];
+    assert_eq!(finding["replay"]["result"], "reproduced");
+    let pending = dir.path().join(finding["snapshot"].as_str().unwrap());
+    assert!(accepted_schedule(&pending).messages() <= 2);
+}
+
+#[test]
+#[ignore = "needs a C compiler and the Level Zero headers"]
+fn a_corrupt_peer_copy_fails_the_box_by_itself() {
+    let dir = tempdir().unwrap();
+    let loader = double::build(dir.path(), &["DEVICES=2", "FAULT=CORRUPT_PEER_READ"]);
+    let run = |words| in_dir(dir.path(), words).env(LOADER_VARIABLE, &loader).run().exits(1);
+    run("doctor --python /no/python").prints("peer access from GPU 1: yes   -");
+    run("hw-fuzz --python /no/python").prints("GPU 1 reads from GPU 0").prints("driver and PCIe");
+    assert_eq!(
+        junit_cases(dir.path().join("findings/junit.xml")),
+        [
+            "Level Zero/GPUs: passed",
+            "Level Zero/GPU 0 with GPU 1's memory: passed",
+            "Level Zero/GPU 1 with GPU 0's memory: failure",
+            "torch:xccl over ofi/start: error",
+            "torch:xccl over mpi/start: skipped",
+        ]
+    );
+}
+
+#[test]
+#[ignore = "needs a C compiler and the Level Zero headers"]
+fn gpus_with_no_xccl_never_fall_back_to_the_cpu() {
+    let dir = tempdir().unwrap();
+    let loader = double::build(dir.path(), &["DEVICES=2"]);
+    let hw_fuzz = in_dir(dir.path(), "hw-fuzz --python /no/python").env(LOADER_VARIABLE, loader);
+    assert!(!hw_fuzz.run().exits(3).prints("verdict: incomplete").stdout.contains("gloo"));
+}
