@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use p2pfuzz_schedule::payload::special_values;
+use p2pfuzz_schedule::plan::{Post, PostKind, RankPlan};
 use p2pfuzz_schedule::{Direction, Dtype, GroupId, Plan};
 
 use super::node::{Data, Field, Kind, Node, Transfer};
@@ -44,6 +45,8 @@ pub(super) fn write(program: &Program, options: &Options, frame: &Frame) -> Stri
         ("eager", options.profile.lazy_connections && !options.profile.lazy_communicators),
         ("specials", !specials.is_empty()),
         ("groups", !plan.world.groups.is_empty()),
+        ("partial", !first_communicator_has_every_rank(plan)),
+        ("shares_gpu", options.setup.shares_gpu),
         ("repeats", frame.attempts > 1),
         ("statements", !ranks.is_empty()),
     ];
@@ -51,6 +54,15 @@ pub(super) fn write(program: &Program, options: &Options, frame: &Frame) -> Stri
         (plan.world.ranks.to_string(), groups.join("\n"), specials.join("\n"));
     let own = [("RANKS", &*ranks), ("WORLD", &world), ("GROUPS", &groups), ("SPECIALS", &specials)];
     frame.fill(TEMPLATE, &features, &own)
+}
+
+fn first_communicator_has_every_rank(plan: &Plan) -> bool {
+    let size = |post: &Post| match post.kind {
+        PostKind::Single => 1 + u32::from(plan[post.ops.start()].peer != post.rank),
+        _ => plan.world.size(post.group),
+    };
+    let first_size = |rank: &RankPlan| rank.posts.iter().next().map(|post| size(&plan[post]));
+    plan.ranks.iter().all(|rank| first_size(rank) == Some(plan.world.ranks))
 }
 
 /// As signed integers, which torch copies and indexes on every device.

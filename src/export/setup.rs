@@ -11,7 +11,7 @@ const WITHOUT_GPU: [&str; 2] = [
     r#"FI_PROVIDER_PATH="$CCL_ROOT/lib:$CCL_ROOT/lib/libfabric" I_MPI_FABRICS=shm I_MPI_PIN=0 I_MPI_THREAD_YIELD=2 I_MPI_SPIN_COUNT=1"#,
 ];
 /// Recorded settings that a launcher made for one rank or one launch.
-const MADE_BY_LAUNCHERS: [&str; 8] = [
+const MADE_BY_LAUNCHERS: [&str; 9] = [
     "CCL_LOCAL_",
     "CCL_PROCESS_LAUNCHER",
     "CCL_ROOT",
@@ -20,6 +20,7 @@ const MADE_BY_LAUNCHERS: [&str; 8] = [
     "I_MPI_HYDRA_",
     "I_MPI_INFO_",
     "I_MPI_PIN_",
+    "NCCL_HOSTID",
 ];
 
 /// Where a program's buffers are.
@@ -46,6 +47,8 @@ pub struct Setup {
     pub ccl_root: Option<String>,
     /// Whether oneCCL gets each unbatched op in a group, as from torch 2.10, 2.12 and later.
     pub groups_unbatched_ops: bool,
+    /// Whether NCCL's ranks pose as separate hosts, to share one GPU.
+    pub shares_gpu: bool,
     /// Environment variables for its ranks.
     pub settings: Vec<(String, String)>,
     /// The variables that differed from rank to rank, which its commands don't set.
@@ -88,6 +91,7 @@ impl Setup {
             transport: fact("transport"),
             ccl_root: fact("ccl-root"),
             groups_unbatched_ops: fact("as-torch").is_some_and(|v| v != "2.9" && v != "2.11"),
+            shares_gpu: environment.settings.contains_key("NCCL_HOSTID"),
             settings,
             settings_by_rank: by_rank.into_iter().map(|(name, _)| name).collect(),
         }

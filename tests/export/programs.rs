@@ -90,6 +90,17 @@ fn the_profile_decides_what_is_expected() {
 }
 
 #[test]
+fn on_xpu_a_communicator_of_every_rank_comes_first() {
+    let makes_one = |ranks: u32| {
+        let text = format!(
+            "ranks {ranks}\nrank 0: buf a u8[1]; send a to 1\nrank 1: buf x u8[1]; recv x from 0"
+        );
+        export(&text, &["--to", "torch"]).contains("group=dist.new_group()")
+    };
+    assert_eq!([2, 3].map(makes_one), [false, true]);
+}
+
+#[test]
 fn oneccl_cannot_take_a_view_with_gaps() {
     let text = "ranks 2\nrank 0: buf a u8[8]; send a[offset=0 shape=4 strides=2] to 1";
     p2pfuzz(["export", "-", "--to", "oneccl"]).stdin(text).run().exits(2).logs("view with gaps");
