@@ -3,10 +3,10 @@
 use p2pfuzz::compare::{Failure, classify};
 use p2pfuzz::generate::Space;
 use p2pfuzz::schedule::{Backend, Launch, Observation, Patience, Plan, Schedule};
-use p2pfuzz::sim::Profile;
-use p2pfuzz::sim::fault::{Effect, Facts, Fault};
+use p2pfuzz::sim::fault::{Defect, Effect, Facts, Fault, tripped};
 use p2pfuzz::sim::machine::Simulator;
 use p2pfuzz::sim::predict::predict;
+use p2pfuzz::sim::{Matching, Profile};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -45,6 +45,7 @@ fn failure(
 
 proptest! {
     #![proptest_config(ProptestConfig {
+        cases: 1024,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
@@ -58,6 +59,17 @@ proptest! {
             let observations = run_twice(&mut simulator, &plan, seed);
             prop_assert!(observations.iter().all(Observation::is_clean), "seed {seed}: {observations:?}");
         }
+    }
+
+    #[test]
+    fn a_serial_group_is_warned_of_exactly_when_it_can_hang((profile, schedule) in cases()) {
+        let defect = Defect::named("oneccl-serial-group").unwrap();
+        let plan = predicted(&schedule, profile);
+        let warnings = tripped(&plan, &Matching::new(&plan, profile), profile);
+        let hangs = |seed| failure(&schedule, &plan, profile, &defect.fault(), seed).is_some();
+        let is_warned_of = warnings.iter().any(|warning| warning.defect == defect);
+        let timings = if is_warned_of { 1000 } else { 16 };
+        prop_assert_eq!(is_warned_of, defect.affects(profile) && (0..timings).any(hangs));
     }
 
     #[test]

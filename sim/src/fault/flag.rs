@@ -2,6 +2,11 @@
 
 use std::ops::BitOr;
 
+use p2pfuzz_schedule::plan::{OpId, PostKind};
+use p2pfuzz_schedule::{GroupId, Plan};
+
+const ALIGNMENT: u64 = 16;
+
 /// Something that is true or false of one end of a message; see [`Flag::description`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs)]
@@ -56,6 +61,14 @@ impl Flag {
         self.words().1
     }
 
+    /// Whether it can be seen from the op alone, as [`Flags::plain`] does.
+    pub(super) fn is_plain(self) -> bool {
+        !matches!(
+            self,
+            Self::SecondWait | Self::Dropped | Self::RecvFirst | Self::Overwritten | Self::Shared
+        )
+    }
+
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Batched => ("batched", "It is in a batch"),
@@ -89,6 +102,25 @@ impl Flag {
 pub struct Flags(u32);
 
 impl Flags {
+    /// Those of an op that don't depend on what its rank does before or after.
+    #[inline]
+    pub(super) fn plain(id: OpId, plan: &Plan) -> Self {
+        let op = &plan[id];
+        let (post, slot) = (&plan[op.post], &plan[op.extent.slot]);
+        Self::default()
+            .with(Flag::Batched, post.kind == PostKind::Batch)
+            .with(Flag::Single, post.kind != PostKind::Batch)
+            .with(Flag::ToSelf, op.peer == op.rank)
+            .with(Flag::Subgroup, post.group != GroupId::WORLD)
+            .with(Flag::Misaligned, !op.extent.offset.is_multiple_of(ALIGNMENT))
+            .with(Flag::NotLast, id.0 + 1 < post.ops.end().0)
+            .with(Flag::Reused, slot.replaces.is_some())
+            .with(Flag::Strided, op.layout.is_some())
+            .with(Flag::Tagged, op.tag != 0)
+            .with(Flag::Specials, slot.write.specials.is_some())
+            .with(Flag::Renumbered, op.group_peer != op.peer)
+    }
+
     /// Whether `flag` is in it.
     #[inline]
     pub fn has(self, flag: Flag) -> bool {

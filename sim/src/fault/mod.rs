@@ -17,6 +17,8 @@ mod condition;
 mod effect;
 mod facts;
 mod flag;
+mod outline;
+mod stall;
 mod survey;
 mod text;
 mod tripped;

@@ -1,14 +1,12 @@
 //! Works out the facts of every message of a plan, in linear time.
 
 use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, RankPlan, SlotId, StepId, StepKind};
-use p2pfuzz_schedule::{Direction, GroupId, Plan};
+use p2pfuzz_schedule::{Direction, Plan};
 
 use super::{Facts, Flag, Flags};
 use crate::matching::LastingChannel;
 use crate::numbering::Numbering;
 use crate::{Matching, refill};
-
-const ALIGNMENT: u64 = 16;
 
 /// Gives the [`Facts`] of one plan after another, and counts messages through a launch.
 #[derive(Clone, Debug, Default)]
@@ -79,6 +77,21 @@ impl Survey {
     /// The messages of the launch's next plan, in the order of their sends.
     /// An op with no partner is no message.
     pub fn messages(&mut self, plan: &Plan, matching: &Matching) -> &[Facts] {
+        let mut facts = std::mem::take(&mut self.facts);
+        facts.clear();
+        self.visit(plan, matching, |message| facts.push(*message));
+        self.facts = facts;
+        &self.facts
+    }
+
+    /// Like [`Survey::messages`], without keeping them.
+    #[inline]
+    pub(crate) fn visit(
+        &mut self,
+        plan: &Plan,
+        matching: &Matching,
+        mut visit: impl FnMut(&Facts),
+    ) {
         self.reset(plan, matching);
         for rank in &plan.ranks {
             self.follow(rank, plan, matching);
@@ -89,16 +102,15 @@ impl Survey {
                 self.sent.extend(is_new.then_some(0));
                 self.sent[channel as usize] += 1;
                 self.counted.push(channel);
-                self.facts.push(self.message(send, recv, self.sent[channel as usize], plan));
+                visit(&self.message(send, recv, self.sent[channel as usize], plan));
             }
         }
-        &self.facts
     }
 
     fn reset(&mut self, plan: &Plan, matching: &Matching) {
-        self.facts.clear();
         self.counted.clear();
         self.ends.clear();
+        self.ends.reserve(plan.ops.len());
         refill(&mut self.posts, plan.posts.len(), PostUse::default());
         refill(&mut self.slots, plan.slots.len(), SlotUse::default());
         self.chunks.resize(matching.channels().len(), [0; 2]);
@@ -168,39 +180,25 @@ impl Survey {
         let post = &plan[id];
         let batched = post.kind == PostKind::Batch;
         let last_send = post.ops.iter().rfind(|&op| plan[op].direction == Direction::Send);
-        let common = Flags::default()
-            .with(Flag::Batched, batched)
-            .with(Flag::Single, !batched)
-            .with(Flag::Subgroup, post.group != GroupId::WORLD);
         let tally = |op: OpId| (matching.channel_index(op), plan[op].direction as usize);
-        for (channel, direction) in post.ops.iter().map(tally) {
-            self.chunks[channel][direction] += u32::from(batched);
-        }
+        let members = || post.ops.iter().take(if batched { usize::MAX } else { 0 }).map(tally);
+        members().for_each(|(channel, direction)| self.chunks[channel][direction] += 1);
         for id in post.ops {
             let op = &plan[id];
-            let (slot, slot_use) = (&plan[op.extent.slot], &mut self.slots[op.extent.slot.index()]);
+            let slot_use = &mut self.slots[op.extent.slot.index()];
             let receives = op.direction == Direction::Recv;
-            let flags = common
-                .with(Flag::ToSelf, op.peer == op.rank)
-                .with(Flag::Misaligned, !op.extent.offset.is_multiple_of(ALIGNMENT))
-                .with(Flag::NotLast, id.0 + 1 < post.ops.end().0)
-                .with(Flag::Reused, slot.replaces.is_some())
+            let flags = Flags::plain(id, plan)
                 .with(Flag::RecvFirst, receives && Some(id) < last_send)
-                .with(Flag::Strided, op.layout.is_some())
-                .with(Flag::Tagged, op.tag != 0)
-                .with(Flag::Specials, slot.write.specials.is_some())
-                .with(Flag::Shared, slot_use.has_op)
-                .with(Flag::Renumbered, op.group_peer != op.peer);
+                .with(Flag::Shared, slot_use.has_op);
             slot_use.has_op = true;
             slot_use.last_change = if receives { post.step.0 } else { slot_use.last_change };
             let (channel, direction) = tally(id);
             self.ends.push(End { flags, chunks: self.chunks[channel][direction] });
         }
-        for (channel, direction) in post.ops.iter().map(tally) {
-            self.chunks[channel][direction] = 0;
-        }
+        members().for_each(|(channel, direction)| self.chunks[channel][direction] = 0);
     }
 
+    #[inline]
     fn message(&self, send: OpId, recv: OpId, nth: u64, plan: &Plan) -> Facts {
         let [(send_flags, send_batch, send_flight), (recv_flags, recv_batch, recv_flight)] =
             [send, recv].map(|op| self.end(op, plan));

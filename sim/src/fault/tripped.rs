@@ -1,10 +1,14 @@
 //! Which known defects a sound plan would run into.
 
-use p2pfuzz_schedule::Plan;
-use p2pfuzz_schedule::plan::OpId;
+use std::cell::LazyCell;
 
-use super::{Defect, Effect, Facts, Fault, Flag, Survey, catalogue};
-use crate::{Matching, Profile, machine};
+use p2pfuzz_schedule::plan::OpId;
+use p2pfuzz_schedule::{Direction, Plan};
+
+use super::outline::Outline;
+use super::stall::stalled;
+use super::{Condition, Defect, Effect, Facts, Fault, Flag, Flags, Survey, catalogue};
+use crate::{Matching, Profile};
 
 /// A known defect that a plan trips.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,67 +24,109 @@ pub struct Tripped {
 
 /// The defects of `profile`'s backend that `plan`, which must be `ok`, trips under some timing.
 pub fn tripped(plan: &Plan, matching: &Matching, profile: &Profile) -> Vec<Tripped> {
-    let mut defects = catalogue().iter().filter(|defect| defect.affects(profile)).peekable();
-    if defects.peek().is_none() {
-        return Vec::new();
+    let outline = LazyCell::new(|| Outline::new(plan, matching));
+    let mut watches: Vec<_> = (catalogue().iter())
+        .filter(|defect| defect.affects(profile))
+        .map(|defect| Watch::new(defect, plan, matching))
+        .filter(|watch| watch.fault.conditions.0.iter().all(|condition| outline.admits(condition)))
+        .collect();
+    if watches.iter().all(|watch| watch.plain_flag().is_some()) {
+        watches.iter_mut().for_each(|watch| watch.count_plainly(plan));
+    } else {
+        Survey::default().visit(plan, matching, |facts| {
+            watches.iter_mut().for_each(|watch| watch.see(facts, plan, matching));
+        });
     }
-    let mut survey = Survey::default();
-    let messages = survey.messages(plan, matching);
-    defects
-        .filter_map(|defect| {
-            let fault = defect.fault();
-            let mut hit: Vec<_> = messages.iter().filter(|facts| fault.applies_to(facts)).collect();
-            if !hit.is_empty() {
-                keep_harmed(&mut hit, fault.effect, messages, plan, matching);
+    watches.into_iter().filter_map(|watch| watch.conclude(plan, matching)).collect()
+}
+
+/// Looks out for the messages on which one defect could be noticed.
+struct Watch {
+    defect: &'static Defect,
+    fault: Fault,
+    found: Option<Tripped>,
+    /// For a swap, by channel: the latest message, if the fault applies to it.
+    latest: Vec<Option<Facts>>,
+    /// For receives that block, by op: whether it is one.
+    blocks: Vec<bool>,
+}
+
+impl Watch {
+    fn new(defect: &'static Defect, plan: &Plan, matching: &Matching) -> Self {
+        let fault = defect.fault();
+        let only_for = |effect, len| if fault.effect == effect { len } else { 0 };
+        let latest = vec![None; only_for(Effect::Swap, matching.channels().len())];
+        let blocks = vec![false; only_for(Effect::SerialRecv, plan.ops.len())];
+        Self { defect, fault, found: None, latest, blocks }
+    }
+
+    /// The flag, if all it takes is a receive with one plain flag. Any batch trips one such defect.
+    fn plain_flag(&self) -> Option<Flag> {
+        match self.fault.conditions.0[..] {
+            [Condition::FlagAt(Direction::Recv, flag)]
+                if flag.is_plain() && self.is_on_arrival() =>
+            {
+                Some(flag)
             }
-            let op = telling_end(hit.first()?, &fault);
-            Some(Tripped { defect, op, messages: hit.len() })
-        })
-        .collect()
-}
+            _ => None,
+        }
+    }
 
-/// Drops the messages on which `effect` could never be noticed.
-fn keep_harmed(
-    hit: &mut Vec<&Facts>,
-    effect: Effect,
-    messages: &[Facts],
-    plan: &Plan,
-    matching: &Matching,
-) {
-    match effect {
-        Effect::Truncate => hit.retain(|facts| facts.bytes > 1),
-        Effect::Stale => hit.retain(|facts| facts.nth > 1),
-        Effect::EarlySend => hit.retain(|facts| facts.has(Flag::Overwritten)),
-        Effect::Swap => {
-            let can_trade = can_trade(messages, plan, matching);
-            hit.retain(|facts| can_trade[facts.send.index()]);
+    /// Whether it spoils every message that it applies to, as that arrives.
+    fn is_on_arrival(&self) -> bool {
+        matches!(self.fault.effect, Effect::Zeros | Effect::Late)
+    }
+
+    fn count_plainly(&mut self, plan: &Plan) {
+        let Some(flag) = self.plain_flag() else { return };
+        let receives = plan.op_ids().iter().filter(|&op| plan[op].direction == Direction::Recv);
+        receives
+            .filter(|&recv| plan[recv].extent.len > 0 && Flags::plain(recv, plan).has(flag))
+            .for_each(|recv| self.count(|_| recv));
+    }
+
+    #[inline]
+    fn see(&mut self, facts: &Facts, plan: &Plan, matching: &Matching) {
+        let applies = self.fault.applies_to(facts);
+        match self.fault.effect {
+            Effect::Swap if facts.bytes > 0 => {
+                let latest = &mut self.latest[matching.channel_index(facts.send)];
+                let previous = std::mem::replace(latest, applies.then_some(*facts));
+                if let Some(previous) = previous.filter(|it| can_trade(it, facts, plan)) {
+                    self.count(|_| previous.send);
+                }
+            }
+            _ if !applies => {}
+            Effect::SerialRecv => self.blocks[facts.recv.index()] = true,
+            Effect::EarlySend if !facts.has(Flag::Overwritten) => {}
+            _ if self.is_on_arrival() => self.count(|_| facts.recv),
+            _ => self.count(|fault| telling_end(facts, fault)),
         }
-        Effect::Serial | Effect::SerialRecv => {
-            let stalled = machine::stalled(plan, matching, effect, hit);
-            hit.retain(|facts| stalled[facts.recv.index()]);
+    }
+
+    #[inline]
+    fn count(&mut self, op: impl FnOnce(&Fault) -> OpId) {
+        let first = || Tripped { defect: self.defect, op: op(&self.fault), messages: 0 };
+        self.found.get_or_insert_with(first).messages += 1;
+    }
+
+    fn conclude(mut self, plan: &Plan, matching: &Matching) -> Option<Tripped> {
+        if self.blocks.contains(&true) {
+            stalled(plan, matching, &self.blocks).into_iter().for_each(|op| self.count(|_| op));
         }
-        _ => {}
+        self.found
     }
 }
 
-/// By op: whether it is a send that is still in flight when an equally long one follows it.
-fn can_trade(messages: &[Facts], plan: &Plan, matching: &Matching) -> Vec<bool> {
-    let mut can_trade = vec![false; plan.ops.len()];
-    let mut latest: Vec<Option<&Facts>> = vec![None; matching.channels().len()];
-    for next in messages.iter().filter(|facts| facts.bytes > 0) {
-        if let Some(facts) = latest[matching.channel_index(next.send)].replace(next) {
-            let (this, that) = (&plan[facts.send], &plan[next.send]);
-            can_trade[facts.send.index()] = facts.bytes == next.bytes
-                && this.extent != that.extent
-                && plan[that.post].step < facts.send_over;
-        }
-    }
-    can_trade
+/// Whether a send is still in flight when the channel's next, with as many other bytes, is posted.
+fn can_trade(facts: &Facts, next: &Facts, plan: &Plan) -> bool {
+    let (this, that) = (&plan[facts.send], &plan[next.send]);
+    plan[that.post].step < facts.send_over
+        && facts.bytes == next.bytes
+        && this.extent != that.extent
 }
 
 fn telling_end(facts: &Facts, fault: &Fault) -> OpId {
     let send_alone = Facts { recv_flags: facts.send_flags, ..*facts };
-    let is_about_receives =
-        matches!(fault.effect, Effect::Zeros | Effect::Late | Effect::SerialRecv);
-    if fault.applies_to(&send_alone) && !is_about_receives { facts.send } else { facts.recv }
+    if fault.applies_to(&send_alone) { facts.send } else { facts.recv }
 }

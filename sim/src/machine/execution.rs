@@ -19,8 +19,7 @@ pub(super) struct Execution<'a> {
     pub profile: &'a Profile,
     pub state: &'a mut State,
     pub dice: &'a mut Dice,
-    /// None where only progress matters. Then every post that may block does.
-    pub data: Option<Data<'a>>,
+    pub data: Data<'a>,
 }
 
 impl Execution<'_> {
@@ -156,7 +155,7 @@ impl Execution<'_> {
             let state = self.rank(rank);
             state.unfinished_posts += 1;
             state.lagging = false;
-            let blocks = self.profile.posts_may_block && (self.data.is_none() || self.dice.coin());
+            let blocks = self.profile.posts_may_block && self.dice.coin();
             posting = if blocks { Posting::Blocking } else { Posting::Creating };
         } else if self.state.is_done(post) {
             posting = Posting::Creating;
@@ -192,16 +191,16 @@ impl Execution<'_> {
         let RankState { stream: mut step, issued, .. } = *self.rank(rank);
         let mut gives_way = false;
         while step < issued && !gives_way {
-            match (self.plan[step].kind, &mut self.data) {
-                (StepKind::Post(post), _) => {
+            match self.plan[step].kind {
+                StepKind::Post(post) => {
                     self.rank(rank).stream = StepId(step.0 + 1);
                     self.open_post(post);
                     gives_way = self.rank(rank).dead || self.gives_way(post, step);
                 }
-                (StepKind::Wait(post), _) if !self.state.is_done(post) => break,
-                (StepKind::Alloc(slot), Some(data)) => data.allocate(slot),
-                (StepKind::Fill(fill), Some(data)) => data.fill(fill),
-                (StepKind::Read(read), Some(data)) => data.read(read),
+                StepKind::Wait(post) if !self.state.is_done(post) => break,
+                StepKind::Alloc(slot) => self.data.allocate(slot),
+                StepKind::Fill(fill) => self.data.fill(fill),
+                StepKind::Read(read) => self.data.read(read),
                 _ => {}
             }
             step.0 += 1;

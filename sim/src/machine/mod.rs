@@ -38,7 +38,7 @@ use self::data::{Data, Storage};
 use self::dice::Dice;
 use self::execution::Execution;
 use self::state::State;
-use crate::fault::{Effect, Facts, Fault, Survey};
+use crate::fault::{Effect, Fault, Survey};
 use crate::{Matching, Profile};
 
 /// A backend that keeps the promises of one profile, except as its faults say.
@@ -130,18 +130,16 @@ impl Backend for Simulator {
 
         let remembers = self.faults.iter().any(|fault| fault.effect == Effect::Stale);
         let Self { profile, matching, state, dice, storage, .. } = self;
-        let data = Some(Data::new(plan, matching, storage, any_afflicted || remembers));
+        let data = Data::new(plan, matching, storage, any_afflicted || remembers);
         let mut execution = Execution { plan, matching, profile, state, dice, data };
         execution.run();
 
-        let mut observation = Observation { stops: execution.stops(), ..Observation::default() };
-        if let Some(mut data) = execution.data {
-            if remembers {
-                data.remember_last_messages();
-            }
-            (observation.diffs, observation.guard_hits) = (data.diffs, data.guard_hits);
+        if remembers {
+            execution.data.remember_last_messages();
         }
-        Ok(observation)
+        let stops = execution.stops();
+        let Data { diffs, guard_hits, .. } = execution.data;
+        Ok(Observation { stops, diffs, guard_hits })
     }
 
     fn environment(&self) -> Environment {
@@ -153,20 +151,4 @@ impl Backend for Simulator {
         }
         environment
     }
-}
-
-/// By op: whether it starts and never completes, when `messages` suffer `effect` on a fresh launch
-/// and every post that may block does.
-pub(crate) fn stalled(
-    plan: &Plan,
-    matching: &Matching,
-    effect: Effect,
-    messages: &[&Facts],
-) -> Vec<bool> {
-    let (state, dice) = (&mut State::default(), &mut Dice::default());
-    state.reset(plan, matching);
-    messages.iter().for_each(|message| state.afflict(message, effect));
-    state.hold_back(plan, matching, true);
-    Execution { plan, matching, profile: matching.profile(), state, dice, data: None }.run();
-    state.ops.iter().map(|op| op.gates == 0 && !op.done).collect()
 }

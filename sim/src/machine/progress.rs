@@ -92,8 +92,8 @@ impl Execution<'_> {
             return;
         }
         if let Some((send, recv)) = ends {
-            if let Some(data) = self.data.as_mut().filter(|_| effects.has(Effect::EarlySend)) {
-                data.pick_up(send);
+            if effects.has(Effect::EarlySend) {
+                self.data.pick_up(send);
             }
             if effects.has(Effect::Late) && op == send {
                 // The receiver went on while the sender was still to come, and keeps its lead.
@@ -105,9 +105,7 @@ impl Execution<'_> {
         match self.plan[op].direction {
             Direction::Send if effects.has(Effect::EarlySend) => self.finish(op),
             Direction::Recv if effects.has(Effect::Late) => {
-                if let Some(data) = &mut self.data {
-                    data.promise(op);
-                }
+                self.data.promise(op);
                 self.finish(op);
             }
             _ => {}
@@ -121,12 +119,9 @@ impl Execution<'_> {
         if let Some(kind) = self.fatality(send, recv, effects) {
             return self.kill(recv, kind);
         }
-        if let Some(data) = &mut self.data {
-            let (plan, ranks) = (self.plan, &self.state.ranks);
-            let is_posted =
-                |op: OpId| plan[plan[op].post].step < ranks[plan[op].rank as usize].stream;
-            data.deliver(send, recv, effects, is_posted, self.dice);
-        }
+        let (plan, ranks) = (self.plan, &self.state.ranks);
+        let is_posted = |op: OpId| plan[plan[op].post].step < ranks[plan[op].rank as usize].stream;
+        self.data.deliver(send, recv, effects, is_posted, self.dice);
         self.finish(send);
         self.finish(recv);
         self.settle();
