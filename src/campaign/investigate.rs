@@ -14,6 +14,7 @@ use crate::finding::Finding;
 use crate::runner::{Error, Runner};
 use crate::shrink::lab::{Lab, facts_of};
 use crate::shrink::{Limits, Shrunk, Sighting, minimize, require_ok};
+use crate::soundness::Soundness;
 
 impl Ledger<'_> {
     pub fn investigate(
@@ -43,6 +44,9 @@ impl Ledger<'_> {
         let conditions = self.causes.iter().map(|cause| cause.conditions.clone());
         lab.known_causes =
             conditions.filter(|known| !facts.iter().any(|it| known.hold(it))).collect();
+        if campaign.unpromised {
+            lab.least_soundness = Soundness::Unpromised;
+        }
         let shrunk = minimize(&mut lab, sighting);
         let environment = lab.runner.backend().environment();
 

@@ -199,7 +199,6 @@ impl<'a, 'b> Job<'a, 'b> {
         if self.scenarios.len() == self.age {
             self.scenarios.push(Scenario::default());
         }
-        let before = (!avoided.is_empty()).then(|| self.survey.clone());
         for _ in 0..ATTEMPTS {
             let wanted = self.draw_gap(setting, turn, coverage);
             let scenario = &mut self.scenarios[self.age];
@@ -208,8 +207,7 @@ impl<'a, 'b> Job<'a, 'b> {
                 None => self.generator.generate(setting, turn, wanted, scenario),
             }
             self.prepare()?;
-            let Some(before) = &before else { return Ok(true) };
-            if self.steer_clear(avoided, before)? {
+            if avoided.is_empty() || self.steer_clear(avoided)? {
                 return Ok(true);
             }
         }
@@ -237,8 +235,8 @@ impl<'a, 'b> Job<'a, 'b> {
     }
 
     /// Removes the messages that would trip a cause. Says whether a sound schedule is left; if
-    /// not, the survey is as it was `before`.
-    fn steer_clear(&mut self, avoided: &[Cause], before: &Survey) -> Result<bool, Error> {
+    /// not, the survey has not counted it.
+    fn steer_clear(&mut self, avoided: &[Cause]) -> Result<bool, Error> {
         const ROUNDS: u32 = 3;
         let trips = |facts: &&Facts| avoided.iter().any(|cause| cause.conditions.hold(facts));
         for round in 0..=ROUNDS {
@@ -260,10 +258,10 @@ impl<'a, 'b> Job<'a, 'b> {
             }
             scenario.retain_messages(|id| stays[id as usize]);
             scenario.normalize();
-            self.survey.clone_from(before);
+            self.survey.take_back();
             self.prepare()?;
         }
-        self.survey.clone_from(before);
+        self.survey.take_back();
         Ok(false)
     }
 

@@ -36,11 +36,12 @@ impl Study<'_, '_, '_> {
         }
         let all = facts_of(&self.shrunk.minimal, self.lab.profile());
         let in_flight = all.iter().map(|facts| u64::from(facts.in_flight)).max().unwrap_or(0);
-        let is_crowded = batch_ops == 0 && in_flight > own_ops;
+        let is_crowded =
+            batch_ops == 0 && in_flight > own_ops && u64::from(facts.in_flight) > own_ops;
         if is_crowded {
             let outcome = self.try_edit(|scenario| scenario.wait_at_once(|_, _| true));
             if !outcome.still_fails() {
-                let condition = at_least(Quantity::InFlight, in_flight.min(facts.in_flight.into()));
+                let condition = at_least(Quantity::InFlight, facts.in_flight.into());
                 self.note_need(format!("{in_flight} ops in flight on one rank"), [condition]);
                 self.note_way_around("each op waited at once", outcome);
             }

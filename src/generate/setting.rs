@@ -31,7 +31,11 @@ impl Setting {
         } else {
             random.random_range(fewest..=space.max_ranks)
         };
-        let groups = (0..random.random_range(0..=2)).map(|_| draw_members(ranks, random)).collect();
+        // Real launches are too few for any to go without a subgroup.
+        let fewest_groups = u32::from(space.costly);
+        let groups = (0..random.random_range(fewest_groups..=2))
+            .map(|_| draw_members(ranks, random))
+            .collect();
         Self { world: World { ranks, groups }, focus: None }
     }
 

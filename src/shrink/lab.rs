@@ -36,8 +36,8 @@ pub(crate) struct Lab<'a, 'b> {
     pub limits: Limits,
     /// The failure being studied.
     pub symptom: Symptom,
-    /// Whether its library complained of a message's length, a sign that two messages crossed.
-    hints_at_crossing: bool,
+    /// Other symptoms that its first sighting may really have been.
+    alternatives: Vec<Symptom>,
     /// The chance that one run fails, as last measured.
     pub rate: f64,
     /// Whether the age of the ranks may matter, so that each schedule needs a launch of its own.
@@ -58,18 +58,21 @@ pub(crate) struct Lab<'a, 'b> {
 
 impl<'a, 'b> Lab<'a, 'b> {
     pub fn new(runner: &'a mut Runner<'b>, failure: &Failure, limits: Limits) -> Self {
+        // A complaint about a message's length is a sign that two messages crossed.
         let hints_at_crossing = failure.observation.stops.iter().any(|stop| match &stop.kind {
             StopKind::Error(text) | StopKind::Crash(text) => {
                 text.to_lowercase().contains("truncat")
             }
             StopKind::Stuck => false,
         });
+        let mut alternatives = failure.alternatives.clone();
+        alternatives.extend(hints_at_crossing.then_some(Symptom::WrongMessage));
         runner.patience = Patience::Normal;
         Self {
             runner,
             limits,
             symptom: failure.symptom,
-            hints_at_crossing,
+            alternatives,
             rate: 1.0,
             needs_fresh_ranks: true,
             needs_fresh_repeats: false,
@@ -115,15 +118,21 @@ impl<'a, 'b> Lab<'a, 'b> {
         self.failed.clear();
     }
 
+    /// Takes the symptom of a simpler failure, which is told from less that could mislead.
+    pub fn refine(&mut self, failure: &Failure) {
+        if !failure.could_be(self.symptom) {
+            (self.symptom, self.alternatives) = (failure.symptom, Vec::new());
+        }
+    }
+
     /// The same symptom, or one that says more about the same bytes.
     fn is_same(&self, failure: &Failure) -> bool {
-        use Symptom::{Crash, Error, Garbage, Late, Truncated, Untouched, WrongMessage};
-        failure.symptom == self.symptom
-            || failure.could_be(self.symptom)
+        use Symptom::{Garbage, Late, Truncated, Untouched, WrongMessage};
+        failure.could_be(self.symptom)
+            || self.alternatives.contains(&failure.symptom)
             || match (self.symptom, failure.symptom) {
                 (Garbage, other) => !other.is_stop(),
                 (Untouched | Truncated | WrongMessage, Late) => true,
-                (Crash | Error, WrongMessage) => self.hints_at_crossing,
                 _ => false,
             }
     }

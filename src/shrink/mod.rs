@@ -121,7 +121,7 @@ pub(crate) fn require_ok(schedule: &Schedule, profile: &'static Profile) -> Resu
 }
 
 pub(crate) fn minimize(lab: &mut Lab, sighting: Sighting) -> Shrunk {
-    lab.least_soundness = Soundness::of(&sighting.schedule, lab.profile());
+    lab.least_soundness = lab.least_soundness.min(Soundness::of(&sighting.schedule, lab.profile()));
     let (start, reproduced) = sighting.reproduce(lab);
     let mut shrunk = Shrunk {
         minimal: start.schedule.clone(),

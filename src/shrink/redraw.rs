@@ -1,7 +1,10 @@
 //! Shrinks by drawing the blamed message anew, as a sketch, and lowering the sketch's numbers.
 
+use std::cmp::Reverse;
+
 use p2pfuzz_schedule::{Dtype, GroupId, Rank};
-use rustc_hash::FxHashSet;
+use p2pfuzz_sim::fault::Facts;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bisect::least;
 use super::lab::facts_of;
@@ -13,6 +16,7 @@ use crate::scenario::Memory;
 
 /// How many different messages are sketched before giving up.
 const MOST_SUSPECTS: usize = 3;
+const MANY_MESSAGES: usize = 32;
 /// Up to this many ranks, every placement of the two ends is tried.
 const FEW_RANKS: u32 = 4;
 
@@ -29,6 +33,7 @@ impl Search<'_, '_, '_> {
             lowering.lower_surroundings();
             lowering.lower_placement();
             lowering.lower_content();
+            lowering.lower_reply();
             if lowering.sketch == before {
                 return Some(before);
             }
@@ -39,24 +44,27 @@ impl Search<'_, '_, '_> {
         self.try_any(sketch.scenario())
     }
 
-    /// The blamed messages, then any that shrinking has left different from filler.
+    /// The blamed messages, then those that shrinking has left most unlike filler.
     fn suspect_sketches(&self) -> Vec<Sketch> {
         let facts = facts_of(&self.best.to_schedule(), self.lab.profile());
+        let by_recv: FxHashMap<_, _> = facts.iter().map(|facts| (facts.recv, facts)).collect();
+        let blamed = self.failure.suspects.iter().filter_map(|recv| by_recv.get(recv).copied());
+        let mut oddest: Vec<_> = facts.iter().collect();
+        oddest.sort_by_key(|facts| Reverse((facts.bytes != 1, facts.flags().bits().count_ones())));
+
         let message_of = self.best.messages_by_op();
-        let suspects = &self.failure.suspects;
-        let place = |recv| suspects.iter().take(MOST_SUSPECTS).position(|&suspect| suspect == recv);
-        let mut ranked: Vec<_> = facts.iter().collect();
-        ranked.sort_by_key(|facts| {
-            let oddness = (facts.bytes != 1, facts.flags().bits().count_ones());
-            (place(facts.recv).unwrap_or(1), std::cmp::Reverse(oddness))
-        });
+        let id = |facts: &Facts| message_of[facts.recv.index()];
         let mut seen = FxHashSet::default();
-        let sketches = ranked.into_iter().filter_map(|facts| {
-            let id = message_of[facts.recv.index()];
-            let is_new = seen.insert((*self.best.message(id), facts.flags().bits()));
-            is_new.then(|| Sketch::of(&self.best, id, facts))
-        });
-        sketches.take(MOST_SUSPECTS).collect()
+        let mut is_new =
+            |facts: &&Facts| seen.insert((*self.best.message(id(facts)), facts.flags()));
+        // Runs are cheaper than any other way to take a large schedule apart.
+        let most = if facts.len() > MANY_MESSAGES { MOST_SUSPECTS * 8 } else { MOST_SUSPECTS };
+        let mut chosen: Vec<_> = blamed.filter(&mut is_new).take(most).collect();
+        chosen.extend(oddest.into_iter().filter(is_new).take(MOST_SUSPECTS - 1));
+
+        let is_about_timing = matches!(self.lab.symptom, Symptom::Late | Symptom::WrongMessage);
+        let sketches = chosen.into_iter().map(|facts| Sketch::of(&self.best, id(facts), facts));
+        sketches.map(|sketch| if is_about_timing { sketch.watched() } else { sketch }).collect()
     }
 
     /// What to try around one message, the simplest first.
@@ -71,7 +79,7 @@ impl Search<'_, '_, '_> {
         }
         let with_each_company = |sketch: Sketch| {
             let is_self = sketch.message.is_self();
-            let suits = move |company: &Company| !is_self || !matches!(company, Company::Reply(_));
+            let suits = move |company: &Company| !is_self || !company.is_reply();
             companies
                 .iter()
                 .copied()
@@ -118,7 +126,7 @@ impl Lowering<'_, '_, '_, '_> {
     fn lower_surroundings(&mut self) {
         self.keep(|sketch| *sketch = Sketch { company: sketch.company, ..sketch.bare() });
         self.keep(|sketch| sketch.company = Company::Alone);
-        if !matches!(self.sketch.company, Company::Reply(_)) {
+        if !self.sketch.company.is_reply() {
             self.keep(|sketch| {
                 (sketch.batched, sketch.batch_ops, sketch.not_last) = (false, 1, false)
             });
@@ -127,11 +135,20 @@ impl Lowering<'_, '_, '_, '_> {
         self.lower_number(|sketch| &mut sketch.nth);
         self.lower_number(|sketch| &mut sketch.batch_ops);
         self.keep(|sketch| sketch.not_last = false);
-        if self.sketch.company != Company::Alone && self.sketch.batched {
+        if matches!(self.sketch.company, Company::Reply(_)) {
             let (own, twin) = (self.sketch.company, [Company::Twin]);
             let simpler =
                 twin.into_iter().chain(Company::REPLIES).take_while(|&other| other != own);
             simpler.into_iter().any(|company| self.keep(|sketch| sketch.company = company));
+        }
+    }
+
+    /// A reply of one byte is smaller than one like the message, where the ends may differ so.
+    fn lower_reply(&mut self) {
+        if matches!(self.sketch.company, Company::Reply(_)) && self.sketch.message.bytes() > 1 {
+            let early =
+                Company::REPLIES.into_iter().filter(|it| matches!(it, Company::EarlyReply(_)));
+            early.into_iter().any(|company| self.keep(|sketch| sketch.company = company));
         }
     }
 

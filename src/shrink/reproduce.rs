@@ -97,7 +97,7 @@ impl Sighting {
 
 impl Case {
     /// One schedule that runs `history` and then this case.
-    fn after(&self, history: Vec<Scenario>, lab: &Lab) -> Option<Self> {
+    fn after(&self, history: Vec<Scenario>, lab: &mut Lab) -> Option<Self> {
         let last = self.scenario.clone().or_else(|| lift(&self.schedule, lab))?;
         let earlier_messages =
             history.iter().map(|scenario| scenario.messages.len() as u64).sum::<u64>();
@@ -112,6 +112,8 @@ impl Case {
         }
         whole.append(&last);
         whole.normalize();
+        let soundness = whole.soundness(lab.profile()).max(Soundness::Unpromised);
+        lab.least_soundness = lab.least_soundness.min(soundness);
         let (scenario, schedule) = lab.admit(whole)?;
         Some(Self { schedule, scenario: Some(scenario), failure: self.failure.clone() })
     }

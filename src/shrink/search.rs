@@ -84,9 +84,7 @@ impl Search<'_, '_, '_> {
     }
 
     pub fn adopt(&mut self, scenario: Scenario, failure: Failure) {
-        if !failure.could_be(self.lab.symptom) {
-            self.lab.symptom = failure.symptom;
-        }
+        self.lab.refine(&failure);
         (self.best, self.failure) = (scenario, failure);
     }
 

@@ -4,11 +4,13 @@
 //! runs. A sketch has the same place in its batch and on its channel as the message that was
 //! blamed, as two numbers that can be bisected.
 
+use std::ops::Range;
+
 use p2pfuzz_schedule::{Direction, GroupId, Rank, World};
 use p2pfuzz_sim::fault::{Facts, Flag};
 
 use super::SLEEP_MICROS;
-use crate::scenario::{End, Item, Memory, Message, MessageId, PostKey, Scenario};
+use crate::scenario::{End, Item, Memory, Message, MessageId, PostKey, Scenario, Storage, Touch};
 
 const DIRECTIONS: [Direction; 2] = [Direction::Send, Direction::Recv];
 
@@ -45,23 +47,32 @@ pub(crate) enum Ending {
     Dropped,
 }
 
-/// A second message like the first, in flight with it.
+/// A second message, in flight with the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Company {
     Alone,
-    /// It follows on the same channel.
+    /// One like it follows on the same channel.
     Twin,
-    /// It goes the other way in the same batch; with what the sender and the receiver list first.
+    /// One like it goes the other way in the same batch; with what the sender and the receiver list first.
     Reply([Direction; 2]),
+    /// One plain byte goes the other way. The end of this direction lists it second in its batch;
+    /// the other end deals with it first, in a batch of its own.
+    EarlyReply(Direction),
 }
 
 impl Company {
-    pub const REPLIES: [Self; 4] = [
+    pub const REPLIES: [Self; 6] = [
         Self::Reply([Direction::Send, Direction::Send]),
         Self::Reply([Direction::Send, Direction::Recv]),
         Self::Reply([Direction::Recv, Direction::Send]),
         Self::Reply([Direction::Recv, Direction::Recv]),
+        Self::EarlyReply(Direction::Send),
+        Self::EarlyReply(Direction::Recv),
     ];
+
+    pub fn is_reply(self) -> bool {
+        matches!(self, Self::Reply(_) | Self::EarlyReply(_))
+    }
 }
 
 impl Sketch {
@@ -80,7 +91,18 @@ impl Sketch {
                 _ => Ending::WaitedTwice,
             };
             let late = program.iter().any(|item| matches!(item, Item::Sleep(_)));
-            Side { memory: end.memory, ending, late }
+            // Its address and its storage may have come from a neighbour that the sketch won't have.
+            let flags = facts.flags_at(direction);
+            let memory = Memory {
+                lead: if flags.has(Flag::Misaligned) { end.memory.lead.max(1) } else { 0 },
+                storage: if flags.has(Flag::Reused) { Storage::Reused } else { Storage::Fresh },
+                touch: if flags.has(Flag::Overwritten) {
+                    Touch::Overwrite
+                } else {
+                    end.memory.touch
+                },
+            };
+            Side { memory, ending, late }
         });
         let mut world = World { ranks: scenario.world.ranks, groups: Vec::new() };
         let mut message = message;
@@ -115,6 +137,14 @@ impl Sketch {
         Self { message: Message::plain(source, destination, group), sides, ..self.clone() }
     }
 
+    /// The same with each buffer used again at the earliest moment, so that bad timing shows.
+    pub fn watched(mut self) -> Self {
+        let [sender, receiver] = &mut self.sides;
+        sender.memory.touch = Touch::Overwrite;
+        receiver.memory.touch = receiver.memory.touch.max(Touch::Read);
+        self
+    }
+
     /// The same between two other ranks of another world, with a group of just those two.
     pub fn placed(&self, (ranks, source, destination): (u32, Rank, Rank)) -> Self {
         let mut pair = vec![source.min(destination), source.max(destination)];
@@ -129,7 +159,6 @@ impl Sketch {
             (Message { tag, ..Message::plain(source, destination, group) }, [Side::default(); 2]);
         let fillers = |count| std::iter::repeat_n(filler, count as usize);
         let twin = (self.company == Company::Twin).then_some((self.message, self.sides));
-        let has_reply = matches!(self.company, Company::Reply(_));
 
         let ops_each = 1 + u64::from(self.message.is_self());
         let own = 1 + u64::from(self.company != Company::Alone);
@@ -149,19 +178,43 @@ impl Sketch {
         for earlier in fillers(self.nth - 1 - before) {
             drawing.exchange([earlier], [Ending::Waited; 2]);
         }
-        let reply = Message { source: destination, destination: source, ..self.message };
+        let reply = match self.company {
+            Company::Reply(_) => Some((
+                Message { source: destination, destination: source, ..self.message },
+                self.sides,
+            )),
+            Company::EarlyReply(_) => Some((Message::plain(destination, source, group), filler.1)),
+            Company::Alone | Company::Twin => None,
+        };
         let together = (fillers(before).chain([(self.message, self.sides)]).chain(twin))
-            .chain(has_reply.then_some((reply, self.sides)))
+            .chain(reply)
             .chain(fillers(mates - before));
         let last_posts = drawing.exchange(together, self.sides.map(|side| side.ending));
-        if let Company::Reply(firsts) = self.company {
-            for (first, (rank, items)) in firsts.into_iter().zip(last_posts) {
-                let batch = &mut drawing.scenario.programs[rank][items];
-                batch.sort_by_key(|item| item.end().map(|end| end.direction != first));
+        for (side, (rank, items)) in last_posts.into_iter().enumerate() {
+            let (own, program) = (DIRECTIONS[side], &mut drawing.scenario.programs[rank]);
+            match self.company {
+                Company::Reply(firsts) => {
+                    program[items]
+                        .sort_by_key(|item| item.end().map(|end| end.direction != firsts[side]));
+                }
+                Company::EarlyReply(batching) if batching != own => {
+                    post_apart(program, items, own.opposite())
+                }
+                _ => {}
             }
         }
         drawing.scenario.normalize();
         drawing.scenario
+    }
+}
+
+/// Takes the op of this direction out of the batch at `items`, and posts it before.
+fn post_apart(program: &mut Vec<Item>, items: Range<usize>, direction: Direction) {
+    let is_it = |&at: &usize| program[at].end().is_some_and(|end| end.direction == direction);
+    let post = program.len() as PostKey;
+    if let Some(Item::End(end)) = items.clone().find(is_it).map(|at| program.remove(at)) {
+        program
+            .splice(items.start..items.start, [Item::End(End { post, ..end }), Item::Wait(post)]);
     }
 }
 
@@ -177,7 +230,7 @@ impl Drawing {
         &mut self,
         messages: impl IntoIterator<Item = (Message, [Side; 2])>,
         endings: [Ending; 2],
-    ) -> [(usize, std::ops::Range<usize>); 2] {
+    ) -> [(usize, Range<usize>); 2] {
         let Scenario { programs, messages: all, .. } = &mut self.scenario;
         let mut messages = messages.into_iter().peekable();
         let ranks =
