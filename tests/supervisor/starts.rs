@@ -41,7 +41,7 @@ fn a_crash_while_starting_is_no_finding_and_has_the_drivers_caveat() {
     recipe.caveat = Some("it does that".into());
     let message = failure(backend(recipe));
     assert!(message.starts_with("while starting, rank 1 was killed by SIGABRT"), "{message}");
-    assert!(message.ends_with("note: it does that"), "{message}");
+    assert!(message.contains("SIGABRT (it does that)\n"), "{message}");
 }
 
 #[test]

@@ -145,7 +145,7 @@ impl Driver for OneCcl {
         }
         if device != Device::Gpu && install.release() >= FIRST_RELEASE_THAT_NEEDS_A_GPU {
             recipe.caveat = Some(format!(
-                "oneCCL {} is known to fail like this without a GPU; 2021.15 to 2021.17 work there",
+                "oneCCL {} is known to fail without a GPU; use 2021.16 or 2021.17",
                 install.release()
             ));
         }

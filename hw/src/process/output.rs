@@ -71,7 +71,7 @@ pub(super) fn quote(text: &str) -> String {
     let quoted: String = last
         .map(|line| format!("\n  | {}", line.chars().take(LINE_CHARS).collect::<String>()))
         .collect();
-    if quoted.is_empty() { quoted } else { format!("; its last output:{}", printable(&quoted)) }
+    if quoted.is_empty() { quoted } else { format!("\nlast output:{}", printable(&quoted)) }
 }
 
 /// `text` with nothing left in it that a terminal would act on.
@@ -99,6 +99,6 @@ mod tests {
     #[test]
     fn a_quote_has_no_repeats_and_no_escapes() {
         assert_eq!(quote("\n \n"), "");
-        assert_eq!(quote("a\na\n\n\x1b[2Jb"), "; its last output:\n  | a\n  | \u{fffd}[2Jb");
+        assert_eq!(quote("a\na\n\n\x1b[2Jb"), "\nlast output:\n  | a\n  | \u{fffd}[2Jb");
     }
 }

@@ -8,7 +8,7 @@ mod switchboard;
 mod team;
 mod watch;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::time::{Duration, Instant};
 
 use p2pfuzz_schedule::{
@@ -37,6 +37,8 @@ pub struct Supervisor {
     forking: Forking,
     pace: Option<Pace>,
     site: OnceCell<Site>,
+    /// Why `capabilities` found no site, kept for `launch`: looking again would take as long.
+    obstacle: Cell<Option<BackendError>>,
 }
 
 /// What a driver needs, found once.
@@ -58,14 +60,15 @@ enum Forking {
 impl Supervisor {
     /// A backend with the workers of `driver`.
     pub fn new(driver: impl Driver + Send + 'static, options: Options) -> Self {
-        let (driver, site) = (Box::new(driver), OnceCell::new());
-        Self { driver, options, team: None, forking: Forking::Untried, pace: None, site }
+        let (driver, site, obstacle) = (Box::new(driver), OnceCell::new(), Cell::new(None));
+        Self { driver, options, team: None, forking: Forking::Untried, pace: None, site, obstacle }
     }
 
     fn site(&self) -> Result<&Site, BackendError> {
         if let Some(site) = self.site.get() {
             return Ok(site);
         }
+        self.obstacle.take().map_or(Ok(()), Err)?;
         let site = Site::prepare(&*self.driver, &self.options)?;
         Ok(self.site.get_or_init(|| site))
     }
@@ -82,10 +85,12 @@ impl Supervisor {
 impl Backend for Supervisor {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::new(self.driver.name(), self.driver.profile());
-        // If something is missing, the launch will say so.
-        if let Ok(site) = self.site() {
-            capabilities.max_ranks = site.max_ranks();
-            capabilities.switches = site.recipe.switches.clone();
+        match self.site() {
+            Ok(site) => {
+                capabilities.max_ranks = site.max_ranks();
+                capabilities.switches = site.recipe.switches.clone();
+            }
+            Err(obstacle) => self.obstacle.set(Some(obstacle)),
         }
         capabilities
     }
@@ -97,7 +102,7 @@ impl Backend for Supervisor {
         site.session.check_interrupt()?;
         site.check_ranks(launch.world.ranks)?;
         let (team, took) = self.forking.start(site, launch).map_err(|error| match error {
-            BackendError::Failed(message) => BackendError::Failed(message + &site.caveat()),
+            BackendError::Failed(message) => BackendError::Failed(site.with_caveat(&message)),
             other => other,
         })?;
         self.pace.get_or_insert_with(|| Pace::new(site.recipe.lazy_setup)).note_launch(took);
@@ -123,7 +128,7 @@ impl Backend for Supervisor {
                 team.is_whole = true;
                 pace.note_run(work, standstill);
             }
-            Some(StopKind::Crash(text) | StopKind::Error(text)) => *text += &site.caveat(),
+            Some(StopKind::Crash(text) | StopKind::Error(text)) => *text = site.with_caveat(text),
             Some(StopKind::Stuck) => {}
         }
         if !team.is_whole {
@@ -229,8 +234,11 @@ impl Site {
         }
     }
 
-    fn caveat(&self) -> String {
-        self.recipe.caveat.as_ref().map(|caveat| format!("\nnote: {caveat}")).unwrap_or_default()
+    /// It goes on the first line, which is all that a summary shows.
+    fn with_caveat(&self, text: &str) -> String {
+        let Some(caveat) = &self.recipe.caveat else { return text.into() };
+        let (first_line, rest) = text.split_at(text.find('\n').unwrap_or(text.len()));
+        format!("{first_line} ({caveat}){rest}")
     }
 }
 
