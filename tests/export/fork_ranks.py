@@ -7,7 +7,7 @@ import sys
 
 import torch.distributed  # noqa: F401
 
-for file, ranks in zip(sys.argv[1::2], sys.argv[2::2]):
+for file, ranks in zip(sys.argv[1::2], sys.argv[2::2], strict=True):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         os.environ["MASTER_PORT"] = str(probe.getsockname()[1])
     for rank in range(int(ranks)):
