@@ -85,6 +85,13 @@ fn an_old_torch_or_one_without_the_backend_comes_with_its_remedy() {
 
 #[test]
 #[ignore = "needs torch"]
+fn one_nvidia_gpu_is_not_shared_unasked() {
+    let text = missing(&mut sabotaged(TorchBackend::Nccl, "one_nvidia_gpu").0);
+    assert!(text.contains("--share-gpu"), "{text}");
+}
+
+#[test]
+#[ignore = "needs torch"]
 fn each_mishap_is_observed_as_what_it_is() {
     let (mut gloo, _dir) = sabotaged(TorchBackend::Gloo, "receives");
     let mut observe = |tag, rest| run(&mut gloo, &message(tag, rest)).unwrap();

@@ -102,4 +102,10 @@ def two_xpus():
     torch.xpu.set_device = set_device
 
 
+def one_nvidia_gpu():
+    dist.is_nccl_available = lambda: True
+    torch.cuda.device_count = lambda: 1
+    torch.cuda.get_device_name = lambda _: "Imaginary H200"
+
+
 globals()[os.environ["SABOTAGE"]]()

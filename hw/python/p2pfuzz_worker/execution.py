@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .messages import Diff, GuardHit, Op, Run, Step, Trouble, Write
-from .payload import Payload
+from .payload import SHORT_BYTES, Payload
 from .verify import Guards, Snapshot, Verifier
 
 LIBRARY_STEPS = {
@@ -53,6 +53,7 @@ class Execution:
     def __init__(self, equipment: Equipment, steps: list[Step]) -> None:
         self.allocated_bytes = 0
         self._equipment = equipment
+        self._is_finished = False
         self._buffers: dict[int, Tensor] = {}
         self._guards: dict[int, Guards] = {}
         self._snapshots: list[Snapshot] = []
@@ -72,7 +73,10 @@ class Execution:
         self._equipment.payload.fill(self._bytes(slot, offset, len), write, offset)
 
     def read(self, read: int, slot: int, offset: int, len: int, expected: list[Run]) -> None:
-        seen = self._bytes(slot, offset, len).clone()
+        seen = self._bytes(slot, offset, len)
+        # After `finish` no step changes a buffer, so a long one is compared where it lies.
+        if not (self._is_finished and len > SHORT_BYTES):
+            seen = seen.clone()
         self._snapshots.append(Snapshot(read, slot, offset, seen, expected))
 
     def free(self, slot: int) -> None:
@@ -137,6 +141,7 @@ class Execution:
                 handle.wait()
         self.sync()
         self._handles.clear()
+        self._is_finished = True
 
     def verify(self) -> tuple[list[Diff], list[GuardHit]]:
         """The wrong reads and changed guards."""

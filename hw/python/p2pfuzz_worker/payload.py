@@ -16,6 +16,8 @@ from .messages import Config, Run, Trouble, Write
 
 WRITE_STRIDE = (1 << 33) + 17
 MULTIPLIER = 0x9E37_79B9_7F4A_7C15
+SHORT_BYTES = 64 << 10
+"""Up to this length, calling torch costs more than a pass over the bytes."""
 
 # Bytes are made in whole blocks, the period of the special values of the widest dtype.
 _BLOCK = 128
@@ -23,7 +25,6 @@ _BLOCK = 128
 _CPU_CHUNK = 1 << 20
 _GPU_CHUNK = 16 << 20
 _SCRATCH_STEP = 4 << 10
-_LONGEST_PREPARED = 64 << 10
 _MOST_PREPARED = _CPU_CHUNK
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -77,7 +78,7 @@ class Payload:
         for run in runs:
             write, offset, length = run["write"], run["offset"], run["len"]
             key, made = (write["id"], offset, length), len(addends)
-            if length > _LONGEST_PREPARED or write["specials"] or key in places:
+            if length > SHORT_BYTES or write["specials"] or key in places:
                 continue
             if made + length + 16 > _MOST_PREPARED:
                 break

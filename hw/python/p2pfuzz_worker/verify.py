@@ -10,10 +10,7 @@ import torch
 from torch import Tensor
 
 from .messages import Config, Diff, GuardHit, Run
-from .payload import Payload
-
-# Up to here one pass over a whole allocation costs less than a call for each guard.
-_SHORT_BYTES = 64 << 10
+from .payload import SHORT_BYTES, Payload
 
 _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
@@ -44,26 +41,18 @@ class Verifier:
     def __init__(self, payload: Payload, config: Config) -> None:
         self._payload = payload
         self._config = config
-        self._guard = torch.full(
-            (config["guard_bytes"],),
-            config["guard_byte"],
-            dtype=torch.uint8,
-            device=payload.device,
-        )
+        self._guard_byte = config["guard_byte"]
+        shape = (config["guard_bytes"],)
+        self._guard = torch.full(shape, self._guard_byte, dtype=torch.uint8, device=payload.device)
 
     def allocate(self, front: int, length: int) -> list[Tensor]:
         """One allocation in three parts: a guard, `length` bytes to be filled, and a guard."""
         sizes = (front, length, self._config["guard_bytes"])
-        parts: list[Tensor]
-        if length <= _SHORT_BYTES:
-            parts = self._guard.new_full(
-                (sum(sizes),), self._config["guard_byte"]
-            ).split_with_sizes(sizes)
-        else:
-            parts = self._guard.new_empty(sum(sizes)).split_with_sizes(sizes)
-            parts[0].copy_(self._guard[:front])
-            parts[2].copy_(self._guard)
-        return parts
+        if length <= SHORT_BYTES:
+            whole = self._guard.new_full((sum(sizes),), self._guard_byte)
+            return list(whole.split_with_sizes(sizes))
+        before, buffer, after = self._guard.new_empty(sum(sizes)).split_with_sizes(sizes)
+        return [before.copy_(self._guard[:front]), buffer, after.copy_(self._guard)]
 
     def verify(
         self, snapshots: list[Snapshot], guards: list[Guards]
@@ -117,14 +106,11 @@ class Verifier:
         for run in runs:
             for done in range(0, run["len"], self._payload.chunk_bytes):
                 length = min(self._payload.chunk_bytes, run["len"] - done)
-                yield (
-                    start + done,
-                    self._payload.make(run["write"], run["offset"] + done, length),
-                )
+                yield start + done, self._payload.make(run["write"], run["offset"] + done, length)
             start += run["len"]
 
     def _guard_hit(self, guards: Guards) -> GuardHit | None:
-        wrong = (torch.cat([guards.front, guards.back]) != self._config["guard_byte"]).nonzero()
+        wrong = (torch.cat([guards.front, guards.back]) != self._guard_byte).nonzero()
         if len(wrong) == 0:
             return None
         offset = int(wrong[0]) - guards.front.numel()

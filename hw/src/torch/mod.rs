@@ -88,7 +88,15 @@ impl Torch {
         self.share_gpu && self.backend == TorchBackend::Nccl
     }
 
-    fn set_up_nccl(&self, recipe: &mut Recipe, options: &Options) {
+    fn set_up_nccl(&self, recipe: &mut Recipe, options: &Options) -> Result<(), BackendError> {
+        if recipe.max_ranks == Some(1) && !self.share_gpu {
+            // A campaign of one rank would find nothing, and say nothing by that.
+            return Err(BackendError::Missing(
+                "torch finds one NVIDIA GPU, and each rank needs its own\n\
+                 pass --share-gpu to run them all on it, over NCCL's socket transport"
+                    .into(),
+            ));
+        }
         recipe.lazy_setup = NCCL_SETUP;
         if options.listen.is_none() {
             recipe.set_default("NCCL_SOCKET_IFNAME", "lo");
@@ -98,6 +106,7 @@ impl Torch {
             recipe.set_default("NCCL_IB_DISABLE", "1");
             recipe.set_default("NCCL_RAS_ENABLE", "0");
         }
+        Ok(())
     }
 
     fn set_up_xccl(
@@ -163,7 +172,7 @@ impl Driver for Torch {
         recipe.max_ranks = probe.as_ref().map(|probe| probe.devices(self.backend).len() as u32);
         match self.backend {
             TorchBackend::Gloo => recipe.uses_host_memory = true,
-            TorchBackend::Nccl => self.set_up_nccl(&mut recipe, options),
+            TorchBackend::Nccl => self.set_up_nccl(&mut recipe, options)?,
             TorchBackend::Xccl => self.set_up_xccl(&mut recipe, options, probe.as_ref())?,
         }
         Ok(recipe)
