@@ -11,17 +11,16 @@ const WITHOUT_GPU: [&str; 2] = [
     r#"FI_PROVIDER_PATH="$CCL_ROOT/lib:$CCL_ROOT/lib/libfabric" I_MPI_FABRICS=shm I_MPI_PIN=0 I_MPI_THREAD_YIELD=2 I_MPI_SPIN_COUNT=1"#,
 ];
 /// Recorded settings that a launcher made for one rank or one launch.
-const MADE_BY_LAUNCHERS: [&str; 9] = [
+const MADE_BY_LAUNCHERS: [&str; 6] = [
     "CCL_LOCAL_",
     "CCL_PROCESS_LAUNCHER",
     "CCL_ROOT",
     "CCL_ATL_TRANSPORT",
     "I_MPI_ROOT",
-    "I_MPI_HYDRA_",
-    "I_MPI_INFO_",
-    "I_MPI_PIN_",
     "NCCL_HOSTID",
 ];
+/// Intel MPI and oneCCL set dozens of these in each rank. The user's are those that we have too.
+const ALSO_MADE_BY_LIBRARIES: [&str; 2] = ["I_MPI_", "FI_"];
 
 /// Where a program's buffers are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -78,8 +77,11 @@ impl Setup {
             _ => None,
         };
         let is_kept = |name: &str| {
-            !MADE_BY_LAUNCHERS.iter().any(|prefix| name.starts_with(prefix))
-                || (name == "CCL_ATL_TRANSPORT" && backend != "oneccl")
+            let is_among =
+                |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+            let is_made = is_among(&MADE_BY_LAUNCHERS)
+                || (is_among(&ALSO_MADE_BY_LIBRARIES) && std::env::var_os(name).is_none());
+            !is_made || (name == "CCL_ATL_TRANSPORT" && backend != "oneccl")
         };
         let kept = environment.settings.clone().into_iter().filter(|(name, _)| is_kept(name));
         // Such a value lists each rank's own, or stands in for a secret.

@@ -17,6 +17,9 @@ const PROGRAM_BYTES_MAX: usize = 30_000;
 const OUTPUT_LINES_MAX: usize = 25;
 const OUTPUT_CHARS_MAX: usize = 3000;
 
+/// Variables in which `mpiexec` describes the machine to its ranks. Only finding.json lists them.
+const LAUNCHER_NOTES: [&str; 2] = ["I_MPI_INFO_", "I_MPI_HYDRA_UUID"];
+
 pub(super) fn blocks(
     finding: &Finding,
     programs: &Programs,
@@ -216,7 +219,11 @@ fn environment(finding: &Finding) -> Vec<Block> {
         let version = library.version.as_ref().map(|version| format!(" ({version})"));
         format!("{}{}", library.path, version.unwrap_or_default())
     });
-    let settings = settings.iter().map(|(name, value)| format!("{name}={value}"));
+    let steers = |name: &str| !LAUNCHER_NOTES.iter().any(|prefix| name.starts_with(prefix));
+    let settings = settings
+        .iter()
+        .filter(|(name, _)| steers(name))
+        .map(|(name, value)| format!("{name}={value}"));
     let lists = [
         ("devices", devices.clone()),
         ("libraries", libraries.collect()),

@@ -124,9 +124,10 @@ fn the_environment_is_listed_and_its_settings_are_set() {
         ranks: vec![0],
     };
     environment.libraries.push(library);
-    environment
-        .settings
-        .extend([("CCL_OP_SYNC", "1"), ("CCL_LOCAL_SIZE", "2")].map(|(k, v)| (k.into(), v.into())));
+    environment.settings.extend(
+        [("CCL_OP_SYNC", "1"), ("CCL_LOCAL_SIZE", "2"), ("I_MPI_INFO_MADE_UP", "0")]
+            .map(|(k, v)| (k.into(), v.into())),
+    );
     let report = report(&finding);
     for line in [
         "torch: 2.9.1",
@@ -136,7 +137,7 @@ fn the_environment_is_listed_and_its_settings_are_set() {
     ] {
         assert!(report.lines().any(|found| found == line), "{line} in {report}");
     }
-    assert!(!report.contains("was injected"));
+    assert!(!report.contains("was injected") && !report.contains("I_MPI_INFO_"));
 }
 
 #[test]
