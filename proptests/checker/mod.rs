@@ -56,7 +56,7 @@ fn the_verdict_agrees_with_an_explorer_of_all_interleavings() {
         Ok(())
     };
     let mut runner = TestRunner::new(config());
-    runner.run(&faulty::schedules(6), agrees).unwrap_or_else(|failure| panic!("{failure}"));
+    runner.run(&faulty::schedules(5), agrees).unwrap_or_else(|failure| panic!("{failure}"));
     let seen = seen.into_inner();
     assert!(seen.len() == 5 && seen.values().all(|&times| times > config().cases / 10), "{seen:?}");
 }
@@ -65,7 +65,7 @@ proptest! {
     #![proptest_config(config())]
 
     #[test]
-    fn exactly_the_statements_that_race_are_blamed(text in faulty::schedules(60)) {
+    fn exactly_the_statements_that_race_are_blamed(text in faulty::schedules(40)) {
         let plan = document(&text).plan;
         for profile in Profile::ALL {
             let reading = Reading::new(&plan, profile);

@@ -115,9 +115,10 @@ pub(super) const NCCL: &[Evidence] = &[
         &[Rule::TagsSelect, Rule::LongerReceives],
     ),
     measured("torch 2.11, NCCL 2.28.9: a dropped handle is harmless", &[Rule::MustWait]),
+    read("torch's `ProcessGroupNCCL.cpp`", &[Rule::SyncCompletes, Rule::DenseViews]),
     read(
-        "torch's `ProcessGroupNCCL.cpp`",
-        &[Rule::SyncCompletes, Rule::SelfSend, Rule::DenseViews],
+        "NCCL's source: a send to self with no receive in its group is refused",
+        &[Rule::SelfSend],
     ),
 ];
 
@@ -163,7 +164,7 @@ pub(super) const ONECCL: &[Evidence] = &[
     ),
     assumed("`sync` waits on every outstanding event, then the queue", &[Rule::SyncCompletes]),
     assumed(
-        "oneCCL's manual is silent",
+        "no source is known",
         &[Rule::LazyConnections, Rule::MustWait, Rule::SelfSend, Rule::LongerReceives],
     ),
 ];

@@ -1,6 +1,12 @@
 //! Which events ever happen.
 
+use p2pfuzz_schedule::plan::PostId;
+
 use super::events::{Event, Events};
+
+/// The walk starts from this many posts of each rank in turn. Following one rank to its end would
+/// drag along ever more of its neighbours' neighbours, until they no longer fit the caches.
+const POSTS_IN_A_TURN: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -26,15 +32,23 @@ impl<'a> Progress<'a> {
         states[events.index(Event::Never)] = State::Stuck;
         let mut progress = Self { events, states, is_any_stuck: false };
         let mut stack = Vec::with_capacity(64);
-        for post in events.checker.plan.post_ids() {
-            stack.push(Event::Done(post));
-            while let Some(&event) = stack.last() {
-                if progress.settle(event, &mut stack) {
-                    stack.pop();
-                }
-            }
+        let mut ranks: Vec<_> = events.checker.plan.ranks.iter().map(|r| r.posts.iter()).collect();
+        while !ranks.is_empty() {
+            ranks.retain_mut(|posts| {
+                posts.take(POSTS_IN_A_TURN).for_each(|post| progress.walk(post, &mut stack));
+                posts.len() > 0
+            });
         }
         progress
+    }
+
+    fn walk(&mut self, post: PostId, stack: &mut Vec<Event>) {
+        stack.push(Event::Done(post));
+        while let Some(&event) = stack.last() {
+            if self.settle(event, stack) {
+                stack.pop();
+            }
+        }
     }
 
     /// Decides `event` if it can, or else pushes the needs that must be decided first.
