@@ -160,10 +160,10 @@ impl<'a> Explorer<'a> {
             others.iter().all(|other| other.is_some_and(|post| self.has_come(state, post, phase)))
         };
         let (can_move, moves) = match (plan[StepId(step)].kind, phase) {
-            (StepKind::Post(post), Phase::Creating) => {
+            (StepKind::Post(post), Phase::Creating) if profile.lazy_communicators => {
                 (all_at(&self.creators[post.index()], phase), vec![(step, Phase::Connecting)])
             }
-            (StepKind::Post(post), Phase::Connecting) => {
+            (StepKind::Post(post), Phase::Creating | Phase::Connecting) => {
                 let blocking = profile.posts_may_block.then_some((step, Phase::Blocked));
                 (
                     all_at(&self.linked[post.index()], phase),

@@ -115,10 +115,9 @@ pub(super) const NCCL: &[Evidence] = &[
         &[Rule::TagsSelect, Rule::LongerReceives],
     ),
     measured("torch 2.11, NCCL 2.28.9: a dropped handle is harmless", &[Rule::MustWait]),
-    read("torch's `ProcessGroupNCCL.cpp`", &[Rule::SyncCompletes, Rule::DenseViews]),
-    read(
-        "NCCL's source: a send to self with no receive in its group is refused",
-        &[Rule::SelfSend],
+    measured(
+        "torch 2.11, NCCL 2.28.9: the litmus schedules of `doctor`",
+        &[Rule::SyncCompletes, Rule::SelfSend, Rule::DenseViews],
     ),
 ];
 
