@@ -5,7 +5,8 @@
 
 Two Gloo ranks trade small messages. Rank 0 prints a line of JSON: the CPU time of its main thread
 for one op of each kind, in microseconds, and how much its memory grew after the first tenth of
-the run, in KiB. A send or a receive includes its wait.
+the run, in KiB. A send or a receive includes its wait. Times are medians of ten repeats, since a
+collective is now and then much cheaper, when Gloo's threads happen to be awake.
 """
 
 import json
@@ -15,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from multiprocessing import get_context
+from statistics import median
 
 import torch
 import torch.distributed as dist
@@ -65,10 +67,12 @@ def run(rank: int, store: str) -> None:
     repeats = [measure(1 - rank)]
     warm = resident_kib()
     repeats += [measure(1 - rank) for _ in range(REPEATS - 1)]
-    best = {kind: round(min(costs[kind] for costs in repeats), 1) for kind in repeats[0]}
+    typical = {kind: round(median(costs[kind] for costs in repeats), 1) for kind in repeats[0]}
     if rank == 0:
         print(
-            json.dumps({**best, "ops": 5 * ROUNDS * REPEATS, "growth_kib": resident_kib() - warm})
+            json.dumps(
+                {**typical, "ops": 5 * ROUNDS * REPEATS, "growth_kib": resident_kib() - warm}
+            )
         )
     dist.destroy_process_group()
 

@@ -79,14 +79,38 @@ fn verdict(traces: &[String]) -> (String, bool) {
     (json["results"][0]["verdict"].as_str().unwrap().into(), json["loose_ends"] == true)
 }
 
-fn b60() -> Vec<String> {
+/// The traces of a real run: `b60` on Gloo, or `nccl` on a GPU.
+fn stored(run: &str) -> Vec<String> {
     let read = |file: String| fs::read_to_string(root().join(file)).unwrap();
-    files_in("tests/record/traces/b60", "trace").into_iter().map(read).collect()
+    files_in(&format!("tests/record/traces/{run}"), "trace").into_iter().map(read).collect()
+}
+
+#[test]
+fn the_stored_nccl_traces_give_one_handle_for_the_batch_and_name_the_stream() {
+    let recording = merge(&stored("nccl"));
+    let expected = "
+rank 1:
+  collective @ step.py:6
+  buf b0 f32[8]
+  buf b1 f32[8]
+  h0 = batch { send b0 to 0; recv b1 from 0 } @ step.py:7
+  write b0 @ step.py:8
+  read b0 @ step.py:9
+  wait h0 @ step.py:10
+  read b1
+  sync @ step.py:11
+  recv b1 from 0 @ step.py:13
+  read b1
+  barrier @ step.py:14
+";
+    let text = recording.to_string();
+    assert!(text.ends_with(expected), "{text}");
+    assert!(text.contains("# note: step.py:13, ranks 0 and 1: user streams"), "{text}");
 }
 
 #[test]
 fn the_stored_b60_traces_give_two_races_on_each_middle_rank_in_any_order() {
-    let mut traces = b60();
+    let mut traces = stored("b60");
     let (_, json) = review(&traces, Profile::XCCL);
     let problems = json["results"][0]["problems"].as_array().unwrap();
     let kinds: Vec<_> = problems.iter().map(|problem| &problem["kind"]).collect();
@@ -106,7 +130,7 @@ fn cutting_valid_traces_anywhere_proves_no_problem() {
         let is_declaration = |line: &&str| line.starts_with("{\"s");
         early.split_inclusive('\n').filter(is_declaration).collect::<String>() + late
     };
-    let whole: Vec<_> = b60().iter().map(valid).collect();
+    let whole: Vec<_> = stored("b60").iter().map(valid).collect();
     let mut with_loose_ends = 0;
     for rank in 0..whole.len() {
         for len in (0..whole[rank].len()).step_by(29) {
