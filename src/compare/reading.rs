@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use p2pfuzz_schedule::plan::{OpId, ReadId};
-use p2pfuzz_schedule::{Diff, payload};
+use p2pfuzz_schedule::{Diff, Direction, payload};
 use p2pfuzz_sim::predict::{Likeness, Provenance, Rival, Stage};
 use rustc_hash::FxHashMap;
 
@@ -113,10 +113,8 @@ impl<'a> Reader<'a> {
         };
         let mut alternatives: Vec<_> = fits.iter().map(|fit| fit.cause.symptom()).collect();
         alternatives.extend(self.doubts(cause, view, &stages));
-        // A second look can't tell late data from the second of two swapped messages.
-        if diff.healed && !matches!(cause, Cause::Neighbour { is_later: true, .. }) {
-            cause = Cause::Late;
-            alternatives.clear();
+        if diff.healed {
+            cause = self.after_second_look(diff, cause, &mut alternatives);
         }
         alternatives.retain(|&symptom| symptom != cause.symptom());
         alternatives.sort_unstable();
@@ -126,6 +124,29 @@ impl<'a> Reader<'a> {
             suspects.insert(0, blamed);
         }
         Reading { cause, alternatives, suspects, evidence: view.found.len() }
+    }
+
+    /// The right bytes were there in the end. Either they were late, or they were out of order and
+    /// a later receive into the same place brought them.
+    fn after_second_look(
+        &self,
+        diff: &Diff,
+        cause: Cause,
+        alternatives: &mut Vec<Symptom>,
+    ) -> Cause {
+        let plan = self.case.plan;
+        let read = &plan[diff.read];
+        let received_again = plan.ops.iter().any(|op| {
+            (op.direction, op.extent.slot) == (Direction::Recv, read.extent.slot)
+                && plan[op.post].step > read.step
+                && op.extent.range().contains(&(read.extent.offset + diff.first))
+        });
+        alternatives.retain(|&symptom| received_again || symptom == Symptom::WrongMessage);
+        alternatives.push(Symptom::Late);
+        match cause {
+            Cause::Neighbour { is_later, .. } if is_later || received_again => cause,
+            _ => Cause::Late,
+        }
     }
 
     fn fits(&self, stage: &Stage, sample: &Sample) -> Vec<Fit> {

@@ -23,7 +23,7 @@ pub(super) fn diagnose(case: &Case) -> Option<Diagnosis> {
     let readings =
         earliest_diffs(case).into_iter().map(|index| (index, reader.read(&diffs[index])));
     let (index, reading) = readings.min_by_key(|(_, reading)| {
-        let is_late = reading.cause.symptom() == Symptom::Late;
+        let is_late = reading.cause.symptom() == Symptom::Late && reading.alternatives.is_empty();
         let doubt = (reading.alternatives.len(), Reverse(reading.evidence.min(16)));
         (!is_late, reading.suspects.len().max(1), doubt)
     })?;

@@ -57,6 +57,24 @@ fn data_that_is_right_at_a_second_look_is_late() {
 }
 
 #[test]
+fn a_swap_that_a_later_receive_seems_to_heal_is_no_late_receive() {
+    let text = pair(
+        "buf b u8[4]; buf c u8[4]; send b to 1; send c to 1; send c to 1",
+        "buf y u8[4]; buf z u8[4]; recv y from 0; recv z from 0; read z; recv z from 0",
+    );
+    let trial = Trial::new(Profile::ONECCL, &text);
+    let [b, z] = [ReadId(0), ReadId(2)];
+    let found = bytes_of(trial.plan.expected(b), 0..4);
+    let diff = Diff { healed: true, ..Diff::between(z, trial.plan.expected(z), &found).unwrap() };
+    let failure =
+        trial.classify(Observation { diffs: vec![diff], ..Observation::default() }).unwrap();
+    assert_eq!(
+        (failure.symptom, failure.alternatives),
+        (Symptom::WrongMessage, vec![Symptom::Late])
+    );
+}
+
+#[test]
 fn a_changed_guard_is_an_overrun() {
     let guard_hits = vec![GuardHit { slot: SlotId(2), offset: -4, wrong_bytes: 4 }];
     let trial = Trial::new(Profile::GLOO, CHAIN);
