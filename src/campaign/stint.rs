@@ -91,6 +91,8 @@ pub(super) struct Job<'a, 'b> {
     scenarios: Vec<Scenario>,
     /// How many the current launch has run.
     age: usize,
+    /// Whether the facts of messages are wanted: for coverage, or to steer by.
+    takes_stock: bool,
     survey: Survey,
     facts: Vec<Facts>,
     /// The features of the current launch's messages.
@@ -107,6 +109,7 @@ impl<'a, 'b> Job<'a, 'b> {
             schedule: Schedule::default(),
             scenarios: Vec::new(),
             age: 0,
+            takes_stock: true,
             survey: Survey::default(),
             facts: Vec::new(),
             launch_features: Features::empty(),
@@ -129,7 +132,8 @@ impl<'a, 'b> Job<'a, 'b> {
         // Steering away from one defect may hide another behind it. Where failures are free,
         // some stints don't.
         let steers = self.ground.space.costly || number % 3 != 2;
-        let avoided = if steers { &causes[..] } else { &[] };
+        let mut avoided = if steers { &causes[..] } else { &[] };
+        self.takes_stock = !causes.is_empty() || !report.coverage.is_complete();
 
         let (mut setting, mut life) = self.launch(number);
         while report.schedules < schedules && is_wanted() && !self.ground.limits.is_reached() {
@@ -143,7 +147,8 @@ impl<'a, 'b> Job<'a, 'b> {
                     life = 0;
                     continue;
                 }
-                self.draw(&setting, turn, &report.coverage, &[])?;
+                avoided = &[];
+                continue;
             }
             let outcome = match self.runner.run_prepared(&self.schedule) {
                 Err(Error::Backend(BackendError::Interrupted)) => break,
@@ -200,7 +205,7 @@ impl<'a, 'b> Job<'a, 'b> {
             self.scenarios.push(Scenario::default());
         }
         for _ in 0..ATTEMPTS {
-            let wanted = self.draw_gap(setting, turn, coverage);
+            let wanted = if self.takes_stock { self.draw_gap(setting, turn, coverage) } else { Features::empty() };
             let scenario = &mut self.scenarios[self.age];
             match &self.ground.base {
                 Some(base) => *scenario = self.generator.mutate(base),
@@ -230,7 +235,9 @@ impl<'a, 'b> Job<'a, 'b> {
         self.renderer.render(&self.scenarios[self.age], &mut self.schedule);
         self.runner.prepare(&self.schedule)?;
         self.facts.clear();
-        self.facts.extend(self.survey.messages(&self.runner.plan, &self.runner.matching));
+        if self.takes_stock {
+ self.facts.extend(self.survey.messages(&self.runner.plan, &self.runner.matching));
+ }
         Ok(())
     }
 
@@ -266,11 +273,8 @@ impl<'a, 'b> Job<'a, 'b> {
     }
 
     fn count(&mut self, report: &mut Report) {
-        let mut late_ranks = 0;
-        for (rank, program) in self.scenarios[self.age].programs.iter().enumerate() {
-            let is_late = program.iter().any(|item| matches!(item, Item::Sleep(_)));
-            late_ranks |= u64::from(is_late) << (rank % 64);
-        }
+        let scenario = &self.scenarios[self.age];
+        let late_ranks = if self.takes_stock { late_ranks(scenario) } else { 0 };
         for facts in &self.facts {
             let features = Features::of(facts, late_ranks);
             self.launch_features |= features;
@@ -278,6 +282,13 @@ impl<'a, 'b> Job<'a, 'b> {
         }
         self.age += 1;
         report.schedules += 1;
-        report.messages += self.facts.len() as u64;
+        report.messages += scenario.messages.len() as u64;
     }
+}
+
+/// Bit `r % 64` says whether rank `r` sleeps.
+fn late_ranks(scenario: &Scenario) -> u64 {
+    let is_late = |program: &[Item]| program.iter().any(|item| matches!(item, Item::Sleep(_)));
+    let programs = scenario.programs.iter().enumerate();
+    programs.fold(0, |bits, (rank, program)| bits | u64::from(is_late(program)) << (rank % 64))
 }

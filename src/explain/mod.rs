@@ -8,22 +8,24 @@ mod ranks;
 mod resemble;
 mod traits;
 
+use std::cmp::Reverse;
+
 use p2pfuzz_schedule::{Schedule, Switch};
 use p2pfuzz_sim::fault::{Condition, Conditions, Facts};
 
 pub(crate) use resemble::resembles;
 
-use crate::compare::Failure;
 use crate::finding::{Explanation, Workaround};
 use crate::scenario::{MessageId, Scenario};
 use crate::shrink::Shrunk;
+use crate::shrink::sketch::Sketch;
 use crate::shrink::lab::{Answer, Lab, facts_of, runs_to_see};
 
-/// The explanation, and its conditions if any experiment could be made. Trying the backend's
+/// The explanation, and its conditions if they tell which messages are at risk. Trying the backend's
 /// switches is a step of its own, since each takes a launch.
 pub(crate) fn explain(lab: &mut Lab, shrunk: &Shrunk) -> (Explanation, Option<Conditions>) {
     let facts = facts_of(&shrunk.minimal, lab.profile());
-    let (Some(scenario), Some(culprit)) = (&shrunk.scenario, culprit(&facts, &shrunk.failure))
+    let (Some(scenario), Some(culprit)) = (&shrunk.scenario, culprit(&facts, shrunk))
     else {
         return (Explanation::default(), None);
     };
@@ -42,7 +44,9 @@ pub(crate) fn explain(lab: &mut Lab, shrunk: &Shrunk) -> (Explanation, Option<Co
     study.study_dtype();
     study.study_ranks();
     let Study { explanation, conditions, .. } = study;
-    (Explanation { conditions: conditions.to_string(), ..explanation }, Some(conditions))
+    // No conditions at all would claim every failure, which only a lone plain message justifies.
+    let is_pinned_down = !conditions.0.is_empty() || facts.len() == 1;
+    (Explanation { conditions: conditions.to_string(), ..explanation }, is_pinned_down.then_some(conditions))
 }
 
 /// The backend's switches that make `minimal` pass.
@@ -72,13 +76,18 @@ fn put_to_test(lab: &mut Lab, schedule: &Schedule) -> Answer {
     lab.ask(schedule, lab.repeats(schedule.messages()).max(least), least)
 }
 
-/// The message that has most to do with the failure: of the suspects, the one with the most
-/// unusual facts, since shrinking has made the others plain.
-fn culprit(facts: &[Facts], failure: &Failure) -> Option<Facts> {
+/// The message that has most to do with the failure: the one that was sketched, or else the one
+/// with the most unusual facts, since shrinking has made the others plain.
+fn culprit(facts: &[Facts], shrunk: &Shrunk) -> Option<Facts> {
+    if let Some(Sketch { message, nth, .. }) = shrunk.sketch {
+        return facts.iter().find(|facts| (facts.src, facts.nth) == (message.source, nth)).copied();
+    }
     let oddness = |facts: &&Facts| {
-        let place = failure.suspects.iter().position(|&suspect| suspect == facts.recv);
+        let place = shrunk.failure.suspects.iter().position(|&suspect| suspect == facts.recv);
+        // Where a rank stops, every unfinished message is a suspect, and only the last was needed.
+        let age = if shrunk.failure.symptom.is_stop() { facts.nth } else { 0 };
         let flags = facts.flags().bits().count_ones();
-        (facts.bytes != 1, facts.dtype, flags, place.is_some(), std::cmp::Reverse(place))
+        (facts.bytes != 1, facts.dtype, flags, place.is_some(), age, Reverse(place))
     };
     facts.iter().max_by_key(oddness).copied()
 }

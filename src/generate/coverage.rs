@@ -48,6 +48,10 @@ impl Coverage {
         partner.map_or(Features::empty(), |other| Features::nth(index) | Features::nth(other))
     }
 
+    pub(crate) fn is_complete(&self) -> bool {
+        self.seen.iter().zip(self.possible).all(|(seen, possible)| seen.contains(possible))
+    }
+
     fn is_seen(&self, a: usize, b: usize) -> bool {
         self.seen[a].contains(Features::nth(b))
     }
