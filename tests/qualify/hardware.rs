@@ -4,7 +4,7 @@ use p2pfuzz::hw::peer::LOADER_VARIABLE;
 use tempfile::tempdir;
 
 use crate::common::{case, ccl_root, python, root};
-use crate::sequence::accepted_schedule;
+use crate::sequence::snapshot_schedule;
 use crate::{double, in_dir, junit_cases};
 
 #[test]
@@ -49,7 +49,7 @@ fn the_cpu_sequence_leaves_a_real_failure_to_review() {
     let finding = &json["findings"][0];
     assert_eq!(finding["replay"]["result"], "reproduced");
     let pending = dir.path().join(finding["snapshot"].as_str().unwrap());
-    assert!(accepted_schedule(&pending).messages() <= 2);
+    assert!(snapshot_schedule(&pending).messages() <= 2);
 }
 
 #[test]

@@ -70,13 +70,13 @@ fn a_snapshot_is_pending_until_it_is_accepted() {
     write_file(dir.path(), "Cargo.toml", include_str!("../../Cargo.toml"));
     let pending = snapshot().unwrap();
     assert!(pending.parent().unwrap().ends_with("snapshots/hw-fuzz"), "{pending:?}");
-    assert_eq!(accepted_schedule(&pending).messages(), 1);
+    assert_eq!(snapshot_schedule(&pending).messages(), 1);
     fs::rename(&pending, pending.with_extension("")).unwrap();
     assert_eq!(snapshot(), None);
 }
 
 /// The schedule in a snapshot as insta reads it, which must be `ok` on the profile that it names.
-pub fn accepted_schedule(path: &std::path::Path) -> Schedule {
+pub fn snapshot_schedule(path: &std::path::Path) -> Schedule {
     let text = insta::Snapshot::from_file(path).unwrap().as_text().unwrap().to_string();
     let profile = text.lines().find_map(|line| line.strip_prefix("# profile: ")).unwrap();
     let schedule = text.parse().unwrap();

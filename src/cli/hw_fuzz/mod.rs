@@ -27,7 +27,6 @@ const AFTER_HELP: &str = "\
 It copies directly between each pair of Intel GPUs. Then, on torch's XCCL under each transport, it
 runs the two valid tests of the B60 report and a campaign, and replays each finding on oneCCL.
 --device cpu does the same on Gloo and on oneCCL, and --backend on that backend alone.
---runs and --max-findings count for each of these layers.
 
 Examples:
   p2pfuzz hw-fuzz
@@ -39,6 +38,8 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
 #[command(mut_arg("time", |arg| arg.help("The time for all layers together [default: 3m]")))]
+#[command(mut_arg("runs", |arg| arg.help("The most schedules on each layer")))]
+#[command(mut_arg("max_findings", |arg| arg.help("Leave a layer at this many new findings")))]
 #[command(mut_arg("backend", |arg| arg.help("Qualify this backend alone")))]
 #[command(mut_arg("transport", |arg| arg.help("Try this transport of oneCCL alone [default: both]")))]
 #[command(mut_arg("device", |arg| arg.help("Intel GPUs, or else Gloo and oneCCL on the CPU [default: gpu]")))]
@@ -152,4 +153,16 @@ fn checkout() -> Option<PathBuf> {
         manifest.contains(concat!("name = \"", env!("CARGO_PKG_NAME"), "\""))
     };
     std::env::current_dir().ok()?.ancestors().find(is_ours).map(Into::into)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_layer_gets_what_the_others_left_but_never_nothing() {
+        let second_of_three =
+            |spent| share(DEFAULT_TIME, Duration::from_secs(spent), 1, 3).as_secs();
+        assert_eq!([20, 60, 100, 500].map(second_of_three), [80, 60, 40, 30]);
+    }
 }

@@ -1,6 +1,7 @@
 //! What each layer goes through: the B60 tests, a campaign, and a replay of each finding.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use p2pfuzz::Campaign;
@@ -19,8 +20,8 @@ use crate::cli::output;
 
 /// The part of a layer's time that is kept for saving and replaying its findings.
 const KEPT_BACK: f64 = 0.15;
-/// The part that it searches for even if its ranks were slow to start.
-const LEAST_SEARCH: f64 = 0.5;
+/// However short the time, a failure that has been met is worth this much to shrink.
+const LEAST_GRACE: Duration = Duration::from_secs(45);
 
 /// A finding, with what the sequence adds to it.
 #[derive(Serialize)]
@@ -73,10 +74,10 @@ impl Sequence<'_> {
         let mut campaign = self.campaign.clone();
         campaign.first = self.run_tests(stage, layer)?;
         campaign.known.retain(|known| layer.may_own(known));
-        campaign.time = time.map(|time| {
-            let left = time.mul_f64(1.0 - KEPT_BACK).saturating_sub(start.elapsed());
-            left.max(time.mul_f64(LEAST_SEARCH))
-        });
+        if let Some(time) = time {
+            campaign.time = Some(search_time(time, start.elapsed(), campaign.first.is_empty()));
+            campaign.grace = campaign.grace.min(time.max(LEAST_GRACE));
+        }
 
         let length = campaign.time.map(|time| format!(" for {:.0} s", time.as_secs_f64()));
         output::log(format_args!("{}: searching{}", stage.name, length.unwrap_or_default()));
@@ -89,7 +90,7 @@ impl Sequence<'_> {
             self.follow_up(stage, layer, finding, saved);
         }
         (stage.schedules, stage.messages) = (summary.schedules, summary.messages);
-        stage.coverage = Some(summary.coverage);
+        stage.coverage = (summary.schedules > 0).then_some(summary.coverage);
         match error {
             Some(error) => return Err(error),
             None if summary.interrupted => return Err(BackendError::Interrupted.into()),
@@ -108,7 +109,7 @@ impl Sequence<'_> {
 
     /// Gives the schedules of the tests that failed, for the campaign to shrink.
     fn run_tests(&self, stage: &mut Stage, layer: &Layer) -> Result<Vec<Schedule>, Error> {
-        if self.campaign.interrupt.load(std::sync::atomic::Ordering::Relaxed) {
+        if self.campaign.interrupt.load(Ordering::Relaxed) {
             return Err(BackendError::Interrupted.into());
         }
         output::log(format_args!("{}: running the B60 report's two valid tests", stage.name));
@@ -163,6 +164,13 @@ impl Sequence<'_> {
             Err(error) => Replay::Skipped { reason: error.to_string() },
         })
     }
+}
+
+/// What is left of a layer's `time` after its tests. Where they passed, their time went on starting
+/// ranks, which a campaign has to do again before it runs anything.
+fn search_time(time: Duration, tests_took: Duration, tests_passed: bool) -> Duration {
+    let left = time.mul_f64(1.0 - KEPT_BACK).saturating_sub(tests_took);
+    left.max(if tests_passed { tests_took * 2 } else { time / 2 })
 }
 
 fn account_for_known(stage: &mut Stage, known: &[Known], summary: &Summary) {
