@@ -73,7 +73,7 @@ pub struct BackendArgs {
     #[arg(long, value_name = "PATH", help_heading = HEADING)]
     pub python: Option<PathBuf>,
 
-    /// torch: make communicators at the start (`device_id`), not at their first use
+    /// torch:nccl: make communicators at the start (`device_id`), not at their first use
     #[arg(long, help_heading = HEADING)]
     pub eager: bool,
 
@@ -206,7 +206,7 @@ impl BackendArgs {
                 words: self.as_torch.map(torch_version).into_iter().collect(),
             },
             Given::values("--python", TORCH, self.python.as_ref().map(python)),
-            Given::flag("--eager", TORCH, self.eager),
+            Given::flag("--eager", &[TorchNccl], self.eager),
             Given::flag("--share-gpu", &[TorchNccl], self.share_gpu),
             Given::values("--launcher", REAL, self.launcher.as_ref()),
             Given::values("--listen", REAL, self.listen.as_ref()),
