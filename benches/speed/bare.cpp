@@ -98,7 +98,8 @@ int main(int, char** argv) {
         return 0;
     }
     sycl::queue queue(sycl::cpu_selector_v, sycl::property::queue::in_order{});
-    auto communicator = ccl::create_communicator(ranks, rank, ccl::create_device(queue.get_device()),
-                                                 ccl::create_context(queue.get_context()), kvs);
+    auto cpu = ccl::create_device(queue.get_device());
+    auto context = ccl::create_context(queue.get_context());
+    auto communicator = ccl::create_communicator(ranks, rank, cpu, context, kvs);
     report(sycl::malloc_device<float>(all_floats, queue), communicator, ccl::create_stream(queue));
 }

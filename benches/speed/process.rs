@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
+use serde::Deserialize;
+use serde_json::{Deserializer, Value};
 use wait4::Wait4;
 
 use crate::Result;
@@ -49,9 +51,10 @@ impl Usage {
         Amount(self.peak_megabytes, "MB")
     }
 
-    /// A number in the JSON object that it printed.
+    /// A number in the JSON object that it printed, perhaps among a library's warnings.
     pub fn number(&self, key: &str) -> Result<f64> {
-        let object: serde_json::Value = serde_json::from_str(&self.stdout)?;
+        let from_brace = &self.stdout[self.stdout.find('{').unwrap_or(0)..];
+        let object = Value::deserialize(&mut Deserializer::from_str(from_brace))?;
         Ok(object[key].as_f64().ok_or_else(|| format!("no `{key}` in {object}"))?)
     }
 }

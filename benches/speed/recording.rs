@@ -20,9 +20,7 @@ pub fn cost() -> Result {
     let out = tempfile::NamedTempFile::with_suffix(".p2p")?;
     let bare = measure(Command::new(&python).arg(&script))?;
     let mut record = p2pfuzz("record --profile gloo --out");
-    let mut recorded = measure(record.arg(out.path()).arg("--").args([python, script]))?;
-    // The verdict follows the script's one line.
-    recorded.stdout.truncate(recorded.stdout.find('\n').unwrap_or(0));
+    let recorded = measure(record.arg(out.path()).arg("--").args([python, script]))?;
 
     for (key, op) in OPS {
         let added = Amount(recorded.number(key)? - bare.number(key)?, "µs");

@@ -1,4 +1,4 @@
-//! What several targets do with an input that was accepted.
+//! What the targets that end in a schedule share.
 
 use p2pfuzz::schedule::{Invalid, Schedule, text};
 use p2pfuzz::sim::Profile;
@@ -25,7 +25,7 @@ fn show(name: &str, text: &str, invalid: &Invalid) {
 }
 
 /// A valid schedule prints as itself, can be explained, and runs clean wherever it is `ok`.
-pub fn exercise(document: &Document) {
+fn exercise(document: &Document) {
     let Document { schedule, plan, .. } = document;
     if plan.steps.len() > MOST_STEPS {
         return;

@@ -170,9 +170,8 @@ impl Parser<'_> {
     }
 
     fn file_and_line(&mut self, start: usize) -> Result<Origin, Invalid> {
-        const WHAT: &str = "a file's path";
         let (file, line) = if self.scanner.peek() == Some(b'"') {
-            let file = self.scanner.text(WHAT, Class::Path)?;
+            let file = self.scanner.text("a file's path", Class::Path)?;
             self.scanner.expect(":")?;
             (file, self.scanner.number("a line number")?)
         } else {
@@ -180,7 +179,7 @@ impl Parser<'_> {
                 .filter(|(file, line)| !file.is_empty() && !line.starts_with('+'))
                 .and_then(|(file, line)| Some((file, line.parse().ok()?)))
                 .ok_or_else(|| malformed_origin(self.scanner.span_from(start)))?;
-            self.scanner.check_length(WHAT, file, start)?;
+            self.scanner.check_length(file, start)?;
             (file.into(), line)
         };
         Ok(Origin { file: self.schedule.names.intern(&file), line })

@@ -139,16 +139,16 @@ impl<'a> Scanner<'a> {
             "" => Cow::Owned(self.quoted(what)?),
             token => Cow::Borrowed(token),
         };
-        self.check_length(what, &text, start)?;
+        self.check_length(&text, start)?;
         Ok(text)
     }
 
     #[inline(always)]
-    pub fn check_length(&self, what: &str, text: &str, start: usize) -> Result<(), Invalid> {
+    pub fn check_length(&self, text: &str, start: usize) -> Result<(), Invalid> {
         if text.len() <= limits::NAME_BYTES {
             return Ok(());
         }
-        let message = format!("{what} may be {} bytes long at most", limits::NAME_BYTES);
+        let message = format!("a word or path may be {} bytes long at most", limits::NAME_BYTES);
         Err(Invalid::new(message).at(self.span_from(start)))
     }
 
