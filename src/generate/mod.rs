@@ -84,8 +84,10 @@ impl Space {
     }
 }
 
-/// One in this many schedules is a mutation of a real workload.
-const WORKLOAD_ONE_IN: u32 = 128;
+/// One in this many schedules is a mutation of a real workload, where runs are costly.
+const WORKLOAD_ONE_IN: u32 = 32;
+/// On the simulator, making and checking one takes as long as running twenty schedules.
+const SIMULATED_WORKLOAD_ONE_IN: u32 = 1024;
 
 /// Draws one scenario after another without allocating anew.
 #[derive(Debug)]
@@ -110,9 +112,10 @@ impl Generator {
     ) {
         let width = style::swept_width(turn, self.space.costly);
         let wanted = if width.is_some() { Features::empty() } else { wanted };
+        let one_in = if self.space.costly { WORKLOAD_ONE_IN } else { SIMULATED_WORKLOAD_ONE_IN };
         if wanted.is_empty()
             && width.is_none()
-            && self.random.random_ratio(1, WORKLOAD_ONE_IN)
+            && self.random.random_ratio(1, one_in)
             && let Some(workload) = mutate::workload(&self.space, &setting.world, &mut self.random)
         {
             *scenario = workload;

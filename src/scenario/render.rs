@@ -98,8 +98,10 @@ impl RankRenderer<'_> {
         }
     }
 
+    // Building a statement anywhere but in its place costs a twentieth of a simulated run.
+    #[inline(always)]
     fn emit(&mut self, action: Action) {
-        self.out.push(action.into());
+        self.out.extend(std::iter::once_with(|| Statement::from(action)));
     }
 
     fn set_in_flight(&mut self, post: PostKey, ends: Range<usize>) {
@@ -263,12 +265,14 @@ impl RankRenderer<'_> {
         })
     }
 
+    #[inline(always)]
     fn elements(&self, placed: usize) -> Ref {
         let Placed { buffer, ref elements, .. } = self.state.placed[placed];
         let Buffer { name, len, .. } = self.state.buffers[buffer].buffer;
         if *elements == (0..len) { name.into() } else { Ref::range(name, elements.clone()) }
     }
 
+    #[inline(always)]
     fn transfer(&self, placed: usize) -> Transfer {
         let Placed { end: End { direction, message, .. }, ref elements, .. } =
             self.state.placed[placed];

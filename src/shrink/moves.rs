@@ -45,7 +45,7 @@ fn stretch(len: usize, index: usize) -> Option<Range<usize>> {
     };
     // From the end, where the failure was seen, what follows it goes first.
     (1 << (level - 1) < len.max(2))
-        .then(|| len - (len * (part + 1) >> level)..len - (len * part >> level))
+        .then(|| len - ((len * (part + 1)) >> level)..len - ((len * part) >> level))
 }
 
 fn remove_messages(scenario: &mut Scenario, index: usize) -> Option<()> {
