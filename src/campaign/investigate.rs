@@ -52,12 +52,14 @@ impl Ledger<'_> {
 
         (self.listener)(Event::Explaining(&shrunk.minimal));
         let (mut explanation, conditions) = explain(&mut lab, &shrunk);
-        let defect = resembles(&shrunk.minimal, shrunk.failure.symptom, profile);
+        let symptoms =
+            [shrunk.failure.symptom].into_iter().chain(shrunk.failure.alternatives.iter().copied());
+        let defect =
+            symptoms.into_iter().find_map(|symptom| resembles(&shrunk.minimal, symptom, profile));
         let earlier = self.same_defect(campaign, &shrunk, conditions.as_ref(), defect);
         let owner = earlier.unwrap_or(Owner::Finding(self.summary.findings.len()));
         if let Some(conditions) = conditions {
-            let cause = Cause { owner, symptom: shrunk.failure.symptom, conditions };
-            self.causes = self.causes.iter().cloned().chain([cause]).collect();
+            self.add_cause(Cause { owner, symptom: shrunk.failure.symptom, conditions });
         }
         let error = lab.take_error();
         if earlier.is_some() {
@@ -97,13 +99,16 @@ impl Ledger<'_> {
         defect: Option<&Defect>,
     ) -> Option<Owner> {
         let (profile, failure) = (self.ground.space.profile, &shrunk.failure);
-        if shrunk.confirmation.failures == 0 {
-            let is_alike =
-                |old: &Finding| old.failures == 0 && old.failure.symptom == failure.symptom;
-            return self.summary.findings.iter().position(is_alike).map(Owner::Finding);
-        }
         let facts = facts_of(&shrunk.minimal, profile);
         if let Some(cause) = self.causes.iter().find(|cause| cause.explains(failure, &facts)) {
+            return Some(cause.owner);
+        }
+        // A message that two known defects harm at once can look like another message.
+        let harms = |facts| {
+            self.causes.iter().filter(move |it| !it.symptom.is_stop() && it.conditions.hold(facts))
+        };
+        let twice_harmed = facts.iter().find_map(|facts| harms(facts).nth(1));
+        if let Some(cause) = twice_harmed.filter(|_| failure.symptom == Symptom::WrongMessage) {
             return Some(cause.owner);
         }
         // A model that was measured on this very library says more than symptoms do.
@@ -119,9 +124,11 @@ impl Ledger<'_> {
             failure.could_be(symptom)
                 && (*minimal == shrunk.minimal || has_same_needs || has_same_model())
         };
-        let confirmed =
-            |old: &Finding| old.failures > 0 && is_same(old.failure.symptom, &old.minimal);
-        let own = self.summary.findings.iter().position(confirmed).map(Owner::Finding);
+        let matches = |old: &Finding| match old.failures {
+            0 => shrunk.confirmation.failures == 0 && old.failure.symptom == failure.symptom,
+            _ => is_same(old.failure.symptom, &old.minimal),
+        };
+        let own = self.summary.findings.iter().position(matches).map(Owner::Finding);
         own.or_else(|| {
             campaign
                 .known

@@ -54,6 +54,10 @@ impl Ledger<'_> {
         if self.ground.space.costly { jobs as u64 } else { LOOKAHEAD }
     }
 
+    pub fn add_cause(&mut self, cause: Cause) {
+        self.causes = self.causes.iter().cloned().chain([cause]).collect();
+    }
+
     pub fn count_duplicate(&mut self, owner: Owner) {
         match owner {
             Owner::Finding(index) => self.summary.findings[index].duplicates += 1,

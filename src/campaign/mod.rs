@@ -4,6 +4,7 @@ mod canary;
 mod cause;
 mod investigate;
 mod ledger;
+mod opening;
 mod stint;
 
 use std::sync::Arc;
@@ -18,7 +19,6 @@ use crate::generate::{Coverage, Space};
 use crate::runner::{Error, Runner};
 use crate::scenario::Scenario;
 use crate::shrink::{Limits, Sighting, require_ok};
-use cause::{Cause, Owner};
 use ledger::Ledger;
 use stint::Ground;
 
@@ -193,7 +193,7 @@ impl Campaign {
         let mut ledger =
             Ledger { ground: &ground, summary, causes: Arc::new([]), runs, listener, stints: 0 };
         let mut work = || {
-            self.open(&mut ledger, first_of(backends))?;
+            ledger.open(self, first_of(backends))?;
             while !self.has_enough(&ledger) {
                 let sightings = search(&mut ledger, backends)?;
                 if sightings.is_empty() {
@@ -255,61 +255,11 @@ impl Campaign {
         Ok(Ground { seed: self.seed, space, base, limits })
     }
 
-    /// All that comes before the search.
-    fn open(&self, ledger: &mut Ledger, backend: &mut dyn Backend) -> Result<(), Error> {
-        let ground = ledger.ground;
-        if ground.space.costly {
-            canary::sing(&mut Runner::new(backend)?, ground.space.max_ranks.min(2))?;
-        }
-        for (index, known) in self.known.iter().enumerate() {
-            let still_fails = replay(known, &mut Runner::new(backend)?, &ground.limits)?;
-            ledger.summary.known[index].still_fails = still_fails;
-            let conditions = known.conditions.parse().ok().filter(|_| !known.conditions.is_empty());
-            if let Some(conditions) = conditions.filter(|_| still_fails != Some(false)) {
-                let cause =
-                    Cause { owner: Owner::Known(index), symptom: known.symptom, conditions };
-                ledger.causes = ledger.causes.iter().cloned().chain([cause]).collect();
-            }
-        }
-        for schedule in self.first.iter().chain(&self.from) {
-            if self.has_enough(ledger) || ledger.summary.schedules >= ledger.runs {
-                break;
-            }
-            let outcome = Runner::new(backend)?.run(schedule)?;
-            ledger.summary.schedules += 1;
-            ledger.summary.messages += schedule.messages() as u64;
-            if let Some(failure) = outcome {
-                let sighting = Sighting {
-                    schedule: schedule.clone(),
-                    scenario: None,
-                    history: Vec::new(),
-                    failure,
-                };
-                ledger.investigate(self, backend, sighting)?;
-            }
-        }
-        Ok(())
-    }
-
     fn target_or(&self, capabilities: &Capabilities) -> Target {
         self.target.clone().unwrap_or_else(|| Target {
             name: capabilities.name.clone(),
             arguments: Vec::new(),
             simulated: capabilities.simulated,
         })
-    }
-}
-
-/// Whether an earlier finding still fails as it did; nothing if it can't be run on this backend.
-fn replay(known: &Known, runner: &mut Runner, limits: &Limits) -> Result<Option<bool>, Error> {
-    if require_ok(&known.minimal, runner.profile()).is_err() {
-        return Ok(None);
-    }
-    let limits = Limits { deadline: None, ..limits.clone() };
-    match Sighting::provoke(runner, &known.minimal, &limits) {
-        Ok(None) if limits.is_reached() => Ok(None),
-        Ok(sighting) => Ok(Some(sighting.is_some_and(|it| it.failure.could_be(known.symptom)))),
-        Err(Error::Backend(BackendError::Refused(_))) => Ok(None),
-        Err(error) => Err(error),
     }
 }

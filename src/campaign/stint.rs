@@ -205,7 +205,11 @@ impl<'a, 'b> Job<'a, 'b> {
             self.scenarios.push(Scenario::default());
         }
         for _ in 0..ATTEMPTS {
-            let wanted = if self.takes_stock { self.draw_gap(setting, turn, coverage) } else { Features::empty() };
+            let wanted = if self.takes_stock {
+                self.draw_gap(setting, turn, coverage)
+            } else {
+                Features::empty()
+            };
             let scenario = &mut self.scenarios[self.age];
             match &self.ground.base {
                 Some(base) => *scenario = self.generator.mutate(base),
@@ -236,8 +240,8 @@ impl<'a, 'b> Job<'a, 'b> {
         self.runner.prepare(&self.schedule)?;
         self.facts.clear();
         if self.takes_stock {
- self.facts.extend(self.survey.messages(&self.runner.plan, &self.runner.matching));
- }
+            self.facts.extend(self.survey.messages(&self.runner.plan, &self.runner.matching));
+        }
         Ok(())
     }
 

@@ -67,7 +67,7 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
         args.files.iter().map(|path| Document::load(path)).collect::<Result<Vec<_>, _>>()?;
     let mut runner = Runner::new(&mut *backend)?;
     let (mut results, mut refusal) = (Vec::new(), None);
-    for document in &documents {
+    for document in documents.iter().take_while(|_| !is_interrupted()) {
         let verdict = check(&document.plan, runner.profile()).verdict();
         let mut tally = Tally::default();
         if verdict == Verdict::Ok || args.force {

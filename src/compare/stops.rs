@@ -42,7 +42,13 @@ pub(super) fn diagnose(case: &Case) -> Option<Diagnosis> {
             (Symptom::Hang, stop, hung(case, stop))
         }
     };
-    let (rank, step, alternatives) = (stop.rank, stop.step, Vec::new());
+    // Where the sizes of two crossed messages differ, a library complains of a truncated one.
+    let has_crossed = stops.iter().any(|stop| match &stop.kind {
+        StopKind::Crash(text) | StopKind::Error(text) => text.to_lowercase().contains("truncat"),
+        StopKind::Stuck => false,
+    });
+    let alternatives = Vec::from_iter(has_crossed.then_some(Symptom::WrongMessage));
+    let (rank, step) = (stop.rank, stop.step);
     Some(Diagnosis { symptom, alternatives, rank, step, suspects, diff: None, summary })
 }
 

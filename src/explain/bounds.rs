@@ -52,7 +52,10 @@ impl Study<'_, '_, '_> {
             self.note_need(words, [at_least(Quantity::Nth, nth)]);
         }
         // On hardware each of these probes would cost a launch, for a bound that is rarely there.
-        if let Some(sketch) = sketch.filter(|_| self.lab.is_simulated()) {
+        // And filler changes the timing, which would pass for a bound.
+        if let Some(sketch) =
+            sketch.filter(|_| self.lab.is_simulated() && !self.lab.depends_on_timing())
+        {
             self.study_greatest_counts(sketch);
         }
     }
@@ -60,8 +63,9 @@ impl Study<'_, '_, '_> {
     fn study_greatest_counts(&mut self, sketch: &Sketch) {
         const WIDE: u64 = 1200;
         const LONG: u64 = 6000;
-        if sketch.batched {
-            let widened = |batch_ops| Sketch { batch_ops, ..sketch.clone() }.scenario();
+        if !self.conditions.0.contains(&Condition::Flag(Flag::Single)) {
+            let widened =
+                |batch_ops| Sketch { batch_ops, batched: true, ..sketch.clone() }.scenario();
             if let Some((most, outcome)) = self.greatest(self.facts.batch_ops.into(), WIDE, widened)
             {
                 let condition = Condition::Compare(Quantity::BatchOps, Comparison::AtMost, most);
@@ -110,6 +114,10 @@ impl Study<'_, '_, '_> {
                 self.note_need(format!("more than {}", bytes(below)), [condition]);
                 self.note_way_around(format!("at most {}", bytes(below)), outcome);
             }
+        }
+        // A real failure that comes and goes is often just rarer at another size.
+        if !self.lab.is_simulated() && self.lab.rate < 1.0 {
+            return;
         }
         let large_bytes: u64 = if self.lab.is_simulated() { 8 << 30 } else { 1 << 20 };
         if let Some((most, outcome)) = self.greatest(elements, large_bytes / dtype.size(), resized)

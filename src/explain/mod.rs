@@ -18,15 +18,14 @@ pub(crate) use resemble::resembles;
 use crate::finding::{Explanation, Workaround};
 use crate::scenario::{MessageId, Scenario};
 use crate::shrink::Shrunk;
-use crate::shrink::sketch::Sketch;
 use crate::shrink::lab::{Answer, Lab, facts_of, runs_to_see};
+use crate::shrink::sketch::Sketch;
 
 /// The explanation, and its conditions if they tell which messages are at risk. Trying the backend's
 /// switches is a step of its own, since each takes a launch.
 pub(crate) fn explain(lab: &mut Lab, shrunk: &Shrunk) -> (Explanation, Option<Conditions>) {
     let facts = facts_of(&shrunk.minimal, lab.profile());
-    let (Some(scenario), Some(culprit)) = (&shrunk.scenario, culprit(&facts, shrunk))
-    else {
+    let (Some(scenario), Some(culprit)) = (&shrunk.scenario, culprit(&facts, shrunk)) else {
         return (Explanation::default(), None);
     };
     let mut study = Study {
@@ -43,10 +42,17 @@ pub(crate) fn explain(lab: &mut Lab, shrunk: &Shrunk) -> (Explanation, Option<Co
     study.study_size();
     study.study_dtype();
     study.study_ranks();
-    let Study { explanation, conditions, .. } = study;
+    let Study { lab, explanation, conditions, .. } = study;
+    // An experiment that was never made would count as showing a need.
+    if lab.is_halted() {
+        return (Explanation::default(), None);
+    }
     // No conditions at all would claim every failure, which only a lone plain message justifies.
     let is_pinned_down = !conditions.0.is_empty() || facts.len() == 1;
-    (Explanation { conditions: conditions.to_string(), ..explanation }, is_pinned_down.then_some(conditions))
+    (
+        Explanation { conditions: conditions.to_string(), ..explanation },
+        is_pinned_down.then_some(conditions),
+    )
 }
 
 /// The backend's switches that make `minimal` pass.

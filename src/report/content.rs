@@ -54,7 +54,9 @@ fn opening(finding: &Finding) -> Vec<Block> {
             "This was found on p2pfuzz's simulator, and its fault was injected. It is no evidence against a real library.",
         )));
     }
-    if !finding.is_confirmed() {
+    if finding.runs == 0 {
+        blocks.push(Block::Notice(prose("This finding is unconfirmed: the tool was stopped while shrinking it, so it may not be minimal either.")));
+    } else if !finding.is_confirmed() {
         blocks.push(Block::Notice(prose(&format!(
             "This finding is unconfirmed: it was seen once, and then {}. It may be rare, or need more than the schedule below.",
             sentences::failed(sentences::rate_of(finding)),

@@ -51,7 +51,11 @@ fn facts(finding: &Finding, saved: &Saved) -> [(&'static str, String); 7] {
     let Finding { explanation, target, .. } = finding;
     let ways: Vec<_> = explanation.passes_when.iter().map(|way| way.description.as_str()).collect();
     let rate = sentences::failed(sentences::rate_of(finding));
-    let doubt = if finding.is_confirmed() { "" } else { "; it was seen once, and not again" };
+    let doubt = match (finding.is_confirmed(), finding.runs) {
+        (true, _) => "",
+        (false, 0) => "; the tool was stopped before it could confirm it",
+        (false, _) => "; it was seen once, and not again",
+    };
     let reproducer = match &saved.trial {
         _ if target.simulated => String::new(),
         Trial::Ran { rate, .. } => {

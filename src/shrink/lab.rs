@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
 
-use p2pfuzz_schedule::{BackendError, Patience, Schedule, StopKind};
+use p2pfuzz_schedule::{BackendError, Patience, Schedule};
 use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::fault::{Conditions, Facts};
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -58,21 +58,12 @@ pub(crate) struct Lab<'a, 'b> {
 
 impl<'a, 'b> Lab<'a, 'b> {
     pub fn new(runner: &'a mut Runner<'b>, failure: &Failure, limits: Limits) -> Self {
-        // A complaint about a message's length is a sign that two messages crossed.
-        let hints_at_crossing = failure.observation.stops.iter().any(|stop| match &stop.kind {
-            StopKind::Error(text) | StopKind::Crash(text) => {
-                text.to_lowercase().contains("truncat")
-            }
-            StopKind::Stuck => false,
-        });
-        let mut alternatives = failure.alternatives.clone();
-        alternatives.extend(hints_at_crossing.then_some(Symptom::WrongMessage));
         runner.patience = Patience::Normal;
         Self {
             runner,
             limits,
             symptom: failure.symptom,
-            alternatives,
+            alternatives: failure.alternatives.clone(),
             rate: 1.0,
             needs_fresh_ranks: true,
             needs_fresh_repeats: false,
@@ -91,6 +82,10 @@ impl<'a, 'b> Lab<'a, 'b> {
 
     pub fn is_simulated(&self) -> bool {
         self.runner.capabilities().simulated
+    }
+
+    pub fn depends_on_timing(&self) -> bool {
+        matches!(self.symptom, Symptom::Late | Symptom::WrongMessage)
     }
 
     /// Once this holds nothing more is run, and every answer is [`Answer::Unclear`].
@@ -165,11 +160,10 @@ impl<'a, 'b> Lab<'a, 'b> {
     /// less often than the one that was measured.
     pub fn repeats(&self, messages: usize) -> u32 {
         let is_cheap = self.is_simulated() && messages <= FEW_MESSAGES;
-        let depends_on_timing = matches!(self.symptom, Symptom::Late | Symptom::WrongMessage);
         match (self.rate < 1.0, is_cheap) {
             (true, true) => runs_to_see(self.rate / 4.0).max(400),
             (true, false) => runs_to_see(self.rate / 4.0),
-            (false, true) if depends_on_timing => 12,
+            (false, true) if self.depends_on_timing() => 12,
             (false, _) if self.is_simulated() || self.needs_fresh_repeats => 1,
             // A clean run costs a thousandth of what a failing one does.
             (false, _) => 20,

@@ -66,7 +66,7 @@ fn remove_rank(scenario: &mut Scenario, index: usize) -> Option<()> {
 }
 
 fn simplify_whole(scenario: &mut Scenario, index: usize) -> Option<()> {
-    let edits: [fn(&mut Scenario); 11] = [
+    let edits: [fn(&mut Scenario); 12] = [
         |s| {
             s.retain_items(|item| {
                 !matches!(item, Item::Collective(..) | Item::Barrier(_) | Item::Sync)
@@ -76,6 +76,7 @@ fn simplify_whole(scenario: &mut Scenario, index: usize) -> Option<()> {
         |s| s.allocate_late = false,
         Scenario::wait_exactly_once,
         |s| s.wait_at_once(|_, _| true),
+        wait_in_order,
         Scenario::unbatch,
         |s| s.list_first(Direction::Send),
         |s| s.sort_batches(|end| end.message),
@@ -84,6 +85,13 @@ fn simplify_whole(scenario: &mut Scenario, index: usize) -> Option<()> {
         |s| s.messages.iter_mut().for_each(|message| message.retype(Dtype::U8)),
     ];
     edits.get(index).map(|edit| edit(scenario))
+}
+
+fn wait_in_order(scenario: &mut Scenario) {
+    for program in &mut scenario.programs {
+        let are_waits = |a: &Item, b: &Item| matches!((a, b), (Item::Wait(_), Item::Wait(_)));
+        program.chunk_by_mut(are_waits).for_each(<[_]>::sort_unstable);
+    }
 }
 
 fn plain_but_touched(memory: Memory) -> Memory {

@@ -62,7 +62,7 @@ impl Search<'_, '_, '_> {
         let mut chosen: Vec<_> = blamed.filter(&mut is_new).take(most).collect();
         chosen.extend(oddest.into_iter().filter(is_new).take(MOST_SUSPECTS - 1));
 
-        let is_about_timing = matches!(self.lab.symptom, Symptom::Late | Symptom::WrongMessage);
+        let is_about_timing = self.lab.depends_on_timing();
         let sketches = chosen.into_iter().map(|facts| Sketch::of(&self.best, id(facts), facts));
         sketches.map(|sketch| if is_about_timing { sketch.watched() } else { sketch }).collect()
     }
@@ -159,7 +159,14 @@ impl Lowering<'_, '_, '_, '_> {
         let Sketch { world, message, .. } = self.sketch.clone();
         let current = (world.ranks, message.source, message.destination);
         let most = if message.is_self() { self.search.lab.limits.max_ranks } else { world.ranks };
+        // In a larger world, one end stays and the other goes as low as it can.
+        let (source, destination) = (message.source, message.destination);
+        let low = |other: Rank| Rank::from(other == 0);
+        let one_moved =
+            [(source, low(source)), (low(destination), destination), (source, destination)]
+                .map(|(source, destination)| (source.max(destination) + 1, source, destination));
         let mut simpler = placements(most.min(FEW_RANKS), message.is_self())
+            .chain(one_moved.into_iter().filter(|_| world.ranks > FEW_RANKS))
             .take_while(|&placement| placement != current);
         let place = |placement| move |sketch: &mut Sketch| *sketch = sketch.placed(placement);
         if !simpler.any(|placement| self.keep(place(placement))) {

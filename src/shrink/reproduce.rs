@@ -12,7 +12,9 @@ use crate::soundness::Soundness;
 
 /// Enough runs to see a failure that comes once in 300.
 const PERSISTENT_RUNS: u32 = 2000;
-/// The same for a schedule with its whole history, which takes a thousand times as long.
+/// These are made even where they take longer than a schedule is otherwise given.
+const LEAST_RUNS: u32 = 12;
+/// For a schedule with its whole history, a run of which takes a thousand times as long.
 const RUNS_WITH_HISTORY: u32 = 300;
 
 /// A failure as it was first seen.
@@ -46,7 +48,7 @@ impl Sighting {
         runner.restart();
         runner.prepare(schedule)?;
         for run in 0..PERSISTENT_RUNS {
-            if limits.is_reached() || (run >= 3 && started.elapsed() > PATIENCE) {
+            if (run > 0 && limits.is_reached()) || (run >= 3 && started.elapsed() > PATIENCE) {
                 break;
             }
             if runner.capabilities().simulated {
@@ -82,8 +84,8 @@ impl Sighting {
                 continue;
             };
             (lab.needs_fresh_ranks, lab.needs_fresh_repeats) = (true, needs_history);
-            let runs_before = lab.runs;
-            let Answer::Fails(failure) = lab.ask(&case.schedule, runs, 1) else { continue };
+            let (runs_before, least) = (lab.runs, if needs_history { 1 } else { LEAST_RUNS });
+            let Answer::Fails(failure) = lab.ask(&case.schedule, runs, least) else { continue };
             if runs > 1 {
                 lab.rate = 1.0 / (lab.runs - runs_before + 1) as f64;
             }

@@ -34,7 +34,7 @@ pub(crate) struct Sketch {
 pub(crate) struct Side {
     pub memory: Memory,
     pub ending: Ending,
-    /// Whether its rank starts with a sleep.
+    /// Whether its rank sleeps before posting it.
     pub late: bool,
 }
 
@@ -169,14 +169,13 @@ impl Sketch {
 
         let mut drawing =
             Drawing { scenario: Scenario::new(self.world.clone()), batched: self.batched };
-        for (side, direction) in self.sides.iter().zip(DIRECTIONS) {
-            let program = &mut drawing.scenario.programs[self.message.rank(direction) as usize];
-            if side.late && program.is_empty() {
-                program.push(Item::Sleep(SLEEP_MICROS));
-            }
-        }
         for earlier in fillers(self.nth - 1 - before) {
             drawing.exchange([earlier], [Ending::Waited; 2]);
+        }
+        let late_ends = DIRECTIONS.into_iter().zip(self.sides).filter(|(_, side)| side.late);
+        for (direction, _) in late_ends.take(if ops_each == 1 { 2 } else { 1 }) {
+            let rank = self.message.rank(direction) as usize;
+            drawing.scenario.programs[rank].push(Item::Sleep(SLEEP_MICROS));
         }
         let reply = match self.company {
             Company::Reply(_) => Some((

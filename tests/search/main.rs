@@ -1,0 +1,26 @@
+//! Finding, shrinking and explaining, through the commands `fuzz`, `run` and `shrink`.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod backends;
+mod catalogue;
+mod explaining;
+mod fuzz;
+mod real;
+mod run;
+mod shrinking;
+
+use p2pfuzz::Campaign;
+use p2pfuzz::finding::Finding;
+use p2pfuzz::sim::Profile;
+use p2pfuzz::sim::machine::Simulator;
+
+/// The first finding of a campaign against one fault.
+fn first_finding(profile: &'static Profile, fault: &str, seed: u64) -> Finding {
+    let mut backend = Simulator::new(profile, vec![fault.parse().unwrap()]);
+    let mut campaign = Campaign::new(seed);
+    campaign.max_findings = Some(1);
+    let mut summary = campaign.run(&mut backend, |_| {}).unwrap();
+    summary.findings.pop().unwrap_or_else(|| panic!("`{fault}` was not found from seed {seed}"))
+}

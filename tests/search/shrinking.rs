@@ -1,0 +1,101 @@
+//! The shrinker reaches the true minimum, and the same one from any start.
+
+use p2pfuzz::schedule::{Direction, Plan};
+use p2pfuzz::sim::Profile;
+
+use crate::common::{case, p2pfuzz};
+use crate::first_finding;
+
+/// Ranks, messages and bytes.
+type Size = (usize, usize, u64);
+
+#[track_caller]
+fn assert_shrinks_to(fault: &str, size: Size) {
+    let [first, second, third] = [1, 2, 3].map(|seed| first_finding(Profile::XCCL, fault, seed));
+    let plan = Plan::lower(&first.minimal).unwrap();
+    let sends = plan.ops.iter().filter(|op| op.direction == Direction::Send);
+    let bytes = sends.map(|op| op.extent.len).sum();
+    assert_eq!((plan.ranks.len(), plan.messages(), bytes), size, "{fault}:\n{}", first.minimal);
+    assert!(first.failures > 0, "{fault} is unconfirmed");
+    assert_eq!(first.minimal.to_string(), second.minimal.to_string(), "{fault}");
+    assert_eq!(first.minimal.to_string(), third.minimal.to_string(), "{fault}");
+}
+
+#[test]
+fn sizes_end_on_the_bound() {
+    assert_shrinks_to("bitflip if bytes>70000000", (2, 1, 70_000_001));
+    assert_shrinks_to("zeros if bytes>=1001, dtype=f32", (2, 1, 1004));
+    assert_shrinks_to("garbage if bytes>300, bytes<400", (2, 1, 301));
+    assert_shrinks_to("truncate", (2, 1, 2));
+}
+
+#[test]
+fn ranks_end_as_low_as_the_fault_allows() {
+    assert_shrinks_to("crash if dst=3", (4, 1, 1));
+    assert_shrinks_to("error if src=2, batched", (3, 1, 1));
+    assert_shrinks_to("overrun if subgroup, misaligned", (2, 1, 1));
+}
+
+#[test]
+fn batches_and_history_keep_only_the_filler_they_need() {
+    assert_shrinks_to("hang if batch-ops>=100, dtype=i64", (2, 100, 107));
+    assert_shrinks_to("untouched if nth>=300", (2, 300, 300));
+    assert_shrinks_to("zeros if nth=7, not-last", (2, 8, 8));
+    assert_shrinks_to("stale", (2, 2, 2));
+}
+
+#[test]
+fn self_and_empty_messages_stay_only_where_needed() {
+    assert_shrinks_to("serial", (2, 2, 2));
+    assert_shrinks_to("hang if bytes<8", (2, 1, 1));
+    assert_shrinks_to("hang if bytes<1", (2, 1, 0));
+    assert_shrinks_to("bitflip if self", (1, 1, 1));
+}
+
+#[test]
+fn rare_failures_shrink_as_far_as_steady_ones() {
+    assert_shrinks_to("bitflip if p=0.02, bytes>100", (2, 1, 101));
+    assert_shrinks_to("hang if p=0.9, bytes>5000", (2, 1, 5001));
+    assert_shrinks_to("swap", (2, 2, 2));
+}
+
+#[test]
+fn a_sleep_is_added_only_where_it_raises_the_rate() {
+    for (fault, has_sleep) in
+        [("late", true), ("early-send if src=2", true), ("zeros if p=0.3", false)]
+    {
+        let finding = first_finding(Profile::XCCL, fault, 1);
+        assert_eq!(finding.minimal.to_string().contains("sleep"), has_sleep, "{}", finding.minimal);
+        assert_eq!(finding.failures == finding.runs, has_sleep, "{fault}");
+    }
+}
+
+#[test]
+fn a_failure_that_needs_earlier_schedules_takes_them_along() {
+    let finding = first_finding(Profile::XCCL, "zeros if nth>2000, single", 1);
+    assert!(finding.original.messages() > 2000);
+    assert_eq!(finding.minimal.messages(), 2001);
+}
+
+#[test]
+fn the_command_prints_the_minimal_schedule() {
+    let shrink = |file: &str| {
+        p2pfuzz(["shrink", &case(file), "--backend", "sim", "--fault", "b60-batch-corruption"])
+    };
+    let minimal =
+        shrink("b60-4-halo-batched").run().exits(1).logs("messages: 6 before, 1 now").stdout;
+    assert_eq!(
+        minimal,
+        first_finding(Profile::XCCL, "b60-batch-corruption", 9).minimal.to_string()
+    );
+    assert_eq!(shrink("b60-3-halo-single").run().exits(0).logs("nothing to shrink").stdout, "");
+    shrink("b60-2-shared-buffer-batched").run().exits(2).logs("race");
+}
+
+#[test]
+fn the_command_shrinks_a_schedules_own_problem_too() {
+    let file = case("b60-2-shared-buffer-batched");
+    let json = p2pfuzz(["shrink", &file, "--profile", "nccl", "--json"]).run().exits(1).json();
+    assert_eq!((json["verdict"].as_str(), json["messages"].as_u64()), (Some("race"), Some(2)));
+    p2pfuzz(["shrink", &file]).run().exits(2).logs("--profile");
+}
