@@ -19,6 +19,8 @@ const STINT_SCHEDULES: u64 = 1024;
 /// Few, since a real launch takes as long as a thousand schedules.
 const COSTLY_SHORT_LAUNCHES: u64 = 3;
 const SHORT_LAUNCH_SCHEDULES: u64 = 4;
+/// The largest scenario whose memory is kept for the next launch.
+const KEPT_MESSAGES: usize = 64;
 
 /// What all stints of a campaign share.
 #[derive(Debug)]
@@ -174,6 +176,10 @@ impl<'a, 'b> Job<'a, 'b> {
         let (space, random) = (&self.ground.space, &mut self.generator.random);
         self.runner.reseed(random.next_u64());
         self.survey.restart();
+        // Otherwise each of the scenarios would in time hold on to the memory of a wide batch.
+        let used = self.scenarios.iter_mut().take(self.age);
+        used.filter(|it| it.messages.capacity() > KEPT_MESSAGES)
+            .for_each(|it| *it = Scenario::default());
         (self.age, self.launch_features) = (0, Features::empty());
         let launches = Launches::of(stint, space.costly);
         let setting = match (&self.ground.base, launches) {
