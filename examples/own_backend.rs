@@ -1,5 +1,5 @@
-// A transport of our own, put under test. Its ranks take turns on one thread, and their messages
-// go through queues. The bug: it copies only whole 8-byte words of a long message.
+//! A transport of our own, put under test. Its ranks take turns on one thread, and their messages
+//! go through queues. The bug: it copies only whole 8-byte words of a long message.
 
 use std::collections::{HashMap, VecDeque};
 

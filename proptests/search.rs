@@ -114,7 +114,7 @@ proptest! {
 
     #[test]
     fn a_seed_replays_exactly_with_any_number_of_jobs(profile in any_profile(), seed: u64) {
-        let backend = simulator(profile, &["bitflip if dtype=f64, reused, p=0.02", "hang if nth>3000"]);
+        let backend = simulator(profile, &["bitflip if dtype=f64, reused, p=0.2", "hang if nth>1000"]);
         let mut campaign = Campaign::new(seed);
         campaign.runs = Some(4000);
         let alone = campaign.run(&mut backend.clone(), |_| {}).unwrap();

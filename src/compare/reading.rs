@@ -21,15 +21,24 @@ const LEAD_BYTES: u64 = 32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cause {
     Untouched,
-    Truncated { arrived: u64 },
+    Truncated {
+        arrived: u64,
+    },
     Late,
     Zeros,
     Bitflip,
     Garbage,
     Spill,
-    Neighbour { send: OpId, is_later: bool },
+    Neighbour {
+        send: OpId,
+        is_later: bool,
+    },
     Rewritten,
-    Foreign { earlier_run: bool },
+    Foreign {
+        earlier_run: bool,
+    },
+    /// Too few stray bytes to tell whose they are, and then the buffer's old ones.
+    ShorterMessage,
 }
 
 impl Cause {
@@ -42,9 +51,10 @@ impl Cause {
             Self::Bitflip => Symptom::Bitflip,
             Self::Garbage => Symptom::Garbage,
             Self::Spill => Symptom::Overrun,
-            Self::Neighbour { .. } | Self::Rewritten | Self::Foreign { .. } => {
-                Symptom::WrongMessage
-            }
+            Self::Neighbour { .. }
+            | Self::Rewritten
+            | Self::Foreign { .. }
+            | Self::ShorterMessage => Symptom::WrongMessage,
         }
     }
 }
@@ -225,10 +235,11 @@ impl<'a> Reader<'a> {
         if let Some(write) = foreign::author(stray, at, plan.writes.end.saturating_sub(1)) {
             return Some(Cause::Foreign { earlier_run: write < plan.writes.start });
         }
-        let is_shorter_message =
-            at == 0 && old_tail >= CONVINCING_BYTES && stray.len() < foreign::RECOGNIZABLE_BYTES;
-        (is_shorter_message || foreign::has_specials(stray, &view.expected[view.focus..]))
-            .then_some(Cause::Foreign { earlier_run: false })
+        if foreign::has_specials(stray, &view.expected[view.focus..]) {
+            return Some(Cause::Foreign { earlier_run: false });
+        }
+        (at == 0 && old_tail >= CONVINCING_BYTES && stray.len() < foreign::RECOGNIZABLE_BYTES)
+            .then_some(Cause::ShorterMessage)
     }
 
     /// The symptoms that leave no trace of their own to tell them from `cause` by.
@@ -243,6 +254,7 @@ impl<'a> Reader<'a> {
                 vec![Symptom::Late, Symptom::Truncated]
             }
             Cause::Untouched => vec![Symptom::Late],
+            Cause::ShorterMessage => vec![Symptom::Garbage],
             Cause::Garbage if has_history && view.wrong().count() < foreign::RECOGNIZABLE_BYTES => {
                 vec![Symptom::WrongMessage]
             }

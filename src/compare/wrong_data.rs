@@ -96,7 +96,9 @@ fn summary(case: &Case, diff: &Diff, reading: &Reading) -> String {
         }
         Cause::Rewritten => "got what the sender put in its buffer after the send".to_owned(),
         Cause::Foreign { earlier_run: true } => "got data of an earlier schedule".to_owned(),
-        Cause::Foreign { earlier_run: false } => "got data that belongs elsewhere".to_owned(),
+        Cause::Foreign { earlier_run: false } | Cause::ShorterMessage => {
+            "got data that belongs elsewhere".to_owned()
+        }
     };
     let is_own = reading.suspects.first().is_none_or(|&recv| plan[recv].extent.slot == extent.slot);
     let seen_in = if is_own { String::new() } else { format!(" in rank {rank}'s {buffer}") };

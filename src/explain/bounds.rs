@@ -2,6 +2,8 @@
 //!
 //! Shrinking has found the least of each. What is left is to see whether there is a greatest.
 
+use std::iter::successors;
+
 use p2pfuzz_sim::fault::{Comparison, Condition, Flag, Quantity};
 
 use super::{Outcome, Study};
@@ -66,18 +68,19 @@ impl Study<'_, '_, '_> {
         if !self.conditions.0.contains(&Condition::Flag(Flag::Single)) {
             let widened =
                 |batch_ops| Sketch { batch_ops, batched: true, ..sketch.clone() }.scenario();
-            if let Some((most, outcome)) = self.greatest(self.facts.batch_ops.into(), WIDE, widened)
+            if let Some((most, ops, outcome)) =
+                self.greatest(self.facts.batch_ops.into(), WIDE, widened)
             {
                 let condition = Condition::Compare(Quantity::BatchOps, Comparison::AtMost, most);
                 self.note_need(
                     format!("at most {} ops in its batch", thousands(most)),
                     [condition],
                 );
-                self.note_way_around(format!("a batch of {} ops", thousands(WIDE)), outcome);
+                self.note_way_around(format!("a batch of {} ops", thousands(ops)), outcome);
             }
         }
         let aged = |nth| Sketch { nth, ..sketch.clone() }.scenario();
-        if let Some((most, _)) = self.greatest(sketch.nth, LONG, aged) {
+        if let Some((most, ..)) = self.greatest(sketch.nth, LONG, aged) {
             let condition = Condition::Compare(Quantity::Nth, Comparison::AtMost, most);
             self.note_need(
                 format!("among the first {} on its channel", thousands(most)),
@@ -120,26 +123,32 @@ impl Study<'_, '_, '_> {
             return;
         }
         let large_bytes: u64 = if self.lab.is_simulated() { 8 << 30 } else { 1 << 20 };
-        if let Some((most, outcome)) = self.greatest(elements, large_bytes / dtype.size(), resized)
+        if let Some((most, passing, outcome)) =
+            self.greatest(elements, large_bytes / dtype.size(), resized)
         {
             let most = most * dtype.size();
             let condition = Condition::Compare(Quantity::Bytes, Comparison::AtMost, most);
             self.note_need(format!("at most {}", bytes(most)), [condition]);
-            self.note_way_around(bytes(large_bytes), outcome);
+            self.note_way_around(bytes(passing * dtype.size()), outcome);
         }
     }
 
-    /// If the scenario passes with the number `far`: the greatest number from `own` on with which
-    /// it fails, and that pass.
+    /// If the scenario passes with some number up to `far`: the greatest number from `own` on with
+    /// which it fails, that other number, and its pass.
     fn greatest(
         &mut self,
         own: u64,
         far: u64,
         with: impl Fn(u64) -> Scenario,
-    ) -> Option<(u64, Outcome)> {
-        let outcome = (own < far).then(|| self.try_scenario(with(far))).filter(Outcome::passes)?;
+    ) -> Option<(u64, u64, Outcome)> {
+        // Another defect may be why it fails at `far`. Where runs are cheap, look in between too.
+        let is_cheap = self.lab.is_simulated();
+        let probes = successors(Some(far), |number| is_cheap.then_some(number / 4));
+        let (passing, outcome) = (probes.take_while(|&number| number > own))
+            .map(|number| (number, self.try_scenario(with(number))))
+            .find(|(_, outcome)| outcome.passes())?;
         let first_passing =
-            least(far, |number| number > own && self.try_scenario(with(number)).passes());
-        Some((first_passing - 1, outcome))
+            least(passing, |number| number > own && self.try_scenario(with(number)).passes());
+        Some((first_passing - 1, passing, outcome))
     }
 }

@@ -60,6 +60,13 @@ impl Search<'_, '_, '_> {
         // Runs are cheaper than any other way to take a large schedule apart.
         let most = if facts.len() > MANY_MESSAGES { MOST_SUSPECTS * 8 } else { MOST_SUSPECTS };
         let mut chosen: Vec<_> = blamed.filter(&mut is_new).take(most).collect();
+        if facts.len() > MANY_MESSAGES {
+            // Filler is all alike but for its place, and a hang in a long run blames all of it.
+            let latest = facts.iter().max_by_key(|facts| facts.nth);
+            let widest = facts.iter().max_by_key(|facts| (facts.batch_ops, facts.nth));
+            let at = chosen.len().min(MOST_SUSPECTS);
+            chosen.splice(at..at, latest.into_iter().chain(widest));
+        }
         chosen.extend(oddest.into_iter().filter(is_new).take(MOST_SUSPECTS - 1));
 
         let is_about_timing = self.lab.depends_on_timing();

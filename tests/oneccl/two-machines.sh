@@ -37,6 +37,8 @@ network)
 torchruns)
     torchrun=$2
     shift 2
+    # torchrun never removes its log folders.
+    export TMPDIR=/run
     for node in 0 1; do
         on "10.9.0.$((node + 2))" "$torchrun" --nnodes 2 --node-rank "$node" \
             --master-addr 10.9.0.2 --master-port 29500 "$@" &

@@ -78,11 +78,26 @@ fn three_faults_give_three_findings() {
         ["bitflip if dtype=bf16", "hang if batch-ops>=8", "zeros if misaligned"],
         ["hang if single", "hang if batched, bytes>1MiB", "hang if self"],
         ["late if subgroup", "truncate if reused", "stale if src=3"],
+        ["garbage if dtype=f16", "bitflip if subgroup", "truncate if misaligned"],
     ] {
         let out = tempdir().unwrap();
         let json =
             fuzz(out.path(), &faults).args(["--runs", "4000", "--json"]).run().exits(1).json();
         assert_eq!(findings(&json).len(), 3, "{faults:?}: {:#?}", needs(&json));
+    }
+}
+
+#[test]
+fn each_cause_is_one_finding_whatever_its_symptom() {
+    for (faults, ranks) in [
+        (&["early-send if bytes>1KiB"][..], "4"),
+        (&["zeros if batch-ops<3", "zeros if batch-ops>100"], "4"),
+        (&["zeros if src=7", "zeros if dtype=bf16"], "8"),
+    ] {
+        let out = tempdir().unwrap();
+        let command = fuzz(out.path(), faults).args(["--runs", "6000", "--json", "--ranks", ranks]);
+        let json = command.run().exits(1).json();
+        assert_eq!(findings(&json).len(), faults.len(), "{faults:?}: {:#?}", needs(&json));
     }
 }
 

@@ -78,6 +78,15 @@ fn a_failure_that_needs_earlier_schedules_takes_them_along() {
 }
 
 #[test]
+fn a_hang_deep_in_a_long_run_is_redrawn_rather_than_whittled() {
+    for (profile, seed) in [(Profile::NCCL, 1), (Profile::XCCL, 2), (Profile::GLOO, 3)] {
+        let finding = first_finding(profile, "hang if nth>3000", seed);
+        assert_eq!(finding.minimal.messages(), 3001, "{profile}");
+        assert!(finding.shrink_runs <= 100, "{profile}: {} runs", finding.shrink_runs);
+    }
+}
+
+#[test]
 fn the_command_prints_the_minimal_schedule() {
     let shrink = |file: &str| {
         p2pfuzz(["shrink", &case(file), "--backend", "sim", "--fault", "b60-batch-corruption"])
