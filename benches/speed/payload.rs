@@ -18,20 +18,24 @@ pub fn against_memcpy() -> Result {
     let write = Write { id: 1, specials: None };
     let expected = [Run { write, offset: 0, len: BYTES as u64 }];
 
-    let memcpy = speed(|| black_box(&mut buffer).copy_from_slice(&source));
-    let fill = speed(|| write.fill(0, black_box(&mut buffer)));
-    let compare =
-        speed(|| assert_eq!(Diff::between(ReadId(0), &expected, black_box(&buffer)), None));
+    let mut turn = || {
+        [
+            seconds(|| black_box(&mut buffer).copy_from_slice(&source)),
+            seconds(|| write.fill(0, black_box(&mut buffer))),
+            seconds(|| assert_eq!(Diff::between(ReadId(0), &expected, black_box(&buffer)), None)),
+        ]
+    };
+    let turns: Vec<_> = (0..RUNS).map(|_| turn()).collect();
+    let [memcpy, fill, compare] = [0, 1, 2].map(|which| {
+        Amount(BYTES as f64 / median(turns.iter().map(|turn| turn[which])) / 1e9, "GB/s")
+    });
     figure::beside("Filling, against memcpy", fill, memcpy, Target::AtLeast(0.5));
     figure::beside("Comparing, against memcpy", compare, memcpy, Target::AtLeast(0.5));
     Ok(())
 }
 
-fn speed(mut pass: impl FnMut()) -> Amount {
-    let seconds = (0..RUNS).map(|_| {
-        let started = Instant::now();
-        pass();
-        started.elapsed().as_secs_f64()
-    });
-    Amount(BYTES as f64 / median(seconds) / 1e9, "GB/s")
+fn seconds(pass: impl FnOnce()) -> f64 {
+    let started = Instant::now();
+    pass();
+    started.elapsed().as_secs_f64()
 }

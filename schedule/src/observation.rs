@@ -82,11 +82,7 @@ impl Diff {
     /// Compares every byte of `actual` with `expected`, which must be as long.
     pub fn between(read: ReadId, expected: &[Run], actual: &[u8]) -> Option<Self> {
         let (mut first, mut last, mut wrong_bytes) = (None, 0, 0);
-        payload::for_each_chunk(expected, |offset, wanted| {
-            let found = &actual[offset as usize..][..wanted.len()];
-            if found == wanted {
-                return;
-            }
+        payload::for_each_wrong_chunk(expected, actual, |offset, wanted, found| {
             let differing = || wanted.iter().zip(found).map(|(wanted, found)| wanted != found);
             first = first.or_else(|| Some(offset + differing().position(|wrong| wrong)? as u64));
             last = offset + differing().rposition(|wrong| wrong).unwrap_or(0) as u64;

@@ -97,13 +97,47 @@ impl Write {
     }
 
     fn fill_words(self, first_word: u64, out: &mut [u8]) {
-        let counter = u64::from(self.id).wrapping_mul(WRITE_STRIDE).wrapping_add(first_word);
         let (blocks, rest) = out.as_chunks_mut::<64>();
-        let x = fill_blocks::<8, 64>(counter.wrapping_mul(MULTIPLIER), blocks);
-        fill_blocks::<1, 8>(x, rest.as_chunks_mut().0);
+        let later_word = first_word + 8 * blocks.len() as u64;
+        blocks.iter_mut().zip(self.blocks::<8, 64>(first_word)).for_each(|(to, it)| *to = it);
+        let words = rest.as_chunks_mut().0.iter_mut();
+        words.zip(self.blocks::<1, 8>(later_word)).for_each(|(to, it)| *to = it);
         if let Some(dtype) = self.specials {
             self.overlay_specials(dtype, first_word, out);
         }
+    }
+
+    /// Its plain words from `first_word` on. Whole blocks and no multiplication let even baseline
+    /// x86-64 make them in one vectorized pass.
+    fn blocks<const WORDS: usize, const BYTES: usize>(
+        self,
+        first_word: u64,
+    ) -> impl Iterator<Item = [u8; BYTES]> {
+        let step = |words: u64| MULTIPLIER.wrapping_mul(words);
+        let counter = u64::from(self.id).wrapping_mul(WRITE_STRIDE).wrapping_add(first_word);
+        let mut lanes: [u64; WORDS] =
+            std::array::from_fn(|lane| step(counter.wrapping_add(lane as u64)));
+        std::iter::repeat_with(move || {
+            let words = lanes.map(|x| (x ^ (x >> 32)).to_le_bytes());
+            lanes = lanes.map(|x| x.wrapping_add(step(WORDS as u64)));
+            std::array::from_fn(|at| words.as_flattened()[at].max(1))
+        })
+    }
+
+    /// Whether `found` is whole blocks of this write's plain words, from position `offset` on.
+    /// Storing nothing lets the arithmetic run while the memory is fetched.
+    fn is_plainly(self, offset: u64, found: &[u8]) -> bool {
+        let (blocks, rest) = found.as_chunks::<64>();
+        if self.specials.is_some() || !offset.is_multiple_of(8) || !rest.is_empty() {
+            return false;
+        }
+        let mut wrong_bits = [0_u8; 64];
+        for (found, wanted) in blocks.iter().zip(self.blocks::<8, 64>(offset / 8)) {
+            for at in 0..64 {
+                wrong_bits[at] |= found[at] ^ wanted[at];
+            }
+        }
+        wrong_bits == [0; 64]
     }
 
     fn overlay_specials(self, dtype: Dtype, first_word: u64, out: &mut [u8]) {
@@ -126,19 +160,6 @@ impl Write {
     }
 }
 
-/// Makes words from `x` on, and gives the next `x`. Whole blocks and no multiplication let even
-/// baseline x86-64 do this in one vectorized pass.
-fn fill_blocks<const WORDS: usize, const BYTES: usize>(x: u64, blocks: &mut [[u8; BYTES]]) -> u64 {
-    let step = |words: usize| MULTIPLIER.wrapping_mul(words as u64);
-    let mut lanes: [u64; WORDS] = std::array::from_fn(|lane| x.wrapping_add(step(lane)));
-    for block in blocks {
-        let words = lanes.map(|x| (x ^ (x >> 32)).to_le_bytes());
-        *block = std::array::from_fn(|at| words.as_flattened()[at].max(1));
-        lanes = lanes.map(|x| x.wrapping_add(step(WORDS)));
-    }
-    lanes[0]
-}
-
 /// The bytes of `runs`, laid end to end, that fall in `range`.
 pub fn bytes_of(runs: &[Run], range: std::ops::Range<u64>) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -155,15 +176,26 @@ pub fn bytes_of(runs: &[Run], range: std::ops::Range<u64>) -> Vec<u8> {
     bytes
 }
 
-/// Hands `visit` the bytes of `runs` a piece at a time, each with its offset from the first.
-pub(crate) fn for_each_chunk(runs: &[Run], mut visit: impl FnMut(u64, &[u8])) {
-    let mut chunk = [0; CHUNK_BYTES];
+/// Hands `visit` each piece of `actual` that isn't as `runs` say: its offset, what it should hold,
+/// and what it does.
+pub(crate) fn for_each_wrong_chunk(
+    runs: &[Run],
+    actual: &[u8],
+    mut visit: impl FnMut(u64, &[u8], &[u8]),
+) {
+    let mut wanted = [0; CHUNK_BYTES];
     let mut run_start = 0;
     for run in runs {
-        for done in (0..run.len).step_by(CHUNK_BYTES) {
-            let chunk = &mut chunk[..(run.len - done).min(CHUNK_BYTES as u64) as usize];
-            run.write.fill(run.offset + done, chunk);
-            visit(run_start + done, chunk);
+        let chunks = actual[run_start as usize..][..run.len as usize].chunks(CHUNK_BYTES);
+        for (found, done) in chunks.zip((0..).step_by(CHUNK_BYTES)) {
+            if run.write.is_plainly(run.offset + done, found) {
+                continue;
+            }
+            let wanted = &mut wanted[..found.len()];
+            run.write.fill(run.offset + done, wanted);
+            if wanted != found {
+                visit(run_start + done, wanted, found);
+            }
         }
         run_start += run.len;
     }

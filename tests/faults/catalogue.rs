@@ -63,6 +63,9 @@ fn example(name: &str) -> (Symptom, String, String) {
         }
         "oneccl-group-waits-last" => (Symptom::Late, case("late-sender-in-a-batch"), sends_first()),
         "oneccl-reorder" => (Symptom::WrongMessage, burst(3), burst(2)),
+        "oneccl-group-skips-queue" => {
+            (Symptom::Garbage, batched("u8[16777216]"), unbatched("u8[16777216]"))
+        }
         "oneccl-lost-ack" => (
             Symptom::WrongMessage,
             pair("buf a f32[4]; batch { send a to 1 }; write a", late_receiver),

@@ -104,6 +104,33 @@ fn every_statement_runs_on_every_path() {
 
 #[test]
 #[ignore = "needs oneCCL"]
+fn a_batch_waits_for_the_fills_before_it() {
+    let text = "ranks 2; rank 0: buf a u8[67108864]; batch { send a to 1 }
+                rank 1: buf x u8[67108864]; batch { recv x from 0 }";
+    let mut ranks = Launched::new(oneccl(Device::Cpu, Transport::Ofi), text, Switch::default());
+    for _ in 0..4 {
+        assert_eq!(ranks.symptom(), None);
+    }
+}
+
+#[test]
+#[ignore = "needs oneCCL"]
+fn without_p2pfuzz_a_grouped_send_overtakes_its_queue() {
+    let standalone = oneccl(Device::Cpu, Transport::Ofi).standalone().unwrap();
+    let scratch = tempfile::tempdir().unwrap();
+    let (source, program) =
+        (root().join("examples/oneccl-group-skips-queue.cpp"), scratch.path().join("repro"));
+    assert!(standalone.compile(&source, &program).unwrap().status().unwrap().success());
+    for (way, verdict) in [("grouped", "FAIL: expected 2, got 1"), ("ungrouped", "ok: expected 2")]
+    {
+        let mut ranks = standalone.mpiexec(2, &program).unwrap();
+        let output = ranks.arg(way).current_dir(&scratch).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stdout).contains(verdict), "{way}: {output:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs oneCCL"]
 fn a_wrong_expectation_is_a_diff_that_never_heals() {
     let mut ranks =
         Launched::new(oneccl(Device::Cpu, Transport::Ofi), EVERY_STATEMENT, Switch::default());

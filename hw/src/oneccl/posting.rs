@@ -46,6 +46,9 @@ pub(super) struct Posting {
     as_torch: Option<u32>,
     /// Only on a GPU does a queue wait for oneCCL's ops. Elsewhere, events must stand in for it.
     trusts_streams: bool,
+    /// On the CPU device a group doesn't wait for the queue: `oneccl-group-skips-queue`. Left alone,
+    /// that would spoil any batch at random, and hide every other defect of groups.
+    drains_before_groups: bool,
     lanes: BTreeMap<LaneId, Lane>,
     posts: BTreeMap<PostId, Posted>,
     unwaited: BTreeSet<PostId>,
@@ -70,6 +73,7 @@ impl Posting {
             rank: start.rank,
             as_torch: config.as_torch,
             trusts_streams: config.as_torch.is_some() && config.device == Device::Gpu,
+            drains_before_groups: config.device == Device::Cpu,
             lanes: BTreeMap::new(),
             posts: BTreeMap::new(),
             unwaited: BTreeSet::new(),
@@ -132,6 +136,9 @@ impl Posting {
         if !self.lanes.contains_key(&id) {
             self.open_lane(id, connection)?;
         }
+        if self.drains_before_groups && self.is_grouped(call) {
+            buffers.stream().synchronize()?;
+        }
         let posted = match self.as_torch {
             None => Posted { request: Some(self.call(id, call, buffers)?), ..Posted::default() },
             Some(_) => self.post_as_torch(post, id, call, buffers)?,
@@ -161,6 +168,14 @@ impl Posting {
         Ok(Posted { request, end, blocks_host: matches!(call, Call::Barrier) })
     }
 
+    fn is_grouped(&self, call: Call) -> bool {
+        match call {
+            Call::Single(_) => self.as_torch.is_some_and(|minor| minor == 10 || minor >= 12),
+            Call::Batch(_) => true,
+            Call::Collective | Call::Barrier => false,
+        }
+    }
+
     fn call(&self, id: LaneId, call: Call, buffers: &Buffers) -> Result<Request, Error> {
         let Lane { communicator, stream, .. } = &self.lanes[&id];
         let stream = stream.as_ref().unwrap_or(buffers.compute());
@@ -171,8 +186,7 @@ impl Posting {
         };
         match call {
             Call::Single(op) => {
-                let grouped = self.as_torch.is_some_and(|minor| minor == 10 || minor >= 12);
-                communicator.transfer(stream, [transfer(op)], grouped)
+                communicator.transfer(stream, [transfer(op)], self.is_grouped(call))
             }
             Call::Batch(ops) => communicator.transfer(stream, ops.iter().map(transfer), true),
             Call::Barrier if self.as_torch.is_none() => communicator.barrier(stream),

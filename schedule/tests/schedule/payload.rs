@@ -89,6 +89,18 @@ fn stray_bytes_are_traced_to_their_write() {
 }
 
 #[test]
+fn one_flipped_bit_is_found_wherever_it_is() {
+    let expected = [Run { write: plain(3), offset: 64, len: 4096 + 192 }];
+    let right = payload::bytes_of(&expected, 0..expected[0].len);
+    for at in 0..right.len() {
+        let mut actual = right.clone();
+        actual[at] ^= 1 << (at % 8);
+        let diff = Diff::between(ReadId(0), &expected, &actual).unwrap();
+        assert_eq!((diff.first, diff.wrong_bytes), (at as u64, 1));
+    }
+}
+
+#[test]
 fn a_diff_counts_every_wrong_byte_across_runs() {
     let expected = [
         Run { write: plain(1), offset: 5, len: 5000 },

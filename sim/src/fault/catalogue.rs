@@ -115,6 +115,16 @@ const CATALOGUE: &[Defect] = &[
         way_around: "set CCL_STRICT_ORDER=1",
     },
     Defect {
+        name: "oneccl-group-skips-queue",
+        behaviour: "A group starts before earlier work on its in-order queue, such as a large fill, ends",
+        model: "garbage if batched, bytes>=16MiB",
+        source: "runs on a CPU",
+        releases: "oneCCL 2021.16.1, on the SYCL CPU device",
+        known: Known::Measured,
+        profiles: &["oneccl"],
+        way_around: "wait for the queue before the group, or post unbatched",
+    },
+    Defect {
         name: "oneccl-lost-ack",
         behaviour: "A grouped send is done before the peer has read it",
         model: "early-send if send.batched",
