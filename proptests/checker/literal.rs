@@ -149,7 +149,7 @@ impl<'a> Reading<'a> {
         let (slot, pieces, writes) = match (site, plan[site.step(plan)].kind) {
             (Site::Op(op), _) => {
                 let Op { extent, layout, direction, .. } = plan[op];
-                let pieces = layout.map_or(vec![extent.range()], |view| plan[view].pieces.clone());
+                let pieces = layout.map_or(vec![extent.range()], |view| plan[view].pieces.to_vec());
                 (extent.slot, pieces, direction == Direction::Recv)
             }
             (_, StepKind::Read(read)) => {

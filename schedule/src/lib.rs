@@ -45,7 +45,8 @@ pub use observation::{Diff, GuardHit, Observation, Stop, StopKind};
 pub use plan::Plan;
 pub use printable::{is_printable, printable};
 pub use schedule::{
-    Action, Buffer, Direction, Group, Member, Part, Ref, Schedule, Statement, Transfer, View,
+    Action, Buffer, Direction, Group, Member, Part, PerDimension, Ref, Schedule, Statement,
+    Transfer, View,
 };
 pub use source::{Lines, Origin, Source, Span};
 pub use suggest::did_you_mean;

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::slice;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::{Dtype, GroupId, Invalid, Name, Names, Rank, Source, limits};
 
@@ -138,15 +139,18 @@ pub enum Part {
     View(Box<View>),
 }
 
+/// A number for each dimension of a view. A `Vec` converts with `into`.
+pub type PerDimension = SmallVec<[u64; 2]>;
+
 /// A strided view, in elements, as `torch.as_strided` takes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct View {
     /// The index of the first element.
     pub offset: u64,
     /// The size of each dimension.
-    pub shape: Vec<u64>,
+    pub shape: PerDimension,
     /// The step of each dimension.
-    pub strides: Vec<u64>,
+    pub strides: PerDimension,
 }
 
 impl Schedule {

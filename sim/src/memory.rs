@@ -79,6 +79,8 @@ impl<S> Mark<S> {
 enum Content<S> {
     /// As most buffers are for all their life.
     Uniform(Mark<S>),
+    /// The second mark holds from this byte on: a message and what is in front of it, or behind.
+    Split(Mark<S>, u64, Mark<S>),
     /// Which of `Memory::marks` describes it.
     Mixed(usize),
 }
@@ -114,7 +116,7 @@ impl<S: Copy + PartialEq + From<Write>> Memory<S> {
     pub fn uniform(&self, extent: Extent) -> Option<Piece<S>> {
         match self.contents[extent.slot.index()].0 {
             Content::Uniform(mark) => Some(mark.piece(extent.range(), extent.offset)),
-            Content::Mixed(_) => None,
+            Content::Split(..) | Content::Mixed(_) => None,
         }
     }
 
@@ -124,6 +126,15 @@ impl<S: Copy + PartialEq + From<Write>> Memory<S> {
         match self.contents[extent.slot.index()].0 {
             _ if extent.len == 0 => {}
             Content::Uniform(mark) => out.push(mark.piece(extent.range(), extent.offset)),
+            Content::Split(front, at, back) => {
+                let Range { start, end } = extent.range();
+                if start < at {
+                    out.push(front.piece(start..end.min(at), start));
+                }
+                if at < end {
+                    out.push(back.piece(start.max(at)..end, start));
+                }
+            }
             Content::Mixed(index) => load_mixed(&self.marks[index], extent.range(), out),
         }
     }
@@ -148,25 +159,36 @@ impl<S: Copy + PartialEq + From<Write>> Memory<S> {
 
     fn store_part(&mut self, slot: SlotId, bytes: Range<u64>, mark: Mark<S>) {
         let (content, len) = &mut self.contents[slot.index()];
-        let (marks, following) = match *content {
-            Content::Uniform(old) => {
-                *content = Content::Mixed(self.marks.len());
-                let marks = self.marks.push_mut(Marks::new());
-                marks.insert(0, old);
-                (marks, old)
-            }
-            Content::Mixed(index) => {
-                let marks = &mut self.marks[index];
-                let following = mark_at(marks, bytes.end);
-                marks.extract_if(bytes.start + 1..bytes.end, |_, _| true).for_each(drop);
-                (marks, following)
-            }
+        let (is_front, is_back) = (bytes.start == 0, bytes.end == *len);
+        let split = |front, at, back| {
+            if front == back { Content::Uniform(front) } else { Content::Split(front, at, back) }
         };
+        let index = match *content {
+            Content::Uniform(old) if is_front => return *content = split(mark, bytes.end, old),
+            Content::Uniform(old) if is_back => return *content = split(old, bytes.start, mark),
+            Content::Split(old, at, _) if is_back && bytes.start == at => {
+                return *content = split(old, at, mark);
+            }
+            Content::Uniform(old) => push_marks(&mut self.marks, &[(0, old)]),
+            Content::Split(front, at, back) => {
+                push_marks(&mut self.marks, &[(0, front), (at, back)])
+            }
+            Content::Mixed(index) => index,
+        };
+        *content = Content::Mixed(index);
+        let marks = &mut self.marks[index];
+        let following = mark_at(marks, bytes.end);
+        marks.extract_if(bytes.start + 1..bytes.end, |_, _| true).for_each(drop);
         marks.insert(bytes.start, mark);
-        if bytes.end < *len {
+        if !is_back {
             marks.insert(bytes.end, following);
         }
     }
+}
+
+fn push_marks<S: Copy>(all: &mut Vec<Marks<S>>, first: &[(u64, Mark<S>)]) -> usize {
+    all.push_mut(Marks::new()).extend(first.iter().copied());
+    all.len() - 1
 }
 
 fn mark_at<S: Copy>(marks: &Marks<S>, byte: u64) -> Mark<S> {

@@ -3,12 +3,12 @@
 use std::time::Instant;
 
 use p2pfuzz_schedule::{Backend, Schedule};
-use p2pfuzz_sim::fault::{Conditions, Defect, Known};
+use p2pfuzz_sim::fault::{Conditions, Defect, Facts, Known};
 
 use super::cause::{Cause, Owner};
 use super::ledger::Ledger;
 use super::{Campaign, Event};
-use crate::compare::Symptom;
+use crate::compare::{Failure, Symptom};
 use crate::explain::{curing_switches, explain, resembles};
 use crate::finding::Finding;
 use crate::runner::{Error, Runner};
@@ -31,6 +31,12 @@ impl Ledger<'_> {
                 sighting.schedule
             ))
         })?;
+        let facts = facts_of(&sighting.schedule, profile);
+        if let Some(cause) = self.measured_cause(&sighting.failure, &facts) {
+            self.count_duplicate(cause.owner);
+            self.add_cause(cause);
+            return Ok(());
+        }
         (self.listener)(Event::Shrinking(&sighting.failure));
 
         let deadline =
@@ -40,7 +46,6 @@ impl Ledger<'_> {
             &sighting.failure,
             Limits { deadline, ..self.ground.limits.clone() },
         );
-        let facts = facts_of(&sighting.schedule, profile);
         let conditions = self.causes.iter().map(|cause| cause.conditions.clone());
         lab.known_causes =
             conditions.filter(|known| !facts.iter().any(|it| known.hold(it))).collect();
@@ -90,6 +95,24 @@ impl Ledger<'_> {
         error.map_or(Ok(()), Err)
     }
 
+    /// Whether the model of `defect` was measured on the very library under test.
+    fn is_measured_here(&self, defect: &Defect) -> bool {
+        let space = &self.ground.space;
+        space.costly && defect.known == Known::Measured && defect.affects(space.profile)
+    }
+
+    /// A finding's needs are those of one minimal schedule. Where it has turned out to be a
+    /// measured defect, that defect's wider conditions may account for `failure` too.
+    fn measured_cause(&self, failure: &Failure, facts: &[Facts]) -> Option<Cause> {
+        let mut causes = self.summary.findings.iter().enumerate().filter_map(|(index, finding)| {
+            let defect =
+                Defect::named(finding.resembles?).filter(|it| self.is_measured_here(it))?;
+            let (owner, symptom) = (Owner::Finding(index), finding.failure.symptom);
+            Some(Cause { owner, symptom, conditions: defect.fault().conditions })
+        });
+        causes.find(|cause| cause.explains(failure, facts))
+    }
+
     /// The earlier finding that `shrunk` is another form of.
     fn same_defect(
         &self,
@@ -112,9 +135,7 @@ impl Ledger<'_> {
             return Some(cause.owner);
         }
         // A model that was measured on this very library says more than symptoms do.
-        let measured = defect.filter(|it| {
-            self.ground.space.costly && it.known == Known::Measured && it.affects(profile)
-        });
+        let measured = defect.filter(|defect| self.is_measured_here(defect));
         let is_same = |symptom: Symptom, minimal: &Schedule| {
             let has_same_needs = conditions.is_some_and(|needs| {
                 !needs.0.is_empty() && facts_of(minimal, profile).iter().any(|it| needs.hold(it))

@@ -26,6 +26,8 @@ pub(super) struct Ledger<'a> {
     pub listener: &'a mut dyn FnMut(Event),
     /// The stints that have been accounted for.
     pub stints: u64,
+    /// What they moved, on a real backend.
+    pub bytes: u64,
 }
 
 /// The stints that are out.
@@ -47,7 +49,7 @@ impl Ledger<'_> {
         }
         *issue = Issue { next_number: number + 1, next_start: start + schedules };
         let (coverage, causes) = (self.summary.coverage.clone(), self.causes.clone());
-        Some(Stint { number, start, schedules, coverage, causes })
+        Some(Stint { number, start, bytes_before: self.bytes, schedules, coverage, causes })
     }
 
     fn lookahead(&self, jobs: usize) -> u64 {
@@ -68,6 +70,7 @@ impl Ledger<'_> {
     fn account(&mut self, report: Report) -> Option<Sighting> {
         self.stints = self.stints.max(report.number + 1);
         self.summary.schedules += report.schedules;
+        self.bytes = self.bytes.saturating_add(report.bytes);
         self.summary.messages += report.messages;
         self.summary.coverage.merge(&report.coverage);
         report.duplicates.into_iter().for_each(|owner| self.count_duplicate(owner));

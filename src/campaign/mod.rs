@@ -190,8 +190,15 @@ impl Campaign {
             interrupted: false,
         };
         let runs = self.length(!ground.space.costly).1.unwrap_or(u64::MAX);
-        let mut ledger =
-            Ledger { ground: &ground, summary, causes: Arc::new([]), runs, listener, stints: 0 };
+        let mut ledger = Ledger {
+            ground: &ground,
+            summary,
+            causes: Arc::new([]),
+            runs,
+            listener,
+            stints: 0,
+            bytes: 0,
+        };
         let mut work = || {
             ledger.open(self, first_of(backends))?;
             while !self.has_enough(&ledger) {

@@ -11,7 +11,7 @@ use rand::{Rng, RngCore, SeedableRng};
 use super::cause::{Cause, Owner};
 use crate::generate::{Coverage, Features, Generator, Random, Setting, Space};
 use crate::runner::{Error, Runner};
-use crate::scenario::{Item, Renderer, Scenario};
+use crate::scenario::{Item, Message, Renderer, Scenario};
 use crate::shrink::{Limits, Sighting};
 
 /// Enough for one channel of a focused launch to pass 5,000 messages.
@@ -19,6 +19,13 @@ const STINT_SCHEDULES: u64 = 1024;
 /// Few, since a real launch takes as long as a thousand schedules.
 const COSTLY_SHORT_LAUNCHES: u64 = 3;
 const SHORT_LAUNCH_SCHEDULES: u64 = 4;
+/// On a real backend, large messages wait while the mean schedule has moved more than this. One
+/// gigabyte can take as long as ten thousand small schedules.
+const MEAN_BYTES: u64 = 128 << 10;
+/// What a schedule may take meanwhile.
+const MODEST_MEMORY: u64 = Message::memory_for(16 << 20);
+/// So many refusals in a row aren't for a passing lack of memory.
+const MOST_REFUSALS: u32 = 8;
 /// The largest scenario whose memory is kept for the next launch.
 const KEPT_MESSAGES: usize = 64;
 
@@ -56,6 +63,8 @@ pub(super) struct Stint {
     pub number: u64,
     /// How many schedules come before it in the campaign.
     pub start: u64,
+    /// The bytes of their messages.
+    pub bytes_before: u64,
     pub schedules: u64,
     pub coverage: Coverage,
     pub causes: Arc<[Cause]>,
@@ -75,6 +84,7 @@ pub(super) struct Report {
     pub number: u64,
     pub schedules: u64,
     pub messages: u64,
+    pub bytes: u64,
     pub coverage: Coverage,
     /// One entry for each failure that a known cause accounts for.
     pub duplicates: Vec<Owner>,
@@ -95,6 +105,8 @@ pub(super) struct Job<'a, 'b> {
     age: usize,
     /// Whether the facts of messages are wanted: for coverage, or to steer by.
     takes_stock: bool,
+    /// Whether slow schedules have to wait.
+    is_frugal: bool,
     survey: Survey,
     facts: Vec<Facts>,
     /// The features of the current launch's messages.
@@ -112,6 +124,7 @@ impl<'a, 'b> Job<'a, 'b> {
             scenarios: Vec::new(),
             age: 0,
             takes_stock: true,
+            is_frugal: false,
             survey: Survey::default(),
             facts: Vec::new(),
             launch_features: Features::empty(),
@@ -120,11 +133,12 @@ impl<'a, 'b> Job<'a, 'b> {
 
     /// `is_wanted` is asked between schedules.
     pub fn run(&mut self, stint: Stint, is_wanted: &dyn Fn() -> bool) -> Result<Report, Error> {
-        let Stint { number, start, schedules, coverage, causes } = stint;
+        let Stint { number, start, bytes_before, schedules, coverage, causes } = stint;
         let mut report = Report {
             number,
             schedules: 0,
             messages: 0,
+            bytes: 0,
             coverage,
             duplicates: Vec::new(),
             sighting: None,
@@ -138,11 +152,13 @@ impl<'a, 'b> Job<'a, 'b> {
         self.takes_stock = !causes.is_empty() || !report.coverage.is_complete();
 
         let (mut setting, mut life) = self.launch(number);
+        let mut refusals = 0;
         while report.schedules < schedules && is_wanted() && !self.ground.limits.is_reached() {
             if self.age as u64 >= life {
                 (setting, life) = self.launch(number);
             }
             let turn = start + report.schedules;
+            self.ration_memory(turn, bytes_before.saturating_add(report.bytes));
             if !self.draw(&setting, turn, &report.coverage, avoided)? {
                 // The launch is too old for anything that avoids them, or nothing ever does.
                 if self.age > 0 {
@@ -154,8 +170,14 @@ impl<'a, 'b> Job<'a, 'b> {
             }
             let outcome = match self.runner.run_prepared(&self.schedule) {
                 Err(Error::Backend(BackendError::Interrupted)) => break,
+                Err(Error::Backend(BackendError::Refused(_))) if refusals < MOST_REFUSALS => {
+                    self.count_bytes(&mut report);
+                    (refusals, life) = (refusals + 1, 0);
+                    continue;
+                }
                 outcome => outcome?,
             };
+            refusals = 0;
             self.count(&mut report);
             let Some(failure) = outcome else { continue };
             if let Some(cause) = causes.iter().find(|cause| cause.explains(&failure, &self.facts)) {
@@ -198,6 +220,16 @@ impl<'a, 'b> Job<'a, 'b> {
         (setting, life)
     }
 
+    fn ration_memory(&mut self, turn: u64, bytes_moved: u64) {
+        let Ground { space, base, .. } = self.ground;
+        if space.costly && base.is_none() {
+            // What fails at any size should be met at a small one, where a hang is soon told.
+            self.is_frugal = turn < STINT_SCHEDULES || bytes_moved / MEAN_BYTES > turn;
+            let most = if self.is_frugal { MODEST_MEMORY } else { u64::MAX };
+            self.generator.limit_memory(space.max_memory.min(most));
+        }
+    }
+
     /// Prepares the next schedule, unless it finds none that keeps clear of the `avoided` causes.
     fn draw(
         &mut self,
@@ -211,11 +243,8 @@ impl<'a, 'b> Job<'a, 'b> {
             self.scenarios.push(Scenario::default());
         }
         for _ in 0..ATTEMPTS {
-            let wanted = if self.takes_stock {
-                self.draw_gap(setting, turn, coverage)
-            } else {
-                Features::empty()
-            };
+            let wanted =
+                if self.takes_stock { self.draw_gap(setting, coverage) } else { Features::empty() };
             let scenario = &mut self.scenarios[self.age];
             match &self.ground.base {
                 Some(base) => *scenario = self.generator.mutate(base),
@@ -229,13 +258,12 @@ impl<'a, 'b> Job<'a, 'b> {
         Ok(false)
     }
 
-    fn draw_gap(&mut self, setting: &Setting, turn: u64, coverage: &Coverage) -> Features {
+    fn draw_gap(&mut self, setting: &Setting, coverage: &Coverage) -> Features {
         let random = &mut self.generator.random;
         let mut attainable = Features::all() - (Features::LONG_RUN - self.launch_features);
         attainable.set(Features::COLD, self.age < 2);
         attainable.set(Features::SUBGROUP, !setting.world.groups.is_empty());
-        // What fails at any size should be met at a small one, where a hang is soon told.
-        if self.ground.space.costly && (turn < STINT_SCHEDULES || !random.random_ratio(1, 64)) {
+        if self.ground.space.costly && (self.is_frugal || !random.random_ratio(1, 64)) {
             attainable -= Features::SLOW;
         }
         coverage.draw_gap(attainable, random)
@@ -282,7 +310,14 @@ impl<'a, 'b> Job<'a, 'b> {
         Ok(false)
     }
 
+    fn count_bytes(&self, report: &mut Report) {
+        if self.ground.space.costly {
+            report.bytes = report.bytes.saturating_add(self.scenarios[self.age].bytes());
+        }
+    }
+
     fn count(&mut self, report: &mut Report) {
+        self.count_bytes(report);
         let scenario = &self.scenarios[self.age];
         let late_ranks = if self.takes_stock { late_ranks(scenario) } else { 0 };
         for facts in &self.facts {

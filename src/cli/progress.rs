@@ -6,6 +6,8 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use p2pfuzz::Campaign;
 use p2pfuzz::campaign::Event;
 
+use super::output;
+
 /// The bar counts thousandths of whichever limit is nearer.
 const STEPS: u64 = 1000;
 
@@ -14,6 +16,7 @@ pub struct Progress {
     started: Instant,
     time: Option<Duration>,
     runs: Option<u64>,
+    simulated: bool,
 }
 
 impl Progress {
@@ -26,7 +29,7 @@ impl Progress {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
         let (time, runs) = campaign.length(simulated);
-        Self { bar, started: Instant::now(), time, runs }
+        Self { bar, started: Instant::now(), time, runs, simulated }
     }
 
     pub fn show(&self, event: Event) {
@@ -40,11 +43,20 @@ impl Progress {
                 self.bar.set_message(format!("{schedules} schedules, {findings} found"));
             }
             Event::Shrinking(failure) => {
-                self.say(format!("shrinking a failure: {}", failure.symptom))
+                self.announce(format!("shrinking a failure: {}", failure.symptom))
             }
-            Event::Explaining(_) => self.say("finding out what it needs"),
+            Event::Explaining(_) => self.announce("shrunk; finding out what it needs".into()),
             _ => {}
         }
+    }
+
+    /// With no bar, a step that may take a minute gets a line in the log.
+    fn announce(&self, activity: String) {
+        if self.bar.is_hidden() && !self.simulated {
+            let seconds = self.started.elapsed().as_secs();
+            output::log(format_args!("after {seconds} s: {activity}"));
+        }
+        self.say(activity);
     }
 
     pub fn say(&self, activity: impl Into<String>) {

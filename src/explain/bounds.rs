@@ -118,8 +118,8 @@ impl Study<'_, '_, '_> {
                 self.note_way_around(format!("at most {}", bytes(below)), outcome);
             }
         }
-        // A real failure that comes and goes is often just rarer at another size.
-        if !self.lab.is_simulated() && self.lab.rate < 1.0 {
+        // A real failure that hangs on timing is often just rarer at another size.
+        if !self.lab.is_simulated() && (self.lab.rate < 1.0 || self.lab.depends_on_timing()) {
             return;
         }
         let large_bytes: u64 = if self.lab.is_simulated() { 8 << 30 } else { 1 << 20 };

@@ -79,6 +79,9 @@ pub(crate) fn curing_switches(lab: &mut Lab, minimal: &Schedule) -> Vec<Workarou
 
 fn put_to_test(lab: &mut Lab, schedule: &Schedule) -> Answer {
     let least = runs_to_see(lab.rate);
+    if lab.rate < 1.0 && !lab.is_simulated() {
+        return lab.ask_on_fresh_launches(schedule, least);
+    }
     lab.ask(schedule, lab.repeats(schedule.messages()).max(least), least)
 }
 

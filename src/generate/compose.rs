@@ -25,6 +25,8 @@ pub(super) struct Scratch {
     /// The groups whose communicator every member has used.
     created: Vec<GroupId>,
     memory_left: u64,
+    /// The ends of the batch being shuffled, each with its new place.
+    places: Vec<(u64, End)>,
 }
 
 pub(super) struct Composer<'a> {
@@ -289,16 +291,19 @@ impl Composer<'_> {
         let salt = self.random.random::<u32>() | 1;
         let tags_select = self.space.profile.tags_select;
         let Scenario { programs, messages, .. } = &mut *self.scenario;
-        programs[rank as usize][start..].sort_unstable_by_key(|item| {
-            item.end().map(|end| {
-                let message = &messages[end.message as usize];
-                let peer = message.rank(end.direction.opposite());
-                let tag = if tags_select { message.tag } else { 0 };
-                let channel = (peer * 4 + tag) * 2 + end.direction as u32 + 1;
-                let shift = (channel.wrapping_mul(salt) >> 16) % (2 * message_count);
-                (end.message + shift, end.message, end.direction)
-            })
-        });
+        let (program, places) = (&mut programs[rank as usize], &mut self.scratch.places);
+        places.extend(program[start..].iter().filter_map(Item::end).map(|&end| {
+            let message = &messages[end.message as usize];
+            let peer = message.rank(end.direction.opposite());
+            let tag = if tags_select { message.tag } else { 0 };
+            let channel = (peer * 4 + tag) * 2 + end.direction as u32 + 1;
+            let shift = (channel.wrapping_mul(salt) >> 16) % (2 * message_count);
+            let place = u64::from(end.message + shift) << 32 | u64::from(end.message);
+            (place << 1 | end.direction as u64, end)
+        }));
+        places.sort_unstable_by_key(|&(place, _)| place);
+        program.truncate(start);
+        program.extend(places.drain(..).map(|(_, end)| Item::End(end)));
     }
 
     /// Where no post blocks or queues, a batch is no more than its ops, posted before any wait.

@@ -130,6 +130,11 @@ impl Generator {
         }
     }
 
+    /// Replaces [`Space::max_memory`].
+    pub fn limit_memory(&mut self, bytes: u64) {
+        self.space.max_memory = bytes;
+    }
+
     /// A variation of `base` that is as sound as it is.
     pub fn mutate(&mut self, base: &Scenario) -> Scenario {
         mutate::mutate(base.clone(), &self.space, &mut self.random)

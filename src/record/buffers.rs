@@ -186,7 +186,7 @@ impl Typed {
         if region.is_contiguous() {
             return hull;
         }
-        let (shape, strides) = (region.shape.clone(), region.strides.clone());
+        let (shape, strides) = (region.shape[..].into(), region.strides[..].into());
         Ref { part: Part::View(Box::new(View { offset: region.offset, shape, strides })), ..hull }
     }
 

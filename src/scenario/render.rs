@@ -279,7 +279,7 @@ impl RankRenderer<'_> {
         let message = self.scenario.message(message);
         let mut data = self.elements(placed);
         if message.transposed && message.elements >= 4 && message.elements.is_multiple_of(2) {
-            let (shape, strides) = (vec![2, message.elements / 2], vec![1, 2]);
+            let (shape, strides) = ([2, message.elements / 2].into(), [1, 2].into());
             data.part = Part::View(Box::new(View { offset: elements.start, shape, strides }));
         }
         let peer = message.rank(direction.opposite());

@@ -18,6 +18,8 @@ use crate::soundness::Soundness;
 const REPEAT_TIME: Duration = Duration::from_millis(1200);
 /// The launches that a failure is confirmed on, on a real backend.
 const CONFIRMING_LAUNCHES: u32 = 5;
+/// The launches that a way around must pass on, where a real failure comes and goes.
+const CLEARING_LAUNCHES: u32 = 3;
 /// A schedule with more messages than this is too slow to repeat lavishly.
 const FEW_MESSAGES: usize = 16;
 
@@ -206,6 +208,21 @@ impl<'a, 'b> Lab<'a, 'b> {
             self.survived.insert(hash, (runs, is_clean));
         }
         if is_clean && runs >= least { Answer::Passes(runs) } else { Answer::Unclear }
+    }
+
+    /// Like [`Lab::ask`], for a pass that will be reported. The rate of a real failure differs from
+    /// launch to launch and falls as the ranks warm up, so one clean launch proves little.
+    pub fn ask_on_fresh_launches(&mut self, schedule: &Schedule, runs_on_each: u32) -> Answer {
+        let mut clean_runs = 0;
+        for _ in 0..CLEARING_LAUNCHES {
+            self.survived.clear();
+            self.runner.restart();
+            match self.ask(schedule, runs_on_each.saturating_mul(2), runs_on_each) {
+                Answer::Passes(runs) => clean_runs += runs,
+                other => return other,
+            }
+        }
+        Answer::Passes(clean_runs)
     }
 
     /// How often `schedule` shows the failure, on fresh launches.

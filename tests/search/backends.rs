@@ -98,6 +98,91 @@ fn a_machine_too_slow_for_short_deadlines_does_not_mislead_the_shrinker() {
     assert!(minimal.contains("u8[1001]"), "{minimal}");
 }
 
+/// The simulator passed off as real. It refuses messages above a size, and adds up the others.
+struct Cramped {
+    simulator: Simulator,
+    most_bytes: Option<u64>,
+    refusals: u32,
+    bytes: u64,
+}
+
+impl Cramped {
+    fn new(most_bytes: Option<u64>) -> Self {
+        let simulator = Simulator::new(Profile::ONECCL, Vec::new());
+        Self { simulator, most_bytes, refusals: 0, bytes: 0 }
+    }
+}
+
+impl Backend for Cramped {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::new("cramped", "oneccl")
+    }
+
+    fn launch(&mut self, launch: &Launch) -> Result<(), BackendError> {
+        self.simulator.launch(launch)
+    }
+
+    fn run(&mut self, plan: &Plan, patience: Patience) -> Result<Observation, BackendError> {
+        let sizes = || plan.ops.iter().map(|op| op.extent.len);
+        if self.most_bytes.is_some_and(|most| sizes().any(|bytes| bytes > most)) {
+            self.refusals += 1;
+            return Err(BackendError::Refused("out of memory".into()));
+        }
+        self.bytes += sizes().sum::<u64>() / 2;
+        self.simulator.run(plan, patience)
+    }
+}
+
+#[test]
+fn a_schedule_that_is_refused_for_its_size_does_not_end_the_campaign() {
+    let mut backend = Cramped::new(Some(1 << 20));
+    assert_eq!(campaign(3000).run(&mut backend, |_| {}).unwrap().schedules, 3000);
+    assert!(backend.refusals > 0);
+}
+
+#[test]
+fn gigabytes_are_tried_but_do_not_crowd_out_small_schedules() {
+    let (mut backend, mut campaign) = (Cramped::new(None), campaign(30_000));
+    campaign.max_memory = 8 << 30;
+    let summary = campaign.run(&mut backend, |_| {}).unwrap();
+    assert!(summary.coverage.covered().contains(&"over 1 GiB"), "{}", summary.coverage);
+    assert!(backend.bytes < 6 << 30, "{} bytes", backend.bytes);
+}
+
+#[test]
+fn a_failure_of_young_ranks_gets_no_false_way_around() {
+    struct Warming(Simulator, u32);
+    impl Backend for Warming {
+        fn capabilities(&self) -> Capabilities {
+            Capabilities::new("warming", "oneccl")
+        }
+        fn launch(&mut self, launch: &Launch) -> Result<(), BackendError> {
+            self.1 = 0;
+            self.0.launch(launch)
+        }
+        fn run(&mut self, plan: &Plan, patience: Patience) -> Result<Observation, BackendError> {
+            self.1 += 1;
+            let mut observation = self.0.run(plan, patience)?;
+            observation.stops.retain(|_| (2..=8).contains(&self.1));
+            observation.diffs.retain(|_| (1..=8).contains(&self.1));
+            Ok(observation)
+        }
+    }
+    let simulator = Simulator::new(Profile::ONECCL, vec!["error if batched".parse().unwrap()]);
+    let mut campaign = campaign(100);
+    campaign.max_findings = Some(1);
+    let summary = campaign.run(&mut Warming(simulator, 0), |_| {}).unwrap();
+    assert_eq!(summary.findings[0].explanation.needs, ["batched"]);
+}
+
+#[test]
+fn a_measured_defect_is_one_finding_in_all_its_forms() {
+    let mut backend = meddled(&["oneccl-reorder"], |_, _, _| {});
+    let summary = campaign(3000).run(&mut backend, |_| {}).unwrap();
+    let names: Vec<_> = summary.findings.iter().map(|finding| finding.resembles).collect();
+    assert_eq!(names, [Some("oneccl-reorder")]);
+}
+
 #[test]
 fn only_a_switch_that_cures_is_offered() {
     let mut backend = meddled(&["zeros if batched"], |observation, set, _| {

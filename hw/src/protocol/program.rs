@@ -140,8 +140,8 @@ fn post_step(plan: &Plan, post: PostId) -> Step {
 fn op(plan: &Plan, op: &plan::Op) -> Op {
     let plan::Op { extent: Extent { slot, offset, len }, dtype, peer, group_peer, tag, .. } = *op;
     let view = op.layout.map(|layout| View {
-        shape: plan[layout].shape.clone(),
-        strides: plan[layout].strides.clone(),
+        shape: plan[layout].shape.to_vec(),
+        strides: plan[layout].strides.to_vec(),
     });
     let send = op.direction == Direction::Send;
     Op { send, slot, offset, len, dtype, peer, group_peer, tag, view }

@@ -2,19 +2,25 @@
 
 use std::ops::Range;
 
-use crate::{Invalid, View, limits};
+use smallvec::{SmallVec, smallvec};
+
+use crate::{Invalid, PerDimension, View, limits};
+
+/// Most views have two dimensions and one piece, and a campaign lowers millions of them.
+type Dimensions = SmallVec<[Dimension; 2]>;
+type Pieces = SmallVec<[Range<u64>; 1]>;
 
 /// The elements of a view that isn't contiguous.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {
     /// The size of each dimension, leaving out those of size 1.
-    pub shape: Vec<u64>,
+    pub shape: PerDimension,
     /// The step of each, in elements.
-    pub strides: Vec<u64>,
+    pub strides: PerDimension,
     /// Whether it has no gaps and no overlaps, as a transposed tensor hasn't.
     pub dense: bool,
     /// The bytes of the slot that it covers: ascending, with gaps between them.
-    pub pieces: Vec<Range<u64>>,
+    pub pieces: Pieces,
 }
 
 /// The part of a buffer that a reference covers.
@@ -43,7 +49,7 @@ impl Coverage {
             let start = view.offset.min(buffer_len);
             return Ok(Self::contiguous(start..start, element_size));
         }
-        let dimensions: Vec<_> = (view.shape.iter().zip(&view.strides))
+        let dimensions: Dimensions = (view.shape.iter().zip(&view.strides))
             .map(|(&size, &stride)| Dimension { size, stride })
             .filter(|dimension| dimension.size > 1)
             .collect();
@@ -100,13 +106,13 @@ fn is_row_major(dimensions: &[Dimension]) -> bool {
 
 fn pieces(
     offset: u64,
-    mut dimensions: Vec<Dimension>,
+    mut dimensions: Dimensions,
     element_size: u64,
     pieces_left: &mut u64,
-) -> Result<Vec<Range<u64>>, Invalid> {
+) -> Result<Pieces, Invalid> {
     dimensions.sort_by_key(|dimension| dimension.stride);
     let mut piece_len = 1;
-    let mut starts = vec![offset];
+    let mut starts: SmallVec<[u64; 1]> = smallvec![offset];
     for Dimension { size, stride } in dimensions {
         if stride <= piece_len {
             piece_len += stride * (size - 1);
@@ -125,7 +131,7 @@ fn pieces(
         *pieces_left -= starts.len() as u64;
     }
     starts.sort_unstable();
-    let mut pieces: Vec<Range<u64>> = Vec::new();
+    let mut pieces = Pieces::new();
     for start in starts {
         let piece = start * element_size..(start + piece_len) * element_size;
         match pieces.last_mut() {

@@ -4,8 +4,8 @@ use super::class::Class;
 use super::parse::Parser;
 use super::unmodelled;
 use crate::{
-    Buffer, Direction, GroupId, Invalid, Name, Origin, Part, Rank, Ref, Span, Transfer, View,
-    limits,
+    Buffer, Direction, GroupId, Invalid, Name, Origin, Part, PerDimension, Rank, Ref, Span,
+    Transfer, View, limits,
 };
 
 impl Parser<'_> {
@@ -64,9 +64,9 @@ impl Parser<'_> {
         Ok(View { offset: offset.unwrap_or(0), shape, strides })
     }
 
-    fn numbers(&mut self, what: &str) -> Result<Vec<u64>, Invalid> {
+    fn numbers(&mut self, what: &str) -> Result<PerDimension, Invalid> {
         self.scanner.expect("=")?;
-        let mut numbers = vec![self.scanner.number(what)?];
+        let mut numbers = PerDimension::from_elem(self.scanner.number(what)?, 1);
         while self.scanner.eat(",") {
             numbers.push(self.scanner.number(what)?);
             View::check_dimension_count(numbers.len())?;
