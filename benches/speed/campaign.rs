@@ -22,7 +22,7 @@ pub fn rate() -> Result {
     let out = tempfile::tempdir()?;
     let with_jobs =
         |jobs| fuzz(&format!("--backend sim --runs {SCHEDULES} --jobs {jobs}"), out.path());
-    let [one, two] = medians(3, [1, 2].map(with_jobs))?;
+    let [one, two] = medians(5, [1, 2].map(with_jobs))?;
     let rate =
         |usage: &Usage| usage.number("schedules").map(|n| Amount(n / usage.seconds, "schedules/s"));
     let size = Amount(one.number("messages")? / one.number("schedules")?, "messages");

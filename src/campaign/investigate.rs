@@ -56,11 +56,14 @@ impl Ledger<'_> {
         let environment = lab.runner.backend().environment();
 
         (self.listener)(Event::Explaining(&shrunk.minimal));
+        // A schedule that is still large resembles much, by chance.
+        let is_minimal = !lab.is_halted();
         let (mut explanation, conditions) = explain(&mut lab, &shrunk);
         let symptoms =
             [shrunk.failure.symptom].into_iter().chain(shrunk.failure.alternatives.iter().copied());
-        let defect =
-            symptoms.into_iter().find_map(|symptom| resembles(&shrunk.minimal, symptom, profile));
+        let defect = symptoms.into_iter().find_map(|symptom| {
+            resembles(&shrunk.minimal, symptom, &shrunk.failure.suspects, profile)
+        });
         let earlier = self.same_defect(campaign, &shrunk, conditions.as_ref(), defect);
         let owner = earlier.unwrap_or(Owner::Finding(self.summary.findings.len()));
         if let Some(conditions) = conditions {
@@ -87,7 +90,7 @@ impl Ledger<'_> {
             runs: confirmation.runs,
             duplicates: 0,
             explanation,
-            resembles: defect.map(|defect| defect.name),
+            resembles: defect.filter(|_| is_minimal).map(|defect| defect.name),
             environment,
         };
         (self.listener)(Event::Found(&finding));
@@ -141,9 +144,9 @@ impl Ledger<'_> {
                 !needs.0.is_empty() && facts_of(minimal, profile).iter().any(|it| needs.hold(it))
             });
             let has_same_model =
-                || measured.is_some() && resembles(minimal, symptom, profile) == measured;
-            failure.could_be(symptom)
-                && (*minimal == shrunk.minimal || has_same_needs || has_same_model())
+                || measured.is_some() && resembles(minimal, symptom, &[], profile) == measured;
+            (failure.could_be(symptom) && (*minimal == shrunk.minimal || has_same_needs))
+                || has_same_model()
         };
         let matches = |old: &Finding| match old.failures {
             0 => shrunk.confirmation.failures == 0 && old.failure.symptom == failure.symptom,

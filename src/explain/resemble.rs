@@ -1,8 +1,9 @@
 //! Which known defect would fail the same way.
 
 use p2pfuzz_schedule::Schedule;
+use p2pfuzz_schedule::plan::OpId;
 use p2pfuzz_sim::Profile;
-use p2pfuzz_sim::fault::{Defect, Effect, catalogue};
+use p2pfuzz_sim::fault::{Defect, Effect, Facts, catalogue};
 use p2pfuzz_sim::machine::Simulator;
 
 use crate::compare::Symptom;
@@ -13,31 +14,58 @@ use crate::shrink::lab::facts_of;
 const TIMINGS: u32 = 64;
 
 /// The first catalogue entry whose model gives this symptom on `minimal`, the backend's own first.
+/// Wrong data has to come in one of the `blamed` receives, if any are known.
 pub(crate) fn resembles(
     minimal: &Schedule,
     symptom: Symptom,
+    blamed: &[OpId],
     profile: &'static Profile,
 ) -> Option<&'static Defect> {
     let facts = facts_of(minimal, profile);
-    let mut defects: Vec<_> = catalogue().iter().collect();
-    defects.sort_by_key(|defect| !defect.affects(profile));
-    defects.retain(|defect| {
+    let is_blamed = |recv: &OpId| symptom.is_stop() || blamed.is_empty() || blamed.contains(recv);
+    let fails_alike = |defect: &&Defect| {
         let fault = defect.fault();
-        facts.iter().any(|facts| fault.applies_to(facts))
-    });
-    let fails_alike = |defect: &&&Defect| {
-        let mut simulator = Simulator::new(profile, vec![defect.fault()]);
+        if !facts.iter().any(|facts| fault.applies_to(facts) && is_blamed(&facts.recv)) {
+            return false;
+        }
+        let mut simulator = Simulator::new(profile, vec![fault]);
         let tally =
             Runner::new(&mut simulator).and_then(|mut runner| runner.repeat(minimal, TIMINGS));
         let failure = tally.ok().and_then(|tally| tally.first_failure);
         failure.is_some_and(|modelled| modelled.could_be(symptom))
     };
-    // The simulator buffers no send, so there blocking sends can't trade places as real ones do.
-    let trades_alike = |defect: &&&Defect| {
-        symptom == Symptom::WrongMessage
-            && defect.fault().effect == Effect::Swap
-            && defect.affects(profile)
-            && facts.iter().any(|facts| facts.nth > 1)
-    };
-    defects.iter().find(fails_alike).or_else(|| defects.iter().find(trades_alike)).copied()
+    let own = || catalogue().iter().filter(|defect| defect.affects(profile));
+    let swaps = |defect: &&Defect| defect.fault().effect == Effect::Swap;
+    (own().find(fails_alike))
+        .or_else(|| own().find(swaps).filter(|_| may_have_traded_places(&facts, symptom)))
+        .or_else(|| catalogue().iter().filter(|it| !it.affects(profile)).find(fails_alike))
+}
+
+/// Real messages trade places in more ways than simulated ones: after blocking sends, which the
+/// library has buffered, and with an empty message, which brings whatever a staging buffer held.
+fn may_have_traded_places(facts: &[Facts], symptom: Symptom) -> bool {
+    let has_empty = facts.iter().any(|facts| facts.bytes == 0);
+    let looks_like_it = symptom == Symptom::WrongMessage
+        || (has_empty && matches!(symptom, Symptom::Zeros | Symptom::Garbage));
+    looks_like_it && facts.iter().any(|facts| facts.nth > 1 && facts.in_flight > 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_real_forms_of_the_reordering_resemble_it() {
+        let resembled = |last_len, symptom| {
+            let text = format!(
+                "ranks 2
+                 rank 0: buf a u8[1]; buf b u8[{last_len}]; send a to 1; send b to 1
+                 rank 1: buf x u8[1]; buf y u8[{last_len}]; h = recv x from 0; recv y from 0; wait h"
+            );
+            resembles(&text.parse().unwrap(), symptom, &[], Profile::ONECCL).map(|it| it.name)
+        };
+        assert_eq!(resembled(1, Symptom::WrongMessage), Some("oneccl-reorder"));
+        assert_eq!(resembled(0, Symptom::Zeros), Some("oneccl-reorder"));
+        assert_eq!(resembled(1, Symptom::Zeros), None);
+    }
 }

@@ -55,11 +55,12 @@ impl Renderer {
         }
         schedule.ranks.resize_with(scenario.programs.len(), Vec::new);
         for (program, out) in scenario.programs.iter().zip(&mut schedule.ranks) {
-            for statement in out.drain(..) {
-                if let Action::Batch { members, .. } = statement.action {
-                    self.spare_batches.push(members);
+            for statement in out.iter_mut() {
+                if let Action::Batch { members, .. } = &mut statement.action {
+                    self.spare_batches.push(std::mem::take(members));
                 }
             }
+            out.clear();
             self.buffers.clear();
             self.placed.clear();
             self.next_hoisted = 0;

@@ -11,7 +11,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::Limits;
 use crate::compare::{Failure, Symptom};
 use crate::runner::{Error, Runner, Tally};
-use crate::scenario::Scenario;
+use crate::scenario::{Item, Scenario};
 use crate::soundness::Soundness;
 
 /// How long the repeats of one schedule may take on a real backend: about what a launch costs.
@@ -124,11 +124,13 @@ impl<'a, 'b> Lab<'a, 'b> {
 
     /// The same symptom, or one that says more about the same bytes.
     fn is_same(&self, failure: &Failure) -> bool {
-        use Symptom::{Garbage, Late, Truncated, Untouched, WrongMessage};
+        use Symptom::{Garbage, Late, Truncated, Untouched, WrongMessage, Zeros};
         failure.could_be(self.symptom)
             || self.alternatives.contains(&failure.symptom)
             || match (self.symptom, failure.symptom) {
                 (Garbage, other) => !other.is_stop(),
+                // Real memory that nobody filled holds zeros at first, and old data later.
+                (Zeros, Garbage | WrongMessage) => !self.is_simulated(),
                 (Untouched | Truncated | WrongMessage, Late) => true,
                 _ => false,
             }
@@ -139,7 +141,10 @@ impl<'a, 'b> Lab<'a, 'b> {
     pub fn admit(&self, mut scenario: Scenario) -> Option<(Scenario, Schedule)> {
         let is_sound =
             |scenario: &Scenario| scenario.soundness(self.profile()) >= self.least_soundness;
-        if self.is_halted() || scenario.memory() > self.limits.max_memory {
+        let is_idle = scenario
+            .items()
+            .all(|item| item.posted().is_none() && !matches!(item, Item::Barrier(_)));
+        if self.is_halted() || is_idle || scenario.memory() > self.limits.max_memory {
             return None;
         }
         if !is_sound(&scenario) {

@@ -170,15 +170,22 @@ fn descend_from(lab: &mut Lab, start: Case, shrunk: &mut Shrunk) {
     };
     let mut search = Search { lab, best, failure, sketch: None };
     let mut has_wavered = search.lab.rate < 1.0;
+    // Each measurement takes launches, so none is made twice.
+    let (mut tuned, mut measured) = (None, None);
     for _ in 0..MOST_ROUNDS {
         let repeats = search.lab.repeats(1);
         search.descend();
-        if has_wavered {
-            search.tune_sleeps()
-        } else {
-            search.drop_idle_sleeps()
+        if !has_wavered {
+            search.drop_idle_sleeps();
+        } else if tuned.as_ref() != Some(&search.best) {
+            search.tune_sleeps();
+            tuned = Some(search.best.clone());
         }
         shrunk.shrink_runs = search.lab.runs;
+        if measured.replace(search.best.clone()).as_ref() == Some(&search.best) {
+            search.lab.rate = shrunk.confirmation.rate();
+            break;
+        }
         shrunk.minimal = search.best.to_schedule();
         shrunk.confirmation = search.lab.without_deadline(|lab| lab.measure(&shrunk.minimal));
         if shrunk.confirmation.failures == 0 || search.lab.is_halted() {
@@ -189,6 +196,7 @@ fn descend_from(lab: &mut Lab, start: Case, shrunk: &mut Shrunk) {
         if !has_wavered && search.lab.rate < 1.0 {
             has_wavered = true;
             search.tune_sleeps();
+            tuned = Some(search.best.clone());
         } else if search.lab.repeats(1) <= repeats.saturating_mul(2) {
             break;
         }

@@ -24,8 +24,15 @@ impl Search<'_, '_, '_> {
         let mut chosen: Option<(Scenario, Tally)> = None;
         for choice in choices {
             let tally = self.lab.sample(&choice);
-            if chosen.as_ref().is_none_or(|(_, so_far)| self.lab.is_clearly_higher(&tally, so_far))
-            {
+            let mut beats = |(_, so_far): &(Scenario, Tally)| {
+                // A real rate rests on a few failures, so a win has to be repeated.
+                self.lab.is_clearly_higher(&tally, so_far)
+                    && (self.lab.is_simulated() || {
+                        let again = self.lab.sample(&choice);
+                        self.lab.is_clearly_higher(&again, so_far)
+                    })
+            };
+            if chosen.as_ref().is_none_or(&mut beats) {
                 let always_fails = tally.failures == tally.runs;
                 chosen = Some((choice, tally));
                 if always_fails {
