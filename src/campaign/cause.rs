@@ -14,7 +14,7 @@ pub(super) enum Owner {
 }
 
 /// What a defect needs of a message, and how it then looks. One defect may have several.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Cause {
     pub owner: Owner,
     pub symptom: Symptom,

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use p2pfuzz_schedule::{Backend, Schedule};
+use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::fault::{Conditions, Defect, Facts, Known};
 
 use super::cause::{Cause, Owner};
@@ -32,7 +33,7 @@ impl Ledger<'_> {
             ))
         })?;
         let facts = facts_of(&sighting.schedule, profile);
-        if let Some(cause) = self.measured_cause(&sighting.failure, &facts) {
+        if let Some(cause) = self.measured_cause(&sighting, &facts) {
             self.count_duplicate(cause.owner);
             self.add_cause(cause);
             return Ok(());
@@ -59,11 +60,7 @@ impl Ledger<'_> {
         // A schedule that is still large resembles much, by chance.
         let is_minimal = !lab.is_halted();
         let (mut explanation, conditions) = explain(&mut lab, &shrunk);
-        let symptoms =
-            [shrunk.failure.symptom].into_iter().chain(shrunk.failure.alternatives.iter().copied());
-        let defect = symptoms.into_iter().find_map(|symptom| {
-            resembles(&shrunk.minimal, symptom, &shrunk.failure.suspects, profile)
-        });
+        let defect = known_defect(&shrunk.minimal, &shrunk.failure, profile);
         let earlier = self.same_defect(campaign, &shrunk, conditions.as_ref(), defect);
         let owner = earlier.unwrap_or(Owner::Finding(self.summary.findings.len()));
         if let Some(conditions) = conditions {
@@ -105,15 +102,18 @@ impl Ledger<'_> {
     }
 
     /// A finding's needs are those of one minimal schedule. Where it has turned out to be a
-    /// measured defect, that defect's wider conditions may account for `failure` too.
-    fn measured_cause(&self, failure: &Failure, facts: &[Facts]) -> Option<Cause> {
-        let mut causes = self.summary.findings.iter().enumerate().filter_map(|(index, finding)| {
+    /// measured defect, that defect may account for `sighting` too, which saves minutes of shrinking.
+    fn measured_cause(&self, sighting: &Sighting, facts: &[Facts]) -> Option<Cause> {
+        let Sighting { schedule, failure, .. } = sighting;
+        self.summary.findings.iter().enumerate().find_map(|(index, finding)| {
             let defect =
                 Defect::named(finding.resembles?).filter(|it| self.is_measured_here(it))?;
             let (owner, symptom) = (Owner::Finding(index), finding.failure.symptom);
-            Some(Cause { owner, symptom, conditions: defect.fault().conditions })
-        });
-        causes.find(|cause| cause.explains(failure, facts))
+            let cause = Cause { owner, symptom, conditions: defect.fault().conditions };
+            let is_it = cause.explains(failure, facts)
+                || known_defect(schedule, failure, self.ground.space.profile) == Some(defect);
+            is_it.then_some(cause)
+        })
     }
 
     /// The earlier finding that `shrunk` is another form of.
@@ -161,4 +161,13 @@ impl Ledger<'_> {
                 .map(Owner::Known)
         })
     }
+}
+
+fn known_defect(
+    schedule: &Schedule,
+    failure: &Failure,
+    profile: &'static Profile,
+) -> Option<&'static Defect> {
+    let mut symptoms = [failure.symptom].into_iter().chain(failure.alternatives.iter().copied());
+    symptoms.find_map(|symptom| resembles(schedule, symptom, &failure.suspects, profile))
 }

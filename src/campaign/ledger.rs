@@ -57,7 +57,9 @@ impl Ledger<'_> {
     }
 
     pub fn add_cause(&mut self, cause: Cause) {
-        self.causes = self.causes.iter().cloned().chain([cause]).collect();
+        if !self.causes.contains(&cause) {
+            self.causes = self.causes.iter().cloned().chain([cause]).collect();
+        }
     }
 
     pub fn count_duplicate(&mut self, owner: Owner) {

@@ -36,18 +36,24 @@ pub(crate) fn resembles(
     };
     let own = || catalogue().iter().filter(|defect| defect.affects(profile));
     let swaps = |defect: &&Defect| defect.fault().effect == Effect::Swap;
+    let has_traded =
+        |it: &Facts| is_blamed(&it.recv) && may_have_traded_places(it, &facts, symptom);
     (own().find(fails_alike))
-        .or_else(|| own().find(swaps).filter(|_| may_have_traded_places(&facts, symptom)))
+        .or_else(|| own().find(swaps).filter(|_| facts.iter().any(has_traded)))
         .or_else(|| catalogue().iter().filter(|it| !it.affects(profile)).find(fails_alike))
 }
 
 /// Real messages trade places in more ways than simulated ones: after blocking sends, which the
 /// library has buffered, and with an empty message, which brings whatever a staging buffer held.
-fn may_have_traded_places(facts: &[Facts], symptom: Symptom) -> bool {
-    let has_empty = facts.iter().any(|facts| facts.bytes == 0);
-    let looks_like_it = symptom == Symptom::WrongMessage
-        || (has_empty && matches!(symptom, Symptom::Zeros | Symptom::Garbage));
-    looks_like_it && facts.iter().any(|facts| facts.nth > 1 && facts.in_flight > 1)
+fn may_have_traded_places(message: &Facts, all: &[Facts], symptom: Symptom) -> bool {
+    let is_neighbour = |other: &&Facts| {
+        (other.src, other.dst) == (message.src, message.dst) && other.nth.abs_diff(message.nth) == 1
+    };
+    let looks_like_it = |other: &Facts| match symptom {
+        Symptom::Zeros | Symptom::Garbage => other.bytes == 0,
+        _ => symptom == Symptom::WrongMessage,
+    };
+    message.in_flight > 1 && all.iter().filter(is_neighbour).any(looks_like_it)
 }
 
 #[cfg(test)]

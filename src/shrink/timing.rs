@@ -62,7 +62,7 @@ impl Search<'_, '_, '_> {
 
 impl Lab<'_, '_> {
     fn sample(&mut self, scenario: &Scenario) -> Tally {
-        const LAUNCHES: u32 = 3;
+        const LAUNCHES: u32 = 2;
         let schedule = scenario.to_schedule();
         if self.is_simulated() {
             self.measure(&schedule)
