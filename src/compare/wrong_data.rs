@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
-use p2pfuzz_schedule::plan::OpId;
+use p2pfuzz_schedule::plan::{OpId, StepKind};
 use p2pfuzz_schedule::{Diff, Direction, GuardHit};
 use p2pfuzz_sim::predict::Provenance;
+use rustc_hash::FxHashSet;
 
 use super::reading::{Cause, Reader, Reading};
 use super::{Case, Diagnosis, Symptom, count_bytes};
@@ -61,11 +62,23 @@ fn guard_hit(case: &Case, hit: &GuardHit) -> Diagnosis {
         let bytes = plan[recv].extent.range();
         (bytes.is_empty(), if in_front { bytes.start } else { slot.bytes - bytes.end })
     });
+    // A receive that lands after its buffer was freed writes into whatever has that storage now.
+    let freed: FxHashSet<_> = (plan.ranks[slot.rank as usize].steps.iter())
+        .filter_map(|step| match plan[step].kind {
+            StepKind::Free(freed) if freed < hit.slot => Some(freed),
+            _ => None,
+        })
+        .collect();
+    let is_straggler =
+        |&op: &OpId| plan[op].direction == Direction::Recv && freed.contains(&plan[op].extent.slot);
+    let stragglers: Vec<_> = plan.op_ids().iter().filter(is_straggler).collect();
+    let alternatives = Vec::from_iter((!stragglers.is_empty()).then_some(Symptom::Late));
+    suspects.extend(stragglers);
     let (bytes, buffer) = (count_bytes(hit.wrong_bytes), case.buffer(hit.slot));
     let side = if in_front { "in front of" } else { "past the end of" };
     Diagnosis {
         symptom: Symptom::Overrun,
-        alternatives: Vec::new(),
+        alternatives,
         rank: slot.rank,
         step: suspects.first().map(|&recv| plan[plan[recv].post].step),
         summary: format!("{bytes} {side} rank {}'s {buffer} changed", slot.rank),

@@ -61,7 +61,10 @@ fn facts(finding: &Finding, saved: &Saved) -> [(&'static str, String); 7] {
         Trial::Ran { rate, .. } => {
             format!("{} {} by itself", saved.reproducer, sentences::failed(*rate))
         }
-        Trial::NotRun { reason } => format!("{} was not run: {reason}", saved.reproducer),
+        Trial::NotRun { reason } => {
+            let first_line = reason.lines().next().unwrap_or_default();
+            format!("{} was not run: {first_line}", saved.reproducer)
+        }
     };
     let resembles = (finding.resembles.and_then(Defect::named))
         .map(|defect| format!("{} ({}; {})", defect.name, defect.known, defect.source));

@@ -84,6 +84,16 @@ fn a_changed_guard_is_an_overrun() {
 }
 
 #[test]
+fn a_changed_guard_in_reused_storage_may_be_a_late_receive() {
+    let receiver = "buf x u8[8]; recv x from 0; free x; buf y u8[8]";
+    let trial = Trial::new(Profile::GLOO, &pair("buf a u8[8]; send a to 1", receiver));
+    let guard_hits = vec![GuardHit { slot: SlotId(2), offset: -4096, wrong_bytes: 8 }];
+    let failure = trial.classify(Observation { guard_hits, ..Observation::default() }).unwrap();
+    assert_eq!((failure.symptom, failure.alternatives), (Symptom::Overrun, vec![Symptom::Late]));
+    assert_eq!(failure.suspects.len(), 1);
+}
+
+#[test]
 fn blame_goes_to_the_rank_that_died_not_to_those_that_lost_it() {
     let lost = StopKind::Error("Connection reset by peer".to_owned());
     let died = StopKind::Crash("SIGSEGV\nlast words".to_owned());
