@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use crate::Result;
@@ -10,7 +10,7 @@ use crate::figure::{self, Amount, Target, median};
 use crate::process::{self, Usage, medians, p2pfuzz};
 
 const SCHEDULES: u32 = 1_000_000;
-const LONG_RUN_SECONDS: usize = 600;
+const LONG_RUN_SECONDS: u64 = 600;
 
 fn fuzz(args: &str, out: &Path) -> Command {
     let mut command = p2pfuzz(&format!("fuzz --seed 1 --json {args} --out"));
@@ -44,18 +44,22 @@ pub fn memory() -> Result {
     let campaigns =
         [("sim", process::start(&mut long("sim"))?), ("Gloo", process::start(&mut gloo)?)];
 
-    let samples: Vec<_> = (0..LONG_RUN_SECONDS)
-        .map(|_| {
-            thread::sleep(Duration::from_secs(1));
-            campaigns.each_ref().map(|(_, running)| family_megabytes(running.child.id()))
-        })
-        .collect();
+    let (started, mut samples) = (Instant::now(), Vec::new());
+    while started.elapsed().as_secs() < LONG_RUN_SECONDS {
+        let minute = started.elapsed().as_secs() / 60 + 1;
+        let sizes = campaigns.each_ref().map(|(_, running)| family_megabytes(running.child.id()));
+        samples.push((minute, sizes));
+        thread::sleep(Duration::from_secs(1));
+    }
     for (index, (name, running)) in campaigns.into_iter().enumerate() {
         running.finish()?;
-        let minute = |number: usize| {
-            let samples = &samples[(number - 1) * 60..number * 60];
-            Amount(median(samples.iter().map(|sample| sample[index])), "MB")
+        let minute = |number| {
+            let within = samples.iter().filter(|(minute, _)| *minute == number);
+            Amount(median(within.map(|(_, sizes)| sizes[index])), "MB")
         };
+        if minute(10).0 == 0.0 {
+            return Err(format!("the campaign on {name} ended early").into());
+        }
         let what = format!("Memory of a campaign on {name} in minute 10, against minute 2");
         figure::beside(&what, minute(10), minute(2), Target::AtMost(1.2));
     }

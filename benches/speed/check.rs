@@ -75,10 +75,14 @@ fn check(file: impl AsRef<Path>) -> Command {
 
 pub fn against_smpi() -> Result {
     let (file, scratch) = (HALO.file()?, tempfile::tempdir()?);
-    let usages = medians(RUNS, [check(&file), HALO.on_smpi(scratch.path())?])?;
-    let [ours, smpi] =
-        usages.map(|usage| Amount(f64::from(HALO.messages()) / usage.seconds, "messages/s"));
+    let [smpi] = medians(RUNS, [HALO.on_smpi(scratch.path())?])?;
+    // A virtual machine may hand free memory back to its host, and pays for that on the first run.
+    let first = measure(&mut check(&file))?;
+    let [ours] = medians(RUNS, [check(&file)])?;
+    let [smpi, first, ours] = [smpi, first, ours]
+        .map(|usage| Amount(f64::from(HALO.messages()) / usage.seconds, "messages/s"));
     figure::beside("`check` on the halo exchange, against SMPI", ours, smpi, Target::AtLeast(30.0));
+    figure::beside("Its first run after a pause", first, smpi, Target::None);
     Ok(())
 }
 
@@ -86,7 +90,7 @@ pub fn scaling() -> Result {
     let longer = Halo { rounds: HALO.rounds * 10, ..HALO };
     let larger = Halo { elements: 1 << 28, ..HALO };
     let files = [HALO.file()?, longer.file()?, larger.file()?];
-    let [base, longer, larger] = medians(RUNS, files.each_ref().map(check))?;
+    let [base, longer, larger] = medians(3 * RUNS, files.each_ref().map(check))?;
     for (change, usage, most) in
         [("ten times the rounds", longer, 12.0), ("messages of 1 GiB", larger, 1.1)]
     {
