@@ -17,6 +17,10 @@ const MARGIN: u32 = 4;
 /// How many times the normal deadline the long one is. Its share for work is generous already.
 const LONG_FACTOR: u32 = 8;
 const LONG_WORK_FACTOR: u32 = 2;
+/// Past this, the long deadline is only twice the normal one.
+const AMPLE: Duration = Duration::from_secs(60);
+/// A batch is one step however wide it is, so each of its ops counts as work.
+const TIME_PER_OP: Duration = Duration::from_millis(2);
 /// A tenth of what a slow machine fills, moves and compares.
 const BYTES_PER_SECOND: f64 = 100e6;
 /// The share of a standstill that is remembered one run later.
@@ -54,7 +58,9 @@ impl Pace {
     pub fn work(&mut self, plan: &Plan) -> Work {
         let moving = Duration::from_secs_f64(bytes_touched(plan) / BYTES_PER_SECOND);
         let is_cold = !self.lazy_setup.is_zero() && self.warm_up(plan);
-        Work(moving + if is_cold { self.lazy_setup } else { Duration::ZERO })
+        let widest = plan.posts.iter().map(|post| post.ops.len()).max().unwrap_or(0);
+        let posting = TIME_PER_OP * widest as u32;
+        Work(moving + posting + if is_cold { self.lazy_setup } else { Duration::ZERO })
     }
 
     /// Whether the plan uses a path for the first time.
@@ -79,7 +85,10 @@ impl Pace {
         let idle = SHORTEST + self.slack();
         match patience {
             Patience::Normal => idle + work,
-            Patience::Long => SHORTEST_LONG.max(idle * LONG_FACTOR) + work * LONG_WORK_FACTOR,
+            Patience::Long => {
+                (idle * LONG_FACTOR).clamp(SHORTEST_LONG, AMPLE.max(idle * 2))
+                    + work * LONG_WORK_FACTOR
+            }
         }
     }
 
@@ -129,6 +138,14 @@ mod tests {
         assert!(normal(&mut pace, &plan) > Duration::from_secs(4));
         (0..200).for_each(|_| pace.note_run(work, Duration::from_millis(1)));
         assert!(normal(&mut pace, &plan) < Duration::from_millis(300));
+    }
+
+    #[test]
+    fn one_long_standstill_does_not_make_a_hang_take_minutes() {
+        let (mut pace, plan) = (Pace::default(), message(4));
+        let work = pace.work(&plan);
+        pace.note_run(work, Duration::from_secs(6));
+        assert_eq!(pace.allowance(work, Patience::Long).as_secs(), 60);
     }
 
     #[test]
