@@ -123,7 +123,8 @@ impl<'a> Bench<'a> {
         let all_say = |word: &str| {
             (0..program.ranks).all(|rank| finished.stdout.contains(&format!("rank {rank}: {word}")))
         };
-        if !all_say("started") {
+        // A flood of the library's warnings can bury the first lines.
+        if !["started", "ok", "FAIL"].into_iter().any(all_say) {
             return Err(format!("its ranks could not be started: it {}", finished.story()));
         }
         let verdicts: Vec<_> =
