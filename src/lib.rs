@@ -58,26 +58,24 @@ pub use p2pfuzz_hw as hw;
 pub use p2pfuzz_schedule as schedule;
 pub use p2pfuzz_sim as sim;
 
-pub mod campaign;
-pub mod compare;
-pub mod diagnose;
-mod document;
-mod explain;
-pub mod export;
-pub mod finding;
-pub mod generate;
-pub mod import;
-pub mod picture;
+mod check;
+mod fuzz;
+mod input;
+mod output;
 pub mod qualify;
-pub mod record;
-pub mod reduce;
-pub mod report;
-mod runner;
-mod scenario;
-pub mod shrink;
-mod soundness;
-pub mod workload;
+mod words;
 
-pub use campaign::Campaign;
-pub use document::{Document, Format, LoadError};
-pub use runner::{Error, Runner, Tally};
+// The folders above are free to change. These paths are released, and stay.
+pub use check::{diagnose, reduce};
+pub use fuzz::campaign::{self, Campaign};
+pub use fuzz::runner::{Error, Runner, Tally};
+pub use fuzz::{compare, generate, shrink};
+pub use input::document::{Document, Format, LoadError};
+pub use input::{import, record, workload};
+pub use output::{export, picture, report};
+
+/// A failure that has been shrunk, confirmed and explained, and the folder that keeps it.
+pub mod finding {
+    pub use crate::fuzz::finding::*;
+    pub use crate::output::finding::*;
+}

@@ -5,7 +5,7 @@ use std::time::Instant;
 use p2pfuzz_schedule::{Backend, Dtype, GroupId, Schedule, Transfer};
 
 use super::{Check, Status};
-use crate::compare::Failure;
+use crate::fuzz::compare::Failure;
 use crate::{Error, Runner};
 
 /// The report ran on this many GPUs.
@@ -51,7 +51,7 @@ fn halo(ranks: u32, batched: bool) -> Schedule {
             .then(|| [Transfer::send(last, me + 1), Transfer::recv(bottom, me + 1)]);
         let ops = above.into_iter().chain(below).flatten();
         rank.barrier(GroupId::WORLD);
-        crate::workload::exchange(&mut rank, ops, batched);
+        crate::input::workload::exchange(&mut rank, ops, batched);
         rank.barrier(GroupId::WORLD).read(top).read(bottom);
     }
     schedule

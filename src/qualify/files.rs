@@ -11,8 +11,8 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use rustc_hash::FxBuildHasher;
 
 use super::{Check, Stage, Status};
-use crate::finding::Finding;
-use crate::report::escape;
+use crate::fuzz::finding::Finding;
+use crate::output::report::escape;
 
 /// Writes a test suite for each stage, with a test case for each check.
 pub fn write_junit(stages: &[Stage], path: &Path) -> io::Result<()> {

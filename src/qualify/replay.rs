@@ -7,8 +7,8 @@ use p2pfuzz_schedule::{Backend, Patience, Plan};
 use p2pfuzz_sim::check::{Verdict, check};
 use serde::Serialize;
 
-use crate::compare::Symptom;
-use crate::finding::Finding;
+use crate::fuzz::compare::Symptom;
+use crate::fuzz::finding::Finding;
 use crate::{Error, Runner};
 
 /// Some failures need cold communicators, and others only show in one run of many.

@@ -7,7 +7,7 @@ use p2pfuzz_schedule::Environment;
 use serde::Serialize;
 
 use super::{Check, Status};
-use crate::generate::Coverage;
+use crate::fuzz::generate::Coverage;
 
 /// All that was tried on one layer.
 #[derive(Clone, Debug, Default, Serialize)]

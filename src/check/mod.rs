@@ -1,0 +1,4 @@
+//! Is it my schedule? Diagnoses its problem, suggests a fix, and cuts it down.
+
+pub mod diagnose;
+pub mod reduce;

@@ -1,0 +1,237 @@
+//! The ways to make any scenario simpler.
+//!
+//! A move is a numbered series of edits, the boldest first. An edit may give a scenario that is
+//! unsound or no simpler; whoever applies it checks.
+
+use std::ops::Range;
+
+use p2pfuzz_schedule::{Direction, Dtype, GroupId, Rank};
+
+use crate::fuzz::scenario::{End, Item, Memory, Message, MessageId, Scenario, Storage, Touch};
+
+/// Makes edit number `index` to the scenario, or says that the series has ended.
+pub(super) type Move = fn(&mut Scenario, usize) -> Option<()>;
+
+pub(super) const MOVES: [Move; 13] = [
+    remove_rank,
+    remove_messages,
+    simplify_whole,
+    make_plain,
+    dissolve_group,
+    leave_group,
+    remove_collective,
+    merge_ranks,
+    wait_at_once,
+    simplify_message,
+    simplify_end,
+    reorder_batch,
+    swap_ranks,
+];
+
+/// Moves that go over single messages, ends or pairs of ranks stop after this many.
+const MOST_SINGLED_OUT: usize = 64;
+
+/// Stretch number `index` of `len` things: the halves, then the quarters, down to single things.
+/// Of the finer levels it takes only a spread, since a large schedule that resists is uniform.
+fn stretch(len: usize, index: usize) -> Option<Range<usize>> {
+    const FULL_LEVELS: u32 = 5;
+    const SPREAD: usize = 8;
+    let (level, part) = match index.checked_sub((2 << FULL_LEVELS) - 2) {
+        None => ((index + 2).ilog2(), index + 2 - (1 << (index + 2).ilog2())),
+        Some(beyond) => {
+            let level = FULL_LEVELS + 1 + (beyond / SPREAD) as u32;
+            (level, ((1 << level) - 1) * (beyond % SPREAD) / (SPREAD - 1))
+        }
+    };
+    // From the end, where the failure was seen, what follows it goes first.
+    (1 << (level - 1) < len.max(2))
+        .then(|| len - ((len * (part + 1)) >> level)..len - ((len * part) >> level))
+}
+
+fn remove_messages(scenario: &mut Scenario, index: usize) -> Option<()> {
+    let gone = stretch(scenario.messages.len(), index)?;
+    scenario.retain_messages(|id| !gone.contains(&(id as usize)));
+    Some(())
+}
+
+fn remove_rank(scenario: &mut Scenario, index: usize) -> Option<()> {
+    let ranks = scenario.world.ranks as usize;
+    let gone = stretch(ranks, index).filter(|_| ranks > 1)?;
+    let place = |rank| {
+        (!gone.contains(&rank))
+            .then(|| (rank - if rank < gone.end { 0 } else { gone.len() }) as Rank)
+    };
+    scenario.move_ranks((ranks - gone.len()) as u32, &(0..ranks).map(place).collect::<Vec<_>>());
+    Some(())
+}
+
+fn simplify_whole(scenario: &mut Scenario, index: usize) -> Option<()> {
+    let edits: [fn(&mut Scenario); 12] = [
+        |s| {
+            s.retain_items(|item| {
+                !matches!(item, Item::Collective(..) | Item::Barrier(_) | Item::Sync)
+            })
+        },
+        |s| s.retain_items(|item| *item != Item::Sync),
+        |s| s.allocate_late = false,
+        Scenario::wait_exactly_once,
+        |s| s.wait_at_once(|_, _| true),
+        wait_in_order,
+        Scenario::unbatch,
+        |s| s.list_first(Direction::Send),
+        |s| s.sort_batches(|end| end.message),
+        |s| s.ends_mut().for_each(|end| end.memory = Memory::default()),
+        |s| s.ends_mut().for_each(|end| end.memory = plain_but_touched(end.memory)),
+        |s| s.messages.iter_mut().for_each(|message| message.retype(Dtype::U8)),
+    ];
+    edits.get(index).map(|edit| edit(scenario))
+}
+
+fn wait_in_order(scenario: &mut Scenario) {
+    for program in &mut scenario.programs {
+        let are_waits = |a: &Item, b: &Item| matches!((a, b), (Item::Wait(_), Item::Wait(_)));
+        program.chunk_by_mut(are_waits).for_each(<[_]>::sort_unstable);
+    }
+}
+
+fn plain_but_touched(memory: Memory) -> Memory {
+    Memory { touch: memory.touch, ..Memory::default() }
+}
+
+/// Turns messages that can't be removed into filler: one byte, in memory of its own.
+fn make_plain(scenario: &mut Scenario, index: usize) -> Option<()> {
+    let len = scenario.messages.len();
+    let chosen = index.checked_sub(1).map_or(Some(0..len), |index| stretch(len, index))?;
+    for message in &mut scenario.messages[chosen.clone()] {
+        *message = Message::plain(message.source, message.destination, message.group);
+    }
+    let is_chosen = |end: &&mut End| chosen.contains(&(end.message as usize));
+    for end in scenario.ends_mut().filter(is_chosen) {
+        end.memory = if index == 0 { plain_but_touched(end.memory) } else { Memory::default() };
+    }
+    Some(())
+}
+
+fn dissolve_group(scenario: &mut Scenario, index: usize) -> Option<()> {
+    (index < scenario.world.groups.len()).then(|| scenario.dissolve_group(GroupId::declared(index)))
+}
+
+fn leave_group(scenario: &mut Scenario, index: usize) -> Option<()> {
+    let members =
+        |(group, members): (usize, &Vec<Rank>)| (0..members.len()).map(move |at| (group, at));
+    let (group, at) = scenario.world.groups.iter().enumerate().flat_map(members).nth(index)?;
+    if scenario.world.groups[group].len() > 1 {
+        scenario.world.groups[group].remove(at);
+        scenario.remove_collectives(|id, _| id == GroupId::declared(group));
+    }
+    Some(())
+}
+
+fn remove_collective(scenario: &mut Scenario, index: usize) -> Option<()> {
+    let groups = scenario.world.groups.len() + 1;
+    let is_collective = |item: &&Item| matches!(item, Item::Collective(..) | Item::Barrier(_));
+    let most =
+        scenario.programs.iter().map(|items| items.iter().filter(is_collective).count()).max()?;
+    let gone = (GroupId((index % groups) as u32), index / groups);
+    (gone.1 < most.min(MOST_SINGLED_OUT))
+        .then(|| scenario.remove_collectives(|group, turn| (group, turn) == gone))
+}
+
+fn rank_pair(scenario: &Scenario, index: usize) -> Option<(Rank, Rank)> {
+    let ranks = scenario.world.ranks;
+    let pairs = (0..ranks).rev().flat_map(|high| (0..high).map(move |low| (low, high)));
+    pairs.take(MOST_SINGLED_OUT).nth(index)
+}
+
+/// Has one rank do another's work too, before or after its own.
+fn merge_ranks(scenario: &mut Scenario, index: usize) -> Option<()> {
+    let (kept, gone) = rank_pair(scenario, index / 2).filter(|_| scenario.world.ranks > 2)?;
+    let is_between =
+        |m: &Message| [m.source.min(m.destination), m.source.max(m.destination)] == [kept, gone];
+    let stays: Vec<_> = scenario.messages.iter().map(|message| !is_between(message)).collect();
+    scenario.retain_messages(|id| stays[id as usize]);
+    scenario.remove_collectives(|_, _| true);
+    for message in &mut scenario.messages {
+        for rank in [&mut message.source, &mut message.destination] {
+            *rank = if *rank == gone { kept } else { *rank };
+        }
+    }
+    if index % 2 == 1 {
+        scenario.programs.swap(kept as usize, gone as usize);
+    }
+    let more = std::mem::take(&mut scenario.programs[gone as usize]);
+    crate::fuzz::scenario::extend_program(&mut scenario.programs[kept as usize], more);
+    scenario.remove_rank(gone);
+    Some(())
+}
+
+fn swap_ranks(scenario: &mut Scenario, index: usize) -> Option<()> {
+    let (a, b) = rank_pair(scenario, index)?;
+    let mut places: Vec<_> = (0..scenario.world.ranks).map(Some).collect();
+    places.swap(a as usize, b as usize);
+    scenario.move_ranks(scenario.world.ranks, &places);
+    Some(())
+}
+
+/// First for all the posts of a rank, then for one.
+fn wait_at_once(scenario: &mut Scenario, index: usize) -> Option<()> {
+    let whole_ranks = (0..scenario.world.ranks).map(|rank| (rank, None));
+    let posts = scenario.programs.iter().zip(0..).flat_map(|(program, rank)| {
+        program
+            .chunk_by(Item::same_post)
+            .filter_map(move |items| Some((rank, Some(items[0].posted()?))))
+    });
+    let (rank, post) = whole_ranks.chain(posts).take(MOST_SINGLED_OUT).nth(index)?;
+    scenario.wait_at_once(|poster, key| poster == rank && post.is_none_or(|post| post == key));
+    Some(())
+}
+
+/// The one-step simplifications of a message's content, other than its size.
+pub(super) const MESSAGE_EDITS: [fn(&mut Message); 6] = [
+    |message| message.elements = message.elements.max(1),
+    |message| message.tag = 0,
+    |message| message.specials = false,
+    |message| message.transposed = false,
+    |message| message.longer_receive = false,
+    |message| message.retype(Dtype::U8),
+];
+
+pub(super) const MEMORY_EDITS: [fn(&mut Memory); 5] = [
+    |memory| memory.storage = Storage::Fresh,
+    |memory| memory.lead = 0,
+    |memory| memory.touch = Touch::Nothing,
+    |memory| memory.lead = memory.lead.min(1),
+    |memory| memory.touch = memory.touch.min(Touch::Read),
+];
+
+fn simplify_message(scenario: &mut Scenario, index: usize) -> Option<()> {
+    let is_odd = |m: &&mut Message| **m != Message::plain(m.source, m.destination, m.group);
+    let mut odd = scenario.messages.iter_mut().filter(is_odd).take(MOST_SINGLED_OUT);
+    odd.nth(index / MESSAGE_EDITS.len()).map(MESSAGE_EDITS[index % MESSAGE_EDITS.len()])
+}
+
+fn simplify_end(scenario: &mut Scenario, index: usize) -> Option<()> {
+    let memories = scenario.ends_mut().map(|end| &mut end.memory);
+    let mut odd = memories.filter(|memory| **memory != Memory::default()).take(MOST_SINGLED_OUT);
+    odd.nth(index / MEMORY_EDITS.len()).map(MEMORY_EDITS[index % MEMORY_EDITS.len()])
+}
+
+/// Lists the sends first in the batches of one rank.
+fn reorder_batch(scenario: &mut Scenario, index: usize) -> Option<()> {
+    for post in scenario.programs.get_mut(index)?.chunk_by_mut(Item::same_post) {
+        post.sort_by_key(|item| item.end().map(|end| end.direction));
+    }
+    (index < MOST_SINGLED_OUT).then_some(())
+}
+
+/// The sets of messages whose size is to be lowered together: those of one size, which a defect
+/// may need to be equal, and then each by itself.
+pub(super) fn sets_to_resize(scenario: &Scenario) -> Vec<Vec<MessageId>> {
+    let large =
+        (0..scenario.messages.len() as MessageId).filter(|&id| scenario.message(id).elements > 1);
+    let mut large: Vec<_> = large.collect();
+    let shape = |&id: &MessageId| (scenario.message(id).dtype, scenario.message(id).elements);
+    large.sort_by_key(shape);
+    let alike = large.chunk_by(|a, b| shape(a) == shape(b)).filter(|set| set.len() > 1);
+    alike.chain(large.chunks(1)).take(MOST_SINGLED_OUT).map(<[_]>::to_vec).collect()
+}

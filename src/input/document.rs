@@ -1,0 +1,121 @@
+//! A schedule together with the text that it was read from.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use p2pfuzz_schedule::{Invalid, Plan, Schedule, Span, limits, text};
+
+use crate::input::import::{self, Cell};
+
+/// A valid schedule, its plan, and the text that their spans point into.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Document {
+    /// What messages call it: usually its path.
+    pub name: String,
+    /// The decoded text.
+    pub text: String,
+    /// The form of that text.
+    pub format: Format,
+    /// The schedule.
+    pub schedule: Schedule,
+    /// Its plan, with no reads predicted.
+    pub plan: Plan,
+}
+
+/// A form that schedules are read from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// The `.p2p` text form.
+    Schedule,
+    /// The CSV of `torch.distributed.pipelining`.
+    Pipeline,
+}
+
+/// Why a file didn't give a schedule.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum LoadError {
+    /// The file couldn't be read.
+    #[error("cannot read {name}: {source}")]
+    Unreadable {
+        /// Its path.
+        name: String,
+        /// Why not.
+        source: io::Error,
+    },
+    /// What it holds is not a schedule.
+    #[error("{name}: {invalid}")]
+    Invalid {
+        /// Its path.
+        name: String,
+        /// The text that the error's span points into.
+        text: String,
+        /// What is wrong.
+        invalid: Invalid,
+    },
+}
+
+impl Document {
+    /// Reads the file at `path`, or standard input for `-`.
+    pub fn load(path: &Path) -> Result<Self, LoadError> {
+        let name = path.display().to_string();
+        match read_within_limit(path).map(text::decode) {
+            Ok(Ok(text)) => Self::parse(name, text),
+            Ok(Err(invalid)) => Err(LoadError::Invalid { name, text: String::new(), invalid }),
+            Err(source) => Err(LoadError::Unreadable { name, source }),
+        }
+    }
+
+    /// Parses `text`, in whichever format it has.
+    pub fn parse(name: impl Into<String>, text: impl Into<String>) -> Result<Self, LoadError> {
+        let (name, text) = (name.into(), text.into());
+        let (format, parsed) = if import::is_pipeline(&name, &text) {
+            (Format::Pipeline, import_and_lower(&text))
+        } else {
+            (Format::Schedule, text::parse_and_lower(&text))
+        };
+        match parsed {
+            Ok((schedule, plan)) => Ok(Self { name, text, format, schedule, plan }),
+            Err(invalid) => Err(LoadError::Invalid { name, text, invalid }),
+        }
+    }
+
+    /// A schedule built in Rust, with its canonical text. Its plan's ids stay as they were.
+    pub fn of(name: impl Into<String>, schedule: &Schedule) -> Result<Self, LoadError> {
+        Self::parse(name, schedule.to_string())
+    }
+
+    /// In a pipeline, the cell that a statement with this span came from.
+    pub fn cell(&self, span: Span) -> Option<Cell<'_>> {
+        (self.format == Format::Pipeline).then(|| Cell::at(&self.text, span))?
+    }
+}
+
+fn import_and_lower(text: &str) -> Result<(Schedule, Plan), Invalid> {
+    let schedule = import::pipeline(text)?;
+    let plan = Plan::lower(&schedule)?;
+    Ok((schedule, plan))
+}
+
+fn read_within_limit(path: &Path) -> io::Result<Vec<u8>> {
+    let too_long = || {
+        let most = limits::FILE_BYTES >> 30;
+        io::Error::new(io::ErrorKind::FileTooLarge, format!("it is over the limit of {most} GiB"))
+    };
+    let (source, size): (Box<dyn Read>, u64) = if path == Path::new("-") {
+        (Box::new(io::stdin()), 0)
+    } else {
+        let file = File::open(path)?;
+        let size = file.metadata()?.len();
+        (Box::new(file), size)
+    };
+    if size > limits::FILE_BYTES {
+        return Err(too_long());
+    }
+    let mut bytes = Vec::with_capacity(size as usize + 1);
+    source.take(limits::FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limits::FILE_BYTES { Err(too_long()) } else { Ok(bytes) }
+}

@@ -1,0 +1,131 @@
+//! The events that post something.
+
+use p2pfuzz_schedule::{GroupId, Origin, Rank, Transfer};
+
+use super::{Handle, Replay};
+use crate::input::record::event::{Id, Op, SiteId};
+use crate::input::record::list::{Kind, Post, PostedOp, State};
+
+impl Replay<'_> {
+    pub(super) fn op(&mut self, op: &Op) {
+        let Op { post: id, site, direction, ref region, changed, peer, tag, .. } = *op;
+        self.withdraw_refused();
+        self.finish_waits_for(region);
+        let (origin, group) = (self.origin(site), self.group(op.group));
+        let dtype = region.dtype();
+        if dtype.torch_name() != region.dtype {
+            self.note(
+                origin,
+                &format!("schedules have no {}; it is listed as {dtype}", region.dtype),
+            );
+        }
+        let data = self.buffers.launch(id, direction, region, changed, &mut self.list);
+        let transfer =
+            Transfer::new(direction, data, peer.unwrap_or(0)).tagged(tag).in_group(group);
+        let batch = self.handles.get(&op.batch).map(|batch| batch.post);
+        let batch = batch.filter(|batch| self.open_batches.contains(batch));
+        let post = batch.unwrap_or_else(|| self.begin(Kind::Single, id, site, group));
+        let (storage, any_source) = (region.storage, peer.is_none());
+        let Post { ops, group: posts_group, .. } = &mut self.list.posts[post];
+        *posts_group = group;
+        self.handles.insert(id, Handle { post, op: Some(ops.len()) });
+        ops.push(PostedOp {
+            id,
+            storage,
+            transfer,
+            origin,
+            any_source,
+            withdrawn: any_source,
+            state: State::Held,
+        });
+        if batch.is_none() {
+            self.list_post(post);
+        }
+    }
+
+    pub(super) fn open_batch(&mut self, id: Id, site: SiteId) {
+        let post = self.begin(Kind::Batch, id, site, GroupId::WORLD);
+        self.open_batches.push(post);
+    }
+
+    pub(super) fn close_batch(&mut self, id: Id) {
+        if let Some(&Handle { post, .. }) = self.handles.get(&id) {
+            self.open_batches.retain(|&open| open != post);
+            self.list_post(post);
+        }
+    }
+
+    pub(super) fn collective(&mut self, kind: Kind, id: Id, site: SiteId, group: Id) {
+        let post = self.begin(kind, id, site, self.group(group));
+        self.list.post(post);
+    }
+
+    fn group(&self, group: Id) -> GroupId {
+        self.group_ids.get(&group).copied().unwrap_or(GroupId::WORLD)
+    }
+
+    fn begin(&mut self, kind: Kind, id: Id, site: SiteId, group: GroupId) -> usize {
+        self.withdraw_refused();
+        let (origin, post) = (self.enter(site, false), self.list.posts.len());
+        self.list.posts.push(Post::new(kind, group, origin));
+        self.handles.insert(id, Handle { post, op: None });
+        post
+    }
+
+    fn list_post(&mut self, post: usize) {
+        self.list.post(post);
+        for index in 0..self.list.posts[post].ops.len() {
+            let PostedOp { id, storage, origin, .. } = self.list.posts[post].ops[index];
+            for clash in self.buffers.clashes(id, storage, &mut self.list) {
+                self.list.push(clash, origin);
+                let message = "this op shares memory with one of another dtype that is in flight; \
+                               it is also listed as a read or write of that one's buffer";
+                self.note(origin, message);
+            }
+        }
+    }
+
+    pub(super) fn resolve_source(&mut self, id: Id, source: Rank) {
+        let Some(&Handle { post, op: Some(op) }) = self.handles.get(&id) else { return };
+        let op = &mut self.list.posts[post].ops[op];
+        (op.transfer.peer, op.withdrawn) = (source, false);
+        let origin = op.origin;
+        let message = "a receive from any source is not modelled, and NCCL and XCCL refuse it; \
+                       it is listed with the sender that it met in this run";
+        self.note(origin, message);
+    }
+
+    pub(super) fn raised(&mut self, id: Id, error: String) {
+        self.refused = self.handles.get(&id).copied();
+        self.progress.derailed |= self.refused.is_none();
+        self.progress.error = Some(error);
+    }
+
+    /// A program that goes on after torch refused a post has dealt with it, so it is no problem.
+    pub(super) fn withdraw_refused(&mut self) {
+        let error = self.progress.error.take().unwrap_or_default();
+        let Some(Handle { post, op }) = self.refused.take() else { return };
+        let post = &mut self.list.posts[post];
+        let origin = post.origin;
+        match op.map(|op| &mut post.ops[op]) {
+            None => post.withdrawn = true,
+            Some(op) => {
+                post.settled += 1;
+                (op.withdrawn, op.state) = (true, State::Dropped);
+                let (id, storage) = (op.id, op.storage);
+                self.buffers.land(id, storage, false, &mut self.list);
+            }
+        }
+        self.note(origin, &format!("torch refused this post, so it is left out: {error}"));
+    }
+
+    pub(super) fn end_posts(&mut self) {
+        std::mem::take(&mut self.open_batches).into_iter().for_each(|post| self.list_post(post));
+        let ops = self.list.posts.iter().flat_map(|post| &post.ops);
+        let unmet: Vec<Option<Origin>> =
+            ops.filter(|op| op.withdrawn && op.any_source).map(|op| op.origin).collect();
+        for origin in unmet {
+            self.note(origin, "a receive from any source met no sender, and is left out");
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Places the cells, so that time runs to the right and most arrows do too.
+
+use p2pfuzz_schedule::{Direction, Plan, Rank, Schedule};
+use p2pfuzz_sim::Matching;
+use p2pfuzz_sim::check::Site;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::cells::{self, Cell, Key, Style};
+use super::marks::Marks;
+use crate::output::report::escape;
+use crate::words::shortened;
+
+pub(super) const LANE_HEIGHT: i32 = 104;
+const CELL_HEIGHT: i32 = 36;
+/// From the top of a lane to the top of its cells.
+const CELL_TOP: i32 = 36;
+/// Room for the ranks' names.
+const LEFT: i32 = 104;
+const GAP: i32 = 20;
+const PADDING: i32 = 8;
+const LINE_CHARS_MAX: usize = 44;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Rect {
+    pub x: i32,
+    pub y: i32,
+    pub width: i32,
+    pub height: i32,
+}
+
+/// From a send, or from what waits.
+pub(super) struct Arrow {
+    pub from: Rect,
+    pub to: Rect,
+    pub at_fault: bool,
+}
+
+/// Everything in the lanes, whose top is at 0.
+#[derive(Default)]
+pub(super) struct Layout {
+    pub lanes: Vec<Rank>,
+    pub ranks_left_out: usize,
+    pub cells: Vec<(Cell, Rect)>,
+    pub batches: Vec<(String, Rect)>,
+    pub messages: Vec<Arrow>,
+    pub links: Vec<Arrow>,
+    /// Each of the marks' places, with its rank.
+    pub places: Vec<(Rank, Option<Rect>)>,
+    pub width: i32,
+    rects: FxHashMap<Key, Rect>,
+}
+
+/// The width of `text` in the picture's 12-pixel monospace font. Wide scripts take two columns.
+pub(super) fn text_width(text: &str) -> i32 {
+    let columns: i32 = text.chars().map(|c| if c < '\u{2E80}' { 1 } else { 2 }).sum();
+    (columns * 29 + 3) / 4
+}
+
+/// A batch, or a cell that is in none.
+type Unit = Vec<Cell>;
+
+impl Layout {
+    pub fn new(schedule: &Schedule, plan: &Plan, matching: &Matching, marks: &Marks) -> Self {
+        let marked: Vec<_> = marks.sites(matching).into_iter().map(|s| Key::of(plan, s)).collect();
+        let lanes = cells::lanes(plan, &marked);
+        let units = lanes.iter().map(|&rank| units(cells::of_lane(schedule, plan, rank, &marked)));
+        let units = units.collect();
+        let mut layout =
+            Self { ranks_left_out: plan.ranks.len() - lanes.len(), lanes, ..Self::default() };
+        let other_end = |cell: &Cell| {
+            let op = cell.key.op.filter(|_| cell.style != Style::Gap)?;
+            Some(Key::of(plan, Site::Op(matching.partner(op)?)))
+        };
+        layout.place_all(units, |cell| {
+            other_end(cell).filter(|_| cell.style == Style::Op(Direction::Recv))
+        });
+
+        let rect = |site| layout.rects.get(&Key::of(plan, site)).copied();
+        let sends =
+            layout.cells.iter().filter(|(cell, _)| cell.style == Style::Op(Direction::Send));
+        let messages = sends.filter_map(|(cell, from)| {
+            let recv = other_end(cell)?;
+            let ends = [cell.key.op, recv.op].map(|op| op.map(Site::Op));
+            let is_end = |site: Site| ends.contains(&Some(site));
+            if marks.links.iter().any(|&(from, to)| is_end(from) && is_end(to)) {
+                return None;
+            }
+            let at_fault =
+                marks.messages.iter().any(|&op| [recv.op, cell.key.op].contains(&Some(op)));
+            Some(Arrow { from: *from, to: *layout.rects.get(&recv)?, at_fault })
+        });
+        let links = (marks.links.iter()).filter_map(|&(from, to)| {
+            Some(Arrow { from: rect(from)?, to: rect(to)?, at_fault: true })
+        });
+        let places = marks.places.iter().map(|&(site, _)| (site.rank(plan), rect(site)));
+        let (messages, links, places) = (messages.collect(), links.collect(), places.collect());
+        Self { messages, links, places, ..layout }
+    }
+
+    /// Places a receive after its send where it can. In an exchange, something has to go first.
+    fn place_all(&mut self, mut lanes: Vec<Vec<Unit>>, send_of: impl Fn(&Cell) -> Option<Key>) {
+        let mut pending: FxHashSet<_> = lanes.iter().flatten().flatten().map(|c| c.key).collect();
+        let mut cursors = vec![LEFT; lanes.len()];
+        lanes.iter_mut().for_each(|units| units.reverse());
+        loop {
+            let heads =
+                lanes.iter().enumerate().filter_map(|(lane, units)| Some((lane, units.last()?)));
+            let must_wait =
+                |unit: &Unit| unit.iter().filter_map(&send_of).any(|key| pending.contains(&key));
+            let next = heads.min_by_key(|&(lane, unit)| (must_wait(unit), cursors[lane]));
+            let Some(lane) = next.map(|(lane, _)| lane) else { break };
+            let unit = lanes[lane].pop().unwrap_or_default();
+            let only_receives = unit.iter().all(|cell| cell.style != Style::Op(Direction::Send));
+            let sends = unit
+                .iter()
+                .filter_map(&send_of)
+                .filter_map(|key| self.rects.get(&key.whole_statement()));
+            let after_sends = sends.map(|send| send.x + if only_receives { GAP } else { 0 });
+            let x = after_sends.fold(cursors[lane], i32::max);
+            unit.iter().for_each(|cell| _ = pending.remove(&cell.key));
+            cursors[lane] = self.place(unit, x, lane as i32 * LANE_HEIGHT + CELL_TOP) + GAP;
+        }
+        self.width = cursors.into_iter().fold(LEFT, i32::max);
+    }
+
+    /// Gives the unit's right edge.
+    fn place(&mut self, unit: Unit, left: i32, y: i32) -> i32 {
+        let Some(first) = unit.first() else { return left };
+        let caption = first.batch.as_ref().map(|(_, caption)| fitted(caption));
+        let statement =
+            unit.iter().find(|cell| cell.style != Style::Gap).map(|c| c.key.whole_statement());
+        let inset = if caption.is_some() { PADDING } else { 0 };
+        let mut x = left + inset;
+        for mut cell in unit {
+            cell.lines.iter_mut().for_each(|line| *line = fitted(line));
+            let width =
+                cell.lines.iter().map(|line| text_width(line)).fold(0, i32::max) + 2 * PADDING;
+            let rect = Rect { x, y, width, height: CELL_HEIGHT };
+            if cell.style != Style::Gap {
+                self.rects.insert(cell.key, rect);
+            }
+            self.cells.push((cell, rect));
+            x += width + PADDING;
+        }
+        let mut all = Rect { x: left, y, width: x - PADDING + inset - left, height: CELL_HEIGHT };
+        if let Some(caption) = caption {
+            let width = all.width.max(text_width(&caption) + 2 * PADDING);
+            all = Rect { y: y - 2 * PADDING, width, height: CELL_HEIGHT + 3 * PADDING, ..all };
+            self.batches.push((caption, all));
+        }
+        self.rects.extend(statement.map(|key| (key, all)));
+        all.x + all.width
+    }
+}
+
+fn fitted(text: &str) -> String {
+    shortened(&escape::line(text), LINE_CHARS_MAX)
+}
+
+fn units(cells: Vec<Cell>) -> Vec<Unit> {
+    let post = |cell: &Cell| cell.batch.as_ref().map(|&(post, _)| post);
+    let mut units: Vec<Unit> = Vec::new();
+    for cell in cells {
+        match units.last_mut() {
+            Some(unit) if post(&cell).is_some() && post(&unit[0]) == post(&cell) => unit.push(cell),
+            _ => units.push(vec![cell]),
+        }
+    }
+    units
+}

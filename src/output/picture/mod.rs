@@ -1,0 +1,69 @@
+//! A schedule as an SVG picture: a lane per rank, batches as boxes, messages as arrows.
+
+mod cells;
+mod layout;
+mod marks;
+mod svg;
+
+use p2pfuzz_schedule::{Invalid, Plan, Schedule};
+use p2pfuzz_sim::check::{Checker, Verdict};
+use p2pfuzz_sim::{Matching, Profile};
+
+use crate::fuzz::compare::Failure;
+use crate::output::report::values::Values;
+use layout::Layout;
+use marks::Marks;
+
+/// The order in which profiles are asked for a problem to show.
+const PROFILES: [&Profile; 6] = [
+    Profile::XCCL,
+    Profile::NCCL,
+    Profile::NCCL_EAGER,
+    Profile::ONECCL,
+    Profile::GLOO,
+    Profile::MPI,
+];
+
+/// Draws a schedule with its own problem marked: the one on `profile`, or else the first that any
+/// profile finds. `name` is for the caption.
+pub fn of_schedule(
+    name: &str,
+    schedule: &Schedule,
+    plan: &Plan,
+    profile: Option<&Profile>,
+) -> String {
+    let verdict = |profile| Checker::new(plan, profile, &Matching::new(plan, profile)).verdict();
+    let asked = profile.map_or(PROFILES.to_vec(), |profile| vec![profile]);
+    let verdicts: Vec<_> = asked.into_iter().map(|profile| (profile, verdict(profile))).collect();
+    // An op that one library refuses says little about a schedule that suits the others.
+    let interest = |&&(_, verdict): &&(&Profile, Verdict)| match verdict {
+        Verdict::Unsupported => 2,
+        Verdict::Ok => 1,
+        _ => 0,
+    };
+    let &(profile, _) = verdicts.iter().min_by_key(interest).expect("some profile was asked");
+    let matching = Matching::new(plan, profile);
+    let report = Checker::new(plan, profile, &matching).report();
+    let mut marks = Marks::of_report(schedule, plan, profile, &report);
+    let valid = verdicts.iter().filter(|(_, verdict)| *verdict == Verdict::Ok);
+    let valid: Vec<_> = valid.map(|(profile, _)| profile.name).collect();
+    marks.caption = match valid.is_empty() {
+        true => name.into(),
+        false => format!("{name} is valid on {}", valid.join(", ")),
+    };
+    svg::draw(&Layout::new(schedule, plan, &matching, &marks), &marks)
+}
+
+/// Draws how a backend failed on a schedule, with the expected values beside the actual ones.
+pub fn of_failure(
+    schedule: &Schedule,
+    profile: &Profile,
+    backend: &str,
+    failure: &Failure,
+) -> Result<String, Invalid> {
+    let plan = Plan::lower(schedule)?;
+    let matching = Matching::new(&plan, profile);
+    let mut marks = Marks::of_failure(&plan, &matching, backend, failure);
+    marks.values = Values::of(schedule, profile, failure)?;
+    Ok(svg::draw(&Layout::new(schedule, &plan, &matching, &marks), &marks))
+}

@@ -1,0 +1,266 @@
+//! What a report says, section by section.
+
+use p2pfuzz_schedule::{Environment, Invalid, Plan, StopKind};
+use p2pfuzz_sim::fault::{Defect, Known};
+
+use super::outline::{Block, Span, code, foreign, prose};
+use super::promise::{Basis, Promise};
+use super::values::Values;
+use super::{escape, sentences};
+use crate::finding::{Finding, MINIMAL_FILE, Programs, Trial};
+use crate::output::export::Language;
+use crate::words::{count, first_lines, shortened, thousands};
+
+// These keep a report within the 65,536 characters of a GitHub issue.
+const SCHEDULE_LINES_MAX: usize = 100;
+const PROGRAM_BYTES_MAX: usize = 30_000;
+const OUTPUT_LINES_MAX: usize = 25;
+const OUTPUT_CHARS_MAX: usize = 3000;
+
+/// Variables in which `mpiexec` describes the machine to its ranks. Only finding.json lists them.
+const LAUNCHER_NOTES: [&str; 2] = ["I_MPI_INFO_", "I_MPI_HYDRA_UUID"];
+
+pub(super) fn blocks(
+    finding: &Finding,
+    programs: &Programs,
+    trial: &Trial,
+    picture: &str,
+) -> Result<Vec<Block>, Invalid> {
+    let plan = Plan::lower(&finding.minimal)?;
+    let values = Values::of(&finding.minimal, finding.profile, &finding.failure)?;
+    let sections = [
+        opening(finding),
+        vec![Block::Picture(picture.into())],
+        schedule(finding, values),
+        promise(&Promise::broken_by(finding, &plan)),
+        experiments(finding),
+        rates(finding, programs, trial),
+        resemblance(finding),
+        environment(finding),
+        reproducer(finding, programs, trial),
+    ];
+    Ok(sections.into_iter().flatten().collect())
+}
+
+fn opening(finding: &Finding) -> Vec<Block> {
+    let Finding { target, failure, .. } = finding;
+    let doubt = if finding.is_confirmed() { "" } else { "Unconfirmed: " };
+    let what =
+        format!(": {} ({})", sentences::what_happens(failure.symptom), sentences::size(finding));
+    let mut blocks =
+        vec![Block::Title([prose(doubt), vec![foreign(&target.name)], prose(&what)].concat())];
+    if target.simulated {
+        blocks.push(Block::Notice(prose(
+            "This was found on p2pfuzz's simulator, and its fault was injected. It is no evidence against a real library.",
+        )));
+    }
+    if finding.runs == 0 {
+        blocks.push(Block::Notice(prose("This finding is unconfirmed: the tool was stopped while shrinking it, so it may not be minimal either.")));
+    } else if !finding.is_confirmed() {
+        blocks.push(Block::Notice(prose(&format!(
+            "This finding is unconfirmed: it was seen once, and then {}. It may be rare, or need more than the schedule below.",
+            sentences::failed(sentences::rate_of(finding)),
+        ))));
+    }
+    let symptom = prose(&format!("Symptom `{}`: ", failure.symptom));
+    blocks.push(Block::Paragraph([symptom, summary(finding)].concat()));
+    blocks
+}
+
+/// The summary's backticks are its own markup only where no name and no library brought any.
+fn summary(finding: &Finding) -> Vec<Span> {
+    let text = shortened(&finding.failure.summary, OUTPUT_CHARS_MAX);
+    if library_words(finding).is_some() || finding.minimal.to_string().contains('`') {
+        return vec![foreign(&text)];
+    }
+    let pieces = text.split('`').enumerate().filter(|(_, piece)| !piece.is_empty());
+    let spans: Vec<_> =
+        pieces.map(|(at, piece)| if at % 2 == 1 { code(piece) } else { foreign(piece) }).collect();
+    // Two code spans that touch would run together.
+    let touch = spans.windows(2).any(|pair| matches!(pair, [Span::Code(_), Span::Code(_)]));
+    if touch { vec![code(&text)] } else { spans }
+}
+
+fn library_words(finding: &Finding) -> Option<(u32, &str)> {
+    finding.failure.observation.stops.iter().find_map(|stop| match &stop.kind {
+        StopKind::Error(words) | StopKind::Crash(words) => Some((stop.rank, words.as_str())),
+        StopKind::Stuck => None,
+    })
+}
+
+fn output(text: &str) -> Block {
+    Block::code("text", &shortened(&first_lines(text, OUTPUT_LINES_MAX, ""), OUTPUT_CHARS_MAX))
+}
+
+fn schedule(finding: &Finding, values: Option<Values>) -> Vec<Block> {
+    let mut blocks = vec![
+        Block::Heading("Minimal schedule"),
+        Block::prose(&format!(
+            "Each rank runs its own list. A `buf` is filled with bytes that no other has, a post with no name is waited for at once, and every buffer is read at the end. Under the rules of `{}` it has no race and no deadlock.",
+            finding.profile,
+        )),
+        Block::code("text", &first_lines(&finding.minimal.to_string(), SCHEDULE_LINES_MAX, "#")),
+    ];
+    if let Some(values) = values {
+        blocks.extend([
+            Block::prose("What was expected, and what came:"),
+            Block::code("text", &values.text()),
+        ]);
+    }
+    if let Some((rank, words)) =
+        library_words(finding).filter(|_| finding.failure.symptom.is_stop())
+    {
+        blocks.extend([Block::prose(&format!("Rank {rank} ended with:")), output(words)]);
+    }
+    blocks
+}
+
+fn promise(promise: &Promise) -> Vec<Block> {
+    let basis = match promise.basis {
+        Basis::Documented(source) => format!("Source: {source}"),
+        Basis::Convention(why) => {
+            format!("This is only a convention, not a documented promise: {why}")
+        }
+    };
+    let mut blocks = vec![
+        Block::Heading("The promise that was broken"),
+        Block::prose(promise.text),
+        Block::prose(&basis),
+    ];
+    if !promise.caveats.is_empty() {
+        blocks.push(Block::prose(&format!(
+            "The schedule also has {}, which libraries take by convention more than by promise.",
+            promise.caveats.join(" and "),
+        )));
+    }
+    blocks
+}
+
+fn experiments(finding: &Finding) -> Vec<Block> {
+    let explanation = &finding.explanation;
+    let needs = explanation.needs.iter().map(|need| vec![foreign(need)]);
+    let ways = explanation.passes_when.iter().map(|way| {
+        [vec![foreign(&way.description)], prose(&format!(" (passed {})", count(way.runs, "run")))]
+            .concat()
+    });
+    let list_or = |items: Vec<_>, none| {
+        if items.is_empty() { Block::prose(none) } else { Block::List(items) }
+    };
+    let mut blocks = vec![
+        Block::Heading("What the failure needs"),
+        list_or(needs.collect(), "No experiment on the minimal schedule singled anything out."),
+        Block::Heading("What makes it pass"),
+        list_or(ways.collect(), "No way around it was found."),
+    ];
+    if let Some(way) = explanation.passes_when.first().filter(|way| way.schedule != finding.minimal)
+    {
+        blocks.push(Block::prose("With the first of these, the schedule reads:"));
+        blocks.push(Block::code(
+            "text",
+            &first_lines(&way.schedule.to_string(), SCHEDULE_LINES_MAX, "#"),
+        ));
+    }
+    blocks
+}
+
+fn rates(finding: &Finding, programs: &Programs, trial: &Trial) -> Vec<Block> {
+    let rate = sentences::failed(sentences::rate_of(finding));
+    let mut items = vec![prose(&format!("The minimal schedule {rate}, over fresh launches."))];
+    let file = &programs.repro.file_name;
+    match trial {
+        Trial::NotRun { reason } => {
+            items.push([prose(&format!("`{file}` was not run: ")), vec![foreign(reason)]].concat());
+        }
+        Trial::Ran { rate, workaround, .. } => {
+            items.push(prose(&format!("`{file}`, by itself, {}.", sentences::failed(*rate))));
+            items.extend(workaround.zip(programs.workaround.as_ref()).map(|(rate, program)| {
+                prose(&format!(
+                    "`{}`, with the first way around, {}.",
+                    program.file_name,
+                    sentences::failed(rate)
+                ))
+            }));
+        }
+    }
+    let duplicates = match finding.duplicates {
+        0 => String::new(),
+        more => format!(" The campaign met it {} more.", count(more, "time")),
+    };
+    let (found_after, shrunk) = (thousands(finding.found_after), count(finding.shrink_runs, "run"));
+    items.push(prose(&format!(
+        "It was found at schedule {found_after}, and shrunk in {shrunk}.{duplicates}"
+    )));
+    vec![Block::Heading("Failure rate"), Block::List(items)]
+}
+
+fn resemblance(finding: &Finding) -> Vec<Block> {
+    let text = match finding.resembles.and_then(Defect::named) {
+        None => "It resembles no entry in p2pfuzz's catalogue of known defects.".into(),
+        Some(Defect { name, behaviour, source, releases, known, .. }) => {
+            let standing = match known {
+                Known::Measured => "measured on the real library",
+                Known::Read => "read in the library's source, not measured",
+                Known::Reported => "a reported symptom, whose cause isn't known here",
+            };
+            format!(
+                "It resembles `{name}`: {behaviour}. Affected: {releases}. Source: {source}. That entry is {standing}; a resemblance doesn't show a common cause."
+            )
+        }
+    };
+    vec![Block::Heading("Known defects"), Block::prose(&text)]
+}
+
+fn environment(finding: &Finding) -> Vec<Block> {
+    let Environment { facts, devices, libraries, settings } = &finding.environment;
+    let mut lines = vec![
+        format!("p2pfuzz: {}", env!("CARGO_PKG_VERSION")),
+        format!("options: {}", escape::command(&finding.target.arguments)),
+    ];
+    lines.extend(facts.iter().map(|(name, value)| format!("{name}: {value}")));
+    let libraries = libraries.iter().map(|library| {
+        let version = library.version.as_ref().map(|version| format!(" ({version})"));
+        format!("{}{}", library.path, version.unwrap_or_default())
+    });
+    let steers = |name: &str| !LAUNCHER_NOTES.iter().any(|prefix| name.starts_with(prefix));
+    let settings = settings
+        .iter()
+        .filter(|(name, _)| steers(name))
+        .map(|(name, value)| format!("{name}={value}"));
+    let lists = [
+        ("devices", devices.clone()),
+        ("libraries", libraries.collect()),
+        ("settings", settings.collect()),
+    ];
+    for (name, items) in lists.into_iter().filter(|(_, items)| !items.is_empty()) {
+        lines.push(format!("{name}:"));
+        lines.extend(items.iter().map(|item| format!("  {item}")));
+    }
+    let lines: Vec<_> = lines.iter().map(|line| escape::line(line)).collect();
+    vec![Block::Heading("Environment"), Block::code("text", &lines.join("\n"))]
+}
+
+fn reproducer(finding: &Finding, programs: &Programs, trial: &Trial) -> Vec<Block> {
+    let program = &programs.repro;
+    let (file, mut blocks) = (&program.file_name, vec![Block::Heading("Reproducer")]);
+    if program.source.len() <= PROGRAM_BYTES_MAX {
+        let language = match program.language {
+            Language::Python => "python",
+            Language::Cpp => "cpp",
+        };
+        blocks.push(Block::prose(&format!(
+            "Save this as `{file}`, and run the commands at its top."
+        )));
+        blocks.push(Block::code(language, &program.source));
+    } else {
+        blocks.push(Block::prose(&format!(
+            "`{file}` is too long to paste, so attach it. It runs with:"
+        )));
+        blocks.push(Block::code("sh", &program.commands.lines().collect::<Vec<_>>().join("\n")));
+    }
+    if let Trial::Ran { output: Some(printed), .. } = trial {
+        blocks.extend([Block::prose("It printed:"), output(printed)]);
+    }
+    blocks.push(Block::prose("With p2pfuzz, in the finding's folder:"));
+    blocks.push(Block::code("sh", &sentences::replay_command(finding, MINIMAL_FILE)));
+    blocks
+}

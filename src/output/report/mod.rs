@@ -1,0 +1,34 @@
+//! A finding told to people: in Markdown, as a page, and on the terminal.
+
+mod content;
+pub mod escape;
+mod html;
+mod markdown;
+mod outline;
+mod promise;
+mod sentences;
+mod terminal;
+pub(crate) mod values;
+
+use p2pfuzz_schedule::Invalid;
+
+use crate::finding::{Finding, Programs, Trial};
+pub use terminal::summary;
+
+/// One report, in two forms.
+pub(crate) struct Reports {
+    pub markdown: String,
+    pub html: String,
+}
+
+impl Reports {
+    pub fn new(
+        finding: &Finding,
+        programs: &Programs,
+        trial: &Trial,
+        picture: &str,
+    ) -> Result<Self, Invalid> {
+        let blocks = content::blocks(finding, programs, trial, picture)?;
+        Ok(Self { markdown: markdown::render(&blocks), html: html::render(&blocks) })
+    }
+}
