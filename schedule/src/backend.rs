@@ -22,6 +22,15 @@ pub trait Backend {
     fn environment(&self) -> Environment {
         Environment::default()
     }
+
+    /// The last lines that each rank of the last launch printed, by rank. Asked after a failure.
+    fn last_output(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// A hint that the next launch will probably be like `launch`, but for its seed. The backend
+    /// may start those ranks now, while the current ones are still in use.
+    fn expect_launch(&mut self, _launch: &Launch) {}
 }
 
 /// What a backend is, and what it can take.
@@ -38,13 +47,61 @@ pub struct Capabilities {
     pub max_ranks: Option<u32>,
     /// Settings that send it down another code path, to be tried on each finding.
     pub switches: Vec<Switch>,
+    /// Whether fills and reads run on a device queue, and so may be pending when a rank posts.
+    pub queued: bool,
+    /// Messages that are valid in general, but not under the user's settings.
+    pub exclusions: Vec<Exclusion>,
+    /// The library's documented settings that a campaign may vary.
+    pub settings: Vec<Setting>,
+}
+
+/// Messages that a campaign must not send to a backend.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Exclusion {
+    /// Which ones, as conditions of the fault language: `dtype=f32`.
+    pub conditions: String,
+    /// Why, for the summary: `TORCH_NCCL_NAN_CHECK=1 makes NaNs an error`.
+    pub reason: String,
+}
+
+impl Exclusion {
+    /// Leaves out the messages that meet `conditions`.
+    pub fn new(conditions: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self { conditions: conditions.into(), reason: reason.into() }
+    }
+}
+
+/// An environment variable that changes how a library moves messages.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Setting {
+    /// The variable.
+    pub name: String,
+    /// Valid values other than the default.
+    pub values: Vec<String>,
+}
+
+impl Setting {
+    /// A variable with the values to try.
+    pub fn new(name: impl Into<String>, values: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { name: name.into(), values: values.into_iter().map(Into::into).collect() }
+    }
 }
 
 impl Capabilities {
     /// A real backend with no limit on ranks and no switches.
     pub fn new(name: impl Into<String>, profile: impl Into<String>) -> Self {
-        let (name, profile) = (name.into(), profile.into());
-        Self { name, profile, simulated: false, max_ranks: None, switches: Vec::new() }
+        Self {
+            name: name.into(),
+            profile: profile.into(),
+            simulated: false,
+            max_ranks: None,
+            switches: Vec::new(),
+            queued: false,
+            exclusions: Vec::new(),
+            settings: Vec::new(),
+        }
     }
 }
 
@@ -103,4 +160,10 @@ pub enum BackendError {
     /// The user asked to stop.
     #[error("interrupted")]
     Interrupted,
+    /// Something outside the library killed or stopped a rank, so the run shows nothing.
+    #[error("{0}")]
+    Disturbed(String),
+    /// A rank was killed for the memory that it used. A smaller plan may still run.
+    #[error("{0}")]
+    OutOfMemory(String),
 }

@@ -35,7 +35,9 @@ mod suggest;
 pub mod text;
 mod world;
 
-pub use backend::{Backend, BackendError, Capabilities, Launch, Patience, Switch};
+pub use backend::{
+    Backend, BackendError, Capabilities, Exclusion, Launch, Patience, Setting, Switch,
+};
 pub use build::RankBuilder;
 pub use dtype::Dtype;
 pub use environment::{Environment, Library};

@@ -37,6 +37,12 @@ pub struct Finding {
     pub resembles: Option<&'static str>,
     /// What the backend ran on.
     pub environment: Environment,
+    /// The variables that it needs on top of the user's. The campaign chose them.
+    pub settings: Switch,
+    /// The last lines that each rank printed when `minimal` failed, by rank.
+    pub output: Vec<String>,
+    /// Whether shrinking ran to its end. If time ran out, a smaller schedule may fail too.
+    pub is_minimal: bool,
 }
 
 impl Finding {
@@ -61,6 +67,9 @@ impl Finding {
             explanation: Explanation::default(),
             resembles: None,
             environment: Environment::default(),
+            settings: Switch::default(),
+            output: Vec::new(),
+            is_minimal: true,
         }
     }
 
@@ -98,10 +107,17 @@ pub struct Target {
 pub struct Explanation {
     /// What it needs, in words: `batched`, `more than 4,096 bytes`.
     pub needs: Vec<String>,
+    /// What it may also need, in the same words: their removal was not seen to pass or to fail.
+    pub untested: Vec<String>,
     /// The same as conditions of the fault language, joined by commas.
     pub conditions: String,
     /// Each change that made it pass, the most useful first.
     pub passes_when: Vec<Workaround>,
+    /// Whether a fresh schedule, built from the conditions alone, failed too. If it passed, the
+    /// failure needs something more. Nothing if that wasn't tried.
+    pub conditions_suffice: Option<bool>,
+    /// Whether time ran out before every experiment was made.
+    pub is_cut_short: bool,
 }
 
 /// One change that made a failing schedule pass.
@@ -149,4 +165,6 @@ pub struct Known {
     pub runs: u32,
     /// How `minimal` failed, unless it has been edited since.
     pub failure: Option<Failure>,
+    /// The variables that it needs on top of the user's.
+    pub settings: Switch,
 }

@@ -89,6 +89,9 @@ impl Ledger<'_> {
             explanation,
             resembles: defect.filter(|_| is_minimal).map(|defect| defect.name),
             environment,
+            settings: Default::default(),
+            output: lab.runner.backend().last_output(),
+            is_minimal,
         };
         (self.listener)(Event::Found(&finding));
         self.summary.findings.push(finding);

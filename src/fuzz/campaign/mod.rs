@@ -99,6 +99,9 @@ pub struct Summary {
     pub known: Vec<Replay>,
     /// Whether it was interrupted.
     pub interrupted: bool,
+    /// What it had to work around, in sentences: ranks killed from outside, launches that failed,
+    /// messages that the user's settings rule out.
+    pub notes: Vec<String>,
 }
 
 /// What became of an earlier finding.
@@ -188,6 +191,7 @@ impl Campaign {
             findings: Vec::new(),
             known: vec![Replay::default(); self.known.len()],
             interrupted: false,
+            notes: Vec::new(),
         };
         let runs = self.length(!ground.space.costly).1.unwrap_or(u64::MAX);
         let mut ledger = Ledger {

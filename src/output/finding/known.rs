@@ -63,6 +63,7 @@ pub fn load(dir: &Path) -> Result<Known, KnownError> {
         .map(|evidence| evidence.into_failure(symptom, stored.summary.unwrap_or_default()));
     Ok(Known {
         failure,
+        settings: Default::default(),
         dir: dir.into(),
         symptom,
         conditions: stored.conditions.unwrap_or_default(),
