@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use p2pfuzz_schedule::{BackendError, Switch};
+use p2pfuzz_schedule::{BackendError, Exclusion, Setting, Switch};
 
 use crate::{Launcher, Options, Session};
 
@@ -48,12 +48,29 @@ pub struct Recipe {
     pub uses_host_memory: bool,
     /// A known limit of this install, to add to the report of a crash, an error or a failed start.
     pub caveat: Option<String>,
+    /// The profile of the release that was found, where it differs from [`Driver::profile`].
+    pub profile: Option<String>,
+    /// Whether fills and reads run on a device queue, and so may be pending when a rank posts.
+    pub queued: bool,
+    /// Messages that are valid in general, but not under the user's settings.
+    pub exclusions: Vec<Exclusion>,
+    /// The documented settings that a campaign may vary. Those that the user has set, or that
+    /// are in `environment`, are left out for you.
+    pub settings: Vec<Setting>,
+    /// How a line begins with which a rank says that it was asked for something unsupported. A
+    /// launch or run that fails after such a line is [`BackendError::Refused`], with that line.
+    pub refusal_prefix: Option<String>,
 }
 
 impl Recipe {
     /// Workers that need nothing but their command.
     pub fn new(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         Self { command: command.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    /// Whether the user or this recipe gives the workers a value for a variable.
+    pub(crate) fn is_set(&self, name: &str) -> bool {
+        self.environment.contains_key(name) || std::env::var_os(name).is_some()
     }
 
     /// Sets a variable for the workers, unless the user has set it.

@@ -18,6 +18,7 @@
 
 mod driver;
 mod launcher;
+mod memory;
 pub mod oneccl;
 mod options;
 mod packages;
@@ -32,7 +33,11 @@ pub mod worker;
 
 pub use driver::{Driver, Recipe};
 pub use launcher::Launcher;
+pub use memory::available_memory;
 pub use options::Options;
+#[doc(hidden)]
+pub use process::end_tree;
 pub use process::{Finished, Session};
+pub use secrets::REDACTED;
 pub use supervisor::Supervisor;
 pub use transport::Transport;

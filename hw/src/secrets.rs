@@ -1,6 +1,8 @@
 //! Keeping credentials out of reports.
 
-const REDACTED: &str = "REDACTED";
+/// What an [`Environment`](p2pfuzz_schedule::Environment) has in place of a value that may be a
+/// credential.
+pub const REDACTED: &str = "REDACTED";
 const TELLTALES: [&str; 7] =
     ["SECRET", "TOKEN", "PASSW", "PASSPHRASE", "CREDENTIAL", "COOKIE", "APIKEY"];
 const TELLTALE_WORDS: [&str; 5] = ["KEY", "KEYS", "AUTH", "PASS", "PWD"];

@@ -16,7 +16,7 @@ from .messages import Trouble
 def main(role: str, argument: str) -> None:
     """`role` is `probe` with a label for its answer, or `rank` or `forker` with a backend."""
     if role == "probe":
-        print(argument, json.dumps(install.probe()), flush=True)
+        print(f"\n{argument}{json.dumps({'Ok': install.probe()})}", flush=True)
     else:
         _work(argument, forks=role == "forker")
 

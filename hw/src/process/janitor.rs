@@ -3,8 +3,9 @@
 use std::io::{self, BufRead};
 use std::path::Path;
 
+use super::kill::{is_running, kill_marked};
+use super::remove_litter;
 use super::session::{DIR_PREFIX, SESSION_VAR};
-use super::sweep::{is_running, kill_marked, remove_litter};
 
 /// Reads the ids of the session's processes, one a line, until the tool closes the pipe or dies.
 /// Then it ends whatever has the session's mark, which is the path of its folder.

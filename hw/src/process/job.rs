@@ -8,8 +8,9 @@ use std::time::Duration;
 use p2pfuzz_schedule::BackendError;
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use super::kill::{DYING_TIME, kill_marked};
 use super::output::Output;
-use super::sweep::{DYING_TIME, kill_marked, remove_litter};
+use super::remove_litter;
 use super::{Session, poll_for, random_token};
 
 const JOB_VAR: &str = "P2PFUZZ_JOB";

@@ -6,17 +6,19 @@
 
 pub(crate) mod janitor;
 mod job;
+mod kill;
+mod leftovers;
 mod output;
 mod session;
-mod sweep;
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 pub(crate) use job::Job;
+pub use kill::end_tree;
+pub(crate) use leftovers::{remove_litter, unlink_mpi_memory};
 pub(crate) use output::printable;
 pub use session::{Finished, Session};
-pub(crate) use sweep::{remove_litter, unlink_mpi_memory};
 
 /// 128 random bits, in hexadecimal.
 pub(crate) fn random_token() -> String {

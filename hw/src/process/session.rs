@@ -11,11 +11,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use p2pfuzz_schedule::BackendError;
+use serde::de::DeserializeOwned;
 
+use super::kill::DYING_TIME;
 use super::output::Output;
-use super::sweep::DYING_TIME;
 use super::{Job, poll_for, random_token};
 use crate::Options;
+use crate::protocol::{ANSWER_LABEL, Trouble};
 
 pub(super) const SESSION_VAR: &str = "P2PFUZZ_SESSION";
 pub(super) const DIR_PREFIX: &str = "p2pfuzz-";
@@ -96,6 +98,22 @@ impl Session {
         });
         drop(job);
         Ok(Finished { status: status.transpose()?, stdout: stdout.text(), stderr: stderr.text() })
+    }
+
+    /// Runs a command that ends by printing an [`answer`](crate::worker::answer), and gives that.
+    /// If it prints none within `limit`, the error says how `who` ended.
+    pub fn ask<T: DeserializeOwned>(
+        &self,
+        who: &str,
+        command: &mut Command,
+        limit: Duration,
+    ) -> Result<T, BackendError> {
+        let finished = self.run(command, limit)?;
+        let json = finished.stdout.lines().rev().find_map(|line| line.strip_prefix(ANSWER_LABEL));
+        match json.and_then(|json| serde_json::from_str::<Result<T, Trouble>>(json).ok()) {
+            Some(answer) => Ok(answer?),
+            None => Err(BackendError::Failed(format!("{who} {}", finished.story()))),
+        }
     }
 
     /// Has what `command` starts ended with the session, though the caller starts it.

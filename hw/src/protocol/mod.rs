@@ -49,6 +49,8 @@ pub const PLACE_VARS: [(&str, &str); 5] = [
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 ];
+/// What sets a process's [answer](crate::worker::answer) apart from what its libraries print.
+pub(crate) const ANSWER_LABEL: &str = "p2pfuzz answers: ";
 /// How often a busy rank says which step it is at.
 pub const HEARTBEAT: Duration = Duration::from_millis(40);
 /// The most diffs, and the most guard hits, that one rank reports for one run: its earliest.
@@ -223,5 +225,16 @@ impl From<Trouble> for BackendError {
             TroubleKind::Refused => Self::Refused(message),
             TroubleKind::Failed => Self::Failed(message),
         }
+    }
+}
+
+impl From<BackendError> for Trouble {
+    fn from(error: BackendError) -> Self {
+        let kind = match error {
+            BackendError::Missing(_) => TroubleKind::Missing,
+            BackendError::Refused(_) => TroubleKind::Refused,
+            _ => TroubleKind::Failed,
+        };
+        Self { kind, message: error.to_string() }
     }
 }

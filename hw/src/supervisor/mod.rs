@@ -19,7 +19,7 @@ use self::pace::Pace;
 use self::parent::Forker;
 use self::team::Team;
 use self::watch::Watch;
-use crate::{Driver, Launcher, Options, Recipe, Session};
+use crate::{Driver, Launcher, Options, Recipe, Session, available_memory};
 
 /// The longest that the supervisor waits without looking at the interrupt flag.
 const TICK: Duration = Duration::from_millis(20);
@@ -88,7 +88,13 @@ impl Backend for Supervisor {
         match self.site() {
             Ok(site) => {
                 capabilities.max_ranks = site.max_ranks();
-                capabilities.switches = site.recipe.switches.clone();
+                let recipe = &site.recipe;
+                capabilities.profile = recipe.profile.clone().unwrap_or(capabilities.profile);
+                capabilities.switches = recipe.switches.clone();
+                capabilities.queued = recipe.queued;
+                capabilities.exclusions = recipe.exclusions.clone();
+                capabilities.settings = recipe.settings.clone();
+                capabilities.settings.retain(|setting| !recipe.is_set(&setting.name));
             }
             Err(obstacle) => self.obstacle.set(Some(obstacle)),
         }
@@ -102,7 +108,9 @@ impl Backend for Supervisor {
         site.session.check_interrupt()?;
         site.check_ranks(launch.world.ranks)?;
         let (team, took) = self.forking.start(site, launch).map_err(|error| match error {
-            BackendError::Failed(message) => BackendError::Failed(site.with_caveat(&message)),
+            BackendError::Failed(message) => site
+                .refusal_in(&message)
+                .unwrap_or_else(|| BackendError::Failed(site.with_caveat(&message))),
             other => other,
         })?;
         self.pace.get_or_insert_with(|| Pace::new(site.recipe.lazy_setup)).note_launch(took);
@@ -123,6 +131,11 @@ impl Backend for Supervisor {
         watch.look_again(pace.slack())?;
         let standstill = watch.longest_standstill;
         let mut observation = watch.finish()?;
+        if !observation.is_clean() {
+            let output: String =
+                (0..plan.ranks.len()).map(|rank| team.parent.output(rank)).collect();
+            site.refusal_in(&output).map_or(Ok(()), Err)?;
+        }
         match observation.stops.first_mut().map(|stop| &mut stop.kind) {
             None => {
                 team.is_whole = true;
@@ -234,16 +247,15 @@ impl Site {
         }
     }
 
+    fn refusal_in(&self, output: &str) -> Option<BackendError> {
+        let start = output.find(self.recipe.refusal_prefix.as_ref()?)?;
+        Some(BackendError::Refused(output[start..].lines().next()?.into()))
+    }
+
     /// It goes on the first line, which is all that a summary shows.
     fn with_caveat(&self, text: &str) -> String {
         let Some(caveat) = &self.recipe.caveat else { return text.into() };
         let (first_line, rest) = text.split_at(text.find('\n').unwrap_or(text.len()));
         format!("{first_line} ({caveat}){rest}")
     }
-}
-
-fn available_memory() -> Option<u64> {
-    let info = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let kib = info.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    Some(kib.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }

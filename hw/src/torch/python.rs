@@ -11,14 +11,13 @@ use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 
 use super::{TorchBackend, worker};
+use crate::protocol::ANSWER_LABEL;
 use crate::{Options, Session};
 
 /// Where `just hw-setup` puts a CPU torch.
 const SET_UP_PYTHON: &str = ".hw/torch/bin/python";
 /// A first import of a GPU build from a network disk can take minutes.
 const PROBE_TIME: Duration = Duration::from_secs(300);
-/// What comes before the probe's answer, among whatever else libraries print.
-const PROBE_LABEL: &str = "p2pfuzz probe:";
 
 /// What one Python has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,18 +81,17 @@ pub fn pythons(chosen: Option<&Path>, options: &Options) -> Vec<PathBuf> {
 /// Asks `python` about its torch and the GPUs, in a process of its own.
 pub fn probe(session: &Session, python: &Path) -> Result<Probe, BackendError> {
     let python = require(python)?;
-    let words = worker::command(&python, &["probe", PROBE_LABEL]);
+    let words = worker::command(&python, &["probe", ANSWER_LABEL]);
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).env(worker::SOURCE_VAR, worker::source());
-    let finished = session.run(&mut command, PROBE_TIME)?;
-    let answer = finished.stdout.lines().find_map(|line| line.split_once(PROBE_LABEL));
-    let probe = answer.and_then(|(_, json)| serde_json::from_str(json).ok());
-    probe.map(|probe| Probe { python: python.clone(), ..probe }).ok_or_else(|| {
-        let (python, story) = (python.display(), finished.story());
-        BackendError::Missing(format!(
-            "asked about its torch, {python} {story}\nname a Python with torch with --python"
-        ))
-    })
+    let who = format!("asked about its torch, {}", python.display());
+    match session.ask(&who, &mut command, PROBE_TIME) {
+        Ok(probe) => Ok(Probe { python, ..probe }),
+        Err(BackendError::Failed(how)) => {
+            Err(BackendError::Missing(format!("{how}\nname a Python with torch with --python")))
+        }
+        Err(error) => Err(error),
+    }
 }
 
 /// The first of [`pythons`], without starting it.

@@ -10,7 +10,7 @@ use p2pfuzz_schedule::BackendError;
 pub use connection::{Connection, Progress};
 
 use crate::process::janitor;
-use crate::protocol::PLACE_VARS;
+use crate::protocol::{ANSWER_LABEL, PLACE_VARS, Trouble};
 
 /// What comes before the number of workers in the output of `worker size`.
 pub(crate) const SIZE_LABEL: &str = "p2pfuzz workers:";
@@ -32,6 +32,11 @@ pub fn main(arguments: &[OsString]) -> Result<(), BackendError> {
         [job, config] if job == "oneccl-probe" => crate::oneccl::worker::probe(config),
         _ => Err(BackendError::Failed("`worker` is for p2pfuzz's own use".into())),
     }
+}
+
+/// The text that a process prints to give `result` to [`Session::ask`](crate::Session::ask).
+pub fn answer(result: Result<impl serde::Serialize, impl Into<Trouble>>) -> String {
+    format!("\n{ANSWER_LABEL}{}\n", serde_json::json!(result.map_err(Into::into)))
 }
 
 /// This worker's rank, and the number of workers.
