@@ -59,11 +59,14 @@ pub use p2pfuzz_schedule as schedule;
 pub use p2pfuzz_sim as sim;
 
 mod check;
+#[doc(hidden)]
+pub mod files;
 mod fuzz;
 mod input;
 mod output;
 pub mod qualify;
-mod words;
+#[doc(hidden)]
+pub mod words;
 
 // The folders above are free to change. These paths are released, and stay.
 pub use check::{diagnose, reduce};

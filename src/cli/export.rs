@@ -7,7 +7,7 @@ use p2pfuzz::export::{self, Device, Language, Options};
 use p2pfuzz::finding::{self, JSON_FILE, Known, MINIMAL_FILE};
 use p2pfuzz::report::escape;
 use p2pfuzz::sim::Profile;
-use p2pfuzz::{Document, picture};
+use p2pfuzz::{Document, files, picture};
 
 use super::exit::{Error, Outcome};
 use super::output;
@@ -74,7 +74,7 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
     };
     match args.out.as_deref().filter(|out| *out != Path::new("-")) {
         None => output::print_verbatim(text)?,
-        Some(out) => std::fs::write(out, text).map_err(|cause| {
+        Some(out) => files::write_whole(out, text).map_err(|cause| {
             Error::Usage(format!("cannot write {}: {cause}", escape::path(out)))
         })?,
     }
