@@ -1,6 +1,7 @@
 //! The `oneccl` backend: the library, called directly.
 
 mod buffers;
+mod environment;
 mod posting;
 mod settings;
 pub(crate) mod worker;
@@ -15,6 +16,9 @@ pub use oneccl_sys::{Install, find_compiler};
 use p2pfuzz_schedule::BackendError;
 use serde::{Deserialize, Serialize};
 
+use self::environment::Hardware;
+pub(crate) use self::environment::set_up_xccl;
+pub use self::environment::{variables_for, variables_for_emulator};
 pub use self::settings::gpu_switches;
 use crate::protocol::{Trouble, TroubleKind};
 use crate::{Driver, Launcher, Options, Recipe, Session, Transport};
@@ -101,8 +105,18 @@ impl OneCcl {
     /// The way to run another program on this machine with this install, device and transport.
     pub fn standalone(&self) -> Result<Standalone, BackendError> {
         let (install, mut recipe) = (self.install()?, Recipe::default());
-        settings::apply(&mut recipe, &install, self.device, self.transport_under(None), true);
+        environment::apply(
+            &mut recipe,
+            &install,
+            self.hardware(),
+            self.transport_under(None),
+            true,
+        );
         Ok(Standalone { install, recipe })
+    }
+
+    fn hardware(&self) -> Hardware {
+        Hardware::of(self.device, false)
     }
 
     fn transport_under(&self, launcher: Option<&Launcher>) -> Transport {
@@ -130,7 +144,7 @@ impl Driver for OneCcl {
         let is_local = options.listen.is_none();
         let mut recipe =
             Recipe::new([options.worker.as_path(), "worker".as_ref(), "oneccl".as_ref()]);
-        settings::apply(&mut recipe, &install, device, transport, is_local);
+        environment::apply(&mut recipe, &install, self.hardware(), transport, is_local);
         if transport == Transport::Mpi && options.launcher.is_none() {
             recipe.launcher = Some(Launcher::hydra(find_mpiexec(&install)?));
         }
@@ -139,6 +153,8 @@ impl Driver for OneCcl {
         recipe.config = serde_json::to_value(config)
             .map_err(|cause| BackendError::Failed(format!("cannot use this oneCCL: {cause}")))?;
         recipe.switches = settings::switches(device);
+        recipe.settings = settings::variable_settings(device);
+        recipe.queued = device != Device::Host;
         recipe.uses_host_memory = true;
         if device == Device::Gpu || as_torch.is_some() {
             recipe.lazy_setup = LAZY_SETUP;
@@ -163,12 +179,7 @@ fn probe(session: &Session, options: &Options, recipe: &Recipe) -> Result<u32, B
     let mut command = Command::new(&options.worker);
     command.args(["worker", "oneccl-probe", &recipe.config.to_string()]);
     command.envs(&recipe.environment).env("TMPDIR", session.dir());
-    let finished = session.run(&mut command, PROBE_TIME)?;
-    let answer = |line| serde_json::from_str::<Result<u32, Trouble>>(line).ok();
-    match finished.stdout.lines().rev().find_map(answer) {
-        Some(answer) => Ok(answer?),
-        None => Err(BackendError::Failed(format!("loading oneCCL {}", finished.story()))),
-    }
+    session.ask("loading oneCCL", &mut command, PROBE_TIME)
 }
 
 /// The `mpiexec` of the Intel MPI that goes with `install`.

@@ -23,8 +23,7 @@ struct Rank {
 pub(crate) fn probe(config: &OsStr) -> Result<(), BackendError> {
     let config = serde_json::from_slice(config.as_encoded_bytes())
         .map_err(|cause| BackendError::Failed(cause.to_string()))?;
-    let answer = load(&config).map(|(_, devices)| devices).map_err(Trouble::from);
-    println!("\n{}", serde_json::json!(answer));
+    print!("{}", crate::worker::answer(load(&config).map(|(_, devices)| devices)));
     Ok(())
 }
 

@@ -116,10 +116,7 @@ impl Torch {
         probe: Option<&Probe>,
     ) -> Result<(), BackendError> {
         recipe.lazy_setup = XCCL_SETUP;
-        recipe.switches = crate::oneccl::gpu_switches();
-        if options.listen.is_none() {
-            recipe.set_default("CCL_KVS_IFACE", "lo");
-        }
+        crate::oneccl::set_up_xccl(recipe, options.listen.is_none());
         if let Some(providers) = probe.and_then(Probe::fabric_providers) {
             recipe.set_default("FI_PROVIDER_PATH", providers);
         }

@@ -1,0 +1,136 @@
+//! The variables that oneCCL's ranks need: ours, torch's and those of an exported program.
+//! One that the user has set is left alone.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use oneccl_sys::Install;
+
+use super::{Device, settings};
+use crate::{Recipe, Transport};
+
+/// The name of an environment variable, and its value.
+pub type Variable = (&'static str, &'static str);
+
+/// oneCCL would open `libze_loader.so`, which only a development package has.
+const FIND_LEVEL_ZERO: Variable = ("CCL_ZE_LIBRARY_PATH", "libze_loader.so.1");
+
+/// On Arc GPUs the default all-reduce, which is also torch's barrier, takes only 1, 2, 4 or 8
+/// ranks, and keeps one counter for all communicators, so that barriers on subgroups end in a
+/// hang. Sends and receives take the same path with either algorithm.
+const ALL_REDUCE_ON_ANY_GROUP: Variable = ("CCL_ALLREDUCE", "ring");
+
+/// oneCCL would load Level Zero all the same, and throw if it is as old as Debian 12's.
+const NO_LEVEL_ZERO: Variable = ("CCL_ZE_ENABLE", "0");
+
+/// With more ranks than cores, ranks that spin starve the ones they wait for.
+const SHARE_CORES: [Variable; 4] = [
+    ("CCL_YIELD", "sched_yield"),
+    ("I_MPI_PIN", "0"),
+    ("I_MPI_THREAD_YIELD", "2"),
+    ("I_MPI_SPIN_COUNT", "1"),
+];
+
+const USE_TCP: Variable = ("FI_PROVIDER", "tcp");
+const MEET_ON_LOOPBACK: Variable = ("CCL_KVS_IFACE", "lo");
+const SEND_ON_LOOPBACK: [Variable; 2] = [("FI_TCP_IFACE", "lo"), ("I_MPI_FABRICS", "shm")];
+
+/// What the ranks run on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Hardware {
+    Gpus,
+    EmulatedGpus,
+    NoGpu,
+}
+
+impl Hardware {
+    pub fn of(device: Device, is_emulated: bool) -> Self {
+        match (device, is_emulated) {
+            (Device::Gpu, false) => Self::Gpus,
+            (Device::Gpu, true) => Self::EmulatedGpus,
+            (Device::Cpu | Device::Host, _) => Self::NoGpu,
+        }
+    }
+
+    /// On real GPUs the user's environment is under test, so they get as little as possible.
+    fn variables(self, is_local: bool) -> Vec<Variable> {
+        let mut variables = match self {
+            Self::Gpus | Self::EmulatedGpus => vec![FIND_LEVEL_ZERO, ALL_REDUCE_ON_ANY_GROUP],
+            Self::NoGpu => vec![NO_LEVEL_ZERO],
+        };
+        if is_local {
+            variables.push(MEET_ON_LOOPBACK);
+        }
+        if self != Self::Gpus {
+            variables.push(USE_TCP);
+            variables.extend(SHARE_CORES);
+            if is_local {
+                variables.extend(SEND_ON_LOOPBACK);
+            }
+        }
+        variables
+    }
+}
+
+/// What ranks on one machine get, apart from paths. It doesn't depend on this machine.
+#[doc(hidden)]
+pub fn variables_for(device: Device) -> Vec<Variable> {
+    Hardware::of(device, false).variables(true)
+}
+
+/// The same for ranks on emulated GPUs.
+#[doc(hidden)]
+pub fn variables_for_emulator() -> Vec<Variable> {
+    Hardware::EmulatedGpus.variables(true)
+}
+
+/// Gives torch's XCCL ranks the variables, switches and settings of oneCCL on GPUs.
+pub(crate) fn set_up_xccl(recipe: &mut Recipe, is_local: bool) {
+    set_defaults(recipe, Hardware::Gpus.variables(is_local));
+    recipe.switches = settings::switches(Device::Gpu);
+    recipe.settings = settings::variable_settings(Device::Gpu);
+    recipe.queued = true;
+}
+
+/// Gives ranks that call `install` directly their variables.
+pub(super) fn apply(
+    recipe: &mut Recipe,
+    install: &Install,
+    hardware: Hardware,
+    transport: Transport,
+    is_local: bool,
+) {
+    let environment = &mut recipe.environment;
+    environment.insert("CCL_ROOT".into(), install.root().into());
+    environment.insert("CCL_ATL_TRANSPORT".into(), transport.name().into());
+    environment.extend(library_path(install).map(|path| ("LD_LIBRARY_PATH".into(), path)));
+    // Even on host memory, a group needs some SYCL device to exist.
+    let cpu_driver = install.cpu_driver().filter(|_| hardware == Hardware::NoGpu);
+    let paths = [
+        ("I_MPI_ROOT", install.mpi_root()),
+        ("FI_PROVIDER_PATH", install.fabric_providers()),
+        ("OCL_ICD_FILENAMES", cpu_driver),
+    ];
+    for (name, path) in paths {
+        if let Some(path) = path {
+            recipe.set_default(name, path);
+        }
+    }
+    set_defaults(recipe, hardware.variables(is_local));
+}
+
+fn set_defaults(recipe: &mut Recipe, variables: Vec<Variable>) {
+    for (name, value) in variables {
+        recipe.set_default(name, value);
+    }
+}
+
+/// The user's library path, after those of the install's folders that it lacks.
+fn library_path(install: &Install) -> Option<OsString> {
+    let users = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+    let users: Vec<PathBuf> = users.iter().flat_map(env::split_paths).collect();
+    let mut dirs = install.library_dirs();
+    dirs.retain(|dir| !users.iter().any(|user| user.canonicalize().is_ok_and(|user| user == *dir)));
+    env::join_paths(dirs.into_iter().chain(users)).ok()
+}
