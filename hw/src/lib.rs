@@ -17,6 +17,7 @@
 //! ```
 
 mod driver;
+pub mod emulator;
 mod launcher;
 mod memory;
 pub mod oneccl;

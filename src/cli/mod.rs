@@ -5,6 +5,7 @@ mod campaign;
 mod check;
 mod completions;
 mod doctor;
+mod emulate;
 mod exit;
 mod export;
 mod faults;
@@ -50,6 +51,7 @@ enum Command {
     Run(run::Args),
     Fuzz(fuzz::Args),
     HwFuzz(hw_fuzz::Args),
+    Emulate(emulate::Args),
     Shrink(shrink::Args),
     Gen(generate::Args),
     Export(export::Args),
@@ -67,6 +69,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Fuzz(args) => fuzz::run(args),
         Command::HwFuzz(args) => hw_fuzz::run(args),
+        Command::Emulate(args) => emulate::run(args),
         Command::Shrink(args) => shrink::run(args),
         Command::Gen(args) => generate::run(args),
         Command::Export(args) => export::run(args),

@@ -30,7 +30,7 @@ mod stream;
 pub use communicator::{Communicator, Datatype, Kvs, Request, Transfer};
 pub use install::{Install, Release};
 pub use library::{Context, DeviceInfo, DeviceKind, Library, Memory};
-pub use shim::{Shim, find_compiler, find_program};
+pub use shim::{Shim, cache_dir, find_compiler, find_program};
 pub use stream::{Mark, Snapshot, Stream};
 
 /// What can go wrong.

@@ -13,6 +13,8 @@ use serde::Serialize;
 
 pub use copy::{Access, Engine, Outcome, PeerCopy};
 
+use crate::emulator;
+
 /// The environment variable that names a loader to use instead of the system's.
 pub const LOADER_VARIABLE: &str = "P2PFUZZ_ZE_LOADER";
 
@@ -65,6 +67,15 @@ impl LevelZero {
     /// Finds the GPUs through the loader at `path`.
     pub fn open_loader(path: &Path) -> Result<Self, BackendError> {
         Self::with(Loader::open(path))
+    }
+
+    /// Emulates the GPUs that `options` describe, within this process.
+    pub fn open_emulated(options: &emulator::Options) -> Result<Self, BackendError> {
+        let path = p2pfuzz_emulator::load(&options.machine())
+            .map_err(|cause| BackendError::Failed(format!("cannot load the emulator: {cause}")))?;
+        let mut level_zero = Self::open_loader(&path)?;
+        level_zero.inventory.loader = "the emulator".into();
+        Ok(level_zero)
     }
 
     fn with(loader: Result<Loader, Error>) -> Result<Self, BackendError> {

@@ -1,0 +1,196 @@
+//! Modules and kernels.
+
+use std::ffi::{CStr, c_char};
+use std::sync::{Arc, Mutex};
+
+use super::abi::{Error, Out, Status, answer, array, describe};
+use super::device::{Device, MAX_GROUP_SIZE, MAX_SUBGROUP_SIZE};
+use super::init::Context;
+use super::loader::no_ops;
+use super::structures::*;
+use super::{lock, refuse};
+
+const STRUCTURE_TYPE_MODULE_PROGRAM: u32 = 0x2_0002;
+const MAX_ARGUMENTS: u32 = 256;
+
+struct Module {
+    binaries: Vec<Vec<u8>>,
+}
+
+/// Nothing is compiled, so it is always empty. It needs an address.
+struct BuildLog(#[expect(dead_code)] u8);
+
+pub struct Kernel {
+    name: Arc<str>,
+    settings: Mutex<Settings>,
+}
+
+/// What the application sets before a launch.
+#[derive(Clone)]
+struct Settings {
+    arguments: Vec<Vec<u8>>,
+    group_size: [u32; 3],
+    offset: [u32; 3],
+}
+
+/// A kernel with the settings that it had when it was appended.
+#[derive(Clone)]
+pub struct Launch {
+    name: Arc<str>,
+    settings: Settings,
+    groups: [u32; 3],
+}
+
+impl Kernel {
+    pub fn launch(&self, groups: [u32; 3]) -> Launch {
+        Launch { name: Arc::clone(&self.name), settings: lock(&self.settings).clone(), groups }
+    }
+}
+
+impl Launch {
+    pub fn run(&self, _device: &Device) {
+        if !self.name.contains("submit_wait_on_events") {
+            refuse(format_args!("the kernel {}", self.name));
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn zeModuleCreate(
+    _: &Context,
+    _: &Device,
+    desc: &ze_module_desc_t,
+    out: Out<Box<Module>>,
+    log: Option<Out<Box<BuildLog>>>,
+) -> Status {
+    // SAFETY: the caller's descriptors give each binary with its size.
+    let binaries = unsafe {
+        match desc.header.extension(STRUCTURE_TYPE_MODULE_PROGRAM) {
+            None => vec![array(desc.pInputModule, desc.inputSize)],
+            Some(program) => {
+                let program = &*program.cast::<ze_module_program_exp_desc_t>();
+                let starts = array(program.pInputModules, program.count as usize);
+                let sizes = array(program.inputSizes, program.count as usize);
+                starts.iter().zip(sizes).map(|(&start, &size)| array(start, size)).collect()
+            }
+        }
+    };
+    if let Some(log) = log {
+        log.write(Box::new(BuildLog(0)));
+    }
+    answer(out, Box::new(Module { binaries: binaries.into_iter().map(Vec::from).collect() }))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn zeModuleDestroy(_: Box<Module>) -> Status {
+    Ok(())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn zeModuleGetProperties(_: &Module, out: &mut ze_module_properties_t) -> Status {
+    describe(out, Default::default())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn zeModuleBuildLogGetString(
+    _: &BuildLog,
+    size: Out<usize>,
+    text: Option<Out<c_char>>,
+) -> Status {
+    if let Some(text) = text {
+        text.write(0);
+    }
+    answer(size, 1)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn zeModuleBuildLogDestroy(_: Box<BuildLog>) -> Status {
+    Ok(())
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn zeKernelCreate(
+    module: &Module,
+    desc: &ze_kernel_desc_t,
+    out: Out<Box<Kernel>>,
+) -> Status {
+    // SAFETY: the caller passes a C string.
+    let name = unsafe { CStr::from_ptr(desc.pKernelName) };
+    let name = name.to_str().map_err(|_| Error::INVALID_KERNEL_NAME)?;
+    let settings = Settings { arguments: Vec::new(), group_size: [1; 3], offset: [0; 3] };
+    answer(out, Box::new(Kernel { name: name.into(), settings: Mutex::new(settings) }))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn zeKernelDestroy(_: Box<Kernel>) -> Status {
+    Ok(())
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn zeKernelGetName(kernel: &Kernel, size: &mut usize, out: *mut u8) -> Status {
+    let name = [kernel.name.as_bytes(), &[0]].concat();
+    if *size == 0 || out.is_null() {
+        *size = name.len();
+    } else {
+        // SAFETY: the caller gives room for `size` bytes.
+        unsafe { out.copy_from(name.as_ptr(), name.len().min(*size)) };
+    }
+    Ok(())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn zeKernelGetProperties(_: &Kernel, out: &mut ze_kernel_properties_t) -> Status {
+    let properties = ze_kernel_properties_t {
+        numKernelArgs: MAX_ARGUMENTS,
+        maxSubgroupSize: MAX_SUBGROUP_SIZE,
+        maxNumSubgroups: MAX_GROUP_SIZE / MAX_SUBGROUP_SIZE,
+        ..Default::default()
+    };
+    describe(out, properties)
+}
+
+/// A null value is a null pointer, or asks for local memory.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn zeKernelSetArgumentValue(
+    kernel: &Kernel,
+    index: u32,
+    size: usize,
+    value: *const u8,
+) -> Status {
+    Error::INVALID_KERNEL_ARGUMENT_INDEX.unless(index < MAX_ARGUMENTS)?;
+    // SAFETY: the caller passes `size` bytes.
+    let value = if value.is_null() { &[0; 8] } else { unsafe { array(value, size) } };
+    let arguments = &mut lock(&kernel.settings).arguments;
+    arguments.resize(arguments.len().max(index as usize + 1), Vec::new());
+    arguments[index as usize] = value.to_vec();
+    Ok(())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn zeKernelSetGroupSize(kernel: &Kernel, x: u32, y: u32, z: u32) -> Status {
+    lock(&kernel.settings).group_size = [x, y, z];
+    Ok(())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn zeKernelSetGlobalOffsetExp(kernel: &Kernel, x: u32, y: u32, z: u32) -> Status {
+    lock(&kernel.settings).offset = [x, y, z];
+    Ok(())
+}
+
+/// Groups of one work item divide every range.
+#[unsafe(no_mangle)]
+extern "C" fn zeKernelSuggestGroupSize(
+    _: &Kernel,
+    _range_x: u32,
+    _range_y: u32,
+    _range_z: u32,
+    x: Out<u32>,
+    y: Out<u32>,
+    z: Out<u32>,
+) -> Status {
+    [x, y, z].into_iter().try_for_each(|size| answer(size, 1))
+}
+
+// All memory is resident, and there is no cache.
+no_ops! { zeKernelSetIndirectAccess zeKernelSetCacheConfig }
