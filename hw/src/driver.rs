@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use p2pfuzz_schedule::{BackendError, Exclusion, Setting, Switch};
+use p2pfuzz_schedule::{BackendError, Exclusion, Feature, Setting, Switch};
 
 use crate::{Launcher, Options, Session};
 
@@ -57,6 +57,8 @@ pub struct Recipe {
     /// The documented settings that a campaign may vary. Those that the user has set, or that
     /// are in `environment`, are left out for you.
     pub settings: Vec<Setting>,
+    /// What the workers can follow besides sends, receives and bare collectives.
+    pub features: Vec<Feature>,
     /// How a line begins with which a rank says that it was asked for something unsupported. A
     /// launch or run that fails after such a line is [`BackendError::Refused`], with that line.
     pub refusal_prefix: Option<String>,

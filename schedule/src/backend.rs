@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Environment, Observation, Plan, World};
+use crate::{Environment, Feature, Observation, Plan, World};
 
 /// Something that runs plans: a real library, or the simulator.
 pub trait Backend {
@@ -53,6 +53,9 @@ pub struct Capabilities {
     pub exclusions: Vec<Exclusion>,
     /// The library's documented settings that a campaign may vary.
     pub settings: Vec<Setting>,
+    /// What it can follow besides sends, receives and bare collectives. It is given no plan that
+    /// uses any other feature.
+    pub features: Vec<Feature>,
 }
 
 /// Messages that a campaign must not send to a backend.
@@ -101,6 +104,7 @@ impl Capabilities {
             queued: false,
             exclusions: Vec::new(),
             settings: Vec::new(),
+            features: Vec::new(),
         }
     }
 }

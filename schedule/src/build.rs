@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::{
-    Action, Buffer, Direction, Dtype, Group, GroupId, Member, Name, Names, Part, Rank, Ref,
-    Schedule, Statement, Transfer,
+    Action, Buffer, Collective, Direction, Dtype, Group, GroupId, Member, Name, Names, Part,
+    ProfileName, Rank, Ref, Schedule, Statement, Transfer,
 };
 
 impl Schedule {
@@ -33,6 +33,16 @@ impl Schedule {
         let name = self.names.intern(name);
         self.groups.push(Group { name, members: members.into_iter().collect() });
         GroupId::declared(self.groups.len() - 1)
+    }
+
+    /// Makes `group` follow `profile`, whichever the rest is judged for.
+    ///
+    /// # Panics
+    ///
+    /// If `group` isn't a declared group.
+    pub fn set_group_profile(&mut self, group: GroupId, profile: ProfileName) {
+        let index = group.declared_index().expect("`world` follows the profile being checked");
+        self.names.group_profiles.insert(self.groups[index].name, profile);
     }
 
     /// Appends to the statements of `rank`.
@@ -98,6 +108,18 @@ impl RankBuilder<'_> {
         let handle = self.name(handle);
         let members = members.into_iter().map(Member::from).collect();
         self.push(Action::Batch { handle: Some(handle), members });
+        handle
+    }
+
+    /// A collective with operands, waited at once.
+    pub fn collective(&mut self, call: Collective) -> &mut Self {
+        self.push(call.action(None))
+    }
+
+    /// `HANDLE = all_to_all ...`, or any other collective with operands.
+    pub fn start_collective(&mut self, handle: &str, call: Collective) -> Name {
+        let handle = self.name(handle);
+        self.push(call.action(Some(handle)));
         handle
     }
 

@@ -21,43 +21,84 @@ pub enum Dtype {
     I32,
     F64,
     I64,
+    Bool,
+    I16,
+    U16,
+    U32,
+    U64,
+    F8E4M3,
+    F8E5M2,
+    F8E4M3Fnuz,
+    F8E5M2Fnuz,
+    F8E8M0,
+    C32,
+    C64,
+    C128,
 }
 
-const TORCH_ALIASES: [(&str, Dtype); 5] = [
+const TORCH_ALIASES: [(&str, Dtype); 9] = [
     ("half", Dtype::F16),
     ("float", Dtype::F32),
     ("int", Dtype::I32),
     ("double", Dtype::F64),
     ("long", Dtype::I64),
+    ("short", Dtype::I16),
+    ("chalf", Dtype::C32),
+    ("cfloat", Dtype::C64),
+    ("cdouble", Dtype::C128),
 ];
 
 impl Dtype {
-    /// Every dtype, in order.
+    /// The dtypes that every backend takes, in order.
     pub const ALL: &'static [Self] =
         &[Self::U8, Self::I8, Self::F16, Self::Bf16, Self::F32, Self::I32, Self::F64, Self::I64];
+
+    /// The other dtypes, in order. Each is a [`Feature`](crate::Feature).
+    pub const EXTRA: &'static [Self] = &[
+        Self::Bool,
+        Self::I16,
+        Self::U16,
+        Self::U32,
+        Self::U64,
+        Self::F8E4M3,
+        Self::F8E5M2,
+        Self::F8E4M3Fnuz,
+        Self::F8E5M2Fnuz,
+        Self::F8E8M0,
+        Self::C32,
+        Self::C64,
+        Self::C128,
+    ];
+
+    /// Whether it is one of [`Dtype::EXTRA`].
+    pub const fn is_extra(self) -> bool {
+        self as usize >= Self::ALL.len()
+    }
 
     /// Bytes in one element.
     pub const fn size(self) -> u64 {
         match self {
-            Self::U8 | Self::I8 => 1,
-            Self::F16 | Self::Bf16 => 2,
-            Self::F32 | Self::I32 => 4,
-            Self::F64 | Self::I64 => 8,
+            Self::U8 | Self::I8 | Self::Bool => 1,
+            Self::F8E4M3 | Self::F8E5M2 | Self::F8E4M3Fnuz | Self::F8E5M2Fnuz | Self::F8E8M0 => 1,
+            Self::F16 | Self::Bf16 | Self::I16 | Self::U16 => 2,
+            Self::F32 | Self::I32 | Self::U32 | Self::C32 => 4,
+            Self::F64 | Self::I64 | Self::U64 | Self::C64 => 8,
+            Self::C128 => 16,
         }
     }
 
-    /// For a float, how many bits its fraction has.
+    /// For a real float of 16 bits or more, how many bits its fraction has.
     pub const fn fraction_bits(self) -> Option<u32> {
         match self {
             Self::Bf16 => Some(7),
             Self::F16 => Some(10),
             Self::F32 => Some(23),
             Self::F64 => Some(52),
-            Self::U8 | Self::I8 | Self::I32 | Self::I64 => None,
+            _ => None,
         }
     }
 
-    /// Whether this is a floating-point type.
+    /// Whether this is a real floating-point type of 16 bits or more.
     pub const fn is_float(self) -> bool {
         self.fraction_bits().is_some()
     }
@@ -82,12 +123,26 @@ impl Dtype {
             Self::I32 => ("i32", "int32"),
             Self::F64 => ("f64", "float64"),
             Self::I64 => ("i64", "int64"),
+            Self::Bool => ("bool", "bool"),
+            Self::I16 => ("i16", "int16"),
+            Self::U16 => ("u16", "uint16"),
+            Self::U32 => ("u32", "uint32"),
+            Self::U64 => ("u64", "uint64"),
+            Self::F8E4M3 => ("f8e4m3", "float8_e4m3fn"),
+            Self::F8E5M2 => ("f8e5m2", "float8_e5m2"),
+            Self::F8E4M3Fnuz => ("f8e4m3fnuz", "float8_e4m3fnuz"),
+            Self::F8E5M2Fnuz => ("f8e5m2fnuz", "float8_e5m2fnuz"),
+            Self::F8E8M0 => ("f8e8m0", "float8_e8m0fnu"),
+            Self::C32 => ("c32", "complex32"),
+            Self::C64 => ("c64", "complex64"),
+            Self::C128 => ("c128", "complex128"),
         }
     }
 
     fn spellings() -> impl Iterator<Item = (&'static str, Self)> {
-        let short = Self::ALL.iter().map(|&dtype| (dtype.name(), dtype));
-        let long = Self::ALL.iter().map(|&dtype| (dtype.torch_name(), dtype));
+        let every = || Self::ALL.iter().chain(Self::EXTRA);
+        let short = every().map(|&dtype| (dtype.name(), dtype));
+        let long = every().map(|&dtype| (dtype.torch_name(), dtype));
         short.chain(long).chain(TORCH_ALIASES)
     }
 }
@@ -111,7 +166,8 @@ impl FromStr for Dtype {
             let help = match did_you_mean(bare, Self::spellings().map(|(name, _)| name)) {
                 Some(near) => format!("did you mean `{near}`?"),
                 None => {
-                    let names: Vec<_> = Self::ALL.iter().map(|dtype| dtype.name()).collect();
+                    let every = Self::ALL.iter().chain(Self::EXTRA);
+                    let names: Vec<_> = every.map(|dtype| dtype.name()).collect();
                     format!("the dtypes are {}", names.join(" "))
                 }
             };

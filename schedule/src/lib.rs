@@ -20,8 +20,10 @@
 
 mod backend;
 mod build;
+mod collective;
 mod dtype;
 mod environment;
+mod feature;
 mod invalid;
 pub mod limits;
 mod name;
@@ -29,6 +31,7 @@ mod observation;
 pub mod payload;
 pub mod plan;
 mod printable;
+mod profile_name;
 mod schedule;
 mod source;
 mod suggest;
@@ -39,13 +42,16 @@ pub use backend::{
     Backend, BackendError, Capabilities, Exclusion, Launch, Patience, Setting, Switch,
 };
 pub use build::RankBuilder;
+pub use collective::{Collective, CollectiveKind, Operands, Reduction};
 pub use dtype::Dtype;
 pub use environment::{Environment, Library};
+pub use feature::Feature;
 pub use invalid::Invalid;
 pub use name::{Name, Names};
 pub use observation::{Diff, GuardHit, Observation, Stop, StopKind};
 pub use plan::Plan;
 pub use printable::{is_printable, printable};
+pub use profile_name::ProfileName;
 pub use schedule::{
     Action, Buffer, Direction, Group, Member, Part, PerDimension, Ref, Schedule, Statement,
     Transfer, View,

@@ -4,7 +4,8 @@
 pub const RANKS: u32 = 131_072;
 /// Groups in one schedule, besides `world`.
 pub const GROUPS: usize = 1 << 20;
-/// Statements in one schedule, counting each member of a batch and each handle of a `wait`.
+/// Statements in one schedule, counting each member of a batch, each operand of a collective and
+/// each handle of a `wait`.
 pub const STATEMENTS: usize = 64_000_000;
 /// Bytes in a name, a label or the file of an `@ FILE:LINE`.
 pub const NAME_BYTES: usize = 4096;
@@ -18,3 +19,6 @@ pub const VIEW_DIMENSIONS: usize = 64;
 pub const VIEW_PIECES: u64 = 1 << 22;
 /// Microseconds in one `sleep`.
 pub const SLEEP_MICROS: u32 = 3_600_000_000;
+/// Messages between the members of all of a schedule's collectives, if it is to be run. A larger
+/// schedule can still be checked.
+pub const COLLECTIVE_MESSAGES: usize = 1 << 18;

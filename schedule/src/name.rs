@@ -6,12 +6,19 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use crate::ProfileName;
+
 /// A word of a schedule: either text kept in its [`Names`], or a bare number, which lets a
 /// generator make up names without making strings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name(NonZeroU32);
 
 impl Name {
+    /// Marks an operand of a collective. No schedule has enough names to get this far.
+    pub(crate) const OPERAND: Self = Self::numbered((1 << 31) - 2);
+    /// Marks the splits of an all-to-all.
+    pub(crate) const SPLITS: Self = Self::numbered((1 << 31) - 3);
+
     /// The made-up name with this number. Keep numbers small: tables are indexed by them.
     pub const fn numbered(number: u32) -> Self {
         Self::from_index(number << 1 | 1)
@@ -32,12 +39,14 @@ impl Name {
     }
 }
 
-/// The texts of a schedule's names.
+/// The texts of a schedule's names, and the profiles of its groups.
 #[derive(Clone, Debug, Default)]
 pub struct Names {
     texts: Vec<Arc<str>>,
     /// Seeded at random, so that no file can be made of names that collide.
     by_text: HashMap<Arc<str>, Name>,
+    /// By a group's name: its `on PROFILE`.
+    pub(crate) group_profiles: HashMap<Name, ProfileName>,
 }
 
 impl Names {

@@ -6,7 +6,7 @@ use std::slice;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::{Dtype, GroupId, Invalid, Name, Names, Rank, Source, limits};
+use crate::{Dtype, GroupId, Invalid, Name, Names, ProfileName, Rank, Source, limits};
 
 /// One list of statements per rank.
 ///
@@ -48,9 +48,9 @@ pub enum Action {
     Buf(Buffer),
     /// An unbatched `send` or `recv`.
     Single { handle: Option<Name>, transfer: Transfer },
-    /// `batch { ... }`
+    /// `batch { ... }`, unless it [is a collective with operands](Action::is_collective_call).
     Batch { handle: Option<Name>, members: Vec<Member> },
-    /// `collective`
+    /// A bare `collective`.
     Collective { handle: Option<Name>, group: GroupId },
     /// `barrier`
     Barrier(GroupId),
@@ -154,10 +154,18 @@ pub struct View {
 }
 
 impl Schedule {
-    /// How many messages it sends.
+    /// How many messages it sends, those of collectives included.
     pub fn messages(&self) -> usize {
         let transfers = self.ranks.iter().flatten().flat_map(|line| line.action.transfers());
-        transfers.filter(|transfer| transfer.direction == Direction::Send).count()
+        let sends = transfers.filter(|transfer| transfer.direction == Direction::Send);
+        sends.count() + self.collective_messages()
+    }
+
+    /// The `on PROFILE` of `group`.
+    #[inline]
+    pub fn group_profile(&self, group: GroupId) -> Option<ProfileName> {
+        let declared = self.groups.get(group.declared_index()?)?;
+        self.names.group_profiles.get(&declared.name).copied()
     }
 
     /// The name that the text gives `group`.
@@ -183,7 +191,7 @@ impl Action {
     pub fn transfers(&self) -> impl Iterator<Item = &Transfer> {
         let (single, members): (&[Transfer], &[Member]) = match self {
             Self::Single { transfer, .. } => (slice::from_ref(transfer), &[]),
-            Self::Batch { members, .. } => (&[], members),
+            Self::Batch { members, .. } if !self.is_collective_call() => (&[], members),
             _ => (&[], &[]),
         };
         single.iter().chain(members.iter().map(|member| &member.transfer))
@@ -191,9 +199,10 @@ impl Action {
 
     /// The sends and receives that it posts, for editing.
     pub fn transfers_mut(&mut self) -> impl Iterator<Item = &mut Transfer> {
+        let is_call = self.is_collective_call();
         let (single, members): (&mut [Transfer], &mut [Member]) = match self {
             Self::Single { transfer, .. } => (slice::from_mut(transfer), &mut []),
-            Self::Batch { members, .. } => (&mut [], members),
+            Self::Batch { members, .. } if !is_call => (&mut [], members),
             _ => (&mut [], &mut []),
         };
         single.iter_mut().chain(members.iter_mut().map(|member| &mut member.transfer))

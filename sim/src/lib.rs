@@ -5,6 +5,7 @@
 
 pub mod check;
 pub mod fault;
+mod group_profile;
 pub mod machine;
 mod matching;
 mod memory;

@@ -1,7 +1,7 @@
 //! Which send meets which receive, and which collectives meet each other.
 
-use p2pfuzz_schedule::plan::{OpId, PostId, PostKind};
-use p2pfuzz_schedule::{Direction, GroupId, Plan, Rank};
+use p2pfuzz_schedule::plan::{Call, Op, OpId, PostId, PostKind};
+use p2pfuzz_schedule::{Direction, GroupId, Plan, ProfileName, Rank};
 
 use crate::numbering::{Key, Numbering};
 use crate::{Profile, refill};
@@ -19,8 +19,23 @@ pub struct Channel {
     pub source: Rank,
     /// The receiver's global rank.
     pub destination: Rank,
-    /// The tag where tags select, or else 0.
+    /// The tag where tags select, or else 0. Collectives use the two highest.
     pub tag: u32,
+}
+
+/// The tags of the channels that hold the messages of collectives, and their operands.
+const CALL_TAG: u32 = u32::MAX;
+const OPERAND_TAG: u32 = u32::MAX - 1;
+
+impl Channel {
+    #[inline]
+    fn of(op: &Op, comm: CommId, tag: u32) -> Self {
+        let (source, destination) = match op.direction {
+            Direction::Send => (op.rank, op.peer),
+            Direction::Recv => (op.peer, op.rank),
+        };
+        Self { comm, source, destination, tag }
+    }
 }
 
 impl Key for Channel {
@@ -62,6 +77,8 @@ impl Key for LastingChannel {
 pub struct Matching {
     /// None until a plan is matched.
     profile: Option<Profile>,
+    /// The profiles that groups with posts name.
+    group_profiles: Vec<ProfileName>,
     /// By post.
     comms: Vec<CommId>,
     /// By op.
@@ -101,7 +118,11 @@ impl Matching {
         self.profile = Some(profile.clone());
         for (post, id) in plan.posts.iter().zip(plan.post_ids()) {
             let mut comm = CommId(post.group.0);
-            if post.ops.is_empty() {
+            if let Some(name) = post.profile().filter(|it| !self.group_profiles.contains(it)) {
+                self.group_profiles.push(name);
+            }
+            let profile = profile.for_post(post);
+            if post.is_collective() {
                 self.meet(id, post.group, post.rank);
             } else if post.kind == PostKind::Single && profile.pair_communicators {
                 let peer = plan[post.ops.start()].peer;
@@ -109,14 +130,16 @@ impl Matching {
                 comm.0 = self.groups + self.pairs.number(LastingComm { group: post.group, pair }).0;
             }
             self.comms.push(comm);
-        }
-        for op in plan.op_ids() {
-            self.pair(plan, profile, op);
+            match plan.call(id) {
+                Some(call) => self.pair_call(plan, &call),
+                None => post.ops.iter().for_each(|op| self.pair(plan, profile, comm, op)),
+            }
         }
     }
 
     fn reset(&mut self, plan: &Plan) {
         self.comms.clear();
+        self.group_profiles.clear();
         refill(&mut self.partners, plan.ops.len(), None);
         self.channel_indices.resize(plan.ops.len(), 0);
         self.channels.clear();
@@ -142,15 +165,30 @@ impl Matching {
         *posted += 1;
     }
 
+    /// Pairs the messages of `call`, which has just been met, with those of the lower ranks and
+    /// with its own.
+    fn pair_call(&mut self, plan: &Plan, call: &Call<'_>) {
+        let post = &plan[call.post];
+        let posted = self.scratch.collectives_posted[post.group.0 as usize].1;
+        let meeting = &self.collectives[post.group.0 as usize][posted - 1];
+        for id in post.ops {
+            let op = &plan[id];
+            let tag = if op.is_operand() { OPERAND_TAG } else { CALL_TAG };
+            let (index, is_new) = self.channels.number(Channel::of(op, CommId(post.group.0), tag));
+            self.channel_indices[id.index()] = index;
+            self.scratch.unmatched.extend(is_new.then_some(None));
+            if let Some(partner) = other_end(plan, meeting, call, op) {
+                self.partners[id.index()] = Some(partner);
+                self.partners[partner.index()] = Some(id);
+            }
+        }
+    }
+
     #[inline]
-    fn pair(&mut self, plan: &Plan, profile: &Profile, id: OpId) {
+    fn pair(&mut self, plan: &Plan, profile: &Profile, comm: CommId, id: OpId) {
         let op = &plan[id];
-        let (source, destination) = match op.direction {
-            Direction::Send => (op.rank, op.peer),
-            Direction::Recv => (op.peer, op.rank),
-        };
         let tag = if profile.tags_select { op.tag } else { 0 };
-        let channel = Channel { comm: self.comm(op.post), source, destination, tag };
+        let channel = Channel::of(op, comm, tag);
         let Scratch { unmatched, next_unmatched, .. } = &mut self.scratch;
         let (index, is_new) = self.channels.number(channel);
         self.channel_indices[id.index()] = index;
@@ -172,7 +210,7 @@ impl Matching {
         };
     }
 
-    /// The other end of `op`'s message.
+    /// The other end of `op`'s message. An operand of a collective has none.
     #[inline]
     pub fn partner(&self, op: OpId) -> Option<OpId> {
         self.partners[op.index()]
@@ -225,6 +263,12 @@ impl Matching {
         self.profile.as_ref().expect("a plan has been matched")
     }
 
+    /// Whether `rule` holds for that profile, or for that of some group.
+    #[inline]
+    pub(crate) fn any_profile(&self, rule: impl Fn(&Profile) -> bool) -> bool {
+        rule(self.profile()) || self.group_profiles.iter().any(|&it| rule(Profile::of_group(it)))
+    }
+
     /// Where in [`Matching::channels`] the channel of `op` is.
     #[inline]
     pub fn channel_index(&self, op: OpId) -> usize {
@@ -236,4 +280,17 @@ impl Matching {
     pub fn collectives(&self, group: GroupId) -> &[Vec<PostId>] {
         &self.collectives[group.0 as usize]
     }
+}
+
+/// The other end of `op`, an op of `call`, among the posts of `meeting`.
+fn other_end(plan: &Plan, meeting: &[PostId], call: &Call<'_>, op: &Op) -> Option<OpId> {
+    if op.is_operand() {
+        return None;
+    }
+    let peer = meeting.binary_search_by_key(&op.peer, |&post| plan[post].rank).ok()?;
+    let messages = plan.call(meeting[peer]).filter(|other| other.kind == call.kind)?.messages();
+    let wanted = (op.direction.opposite(), op.rank);
+    let ops = &plan.ops[messages.indices()];
+    let index = ops.binary_search_by_key(&wanted, |other| (other.direction, other.peer)).ok()?;
+    Some(OpId(messages.start().0 + index as u32))
 }

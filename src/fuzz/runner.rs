@@ -170,6 +170,7 @@ impl<'a> Runner<'a> {
     pub(crate) fn run_prepared(&mut self, schedule: &Schedule) -> Result<Option<Failure>, Error> {
         /// Leaves room for the writes of the largest plan.
         const LAST_FIRST_WRITE: u32 = 1 << 30;
+        self.capabilities.admit(&self.plan)?;
         let usable = self.next_write.take().filter(|&next| next <= LAST_FIRST_WRITE);
         let first_write = match usable.filter(|_| self.launch.world == self.plan.world) {
             Some(next) => next,

@@ -20,6 +20,7 @@
 //! A worker ends at once when its connection does, even from inside a hung call. It never ends
 //! before that, not even after `error` or `failed`, so its peers aren't blamed for losing it.
 
+mod call;
 pub mod frame;
 pub(crate) mod link;
 mod program;
@@ -32,6 +33,7 @@ use p2pfuzz_schedule::plan::ReadId;
 use p2pfuzz_schedule::{BackendError, Diff, GuardHit, Rank, World};
 use serde::{Deserialize, Serialize};
 
+pub use call::{Call, Order, Program};
 pub use program::{Op, Step, View, steps_of};
 
 /// Changes whenever a message does.

@@ -45,6 +45,7 @@ pub enum Step {
         group: GroupId,
         ops: Vec<Op>,
     },
+    /// A small all-reduce, unless [`Program::call`](super::Program::call) has its operands.
     Collective {
         post: PostId,
         group: GroupId,
@@ -137,7 +138,7 @@ fn post_step(plan: &Plan, post: PostId) -> Step {
     }
 }
 
-fn op(plan: &Plan, op: &plan::Op) -> Op {
+pub(super) fn op(plan: &Plan, op: &plan::Op) -> Op {
     let plan::Op { extent: Extent { slot, offset, len }, dtype, peer, group_peer, tag, .. } = *op;
     let view = op.layout.map(|layout| View {
         shape: plan[layout].shape.to_vec(),

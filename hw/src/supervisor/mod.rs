@@ -91,6 +91,7 @@ impl Backend for Supervisor {
                 let recipe = &site.recipe;
                 capabilities.profile = recipe.profile.clone().unwrap_or(capabilities.profile);
                 capabilities.switches = recipe.switches.clone();
+                capabilities.features = recipe.features.clone();
                 capabilities.queued = recipe.queued;
                 capabilities.exclusions = recipe.exclusions.clone();
                 capabilities.settings = recipe.settings.clone();
@@ -119,6 +120,9 @@ impl Backend for Supervisor {
     }
 
     fn run(&mut self, plan: &Plan, patience: Patience) -> Result<Observation, BackendError> {
+        if !plan.features().is_empty() {
+            self.capabilities().admit(plan)?;
+        }
         let team = self.team.as_mut().filter(|team| team.world == plan.world && team.is_whole);
         let (Some(team), Some(site), Some(pace)) = (team, self.site.get(), &mut self.pace) else {
             return Err(BackendError::Failed("no ranks are running for this plan's world".into()));

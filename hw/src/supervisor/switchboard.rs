@@ -89,7 +89,7 @@ impl Switchboard {
         &self,
         session: &Session,
         worker: usize,
-        request: &Request,
+        request: &impl serde::Serialize,
     ) -> Result<(), BackendError> {
         let Some(link) = &self.links[worker] else { return Ok(()) };
         let frame = frame::encode(request);

@@ -9,7 +9,7 @@ use super::switchboard::{Event, out_of_place};
 use super::team::Team;
 use crate::Session;
 use crate::process::printable;
-use crate::protocol::{HEARTBEAT, Reply, Request, steps_of};
+use crate::protocol::{HEARTBEAT, Order, Program, Reply, Request};
 
 /// How long the other ranks may go on after one has crashed or returned an error.
 const AFTERMATH: Duration = HEARTBEAT.saturating_mul(3);
@@ -50,8 +50,7 @@ impl<'a> Watch<'a> {
     ) -> Result<Self, BackendError> {
         let ranks = plan.ranks.len();
         for rank in 0..ranks {
-            let steps = steps_of(plan, rank as Rank);
-            team.board.send(session, rank, &Request::Run { steps })?;
+            team.board.send(session, rank, &Order::Run(Program::new(plan, rank as Rank)))?;
         }
         Ok(Self {
             session,

@@ -14,7 +14,7 @@ use crate::process::{remove_litter, unlink_mpi_memory};
 use crate::protocol::frame::{self, REQUEST_BYTES};
 use crate::protocol::link::{self, Link};
 use crate::protocol::{
-    CONNECT_VAR, Description, HEARTBEAT, Hello, Reply, Request, SECRET_VAR, Start, VERSION,
+    CONNECT_VAR, Description, HEARTBEAT, Hello, Order, Reply, Request, SECRET_VAR, Start, VERSION,
 };
 
 const IDLE: u32 = u32::MAX;
@@ -61,6 +61,15 @@ impl Connection {
 
     /// Waits for the next request.
     pub fn receive(&mut self) -> Request {
+        self.next()
+    }
+
+    /// Waits for the next request to a rank that is ready, with the operands of its collectives.
+    pub fn receive_order(&mut self) -> Order {
+        self.next()
+    }
+
+    fn next<T: serde::de::DeserializeOwned>(&mut self) -> T {
         loop {
             match self.link.next(REQUEST_BYTES) {
                 Ok(Some(request)) => return request,

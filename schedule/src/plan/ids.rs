@@ -5,6 +5,7 @@ use std::ops::Index;
 
 use serde::{Deserialize, Serialize};
 
+use super::call::Attributes;
 use super::{Fill, Layout, Op, Plan, Post, Read, Slot, Step};
 
 macro_rules! ids {
@@ -54,12 +55,19 @@ ids! {
 pub struct Ids<Id> {
     start: u32,
     end: u32,
+    /// Only set for the ops of a post.
+    pub(super) attributes: Attributes,
     id: PhantomData<Id>,
 }
 
 impl<Id: From<u32>> Ids<Id> {
     pub(super) fn new(start: usize, end: usize) -> Self {
-        Self { start: start as u32, end: end as u32, id: PhantomData }
+        Self {
+            start: start as u32,
+            end: end as u32,
+            attributes: Attributes::default(),
+            id: PhantomData,
+        }
     }
 
     /// The first id, unless there are none.

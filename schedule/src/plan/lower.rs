@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::call::Attributes;
 use super::layout::Coverage;
 use super::scope::Scope;
 use super::{
@@ -36,6 +37,7 @@ impl Lowering {
             rank: 0,
             statement: 0,
             first_slot: 0,
+            has_room: None,
         };
         (0..schedule.ranks.len()).try_for_each(|rank| lowerer.lower_rank(rank as Rank))
     }
@@ -93,15 +95,17 @@ fn lower_world(schedule: &Schedule, scope: &mut Scope, world: &mut World) -> Res
     Ok(())
 }
 
-struct Lowerer<'a> {
-    schedule: &'a Schedule,
-    plan: &'a mut Plan,
+pub(super) struct Lowerer<'a> {
+    pub schedule: &'a Schedule,
+    pub plan: &'a mut Plan,
     scope: &'a mut Scope,
     freed: &'a mut Vec<SlotId>,
     pieces_left: u64,
-    rank: Rank,
+    pub rank: Rank,
     statement: u32,
     first_slot: usize,
+    /// Whether the collectives have few enough messages to list them, once that has been asked.
+    pub has_room: Option<bool>,
 }
 
 impl Lowerer<'_> {
@@ -136,6 +140,11 @@ impl Lowerer<'_> {
         let names = &self.schedule.names;
         let first_op = self.plan.ops.len();
         match *action {
+            Action::Batch { handle, .. } if action.is_collective_call() => {
+                let call = action.collective().ok_or_else(|| Invalid::new("unknown collective"))?;
+                let attributes = self.call_ops(&call)?;
+                self.post_with(attributes, PostKind::Collective, call.group, first_op, handle)?;
+            }
             Action::Buf(buffer) => self.allocate(buffer)?,
             Action::Single { handle, ref transfer } => {
                 self.op(transfer)?;
@@ -203,7 +212,9 @@ impl Lowerer<'_> {
             return Err(Invalid::new(format!("a buffer may hold {most} TiB at most")));
         }
         if specials && !dtype.is_float() {
-            return Err(Invalid::new(format!("`specials` needs a float dtype, not {dtype}")));
+            return Err(Invalid::new(format!(
+                "`specials` needs f16, bf16, f32 or f64, not {dtype}"
+            )));
         }
         let slot = SlotId(self.plan.slots.len() as u32);
         self.scope.allocate(name, slot, &self.schedule.names)?;
@@ -258,7 +269,7 @@ impl Lowerer<'_> {
         Ok(group)
     }
 
-    fn op(&mut self, transfer: &Transfer) -> Result<(), Invalid> {
+    pub(super) fn op(&mut self, transfer: &Transfer) -> Result<(), Invalid> {
         let Transfer { direction, peer, tag, group, label, .. } = *transfer;
         let (slot, Coverage { elements, bytes, layout }) = self.resolve(&transfer.data)?;
         let layout = layout.map(|layout| {
@@ -281,6 +292,7 @@ impl Lowerer<'_> {
         Ok(())
     }
 
+    #[inline]
     fn post(
         &mut self,
         kind: PostKind,
@@ -288,9 +300,22 @@ impl Lowerer<'_> {
         first_op: usize,
         handle: Option<Name>,
     ) -> Result<(), Invalid> {
+        self.post_with(Attributes::default(), kind, group, first_op, handle)
+    }
+
+    fn post_with(
+        &mut self,
+        attributes: Attributes,
+        kind: PostKind,
+        group: GroupId,
+        first_op: usize,
+        handle: Option<Name>,
+    ) -> Result<(), Invalid> {
         self.group_rank(group, self.rank, "poster")?;
         let post = PostId(self.plan.posts.len() as u32);
-        let (ops, step) = (Ids::new(first_op, self.plan.ops.len()), self.next_step());
+        let mut ops = Ids::new(first_op, self.plan.ops.len());
+        ops.attributes = Attributes { profile: self.schedule.group_profile(group), ..attributes };
+        let step = self.next_step();
         self.plan.posts.push(Post { kind, rank: self.rank, group, ops, step, handle });
         self.step(StepKind::Post(post));
         match handle {
@@ -301,7 +326,12 @@ impl Lowerer<'_> {
     }
 
     #[inline(always)]
-    fn group_rank(&self, group: GroupId, rank: Rank, role: &str) -> Result<u32, Invalid> {
+    pub(super) fn group_rank(
+        &self,
+        group: GroupId,
+        rank: Rank,
+        role: &str,
+    ) -> Result<u32, Invalid> {
         self.plan.world.group_rank(group, rank).ok_or_else(|| self.outsider(group, rank, role))
     }
 

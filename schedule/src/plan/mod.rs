@@ -3,13 +3,16 @@
 //! The tables hold rank 0's entries first, then rank 1's, each in list order. So within a rank,
 //! a smaller id is earlier. Index a plan with an id to get its entry: `plan[op].peer`.
 
+mod call;
 mod ids;
 mod layout;
 mod lower;
+mod lower_call;
 mod scope;
 
 use std::ops::Range;
 
+pub use call::Call;
 pub use ids::{FillId, IdIter, Ids, LayoutId, OpId, PostId, ReadId, SlotId, StepId};
 pub use layout::Layout;
 pub use lower::Lowering;
@@ -32,7 +35,7 @@ pub struct Plan {
     pub slots: Vec<Slot>,
     /// One for each unbatched op, batch, collective and barrier.
     pub posts: Vec<Post>,
-    /// One for each send and receive.
+    /// One for each send and receive, and for each operand and message of a [`Call`].
     pub ops: Vec<Op>,
     /// One for each contiguous piece of a `write`.
     pub fills: Vec<Fill>,
@@ -128,7 +131,7 @@ pub enum PostKind {
     Single,
     /// One or more ops as a unit.
     Batch,
-    /// A small all-reduce.
+    /// A [`Call`] if it has ops, and else a small all-reduce.
     Collective,
     /// A collective whose wait blocks the host.
     Barrier,
@@ -143,7 +146,7 @@ pub struct Post {
     pub rank: Rank,
     /// The group that it runs in.
     pub group: GroupId,
-    /// Its sends and receives; none for a collective or barrier.
+    /// Its sends and receives, or the ops of its [`Call`]; none for a bare collective or a barrier.
     pub ops: Ids<OpId>,
     /// The step that posts it.
     pub step: StepId,
@@ -190,7 +193,7 @@ pub struct Fill {
 /// Bytes to look at.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Read {
-    /// Which bytes.
+    /// Which bytes. Prediction cuts them down where some are the result of a reduction.
     pub extent: Extent,
     /// The step that reads them.
     pub step: StepId,
@@ -227,9 +230,9 @@ impl Plan {
         Ids::new(0, self.reads.len())
     }
 
-    /// How many messages it sends.
+    /// How many messages it sends, those of collectives included.
     pub fn messages(&self) -> usize {
-        self.ops.iter().filter(|op| op.direction == Direction::Send).count()
+        self.ops.iter().filter(|op| op.direction == Direction::Send && !op.is_operand()).count()
     }
 
     /// The most memory that one rank needs: its slots with their guards, and a copy of each read.
@@ -275,7 +278,9 @@ impl Plan {
     pub fn op_source(&self, schedule: &Schedule, op: OpId) -> Source {
         let post = &self[self[op].post];
         match self.statement(schedule, post.step) {
-            Some(Statement { action: Action::Batch { members, .. }, source }) => {
+            Some(Statement { action: Action::Batch { members, .. }, source })
+                if post.kind == PostKind::Batch =>
+            {
                 let member = members[op.index() - post.ops.start().index()].source;
                 Source { origin: member.origin.or(source.origin), ..member }
             }

@@ -1,7 +1,7 @@
 //! The words that start a statement.
 
 use super::unmodelled;
-use crate::{Direction, Invalid, did_you_mean};
+use crate::{CollectiveKind, Direction, Invalid, did_you_mean};
 
 #[derive(Clone, Copy)]
 pub(super) enum Keyword {
@@ -16,6 +16,8 @@ pub(super) enum Keyword {
     Free,
     Drop,
     Collective,
+    /// A collective with operands.
+    Call(CollectiveKind),
     Barrier,
     Sync,
     Sleep,
@@ -50,7 +52,12 @@ impl Keyword {
     #[inline(always)]
     pub fn of(word: &str) -> Option<Self> {
         let known = KEYWORDS.iter().find(|(keyword, _)| spells(word.as_bytes(), keyword));
-        known.map(|&(_, keyword)| keyword)
+        known.map(|&(_, keyword)| keyword).or_else(|| Self::call(word))
+    }
+
+    fn call(word: &str) -> Option<Self> {
+        let kind = CollectiveKind::ALL.iter().find(|kind| kind.name().eq_ignore_ascii_case(word));
+        kind.copied().map(Self::Call)
     }
 }
 
@@ -67,7 +74,11 @@ pub(super) fn spells(word: &[u8], keyword: &str) -> bool {
 #[cold]
 pub(super) fn unknown_statement(word: &str, rest: &str) -> Invalid {
     let unknown = Invalid::new(format!("unknown statement `{word}`"));
-    let misspelt = did_you_mean(word, KEYWORDS.map(|(name, _)| name));
+    let calls = CollectiveKind::ALL.iter().map(|kind| kind.name());
+    // torch's functions have longer names, such as `all_gather_into_tensor`.
+    let begun = calls.clone().find(|name| word.starts_with(name));
+    let keywords = KEYWORDS.into_iter().map(|(name, _)| name).chain(calls);
+    let misspelt = did_you_mean(word, keywords).or(begun);
     match (unmodelled::refusal(word), misspelt) {
         (Some(refusal), _) => refusal,
         (None, Some(near)) => unknown.help(format!("did you mean `{near}`?")),

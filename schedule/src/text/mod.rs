@@ -1,5 +1,6 @@
 //! The `.p2p` text form.
 
+mod call;
 mod class;
 mod decode;
 mod keyword;

@@ -17,9 +17,7 @@ impl Parser<'_> {
 
     pub(super) fn buffer(&mut self) -> Result<Buffer, Invalid> {
         let name = self.name("a buffer's name")?;
-        let start = self.scanner.position();
-        let dtype = self.scanner.text("a dtype, as in `f32[64]`", Class::Name)?.parse();
-        let dtype = dtype.map_err(|e: Invalid| e.at(self.scanner.span_from(start)))?;
+        let dtype = self.word("a dtype, as in `f32[64]`")?;
         self.scanner.expect("[")?;
         let len = self.scanner.number("a number of elements")?;
         self.scanner.expect("]")?;
@@ -115,26 +113,37 @@ impl Parser<'_> {
                 group.replace(self.group()?).is_some()
             } else if self.scanner.eat_keyword("tag") {
                 tag.replace(self.scanner.number("a tag")?).is_some()
-            } else if self.scanner.eat_keyword("on") {
-                let span = self.scanner.span_from(start);
-                return Err(Invalid::new("user streams are not modelled yet").at(span));
             } else {
-                return Err(self.scanner.expected("`tag N`, `in GROUP`, `as LABEL` or a new line"));
+                return Err(self.unknown_option("`tag N`, `in GROUP`, `as LABEL` or a new line"));
             };
             if repeated {
-                let span = self.scanner.span_from(start);
-                return Err(Invalid::new("this option is given twice").at(span));
+                return Err(self.repeated_option(start));
             }
         }
         (transfer.tag, transfer.group) = (tag.unwrap_or(0), group.unwrap_or(GroupId::WORLD));
         Ok(())
     }
 
+    #[cold]
+    pub(super) fn unknown_option(&mut self, expected: &str) -> Invalid {
+        let start = self.scanner.position();
+        if self.scanner.eat_keyword("on") {
+            return Invalid::new("user streams are not modelled yet")
+                .at(self.scanner.span_from(start));
+        }
+        self.scanner.expected(expected)
+    }
+
+    #[cold]
+    pub(super) fn repeated_option(&self, start: usize) -> Invalid {
+        Invalid::new("this option is given twice").at(self.scanner.span_from(start))
+    }
+
     pub(super) fn optional_group(&mut self) -> Result<GroupId, Invalid> {
         if self.scanner.eat_keyword("in") { self.group() } else { Ok(GroupId::WORLD) }
     }
 
-    fn group(&mut self) -> Result<GroupId, Invalid> {
+    pub(super) fn group(&mut self) -> Result<GroupId, Invalid> {
         let start = self.scanner.position();
         let name = self.scanner.text("a group's name", Class::Name)?;
         self.groups.get(&name).copied().ok_or_else(|| {

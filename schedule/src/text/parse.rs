@@ -115,6 +115,7 @@ impl Parser<'_> {
             (Keyword::Collective, _) => {
                 Action::Collective { handle, group: self.optional_group()? }
             }
+            (Keyword::Call(kind), _) => self.call(kind)?.action(handle),
             (_, Some(_)) => {
                 return Err(Invalid::new("only a send, recv, batch or collective can be named"));
             }
@@ -168,7 +169,7 @@ impl Parser<'_> {
         Err(self.scanner.expected("the end of the statement"))
     }
 
-    fn count_statements(&mut self, count: usize) -> Result<(), Invalid> {
+    pub(super) fn count_statements(&mut self, count: usize) -> Result<(), Invalid> {
         self.statements_left = self.statements_left.checked_sub(count).ok_or_else(|| {
             Invalid::new(format!("a schedule may have {} statements at most", limits::STATEMENTS))
         })?;
@@ -270,13 +271,21 @@ impl Parser<'_> {
         World::check_group_count(self.schedule.groups.len() + 1)?;
         self.scanner.expect("=")?;
         let mut members = Vec::new();
+        let mut profile = None;
         // A list longer than the world is sure to be refused, so the rest of it isn't kept.
         while !self.scanner.at_statement_end() && members.len() <= self.has_section.len() {
+            if self.scanner.eat_keyword("on") {
+                profile = Some(self.word("a profile, such as `gloo`")?);
+                break;
+            }
             members.push(self.scanner.number("a rank")?);
             self.scanner.eat(",");
         }
         World::sort_members(&mut members, self.has_section.len() as u32)?;
         let group = self.schedule.group(&name, members);
+        if let Some(profile) = profile {
+            self.schedule.set_group_profile(group, profile);
+        }
         self.groups.insert(name, group);
         self.origin()?;
         self.end_statement()

@@ -4,8 +4,8 @@ use std::fmt::{self, Display, Formatter, Write, from_fn};
 
 use super::class::Class;
 use crate::{
-    Action, Buffer, Direction, GroupId, Member, Name, Origin, Part, Ref, Schedule, Statement,
-    Transfer, is_printable,
+    Action, Buffer, Collective, Direction, GroupId, Member, Name, Origin, Part, Reduction, Ref,
+    Schedule, Statement, Transfer, is_printable,
 };
 
 /// A batch with more members than this gets a line for each.
@@ -14,11 +14,15 @@ const MEMBERS_ON_ONE_LINE: usize = 2;
 impl Display for Schedule {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "ranks {}", self.ranks.len())?;
-        for group in &self.groups {
+        for (index, group) in self.groups.iter().enumerate() {
             let mut members = group.members.clone();
             members.sort_unstable();
             let name = self.names.group(group.name);
-            writeln!(f, "group {} = {}", word(&name, Class::Name), joined(&members, " "))?;
+            write!(f, "group {} = {}", word(&name, Class::Name), joined(&members, " "))?;
+            if let Some(profile) = self.group_profile(GroupId::declared(index)) {
+                write!(f, " on {profile}")?;
+            }
+            writeln!(f)?;
         }
         for (rank, statements) in self.ranks.iter().enumerate() {
             if !statements.is_empty() {
@@ -48,7 +52,9 @@ impl<'a> Printer<'a> {
             members.len() > MEMBERS_ON_ONE_LINE || members.iter().any(|m| m.source.origin.is_some())
         };
         match action {
-            Action::Batch { handle, members } if is_long(members) => {
+            Action::Batch { handle, members }
+                if is_long(members) && !action.is_collective_call() =>
+            {
                 writeln!(f, "  {}batch {{", self.naming(*handle))?;
                 for Member { transfer, source } in members {
                     writeln!(f, "    {}{}", self.transfer(transfer), self.origin(source.origin))?;
@@ -69,6 +75,9 @@ impl<'a> Printer<'a> {
     pub fn action(self, action: &'a Action) -> impl Display {
         from_fn(move |f| {
             write!(f, "{}", self.naming(action.handle()))?;
+            if let Some(call) = action.collective() {
+                return Printer(self.0).call(f, &call);
+            }
             match *action {
                 Action::Buf(Buffer { name, dtype, len, specials }) => {
                     let specials = if specials { " specials" } else { "" };
@@ -90,6 +99,28 @@ impl<'a> Printer<'a> {
                 Action::Sleep { micros } => write!(f, "sleep {}", format_micros(micros)),
             }
         })
+    }
+
+    fn call(self, f: &mut Formatter<'_>, call: &'a Collective) -> fmt::Result {
+        f.write_str(call.kind.name())?;
+        let before_outputs = if call.inputs.is_empty() { " " } else { " into " };
+        for (before, operands) in [(" ", &call.inputs), (before_outputs, &call.outputs)] {
+            for (index, data) in operands.iter().enumerate() {
+                write!(f, "{}{}", if index == 0 { before } else { ", " }, self.reference(data))?;
+            }
+        }
+        if let Some((word, root)) = call.kind.root_word().zip(call.root) {
+            write!(f, " {word} {root}")?;
+        }
+        for (option, splits) in [("sending", &call.sending), ("receiving", &call.receiving)] {
+            if let Some(splits) = splits {
+                write!(f, " {option} {}", joined(splits, ","))?;
+            }
+        }
+        if let Some(reduction) = call.reduction.filter(|&it| it != Reduction::Sum) {
+            write!(f, " op {reduction}")?;
+        }
+        self.in_group(call.group).fmt(f)
     }
 
     /// A send or a receive, with its options.

@@ -25,7 +25,7 @@ pub enum Caution {
 }
 
 pub(super) fn cautions(checker: Checker<'_>) -> Vec<Caution> {
-    if !checker.profile.gpu {
+    if !checker.matching.any_profile(|profile| profile.gpu) {
         return Vec::new();
     }
     let mut first_partners = vec![None; checker.plan.ranks.len()];
@@ -41,11 +41,11 @@ pub(super) fn cautions(checker: Checker<'_>) -> Vec<Caution> {
 
 /// `first_partners` has, by peer, the latest post with an op to it, and its first such op's partner.
 fn grouping(
-    Checker { plan, matching, .. }: Checker<'_>,
+    Checker { plan, profile, matching }: Checker<'_>,
     post: PostId,
     first_partners: &mut [Option<(PostId, OpId)>],
 ) -> Option<Caution> {
-    if plan[post].kind != PostKind::Batch {
+    if plan[post].kind != PostKind::Batch || !profile.for_post(&plan[post]).gpu {
         return None;
     }
     plan[post].ops.iter().find_map(|op| {
@@ -71,8 +71,9 @@ fn order_is_free(Checker { plan, profile, matching }: Checker<'_>) -> bool {
     let may_overtake = |post: PostId| {
         let before = PostId(post.0 - 1);
         plan[before].handle.is_some()
-            && !(profile.posts_in_order && matching.comm(before) == matching.comm(post))
+            && !(profile.for_post(&plan[post]).posts_in_order
+                && matching.comm(before) == matching.comm(post))
     };
-    !profile.posts_may_block
+    matching.any_profile(|profile| profile.gpu && !profile.posts_may_block)
         && plan.ranks.iter().any(|rank| rank.posts.iter().skip(1).any(may_overtake))
 }

@@ -3,7 +3,7 @@
 use p2pfuzz_schedule::plan::{Op, OpId, PostId, PostKind};
 use p2pfuzz_schedule::{Direction, Plan};
 
-use super::{Checker, Difference, Problem, Refusal};
+use super::{Checker, Difference, Problem, Refusal, calls};
 use crate::profile::SelfSend;
 
 pub(super) fn refusals(checker: Checker<'_>) -> impl Iterator<Item = Problem> {
@@ -12,8 +12,17 @@ pub(super) fn refusals(checker: Checker<'_>) -> impl Iterator<Item = Problem> {
 }
 
 #[inline]
-fn refusal(Checker { plan, profile, matching }: Checker<'_>, id: OpId) -> Option<Refusal> {
+fn refusal(checker: Checker<'_>, id: OpId) -> Option<Refusal> {
+    let Checker { plan, matching, .. } = checker;
     let op = &plan[id];
+    if op.peer != op.rank && op.layout.is_none() {
+        return None;
+    }
+    if let Some(call) = plan.call_of(id) {
+        // torch copies the tensors of a list through one flat buffer, whatever their strides.
+        return (!plan[op.layout?].dense && !call.has_lists()).then_some(Refusal::SparseView);
+    }
+    let profile = checker.profile_of(op.post);
     if op.peer == op.rank {
         let in_one_batch = matching.partner(id).is_some_and(|other| plan[other].post == op.post);
         match profile.self_send {
@@ -35,22 +44,22 @@ pub(super) fn mismatches(checker: Checker<'_>) -> impl Iterator<Item = Problem> 
     let messages = sends.filter_map(move |send| {
         let recv = matching.partner(send)?;
         let difference = difference(checker, &plan[send], &plan[recv])?;
-        Some(Problem::Mismatch { send, recv, difference })
+        let is_of_call = plan[plan[send].post].is_collective();
+        (!is_of_call).then_some(Problem::Mismatch { send, recv, difference })
     });
     let collectives = plan.world.group_ids().flat_map(|group| matching.collectives(group));
-    messages.chain(collectives.filter_map(|posts| barrier_meets_collective(plan, posts)))
+    messages.chain(collectives.filter_map(|posts| {
+        barrier_meets_collective(plan, posts).or_else(|| calls::mismatch(plan, posts))
+    }))
 }
 
 /// Labels and tags come first: where they differ the wrong ends have met, which explains the rest.
 #[inline]
-fn difference(
-    Checker { plan, profile, .. }: Checker<'_>,
-    send: &Op,
-    recv: &Op,
-) -> Option<Difference> {
+fn difference(checker: Checker<'_>, send: &Op, recv: &Op) -> Option<Difference> {
+    let plan = checker.plan;
     let layout = |op: &Op| op.layout.map(|id| (&plan[id].shape, &plan[id].strides));
     let fits = recv.elements == send.elements
-        || (profile.longer_receives && recv.elements > send.elements);
+        || (recv.elements > send.elements && checker.profile_of(recv.post).longer_receives);
     if send.label.zip(recv.label).is_some_and(|(sent, expected)| sent != expected) {
         Some(Difference::Label)
     } else if send.tag != recv.tag {

@@ -18,6 +18,7 @@
 //! # Ok::<(), p2pfuzz_schedule::Invalid>(())
 //! ```
 
+mod calls;
 mod caution;
 mod deadlock;
 mod ends;
@@ -25,7 +26,9 @@ mod problem;
 mod race;
 
 use p2pfuzz_schedule::Plan;
+use p2pfuzz_schedule::plan::PostId;
 
+pub use calls::CallDifference;
 pub use caution::Caution;
 pub use deadlock::{Deadlock, HiddenBy, Hold, Hop, Meeting, Root};
 pub use problem::{Access, Difference, Problem, Race, Refusal, Site, Verdict};
@@ -104,5 +107,11 @@ impl<'a> Checker<'a> {
     /// See [`cautions`].
     pub fn cautions(self) -> Vec<Caution> {
         caution::cautions(self)
+    }
+
+    /// The profile that `post` follows.
+    #[inline]
+    fn profile_of(self, post: PostId) -> &'a Profile {
+        self.profile.for_post(&self.plan[post])
     }
 }

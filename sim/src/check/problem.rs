@@ -46,7 +46,9 @@ pub enum Problem {
         /// Why.
         refusal: Refusal,
     },
-    /// The two ends of a message disagree.
+    /// The two ends of a message disagree, or two members of a collective do. For those, `send` and
+    /// `recv` are the first operands of the member in the minority and of one that it differs from,
+    /// and [`CallDifference::between`](super::CallDifference::between) their posts tells how.
     Mismatch {
         /// The send.
         send: OpId,
@@ -108,7 +110,7 @@ impl Problem {
 /// A place in a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Site {
-    /// A send or a receive, batched or not.
+    /// A send or a receive, batched or not, or an op of a collective.
     Op(OpId),
     /// A whole post.
     Post(PostId),
@@ -192,7 +194,7 @@ pub enum Access {
     Write(StepId),
     /// `free`
     Free(StepId),
-    /// A send or a receive.
+    /// A send, a receive, or an operand of a collective.
     Op(OpId),
 }
 

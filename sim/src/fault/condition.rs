@@ -1,6 +1,6 @@
 //! When a message suffers a fault.
 
-use p2pfuzz_schedule::{Direction, Dtype};
+use p2pfuzz_schedule::{CollectiveKind, Direction, Dtype};
 
 use super::{Facts, Flag};
 
@@ -18,6 +18,8 @@ pub enum Condition {
     Dtype(Dtype),
     /// `p=0.05`: drawn afresh for each message on every run.
     Chance(f64),
+    /// `all-to-all`: it moves data for a collective of this kind.
+    Collective(CollectiveKind),
 }
 
 impl Condition {
@@ -32,6 +34,7 @@ impl Condition {
             }
             Self::Dtype(dtype) => facts.dtype == dtype,
             Self::Chance(chance) => chance > 0.0,
+            Self::Collective(kind) => facts.collective == Some(kind),
         }
     }
 }
@@ -41,10 +44,20 @@ impl Condition {
 pub struct Conditions(pub Vec<Condition>);
 
 impl Conditions {
-    /// Whether each [holds](Condition::holds).
+    /// Whether each [holds](Condition::holds). Unless one names a collective, they describe only
+    /// sends and receives.
     #[inline]
     pub fn hold(&self, facts: &Facts) -> bool {
         self.0.iter().all(|condition| condition.holds(facts))
+            && (facts.collective.is_none() || self.collective().is_some())
+    }
+
+    /// The kind of collective that they are about.
+    pub fn collective(&self) -> Option<CollectiveKind> {
+        self.0.iter().find_map(|condition| match *condition {
+            Condition::Collective(kind) => Some(kind),
+            _ => None,
+        })
     }
 
     /// How likely it is that all their chances come true.

@@ -81,7 +81,7 @@ impl Stall<'_> {
             let is_shared = self.matching.comm(id) == CommId(post.group.0);
             if is_shared && !self.groups[post.group.0 as usize].is_created {
                 self.arrive(rank, post.group);
-            } else if post.ops.is_empty() && !has_joined {
+            } else if post.is_collective() && !has_joined {
                 self.cursors[rank as usize].has_joined = true;
                 self.arrive(rank, post.group);
             } else if self.work_through(rank, post) {
@@ -109,6 +109,11 @@ impl Stall<'_> {
     /// Starts the ops of `post` that can start, and says whether all are complete.
     fn work_through(&mut self, rank: Rank, post: &Post) -> bool {
         let Cursor { mut started, mut complete, .. } = self.cursors[rank as usize];
+        if post.is_collective() {
+            // Every member has joined it by now.
+            (started, complete) = (post.ops.end(), post.ops.end());
+            self.cursors[rank as usize].started = started;
+        }
         while started < post.ops.end()
             && (started == complete || !self.is_blocking(OpId(started.0 - 1)))
         {

@@ -215,6 +215,7 @@ impl Survey {
             chunks: self.ends[send.index()].chunks.max(self.ends[recv.index()].chunks),
             send_flags,
             recv_flags,
+            collective: plan[plan[send].post].call_kind(),
             send_over: StepId(self.posts[plan[send].post.index()].landed.unwrap_or_default().0),
         }
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use p2pfuzz_schedule::{Direction, Invalid, did_you_mean, printable};
+use p2pfuzz_schedule::{CollectiveKind, Direction, Invalid, did_you_mean, printable};
 
 use super::{Comparison, Condition, Conditions, Defect, Effect, Fault, Flag, Quantity, catalogue};
 
@@ -106,9 +106,22 @@ impl FromStr for Condition {
             ("dtype", _) => Err(Invalid::new("`dtype` takes `=` and a type, as in `dtype=bf16`")),
             ("p", _) => Err(Invalid::new("`p` takes `=` and a chance, as in `p=0.05`")),
             ("", _) => Err(Invalid::new("a condition is missing").help(example("hang"))),
-            (_, "") => flag(&name),
-            _ => flag(&name).and_then(|_| Err(Invalid::new(format!("`{name}` takes no value")))),
+            (_, "") => word(&name),
+            _ => word(&name).and_then(|_| Err(Invalid::new(format!("`{name}` takes no value")))),
         }
+    }
+}
+
+/// A condition that takes no value.
+fn word(text: &str) -> Result<Condition, Invalid> {
+    let keyword = text.replace('-', "_");
+    match CollectiveKind::ALL.iter().find(|kind| kind.name() == keyword) {
+        Some(kind) if kind.reduces() => {
+            Err(Invalid::new(format!("no fault can be injected into `{kind}`"))
+                .help("only the collectives that move data unchanged are compared"))
+        }
+        Some(&kind) => Ok(Condition::Collective(kind)),
+        None => flag(text),
     }
 }
 
@@ -118,9 +131,12 @@ fn flag(text: &str) -> Result<Condition, Invalid> {
     if let Some(&flag) = Flag::ALL.iter().find(|flag| flag.name() == name) {
         return Ok(end.map_or(Condition::Flag(flag), |end| Condition::FlagAt(end, flag)));
     }
+    let moving = CollectiveKind::ALL.iter().filter(|kind| !kind.reduces());
+    let kinds: Vec<_> = moving.map(|&kind| Condition::Collective(kind).to_string()).collect();
     let mut names: Vec<_> = Flag::ALL.iter().map(|flag| flag.name()).collect();
     if end.is_none() {
         names.extend(Quantity::ALL.iter().map(|quantity| quantity.name()).chain(["dtype", "p"]));
+        names.extend(kinds.iter().map(String::as_str));
     }
     let help = match did_you_mean(name, names.iter().copied()) {
         Some(near) => format!("did you mean `{near}`?"),
@@ -214,6 +230,7 @@ impl fmt::Display for Condition {
             }
             Self::Dtype(dtype) => write!(f, "dtype={dtype}"),
             Self::Chance(chance) => write!(f, "p={chance}"),
+            Self::Collective(kind) => f.write_str(&kind.name().replace('_', "-")),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::LazyCell;
 
-use p2pfuzz_schedule::plan::OpId;
+use p2pfuzz_schedule::plan::{OpId, Post};
 use p2pfuzz_schedule::{Direction, Plan};
 
 use super::outline::Outline;
@@ -79,15 +79,18 @@ impl Watch {
 
     fn count_plainly(&mut self, plan: &Plan) {
         let Some(flag) = self.plain_flag() else { return };
-        let receives = plan.op_ids().iter().filter(|&op| plan[op].direction == Direction::Recv);
-        receives
+        let defect = self.defect;
+        let posts = plan.posts.iter().filter(|post| affects(defect, post));
+        let ops = posts.flat_map(Post::transfers);
+        ops.filter(|&op| plan[op].direction == Direction::Recv)
             .filter(|&recv| plan[recv].extent.len > 0 && Flags::plain(recv, plan).has(flag))
             .for_each(|recv| self.count(|_| recv));
     }
 
     #[inline]
     fn see(&mut self, facts: &Facts, plan: &Plan, matching: &Matching) {
-        let applies = self.fault.applies_to(facts);
+        let applies =
+            self.fault.applies_to(facts) && affects(self.defect, &plan[plan[facts.send].post]);
         match self.fault.effect {
             Effect::Swap if facts.bytes > 0 => {
                 let latest = &mut self.latest[matching.channel_index(facts.send)];
@@ -116,6 +119,12 @@ impl Watch {
         }
         self.found
     }
+}
+
+/// Whether a defect of the plan's profile is one of the profile that `post` follows too.
+#[inline]
+fn affects(defect: &Defect, post: &Post) -> bool {
+    post.profile().is_none_or(|name| defect.affects(Profile::of_group(name)))
 }
 
 /// Whether a send is still in flight when the channel's next, with as many other bytes, is posted.

@@ -31,7 +31,8 @@ mod spoil;
 mod state;
 
 use p2pfuzz_schedule::{
-    Backend, BackendError, Capabilities, Environment, Launch, Observation, Patience, Plan, World,
+    Backend, BackendError, Capabilities, Environment, Feature, Launch, Observation, Patience, Plan,
+    World,
 };
 
 use self::data::{Data, Storage};
@@ -108,6 +109,8 @@ impl Backend for Simulator {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::new("sim", self.profile.name);
         capabilities.simulated = true;
+        capabilities.features =
+            Feature::all().filter(|it| !matches!(it, Feature::GroupProfile(_))).collect();
         capabilities
     }
 
@@ -124,6 +127,9 @@ impl Backend for Simulator {
     fn run(&mut self, plan: &Plan, _: Patience) -> Result<Observation, BackendError> {
         self.check_runnable(plan)?;
         self.matching.rematch(plan, self.profile);
+        if self.matching.any_profile(|profile| profile.name != self.profile.name) {
+            self.capabilities().admit(plan)?;
+        }
         self.state.reset(plan, &self.matching);
         let any_afflicted = self.afflict(plan);
         self.state.hold_back(plan, &self.matching, any_afflicted);

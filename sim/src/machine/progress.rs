@@ -9,6 +9,8 @@ use super::state::Startable;
 use crate::fault::{Effect, Effects};
 use crate::profile::SelfSend;
 
+const NOT_CONTIGUOUS: &str = "the view is not contiguous";
+
 impl Execution<'_> {
     /// Takes away one of the things that keep `post` from starting.
     pub fn open_post(&mut self, post: PostId) {
@@ -22,9 +24,10 @@ impl Execution<'_> {
 
     #[inline]
     fn start(&mut self, post: PostId) {
-        match self.plan[post].ops {
-            ops if ops.is_empty() => self.join_collective(post),
-            ops => ops.iter().for_each(|op| self.open_op(op)),
+        if self.plan[post].is_collective() {
+            self.start_collective(post);
+        } else {
+            self.plan[post].ops.iter().for_each(|op| self.open_op(op));
         }
     }
 
@@ -38,6 +41,19 @@ impl Execution<'_> {
                 Startable::Op(op) => self.open_op(op),
             }
         }
+    }
+
+    /// It is done once every member has started it, and its own messages have moved.
+    fn start_collective(&mut self, post: PostId) {
+        if let Some(call) = self.plan.call(post) {
+            let is_sparse =
+                |op: &OpId| self.plan[*op].layout.is_some_and(|it| !self.plan[it].dense);
+            if let Some(op) = call.operands().iter().find(is_sparse) {
+                return self.kill(op, StopKind::Error(NOT_CONTIGUOUS.to_owned()));
+            }
+            call.messages().iter().for_each(|op| self.open_op(op));
+        }
+        self.join_collective(post);
     }
 
     fn join_collective(&mut self, post: PostId) {
@@ -78,11 +94,14 @@ impl Execution<'_> {
     #[inline]
     fn refusal(&self, op: OpId) -> Option<&'static str> {
         let op = &self.plan[op];
-        if op.peer == op.rank && self.profile.self_send == SelfSend::Never {
+        if op.peer == op.rank
+            && self.profile.self_send == SelfSend::Never
+            && !self.plan[op.post].is_collective()
+        {
             return Some("a rank may not send to itself");
         }
         let is_taken = self.plan[op.layout?].dense && self.profile.dense_views;
-        (!is_taken).then_some("the view is not contiguous")
+        (!is_taken).then_some(NOT_CONTIGUOUS)
     }
 
     /// `ends` are the send and the receive, if both have now started.

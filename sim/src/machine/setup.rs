@@ -1,6 +1,6 @@
 //! Creating communicators and connecting channels, which block the host the first time.
 
-use p2pfuzz_schedule::plan::{OpId, PostId};
+use p2pfuzz_schedule::plan::{OpId, Post, PostId};
 use p2pfuzz_schedule::{Plan, Rank};
 
 use crate::matching::{LastingChannel, LastingComm};
@@ -73,7 +73,7 @@ impl Setup {
         self.links.clear();
         self.links
             .extend((0..plan.posts.len() as u32).map(|parent| Link { parent, rendezvous: alone }));
-        for op in plan.op_ids() {
+        for op in plan.posts.iter().flat_map(Post::transfers) {
             if let (_, true) = self.connected.number(matching.lasting_channel(op)) {
                 self.link(op, plan, matching);
             }

@@ -51,7 +51,7 @@ pub(super) struct RankState {
 pub(super) struct PostState {
     /// What keeps it from starting: the stream, and the communicator's previous post.
     pub gates: u8,
-    /// Its ops that aren't done; 1 for a collective that isn't.
+    /// Its messages that aren't done, and one more while a collective lacks a member.
     pub unfinished: u32,
     /// The post that runs after it on its communicator.
     pub successor: Option<PostId>,
@@ -126,9 +126,12 @@ impl State {
 
     fn reset_posts(&mut self, plan: &Plan, matching: &Matching) {
         self.posts.clear();
-        self.posts.extend(plan.posts.iter().map(|post| PostState {
+        self.posts.extend(plan.post_ids().iter().map(|post| PostState {
             gates: 1,
-            unfinished: post.ops.len().max(1) as u32,
+            unfinished: match plan.call(post) {
+                Some(call) => call.messages().len() as u32 + 1,
+                None => plan[post].ops.len().max(1) as u32,
+            },
             successor: None,
         }));
         if matching.profile().posts_in_order {
@@ -169,7 +172,7 @@ impl State {
             return;
         }
         for post in plan.posts.iter().filter(|post| post.ops.len() > 1) {
-            if rounds {
+            if rounds && !post.is_collective() {
                 self.holds.add_rounds(post, plan);
             }
             if any_afflicted {

@@ -5,6 +5,7 @@
 //! posted, with a receive leaving only its own name in memory. The names are filled in afterwards.
 //! No interleaving is involved, which makes this independent of the [machine](crate::machine).
 
+mod calls;
 mod provenance;
 
 use std::ops::Range;
@@ -25,7 +26,9 @@ const MOST_PIECES: usize = 1 << 22;
 /// Works out what every read of `plan` must hold, and stores that in it.
 ///
 /// A plan that isn't `ok` gets the result of one of the ways in which it could go. A plan is
-/// refused only if its buffers are cut into more pieces than can be described.
+/// refused if its buffers are cut into more pieces than can be described, or if it has a collective
+/// that can only be checked. A read that takes in the result of a reduction is cut down to the
+/// longest stretch that doesn't.
 ///
 /// ```
 /// use p2pfuzz_schedule::{plan::ReadId, text::parse_and_lower};
@@ -85,11 +88,14 @@ pub struct Predictor {
     /// The pending sends, each with the index in `found` of the next piece to look at.
     pending: Vec<(OpId, u32)>,
     most_pieces: usize,
+    /// Whether some bytes are the result of a reduction.
+    has_unknown: bool,
 }
 
 impl Predictor {
     /// Fills in [`Plan::runs`] and each read's share of them.
     pub fn predict(&mut self, plan: &mut Plan, matching: &Matching) -> Result<(), Invalid> {
+        calls::check_runnable(plan, matching)?;
         self.trace(plan, matching, false)?;
         plan.runs.clear();
         for (read, found) in plan.reads.iter_mut().zip(&self.found_by_read) {
@@ -101,6 +107,9 @@ impl Predictor {
                 self.check_room(plan.runs.len())?;
             }
             read.expected = start..plan.runs.len() as u32;
+            if self.has_unknown {
+                calls::keep_known(read, &mut plan.runs);
+            }
         }
         Ok(())
     }
@@ -129,6 +138,7 @@ impl Predictor {
         with_receives: bool,
     ) -> Result<(), Invalid> {
         self.memory.reset(plan);
+        self.has_unknown = false;
         self.found.clear();
         self.found_by_op.clear();
         self.found_by_read.clear();
@@ -157,7 +167,12 @@ impl Predictor {
     fn follow_op(&mut self, id: OpId, plan: &Plan, matching: &Matching, with_receives: bool) {
         let op = &plan[id];
         let start = self.found.len() as u32;
-        if with_receives || op.direction == Direction::Send {
+        if op.is_operand() {
+            if plan.call_of(id).is_some_and(|call| calls::leaves_unknown(&call, op)) {
+                self.memory.fill(op.extent, calls::UNKNOWN);
+                self.has_unknown = true;
+            }
+        } else if with_receives || op.direction == Direction::Send {
             self.memory.load(op.extent, &mut self.found);
         }
         self.found_by_op.push(start..self.found.len() as u32);

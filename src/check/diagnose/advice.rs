@@ -1,6 +1,6 @@
 //! Which rule a problem breaks, and what can be said of mending it without trying.
 
-use p2pfuzz_schedule::plan::{OpId, PostId};
+use p2pfuzz_schedule::plan::{OpId, PostId, StepKind};
 use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::check::{
     Access, Deadlock, Difference, Hold, Hop, Meeting, Problem, Race, Refusal, Root,
@@ -9,13 +9,33 @@ use p2pfuzz_sim::profile::Rule;
 
 use super::deadlock::{self, Apart, HOPS_SHOWN};
 use super::places::Places;
-use super::words;
+use super::story::within_one_call;
+use super::{calls, words};
 
 const IN_ORDER: &str = "the k-th send on a channel meets the k-th receive";
 const COLLECTIVES_IN_ORDER: &str = "the k-th collective of a group meets on all its members";
 
-/// The rules of `profile` that make `problem` one.
+/// The rules that make `problem` one: those of `profile`, or of the profile that a group follows.
 pub(super) fn rules(places: &Places<'_>, profile: &Profile, problem: &Problem) -> Vec<String> {
+    let plan = places.plan;
+    let posts = problem.sites().into_iter().filter_map(|site| match plan[site.step(plan)].kind {
+        StepKind::Post(post) => Some(post),
+        _ => None,
+    });
+    let posts: Vec<_> = posts.collect();
+    let own_profile = posts.first().map_or(profile, |&post| profile.for_post(&plan[post]));
+    let mut rules = broken_rules(places, own_profile, problem);
+    for post in posts {
+        let Some(name) = plan[post].profile() else { continue };
+        let rule = format!("group {} follows the rules of {name}", places.group(post));
+        if !rules.contains(&rule) {
+            rules.push(rule);
+        }
+    }
+    rules
+}
+
+fn broken_rules(places: &Places<'_>, profile: &Profile, problem: &Problem) -> Vec<String> {
     let rule = match *problem {
         Problem::Unsupported { refusal, .. } => match refusal {
             Refusal::SelfSend => "a send to self is never allowed",
@@ -24,7 +44,14 @@ pub(super) fn rules(places: &Places<'_>, profile: &Profile, problem: &Problem) -
             Refusal::DenseView => "an op takes contiguous memory only, not even a dense view",
         }
         .into(),
-        Problem::Mismatch { difference, .. } => mismatch_rule(profile, difference),
+        Problem::Mismatch { send, recv, difference } => {
+            match calls::Mismatch::of(places.plan, send, recv) {
+                Some(of_calls) => {
+                    format!("{COLLECTIVES_IN_ORDER}, which must {}", of_calls.requirement())
+                }
+                None => mismatch_rule(profile, difference),
+            }
+        }
         Problem::BarrierMeetsCollective { .. } => COLLECTIVES_IN_ORDER.into(),
         Problem::Race(race) => return race_rules(places, profile, race),
         Problem::NeverWaited { .. } => Rule::MustWait.to_string(),
@@ -51,6 +78,9 @@ fn mismatch_rule(profile: &Profile, difference: Difference) -> String {
 }
 
 fn race_rules(places: &Places<'_>, profile: &Profile, race: Race) -> Vec<String> {
+    if within_one_call(places.plan, race.op, race.access) {
+        return vec!["a collective's operands may overlap only where one is this member's own part of the other".into()];
+    }
     let mut rules = vec!["an op owns its elements from its post until it is waited".to_owned()];
     if in_one_batch(places, race) {
         rules.push("the members of a batch progress independently".into());
@@ -115,7 +145,7 @@ pub(super) fn notes(problem: &Problem) -> Vec<String> {
         notes.push(format!("these are the first {HOPS_SHOWN} of the cycle's {} waits", hops.len()));
     }
     if !behind.is_empty() {
-        let verb = if behind.len() == 1 { "is" } else { "are" };
+        let verb = crate::words::agree(behind.len(), "is", "are");
         notes.push(format!("{} {verb} stuck behind this", words::ranks(behind)));
     }
     notes.extend(hidden_by.map(|hidden_by| deadlock::disguise(hidden_by).to_owned()));
@@ -134,14 +164,12 @@ pub(super) fn help(places: &Places<'_>, problem: &Problem) -> String {
             }
         }
         .into(),
-        Problem::Mismatch { difference, .. } => match difference {
-            Difference::Label => "have both ranks agree on which message comes next",
-            Difference::Tag => "give both ends the same tag, if they are meant to meet",
-            Difference::Dtype => "give both ends the same dtype",
-            Difference::Count => "give both ends the same number of elements",
-            Difference::Layout => "make both ends contiguous, or give them one shape and strides",
+        Problem::Mismatch { send, recv, difference } => {
+            match calls::Mismatch::of(places.plan, send, recv) {
+                Some(of_calls) => of_calls.help(),
+                None => mismatch_help(difference).into(),
+            }
         }
-        .into(),
         Problem::BarrierMeetsCollective { .. } => "make it the same call on every member".into(),
         Problem::Race(race) => race_help(places, race),
         Problem::NeverWaited { post, dropped } => {
@@ -159,8 +187,21 @@ pub(super) fn help(places: &Places<'_>, problem: &Problem) -> String {
     }
 }
 
+fn mismatch_help(difference: Difference) -> &'static str {
+    match difference {
+        Difference::Label => "have both ranks agree on which message comes next",
+        Difference::Tag => "give both ends the same tag, if they are meant to meet",
+        Difference::Dtype => "give both ends the same dtype",
+        Difference::Count => "give both ends the same number of elements",
+        Difference::Layout => "make both ends contiguous, or give them one shape and strides",
+    }
+}
+
 fn race_help(places: &Places<'_>, race: Race) -> String {
     match race.access {
+        access if within_one_call(places.plan, race.op, access) => {
+            "give the output a buffer of its own".into()
+        }
         Access::Op(_) => "give each of the two ops a buffer of its own".into(),
         _ => format!("leave {} alone until the op has been waited", places.buffer(race.op)),
     }

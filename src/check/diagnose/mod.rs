@@ -18,6 +18,7 @@
 //! ```
 
 mod advice;
+mod calls;
 mod deadlock;
 mod fix;
 mod json;

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, StepKind};
-use p2pfuzz_schedule::{Direction, Lines, Origin, Plan, Source, Span};
+use p2pfuzz_schedule::{Direction, Lines, Origin, Part, Plan, Source, Span};
 use p2pfuzz_sim::check::Site;
 
 use super::words;
@@ -90,6 +90,9 @@ impl<'a> Places<'a> {
     /// "send", "batch", "wait"
     pub fn noun(&self, site: Site) -> &'static str {
         match site {
+            Site::Op(op) if self.plan.call_of(op).is_some() => {
+                self.noun(Site::Post(self.plan[op].post))
+            }
             Site::Op(op) => match self.plan[op].direction {
                 Direction::Send => "send",
                 Direction::Recv => "receive",
@@ -97,7 +100,9 @@ impl<'a> Places<'a> {
             Site::Post(post) => match self.plan[post].kind {
                 PostKind::Single => self.noun(Site::Op(self.plan[post].ops.start())),
                 PostKind::Batch => "batch",
-                PostKind::Collective => "collective",
+                PostKind::Collective => {
+                    self.plan[post].call_kind().map_or("collective", |kind| kind.name())
+                }
                 PostKind::Barrier => "barrier",
             },
             Site::Step(step) => match self.plan[step].kind {
@@ -106,6 +111,22 @@ impl<'a> Places<'a> {
                 StepKind::Sync => "sync",
                 _ => "statement",
             },
+        }
+    }
+
+    /// "f32[32]", or "f32[4,8]" where a contiguous view gives `id` that shape.
+    pub fn tensor(&self, id: OpId) -> String {
+        let op = &self.plan[id];
+        let post = &self.plan[op.post];
+        let statement = self.plan.statement(&self.document.schedule, post.step);
+        let data =
+            statement.and_then(|it| it.action.refs().nth(id.index() - post.ops.start().index()));
+        match data.map(|data| &data.part) {
+            Some(Part::View(view)) if op.layout.is_none() => {
+                let sizes: Vec<_> = view.shape.iter().map(u64::to_string).collect();
+                format!("{}[{}]", op.dtype, sizes.join(","))
+            }
+            _ => format!("{}[{}]", op.dtype, op.elements),
         }
     }
 

@@ -1,11 +1,11 @@
 //! What happened and where: a title, and a label on each statement involved.
 
-use p2pfuzz_schedule::Direction;
 use p2pfuzz_schedule::plan::{OpId, PostId, StepId, StepKind};
+use p2pfuzz_schedule::{Direction, Plan};
 use p2pfuzz_sim::check::{Access, Difference, Problem, Race, Refusal, Site};
 
 use super::places::Places;
-use super::{deadlock, words};
+use super::{calls, deadlock, words};
 
 pub(super) struct Story {
     pub title: String,
@@ -38,12 +38,16 @@ impl Story {
         match *problem {
             Problem::Unsupported { op, refusal } => unsupported(places, op, refusal),
             Problem::Mismatch { send, recv, difference } => {
-                mismatch(places, send, recv, difference)
+                match calls::Mismatch::of(places.plan, send, recv) {
+                    Some(of_calls) => of_calls.story(places),
+                    None => mismatch(places, send, recv, difference),
+                }
             }
             Problem::BarrierMeetsCollective { barrier, collective } => {
                 let [a, b] = [barrier, collective].map(|post| places.plan[post].rank);
                 let met = places.name(Site::Post(collective));
-                Self::new(format!("rank {a}'s barrier meets rank {b}'s collective"))
+                let noun = places.noun(Site::Post(collective));
+                Self::new(format!("rank {a}'s barrier meets rank {b}'s {noun}"))
                     .blame(Site::Post(barrier), format!("meets rank {b}'s {met}"))
                     .blame(Site::Post(collective), "is not a barrier")
             }
@@ -66,6 +70,10 @@ fn unsupported(places: &Places<'_>, id: OpId, refusal: Refusal) -> Story {
     let (verb, preposition) = match places.plan[id].direction {
         Direction::Send => ("sends", "to"),
         Direction::Recv => ("receives", "from"),
+    };
+    let verb = match places.plan.call_of(id) {
+        Some(call) => format!("gives its {}", call.kind),
+        None => verb.to_owned(),
     };
     let (what, label) = match refusal {
         Refusal::SelfSend => (format!("{preposition} itself"), "has its own rank as its peer"),
@@ -93,7 +101,7 @@ fn mismatch(places: &Places<'_>, send: OpId, recv: OpId, difference: Difference)
                 format!("shape {:?} with strides {:?}", plan[layout].shape, plan[layout].strides)
             }
             (Difference::Layout, ..) => "contiguous elements".into(),
-            _ => format!("{}[{}]", op.dtype, op.elements),
+            _ => places.tensor(id),
         }
     });
     let (from, to) = (plan[send].rank, plan[recv].rank);
@@ -105,18 +113,27 @@ fn mismatch(places: &Places<'_>, send: OpId, recv: OpId, difference: Difference)
 
 fn race(places: &Places<'_>, Race { op, access, until }: Race) -> Story {
     let plan = places.plan;
+    let (rank, buffer, noun) = (plan[op].rank, places.buffer(op), places.noun(Site::Op(op)));
+    if within_one_call(plan, op, access) {
+        return Story::new(format!("the operands of rank {rank}'s {noun} overlap in {buffer}"))
+            .blame(Site::Op(op), "overwrites elements that it also uses");
+    }
     let verb = match access {
         Access::Read(_) => "reads",
         Access::Write(_) => "writes",
         Access::Free(_) => "frees",
-        Access::Op(other) if plan[other].direction == Direction::Send => "sends",
-        Access::Op(_) => "receives into",
+        Access::Op(other) => match (plan[other].direction, plan[other].is_operand()) {
+            (Direction::Send, false) => "sends",
+            (Direction::Recv, false) => "receives into",
+            (Direction::Send, true) => "reads",
+            (Direction::Recv, true) => "writes",
+        },
     };
+    let article = if noun.starts_with('a') { "an" } else { "a" };
     let owner = match plan[op].direction {
-        Direction::Send => "a send from it",
-        Direction::Recv => "a receive into it",
+        Direction::Send => format!("{article} {noun} from it"),
+        Direction::Recv => format!("{article} {noun} into it"),
     };
-    let (rank, buffer, noun) = (plan[op].rank, places.buffer(op), places.noun(Site::Op(op)));
     let story = Story::new(format!("rank {rank} {verb} {buffer} while {owner} is in flight"))
         .blame(
             access.site(),
@@ -130,6 +147,12 @@ fn race(places: &Places<'_>, Race { op, access, until }: Race) -> Story {
         _ => (story.mention(Site::Op(op), "is in flight from here"))
             .mention(Site::Step(until), format!("ends the {noun}'s flight only here")),
     }
+}
+
+/// Whether `access` is another operand of the collective that `op` is an operand of.
+pub(super) fn within_one_call(plan: &Plan, op: OpId, access: Access) -> bool {
+    plan[op].is_operand()
+        && matches!(access, Access::Op(other) if plan[other].post == plan[op].post)
 }
 
 fn never_waited(places: &Places<'_>, post: PostId, dropped: Option<StepId>) -> Story {

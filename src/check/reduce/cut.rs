@@ -1,6 +1,6 @@
 //! Removes pieces of a schedule, and with them whatever would be left dangling.
 
-use p2pfuzz_schedule::plan::{OpId, PostId, SlotId, StepId, StepKind};
+use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, SlotId, StepId, StepKind};
 use p2pfuzz_schedule::{Action, Plan, Schedule, Statement};
 use smallvec::{SmallVec, smallvec};
 
@@ -10,7 +10,7 @@ use super::reducer::{Case, Pins};
 /// one before. In a smaller schedule it gets a try of its own, since allocations can matter.
 const SWEEP_ABOVE: usize = 200;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Piece {
     Op(OpId),
     /// A collective or a barrier.
@@ -90,12 +90,16 @@ impl<'a> Cut<'a> {
             [plan.ops.len(), plan.posts.len(), plan.slots.len(), plan.steps.len()]
                 .map(|len| vec![false; len]);
         for piece in pieces {
+            let mut remove = |op: OpId| {
+                ops[op.index()] = true;
+                slots[plan[op].extent.slot.index()] |= case.size() > SWEEP_ABOVE;
+            };
             match piece {
-                Piece::Op(op) => {
-                    ops[op.index()] = true;
-                    slots[plan[op].extent.slot.index()] |= case.size() > SWEEP_ABOVE;
+                Piece::Op(op) => remove(op),
+                Piece::Post(post) => {
+                    posts[post.index()] = true;
+                    plan[post].ops.iter().for_each(remove);
                 }
-                Piece::Post(post) => posts[post.index()] = true,
                 Piece::Buffer(slot) => slots[slot.index()] = true,
                 Piece::Statement(step) => steps[step.index()] = true,
             }
@@ -127,6 +131,7 @@ impl<'a> Cut<'a> {
         let mut statement = statement.clone();
         if let (Action::Batch { members, .. }, StepKind::Post(post)) =
             (&mut statement.action, plan[step].kind)
+            && plan[post].kind == PostKind::Batch
         {
             let mut goes = self.ops[plan[post].ops.indices()].iter();
             members.retain(|_| goes.next() == Some(&false));

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::hash::Hash;
 
-use p2pfuzz_schedule::plan::{Op, OpId};
+use p2pfuzz_schedule::plan::{Op, OpId, Post};
 use p2pfuzz_schedule::{Direction, Plan};
 use p2pfuzz_sim::{Matching, Profile};
 use rustc_hash::FxHashMap;
@@ -17,7 +17,7 @@ pub(super) fn unpinned(case: &Case, profile: &Profile, pins: &Pins) -> Vec<Unit>
     let Case { schedule, plan } = case;
     let matching = Matching::new(plan, profile);
     let partners = intended_partners(plan, &matching);
-    let messages = plan.op_ids().iter().filter_map(|op| match partners[op.index()] {
+    let messages = case.transfers().filter_map(|op| match partners[op.index()] {
         Some(partner) => (op < partner).then(|| smallvec![Piece::Op(op), Piece::Op(partner)]),
         None => Some(smallvec![Piece::Op(op)]),
     });
@@ -53,7 +53,7 @@ fn pair_the_rest<K: Hash + Eq>(
     key: impl Fn(&Op) -> Option<K>,
 ) {
     let mut queues: FxHashMap<_, VecDeque<OpId>> = FxHashMap::default();
-    for id in plan.op_ids() {
+    for id in plan.posts.iter().flat_map(Post::transfers) {
         let op = &plan[id];
         let (None, Some(key)) = (partners[id.index()], key(op)) else { continue };
         let route = match op.direction {

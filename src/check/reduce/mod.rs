@@ -15,6 +15,7 @@
 //! # Ok::<(), p2pfuzz::LoadError>(())
 //! ```
 
+mod calls;
 mod cut;
 mod messages;
 mod own;

@@ -98,7 +98,7 @@ fn props(case: &Case, problem: &Problem) -> Vec<Span> {
         Site::Post(post) => Some(post),
         _ => None,
     });
-    let members = posts.flat_map(|post| plan[post].ops).map(Site::Op);
+    let members = posts.flat_map(|post| plan[post].transfers()).map(Site::Op);
     sites.iter().copied().chain(members).filter_map(|site| span(case, site)).collect()
 }
 

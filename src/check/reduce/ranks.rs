@@ -1,10 +1,11 @@
 //! Removes ranks and groups, and renumbers the rest.
 
-use p2pfuzz_schedule::plan::OpId;
+use p2pfuzz_schedule::plan::{OpId, PostId};
 use p2pfuzz_schedule::{Action, Direction, GroupId, Plan, Rank, Schedule};
 use p2pfuzz_sim::{Matching, Profile};
 use rustc_hash::FxHashMap;
 
+use super::calls;
 use super::cut::{self, Piece};
 use super::reducer::{Case, Pins};
 
@@ -14,14 +15,16 @@ pub(super) fn unpinned(case: &Case, pins: &Pins) -> Vec<Rank> {
     let mut is_pinned: Vec<_> = (schedule.ranks.iter())
         .map(|statements| statements.iter().any(|statement| pins.contains(&statement.source.span)))
         .collect();
-    for op in plan.op_ids().iter().filter(|&op| pins.contains(&plan.op_source(schedule, op).span)) {
+    // The peer of an operand is its collective's root.
+    let ops = case.transfers().chain(plan.op_ids().iter().filter(|&op| plan[op].is_operand()));
+    for op in ops.filter(|&op| pins.contains(&plan.op_source(schedule, op).span)) {
         is_pinned[plan[op].rank as usize] = true;
         is_pinned[plan[op].peer as usize] = true;
     }
     (0..plan.world.ranks).filter(|&rank| !is_pinned[rank as usize]).collect()
 }
 
-/// Removes `ranks`, with every op to or from them.
+/// Removes `ranks`, with every op to or from them and every collective that one is the root of.
 pub(super) fn without(case: &Case, ranks: &[Rank]) -> Schedule {
     remove(case, &membership(case, ranks), &FxHashMap::default())
 }
@@ -33,7 +36,7 @@ pub(super) fn relays(case: &Case) -> Vec<Rank> {
 
 /// The receive and the send of a relay.
 fn relay_ends(plan: &Plan, rank: Rank) -> Option<[OpId; 2]> {
-    let mut ops = plan.ranks[rank as usize].posts.iter().flat_map(|post| plan[post].ops);
+    let mut ops = plan.ranks[rank as usize].posts.iter().flat_map(|post| plan[post].transfers());
     let (a, b, None) = (ops.next()?, ops.next()?, ops.next()) else { return None };
     let is_relay = plan[a].direction != plan[b].direction && plan[a].peer != plan[b].peer;
     is_relay.then_some(if plan[a].direction == Direction::Recv { [a, b] } else { [b, a] })
@@ -51,7 +54,8 @@ pub(super) fn bypass(case: &Case, profile: &Profile, relays: &[Rank]) -> Schedul
         Some(recv).filter(|&recv| plan[recv].rank != plan[send].rank)
     };
     let mut joined = FxHashMap::default();
-    for (send, op) in plan.op_ids().iter().zip(&plan.ops) {
+    for send in case.transfers() {
+        let op = &plan[send];
         let enters = !goes[op.rank as usize] && goes[op.peer as usize];
         if enters
             && op.direction == Direction::Send
@@ -76,11 +80,22 @@ fn remove(case: &Case, goes: &[bool], joined: &FxHashMap<OpId, OpId>) -> Schedul
         let [rank, peer] = [plan[*op].rank, plan[*op].peer].map(|rank| goes[rank as usize]);
         !rank && (!peer || joined.contains_key(op))
     };
-    let ops = plan.op_ids().iter();
-    let mut schedule =
-        cut::without_pieces(case, ops.clone().filter(|op| !stays(op)).map(Piece::Op));
+    let call_stays = |post: &PostId| plan[*post].ops.iter().take(1).all(|operand| stays(&operand));
+    let ops = case.transfers();
+    let calls = plan.post_ids().iter().filter(|&post| plan[post].call_kind().is_some());
+    let ops_gone = ops.clone().filter(|op| !stays(op)).map(Piece::Op);
+    let calls_gone = calls.clone().filter(|post| !call_stays(post)).map(Piece::Post);
+    let mut schedule = cut::without_pieces(case, ops_gone.chain(calls_gone));
 
     let numbers = new_numbers(goes.iter().copied());
+    let actions = schedule.ranks.iter_mut().flatten().map(|statement| &mut statement.action);
+    let calls_left = calls.filter(call_stays).filter_map(|post| plan.call(post));
+    for (action, call) in actions.filter(|action| action.is_collective_call()).zip(calls_left) {
+        calls::edit(action, |collective| {
+            calls::resize(collective, plan, &call, |rank| !goes[rank as usize], u64::MAX);
+            collective.root = call.root.map(|root| numbers[root as usize]);
+        });
+    }
     let actions = schedule.ranks.iter_mut().flatten().map(|statement| &mut statement.action);
     for (transfer, op) in actions.flat_map(Action::transfers_mut).zip(ops.filter(stays)) {
         if let Some(&other_end) = joined.get(&op) {
@@ -135,6 +150,9 @@ fn remove_groups(schedule: &mut Schedule, goes: &[bool]) {
     for statement in schedule.ranks.iter_mut().flatten() {
         match &mut statement.action {
             Action::Collective { group, .. } | Action::Barrier(group) => renumber(group),
+            call if call.is_collective_call() => {
+                calls::edit(call, |call| renumber(&mut call.group))
+            }
             other => other.transfers_mut().for_each(|transfer| renumber(&mut transfer.group)),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use p2pfuzz_schedule::plan::Lowering;
+use p2pfuzz_schedule::plan::{Lowering, OpId, Post};
 use p2pfuzz_schedule::{Plan, Schedule, Span};
 use p2pfuzz_sim::Profile;
 use rustc_hash::FxHashSet;
@@ -19,6 +19,11 @@ pub(super) struct Case {
 impl Case {
     pub fn size(&self) -> usize {
         self.plan.steps.len() + self.plan.ops.len()
+    }
+
+    /// The sends and receives, in order: the ops that are not of collectives.
+    pub fn transfers(&self) -> impl Iterator<Item = OpId> + Clone {
+        self.plan.posts.iter().flat_map(Post::transfers)
     }
 
     /// A copy to edit. It has no names: they can outweigh all the rest, so the reducer lends them.

@@ -1,12 +1,13 @@
 //! Edits that keep every message, and make it plainer or smaller.
 
-use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, SlotId, StepKind};
-use p2pfuzz_schedule::{Action, Member, Name, Part, Ref, Schedule, Source, Statement};
+use p2pfuzz_schedule::plan::{PostId, PostKind, SlotId, StepKind};
+use p2pfuzz_schedule::{Action, Member, Name, Part, Plan, Ref, Schedule, Source, Statement};
 use p2pfuzz_sim::{Matching, Profile};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::cut::{Piece, Unit};
 use super::reducer::{Case, Reducer};
-use super::{cut, messages, ranks};
+use super::{calls, cut, messages, ranks};
 
 /// Runs before waits are removed, which would leave handles that nothing waits for.
 pub(super) fn fold_waits(reducer: &mut Reducer<'_>) {
@@ -17,7 +18,7 @@ pub(super) fn simplify(reducer: &mut Reducer<'_>) {
     reducer.in_chunks(|case, _| (0..case.schedule.groups.len()).collect(), ranks::without_groups);
     reducer.in_chunks(|case, _| batches(case), unbatch);
 
-    reducer.in_chunks(|case, _| longer_than(case, 1), |case, messages| shorten(case, messages, 1));
+    reducer.in_chunks(|case, _| long_messages(case), |case, messages| shorten(case, messages, 1));
     lower_the_longest(reducer);
     reducer.in_chunks(|case, _| oversized_buffers(case), trim);
 }
@@ -108,40 +109,56 @@ fn make_blocking(case: &Case, posts: &[PostId]) -> Schedule {
     })
 }
 
-/// The contiguous messages with more than `elements` elements.
-fn longer_than(Case { plan, .. }: &Case, elements: u64) -> Vec<[OpId; 2]> {
-    let partners = messages::intended_partners(plan, &Matching::new(plan, Profile::MPI));
-    let messages = plan
-        .op_ids()
-        .iter()
-        .filter_map(|op| Some([op, partners[op.index()].filter(|&partner| op < partner)?]));
-    let is_long = |ends: &[OpId; 2]| {
-        ends.iter().all(|&op| plan[op].layout.is_none())
-            && ends.iter().any(|&op| plan[op].elements > elements)
-    };
-    messages.filter(is_long).collect()
+/// The contiguous messages, and the collectives, that have more than one element for a peer.
+fn long_messages(case: &Case) -> Vec<Unit> {
+    let plan = &case.plan;
+    let matching = Matching::new(plan, Profile::MPI);
+    let partners = messages::intended_partners(plan, &matching);
+    let messages = (case.transfers())
+        .filter_map(|op| Some([op, partners[op.index()].filter(|&partner| op < partner)?]))
+        .filter(|ends| ends.iter().all(|&op| plan[op].layout.is_none()))
+        .map(|ends| Unit::from_buf(ends.map(Piece::Op)));
+    let collectives = (plan.world.group_ids().flat_map(|group| matching.collectives(group)))
+        .map(|posts| posts.iter().copied().map(Piece::Post).collect());
+    let is_long = |unit: &Unit| unit.iter().any(|&piece| length(plan, piece) > 1);
+    messages.chain(collectives).filter(is_long).collect()
+}
+
+/// The most elements that an op or a collective has for one peer.
+fn length(plan: &Plan, piece: Piece) -> u64 {
+    match piece {
+        Piece::Op(op) => plan[op].elements,
+        Piece::Post(post) => plan.call(post).map_or(0, |call| calls::longest_part(plan, &call)),
+        Piece::Buffer(_) | Piece::Statement(_) => 0,
+    }
 }
 
 /// Cuts `messages` to at most `elements` elements.
-fn shorten(case: &Case, messages: &[[OpId; 2]], elements: u64) -> Schedule {
+fn shorten(case: &Case, messages: &[Unit], elements: u64) -> Schedule {
     let plan = &case.plan;
-    let ends: FxHashSet<_> = messages.iter().flatten().collect();
-    let mut schedule = case.draft();
-    let actions = schedule.ranks.iter_mut().flatten().map(|statement| &mut statement.action);
-    for (transfer, id) in actions.flat_map(Action::transfers_mut).zip(plan.op_ids()) {
-        let op = &plan[id];
-        if op.elements > elements && ends.contains(&id) {
-            let start = op.extent.offset / op.dtype.size();
-            transfer.data.part = Part::Range(start..start + elements);
+    let pieces = messages.iter().flatten().copied();
+    let too_long: FxHashSet<_> = pieces.filter(|&piece| length(plan, piece) > elements).collect();
+    rewritten(case, |step, mut statement, list| {
+        if let StepKind::Post(post) = step {
+            for (transfer, op) in statement.action.transfers_mut().zip(plan[post].ops) {
+                if too_long.contains(&Piece::Op(op)) {
+                    let start = plan[op].extent.offset / plan[op].dtype.size();
+                    transfer.data.part = Part::Range(start..start + elements);
+                }
+            }
+            if let Some(call) = plan.call(post).filter(|_| too_long.contains(&Piece::Post(post))) {
+                let resize = |it: &mut _| calls::resize(it, plan, &call, |_| true, elements);
+                calls::edit(&mut statement.action, resize);
+            }
         }
-    }
-    schedule
+        list.push(statement);
+    })
 }
 
 /// Bisects for the least length to which all messages can be cut.
 fn lower_the_longest(reducer: &mut Reducer<'_>) {
-    let long = longer_than(&reducer.best, 1);
-    let lengths = long.iter().flatten().map(|&op| reducer.best.plan[op].elements);
+    let long = long_messages(&reducer.best);
+    let lengths = long.iter().flatten().map(|&piece| length(&reducer.best.plan, piece));
     let (mut too_short, mut enough) = (1, lengths.max().unwrap_or(1));
     // One element fewer comes first, so that a length that is already the least costs one try.
     let mut next = enough - 1;
@@ -183,8 +200,8 @@ fn trim(case: &Case, lengths: &[(SlotId, u64)]) -> Schedule {
             (StepKind::Read(read), Action::Read(data)) => clip(data, plan[read].extent.slot),
             (StepKind::Fill(fill), Action::Write(data)) => clip(data, plan[fill].extent.slot),
             (StepKind::Post(post), action) => {
-                for (transfer, op) in action.transfers_mut().zip(plan[post].ops) {
-                    clip(&mut transfer.data, plan[op].extent.slot);
+                for (data, op) in action.refs_mut().zip(plan[post].ops) {
+                    clip(data, plan[op].extent.slot);
                 }
             }
             _ => {}

@@ -140,6 +140,9 @@ pub fn fitting_profile(plan: &Plan, profiles: &[&'static Profile]) -> &'static P
 /// Writes `schedule` as a program.
 pub fn reproducer(schedule: &Schedule, options: &Options) -> Result<Reproducer, Invalid> {
     let mut plan = Plan::lower(schedule)?;
+    if let Some(feature) = plan.features().first() {
+        return Err(Invalid::new(format!("an exported program can't have {feature}")));
+    }
     predict(&mut plan, options.profile)?;
     let mut warnings = profile_warnings(&plan, options);
     let cost = Cost::of(&plan);

@@ -116,7 +116,7 @@ impl<'a> CycleSearch<'a> {
     fn link(&self, awaited: PostId, waiter: Site) -> Option<PostId> {
         let Checker { plan, matching, .. } = self.events.checker;
         let connection = |post: PostId| self.events.ties.posts[post.index()].connection;
-        let mut linked = (plan[awaited].ops.iter())
+        let mut linked = (plan[awaited].transfers().iter())
             .filter_map(|op| Some(plan[matching.partner(op)?].post))
             .filter(|&post| post != awaited && connection(post) == connection(awaited));
         if linked.clone().any(|post| Site::Post(post) == waiter) { None } else { linked.next() }

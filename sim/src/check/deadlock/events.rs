@@ -5,7 +5,7 @@ use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, StepId, StepKind};
 
 use super::ties::{Gathering, GatheringId, Ties};
 use super::{Hold, Meeting};
-use crate::Profile;
+use crate::Matching;
 use crate::check::Checker;
 
 /// Something that happens at most once in a run.
@@ -19,7 +19,7 @@ pub(super) enum Event {
     Streamed(PostId),
     Started(PostId),
     Done(PostId),
-    /// The post is done, and so are all of its rank's earlier ones.
+    /// Of this post and its rank's earlier ones, all that a `sync` completes are done.
     Drained(PostId),
     /// The round with this index in [`Ties::rounds`] has started.
     Round(u32),
@@ -58,6 +58,7 @@ pub(super) enum Why {
 #[derive(Clone, Copy)]
 pub(super) struct Assumptions {
     pub sends_buffered: bool,
+    /// The posts that may block do.
     pub posts_block: bool,
     /// Directions are still to be connected.
     pub connecting: bool,
@@ -66,11 +67,11 @@ pub(super) struct Assumptions {
 }
 
 impl Assumptions {
-    pub fn worst(profile: &Profile) -> Self {
+    pub fn worst(matching: &Matching) -> Self {
         Self {
             sends_buffered: false,
-            posts_block: profile.posts_may_block,
-            connecting: profile.lazy_connections,
+            posts_block: matching.any_profile(|profile| profile.posts_may_block),
+            connecting: matching.any_profile(|profile| profile.lazy_connections),
             one_order: false,
         }
     }
@@ -87,11 +88,14 @@ pub(super) struct Events<'a> {
     pub checker: Checker<'a>,
     pub ties: &'a Ties,
     assumptions: Assumptions,
+    all_posts_block: bool,
 }
 
 impl<'a> Events<'a> {
     pub fn new(checker: Checker<'a>, ties: &'a Ties, assumptions: Assumptions) -> Self {
-        Self { checker, ties, assumptions }
+        let any_returns = checker.matching.any_profile(|profile| !profile.posts_may_block);
+        let all_posts_block = assumptions.posts_block && !any_returns;
+        Self { checker, ties, assumptions, all_posts_block }
     }
 
     pub fn count(&self) -> usize {
@@ -126,7 +130,9 @@ impl<'a> Events<'a> {
             Event::Started(post) => self.started(post, need),
             Event::Done(post) => self.done(post, need),
             Event::Drained(post) => {
-                if self.before(post).is_none_or(|before| need(Event::Drained(before), Why::Stage)) {
+                if self.before(post).is_none_or(|before| need(Event::Drained(before), Why::Stage))
+                    && self.checker.profile_of(post).sync_completes
+                {
                     need(Event::Done(post), Why::Stage);
                 }
             }
@@ -150,29 +156,34 @@ impl<'a> Events<'a> {
     }
 
     fn reached(&self, post: PostId, need: &mut impl Need) {
-        let Checker { plan, profile, .. } = self.checker;
+        let Checker { plan, matching, .. } = self.checker;
         let Some(before) = self.before(post) else { return };
         if !need(self.posted(before), Why::Held(Hold::SetUp)) {
             return;
         }
-        let may_block = self.assumptions.posts_block && plan[before].handle.is_some();
+        let may_block = self.blocks_host(before) && plan[before].handle.is_some();
         if may_block && !need(Event::Done(before), Why::Held(Hold::BlockingPost)) {
             return;
         }
         let blocks = |waited: PostId| {
-            !profile.waits_on_stream
-                || self.assumptions.posts_block
+            !self.checker.profile_of(waited).waits_on_stream
+                || self.blocks_host(waited)
                 || plan[waited].kind == PostKind::Barrier
         };
         self.steps_between(before, post).all(|(step, kind)| match kind {
             StepKind::Wait(waited) if blocks(waited) => {
                 need(Event::Done(waited), Why::Held(Hold::Wait(step)))
             }
-            StepKind::Sync if profile.sync_completes => {
+            StepKind::Sync if matching.any_profile(|profile| profile.sync_completes) => {
                 need(Event::Drained(before), Why::Held(Hold::Sync(step)))
             }
             _ => true,
         });
+    }
+
+    #[inline]
+    fn blocks_host(&self, post: PostId) -> bool {
+        self.assumptions.posts_block && self.checker.profile_of(post).posts_may_block
     }
 
     fn set_up(&self, post: PostId, need: &mut impl Need) {
@@ -195,16 +206,17 @@ impl<'a> Events<'a> {
     }
 
     fn started(&self, post: PostId, need: &mut impl Need) {
-        let profile = self.checker.profile;
+        let profile = self.checker.profile_of(post);
         // Where posts block the host, whatever it has passed is done.
-        if !need(self.posted(post), Why::Held(Hold::SetUp)) || self.assumptions.posts_block {
+        if !need(self.posted(post), Why::Held(Hold::SetUp)) || self.all_posts_block {
             return;
         }
         if profile.waits_on_stream && !need(Event::Streamed(post), Why::Stage) {
             return;
         }
-        let previous = if self.assumptions.one_order {
-            self.before(post)
+        let previous = if self.assumptions.one_order && profile.gpu {
+            let mut earlier = std::iter::successors(self.before(post), |&post| self.before(post));
+            earlier.find(|&post| self.checker.profile_of(post).gpu)
         } else {
             let distance = self.ties.posts[post.index()].previous_on_comm;
             distance.filter(|_| profile.posts_in_order).map(|back| PostId(post.0 - back.get()))
@@ -221,7 +233,7 @@ impl<'a> Events<'a> {
         if let Some(id) = self.ties.posts[post.index()].collective {
             need(Event::Gathered(id), Why::Joins(post));
         }
-        self.checker.plan[post].ops.iter().for_each(|op| self.complete(op, need));
+        self.checker.plan[post].transfers().iter().for_each(|op| self.complete(op, need));
     }
 
     /// What an op of a post that has started needs to complete.

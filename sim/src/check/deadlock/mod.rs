@@ -22,13 +22,13 @@ use ties::Ties;
 
 pub(super) fn finishes(checker: Checker<'_>) -> bool {
     let ties = Ties::new(checker);
-    Progress::of(Events::new(checker, &ties, Assumptions::worst(checker.profile))).finishes()
+    Progress::of(Events::new(checker, &ties, Assumptions::worst(checker.matching))).finishes()
 }
 
 pub(super) fn deadlocks(checker: Checker<'_>) -> Vec<Deadlock> {
     let ties = Ties::new(checker);
     let run = |assumptions| Progress::of(Events::new(checker, &ties, assumptions));
-    let worst = Assumptions::worst(checker.profile);
+    let worst = Assumptions::worst(checker.matching);
     let mut deadlocks = roots::find(&run(worst));
 
     let finishers = |assumptions| LazyCell::new(move || run(assumptions).finishers());
@@ -54,7 +54,7 @@ pub(super) fn deadlocks(checker: Checker<'_>) -> Vec<Deadlock> {
 /// The wait cycles that there would be if each rank ran its posts one after another.
 pub(super) fn cycles_in_one_order(checker: Checker<'_>) -> impl Iterator<Item = Vec<Hop>> {
     let ties = Ties::new(checker);
-    let assumptions = Assumptions { one_order: true, ..Assumptions::worst(checker.profile) };
+    let assumptions = Assumptions { one_order: true, ..Assumptions::worst(checker.matching) };
     let deadlocks = roots::find(&Progress::of(Events::new(checker, &ties, assumptions)));
     deadlocks.into_iter().filter_map(|deadlock| match deadlock.root {
         Root::Cycle(hops) => Some(hops),

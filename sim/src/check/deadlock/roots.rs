@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use p2pfuzz_schedule::plan::{OpId, PostId};
+use p2pfuzz_schedule::plan::{OpId, Post, PostId};
 use p2pfuzz_schedule::{Direction, Rank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -54,7 +54,9 @@ impl<'a> Roots<'a> {
     fn new(progress: &'a Progress<'a>) -> Self {
         let Checker { plan, matching, .. } = progress.events.checker;
         let mut unmatched: FxHashMap<_, VecDeque<_>> = FxHashMap::default();
-        for id in plan.op_ids().iter().filter(|&op| matching.partner(op).is_none()) {
+        for id in
+            plan.posts.iter().flat_map(Post::transfers).filter(|&op| matching.partner(op).is_none())
+        {
             let op = &plan[id];
             unmatched.entry((op.rank, op.peer, op.direction)).or_default().push_back(id);
         }
@@ -112,7 +114,7 @@ impl<'a> Roots<'a> {
         let is_absent = |rank| posts.binary_search_by_key(&rank, |&post| plan[post].rank).is_err();
         let mut channels_seen = FxHashSet::default();
         let mut cause = None;
-        for op in posts.iter().flat_map(|&post| plan[post].ops) {
+        for op in posts.iter().flat_map(|&post| plan[post].transfers()) {
             let is_lacking = matching.partner(op).is_none()
                 && (meeting == Meeting::Connection || is_absent(plan[op].peer));
             if is_lacking && channels_seen.insert(matching.channel_index(op)) {

@@ -2,8 +2,8 @@
 
 use std::num::NonZeroU32;
 
-use p2pfuzz_schedule::plan::{OpId, PostId};
-use p2pfuzz_schedule::{Direction, Plan};
+use p2pfuzz_schedule::Direction;
+use p2pfuzz_schedule::plan::{OpId, Post, PostId};
 use smallvec::SmallVec;
 
 use super::Meeting;
@@ -56,7 +56,7 @@ pub(super) struct Ties {
 
 impl Ties {
     pub fn new(checker: Checker<'_>) -> Self {
-        let Checker { plan, profile, .. } = checker;
+        let Checker { plan, matching, .. } = checker;
         let mut ties = Self {
             posts: vec![PostTies::default(); plan.posts.len()],
             starts: Vec::with_capacity(plan.ops.len()),
@@ -68,11 +68,11 @@ impl Ties {
         }
         ties.tie_collectives(checker);
         ties.tie_communicators(checker);
-        if profile.lazy_connections {
+        if matching.any_profile(|profile| profile.lazy_connections) {
             ties.tie_connections(checker);
         }
-        if profile.batch_rounds {
-            ties.tie_rounds(plan);
+        if matching.any_profile(|profile| profile.batch_rounds) {
+            ties.tie_rounds(checker);
         }
         ties
     }
@@ -105,7 +105,7 @@ impl Ties {
                 if let Some(previous) = previous.filter(|&post| post >= rank.posts.start()) {
                     self.posts[post.index()].previous_on_comm =
                         NonZeroU32::new(post.0 - previous.0);
-                } else if profile.lazy_communicators {
+                } else if profile.for_post(&plan[post]).lazy_communicators {
                     let id = *creations[comm.0 as usize]
                         .get_or_insert_with(|| self.gather(Meeting::Creation));
                     let members = match matching.pair_of(comm) {
@@ -121,11 +121,12 @@ impl Ties {
         }
     }
 
-    fn tie_connections(&mut self, Checker { plan, matching, .. }: Checker<'_>) {
+    fn tie_connections(&mut self, Checker { plan, profile, matching }: Checker<'_>) {
         let mut links = Links(plan.post_ids().iter().collect());
         let mut opened = vec![false; matching.channels().len()];
         let mut openers = Vec::with_capacity(2 * opened.len());
-        for op in plan.op_ids() {
+        let lazy = plan.posts.iter().filter(|post| profile.for_post(post).lazy_connections);
+        for op in lazy.flat_map(Post::transfers) {
             if !std::mem::replace(&mut opened[matching.channel_index(op)], true) {
                 let partner = matching.partner(op);
                 openers.push((plan[op].post, partner.is_some()));
@@ -148,9 +149,11 @@ impl Ties {
         }
     }
 
-    fn tie_rounds(&mut self, plan: &Plan) {
+    fn tie_rounds(&mut self, Checker { plan, profile, .. }: Checker<'_>) {
         let mut ops = Vec::new();
-        for post in plan.post_ids().iter().filter(|&post| plan[post].ops.len() > 1) {
+        let has_rounds =
+            |post: &Post| post.transfers().len() > 1 && profile.for_post(post).batch_rounds;
+        for post in plan.post_ids().iter().filter(|&post| has_rounds(&plan[post])) {
             ops.clear();
             ops.extend(plan[post].ops.iter().map(|op| (plan[op].peer, plan[op].direction, op)));
             ops.sort_unstable();

@@ -18,24 +18,29 @@ impl Flights {
     /// `Finish`, so it is never the earliest landing.
     pub fn new(Checker { plan, profile, matching }: Checker<'_>) -> Self {
         let mut landings = vec![NEVER; plan.posts.len()];
-        let mut drops = vec![NEVER; if profile.must_wait { plan.posts.len() } else { 0 }];
+        let any_must_wait = matching.any_profile(|profile| profile.must_wait);
+        let mut drops = vec![NEVER; if any_must_wait { plan.posts.len() } else { 0 }];
         let mut never_waited = Vec::new();
         let mut next_on_comm_lands = vec![NEVER; matching.comm_count()];
-        let mut everything_lands = NEVER;
+        let (mut finish, mut next_sync) = (NEVER, NEVER);
         for (index, step) in plan.steps.iter().enumerate().rev() {
             let here = StepId(index as u32);
             match step.kind {
-                StepKind::Finish => everything_lands = here,
-                StepKind::Sync if profile.sync_completes => everything_lands = here,
+                StepKind::Finish => finish = here,
+                StepKind::Sync => next_sync = here,
                 StepKind::Wait(post) => landings[post.index()] = here,
-                StepKind::Drop(post) if profile.must_wait => drops[post.index()] = here,
+                StepKind::Drop(post) if any_must_wait => drops[post.index()] = here,
                 StepKind::Post(post) => {
+                    let profile = profile.for_post(&plan[post]);
                     let landing = &mut landings[post.index()];
                     if profile.must_wait && *landing == NEVER {
                         let dropped = drops[post.index()];
                         never_waited.push((post, (dropped != NEVER).then_some(dropped)));
                     }
-                    *landing = everything_lands.min(*landing);
+                    *landing = finish.min(*landing);
+                    if profile.sync_completes {
+                        *landing = next_sync.min(*landing);
+                    }
                     if profile.posts_in_order {
                         let next = &mut next_on_comm_lands[matching.comm(post).0 as usize];
                         *landing = (*next).min(*landing);

@@ -8,7 +8,9 @@ mod flight;
 
 use std::ops::Range;
 
-use p2pfuzz_schedule::plan::{Extent, OpId, PostId, PostKind, RankPlan, SlotId, StepId, StepKind};
+use p2pfuzz_schedule::plan::{
+    Call, Extent, OpId, PostId, PostKind, RankPlan, SlotId, StepId, StepKind,
+};
 use p2pfuzz_schedule::{Direction, Plan};
 
 use super::{Access, Checker, Problem, Race, Site};
@@ -16,7 +18,7 @@ use claims::{Claim, Claims};
 use flight::Flights;
 
 pub(super) fn races(checker: Checker<'_>) -> Vec<Problem> {
-    let Checker { plan, profile, .. } = checker;
+    let plan = checker.plan;
     let flights = Flights::new(checker);
     let mut slots = vec![SlotUse::default(); plan.slots.len()];
     let mut races = Vec::new();
@@ -31,23 +33,24 @@ pub(super) fn races(checker: Checker<'_>) -> Vec<Problem> {
     races.dedup_by_key(|race| statement_of(plan, race.access));
 
     let is_reported = |post: PostId| {
-        let key = (plan[post].rank, plan[plan[post].step].statement, Some(plan[post].ops.start()));
-        plan[post].kind == PostKind::Single
+        let key = (plan[post].rank, plan[plan[post].step].statement, None);
+        matches!(plan[post].kind, PostKind::Single | PostKind::Collective)
             && races.binary_search_by_key(&key, |race| statement_of(plan, race.access)).is_ok()
     };
     let mut problems: Vec<_> = races.iter().copied().map(Problem::Race).collect();
-    if profile.must_wait {
-        let unwaited = flights.never_waited().filter(|&(post, _)| !is_reported(post));
-        problems.extend(unwaited.map(|(post, dropped)| Problem::NeverWaited { post, dropped }));
-    }
+    let unwaited = flights.never_waited().filter(|&(post, _)| !is_reported(post));
+    problems.extend(unwaited.map(|(post, dropped)| Problem::NeverWaited { post, dropped }));
     problems
 }
 
 /// Tells statements apart, a batch's members included. A view with gaps takes many steps.
 fn statement_of(plan: &Plan, access: Access) -> (u32, u32, Option<OpId>) {
     let site = access.site();
-    let op = if let Site::Op(op) = site { Some(op) } else { None };
-    (site.rank(plan), plan[site.step(plan)].statement, op)
+    let member = match site {
+        Site::Op(op) if plan[plan[op].post].kind == PostKind::Batch => Some(op),
+        _ => None,
+    };
+    (site.rank(plan), plan[site.step(plan)].statement, member)
 }
 
 /// A use of contiguous bytes, at least one.
@@ -74,12 +77,22 @@ fn for_each_touch(plan: &Plan, rank: &RankPlan, mut visit: impl FnMut(Touch)) {
             StepKind::Fill(fill) => whole(plan[fill].extent, Access::Write(step), true),
             StepKind::Free(slot) => touch(slot, 0..plan[slot].bytes, Access::Free(step), true),
             StepKind::Post(post) => {
-                for id in plan[post].ops {
+                let call = plan.call(post);
+                let rewritten = call.as_ref().and_then(|call| rewritten_input(plan, call));
+                for id in call.map_or(plan[post].ops, |call| call.operands()) {
                     let op = &plan[id];
                     let hull = [op.extent.range()];
                     let writes = op.direction == Direction::Recv;
                     for piece in op.layout.map_or(&hull[..], |layout| &plan[layout].pieces) {
-                        touch(op.extent.slot, piece.clone(), Access::Op(id), writes);
+                        let mut touch =
+                            |bytes| touch(op.extent.slot, bytes, Access::Op(id), writes);
+                        match &rewritten {
+                            Some(output) if !writes => {
+                                touch(piece.start..piece.end.min(output.start));
+                                touch(piece.start.max(output.end)..piece.end);
+                            }
+                            _ => touch(piece.clone()),
+                        }
                     }
                 }
             }
@@ -87,6 +100,11 @@ fn for_each_touch(plan: &Plan, rank: &RankPlan, mut visit: impl FnMut(Touch)) {
             _ => {}
         }
     }
+}
+
+/// Where a call works in place, the bytes of its output. Reading them too is no race with itself.
+fn rewritten_input(plan: &Plan, call: &Call<'_>) -> Option<Range<u64>> {
+    call.nested_operand().map(|_| plan[call.outputs().start()].extent.range())
 }
 
 /// What the first pass knows of a slot.
@@ -131,7 +149,7 @@ fn compare_ranges(
     touches: &[Touch],
     races: &mut Vec<Race>,
 ) {
-    let Checker { plan, profile, matching } = checker;
+    let Checker { plan, matching, .. } = checker;
     let mut edges: Vec<_> = touches.iter().flat_map(|t| [t.bytes.start, t.bytes.end]).collect();
     edges.sort_unstable();
     edges.dedup();
@@ -143,12 +161,14 @@ fn compare_ranges(
         let post = if let Access::Op(op) = access { Some(plan[op].post) } else { None };
         let runs_before = |claim: &Claim| {
             post.is_some_and(|post| {
-                claim.comm == matching.comm(post) && plan[claim.op].post != post
+                checker.profile_of(post).posts_in_order
+                    && claim.comm == matching.comm(post)
+                    && plan[claim.op].post != post
             })
         };
         let rival = |claims: &Claims| {
             let mut in_flight = claims.last_to_land(cells.clone()).filter(|c| step < c.landing);
-            in_flight.find(|claim| !(profile.posts_in_order && runs_before(claim)))
+            in_flight.find(|claim| !runs_before(claim))
         };
         if let Some(claim) = rival(&receives).or_else(|| writes.then(|| rival(&sends))?) {
             races.push(Race { op: claim.op, access, until: claim.landing });

@@ -155,7 +155,7 @@ impl Draft<'_> {
     /// Each of `posts` is waited as before, now through the batch's `handle`.
     fn batch(&mut self, posts: &[PostId], handle: Name) -> Option<()> {
         let (plan, first) = (self.plan, posts[0]);
-        (posts.len() <= OPS_MOVED && posts.iter().all(|&post| !plan[post].ops.is_empty()))
+        (posts.len() <= OPS_MOVED && posts.iter().all(|&post| !plan[post].is_collective()))
             .then_some(())?;
         let mut allocations = Vec::new();
         for &post in &posts[1..] {
@@ -192,21 +192,23 @@ impl Draft<'_> {
 
 /// Whether `post` passes nothing on its own channels on its way up to `before`, but `companions`.
 fn keeps_partners(plan: &Plan, post: PostId, before: PostId, companions: &[PostId]) -> bool {
-    let routes = |post: PostId| plan[post].ops.iter().map(|op| (plan[op].peer, plan[op].direction));
+    let routes =
+        |post: PostId| plan[post].transfers().iter().map(|op| (plan[op].peer, plan[op].direction));
     let shares_a_channel = |other: PostId| {
-        let both_collective = plan[post].ops.is_empty() && plan[other].ops.is_empty();
+        let both_collective = plan[post].is_collective() && plan[other].is_collective();
         plan[other].group == plan[post].group
             && (both_collective || routes(other).any(|a| routes(post).any(|b| a == b)))
     };
     let mut passed = (before.0..post.0).map(PostId).filter(|other| !companions.contains(other));
-    plan[post].ops.len() <= OPS_MOVED && !passed.any(shares_a_channel)
+    plan[post].transfers().len() <= OPS_MOVED && !passed.any(shares_a_channel)
 }
 
 /// The `buf`s that `post` must take along on its way up to `before`. None if it would pass
 /// something that makes or uses its data.
 fn allocations_needed(plan: &Plan, post: PostId, before: PostId) -> Option<Vec<StepId>> {
+    let given = |post: PostId| plan.call(post).map_or(plan[post].ops, |call| call.operands());
     let uses = |post: PostId| {
-        plan[post].ops.iter().map(|op| (plan[op].extent, plan[op].direction == Direction::Recv))
+        given(post).iter().map(|op| (plan[op].extent, plan[op].direction == Direction::Recv))
     };
     let conflicts = |(extent, writes): (Extent, bool)| {
         uses(post).any(|(own, own_writes)| {
@@ -216,7 +218,7 @@ fn allocations_needed(plan: &Plan, post: PostId, before: PostId) -> Option<Vec<S
                 && (writes || own_writes)
         })
     };
-    (plan[post].ops.len() <= OPS_MOVED).then_some(())?;
+    (given(post).len() <= OPS_MOVED).then_some(())?;
     let mut allocations = Vec::new();
     for step in (plan[before].step.0..plan[post].step.0).map(StepId) {
         match plan[step].kind {

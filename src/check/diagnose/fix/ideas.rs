@@ -2,7 +2,7 @@
 
 use p2pfuzz_schedule::plan::{Op, OpId, PostId, PostKind, StepKind};
 use p2pfuzz_schedule::{Direction, Plan};
-use p2pfuzz_sim::check::{Hop, Meeting, Problem, Refusal, Root, Site};
+use p2pfuzz_sim::check::{CallDifference, Hop, Meeting, Problem, Refusal, Root, Site};
 
 use super::edit::{Edit, OPS_MOVED};
 
@@ -20,13 +20,21 @@ pub(super) fn of(plan: &Plan, problem: &Problem) -> Vec<Edit> {
         }
         Problem::Mismatch { send, recv, .. } => [(recv, send), (send, recv)]
             .into_iter()
-            .filter_map(|(a, b)| uncross(plan, a, b))
+            .filter_map(|(a, b)| {
+                if plan[a].is_operand() { uncross_calls(plan, a, b) } else { uncross(plan, a, b) }
+            })
             .collect(),
         Problem::Race(race) => {
             let (post, before) = (plan[race.op].post, race.access.site());
             let can_wait = plan[post].handle.is_some() && plan[post].step < before.step(plan);
             // Waiting between two receives into one buffer would only throw the first away.
-            let receives = |op: OpId| plan[op].direction == Direction::Recv;
+            let receives = |op: OpId| {
+                let reads_too = plan.call_of(op).is_some_and(|call| {
+                    call.kind.reduces() && call.kind.is_in_place()
+                        || call.nested_operand().is_some()
+                });
+                plan[op].direction == Direction::Recv && !reads_too
+            };
             let overwrites = receives(race.op) && matches!(before, Site::Op(op) if receives(op));
             (can_wait && !overwrites).then_some(Edit::Wait { post, before }).into_iter().collect()
         }
@@ -40,10 +48,11 @@ pub(super) fn of(plan: &Plan, problem: &Problem) -> Vec<Edit> {
     }
 }
 
-/// The first op after `op` on its rank that `fits` it.
+/// The first send or receive after `op` on its rank that `fits` it.
 fn later_op(plan: &Plan, op: OpId, fits: impl Fn(&Op, &Op) -> bool) -> Option<OpId> {
     let later = (op.0 + 1..plan.ops.len() as u32).map(OpId);
-    later.take_while(|&id| plan[id].rank == plan[op].rank).find(|&id| fits(&plan[op], &plan[id]))
+    let mut on_rank = later.take_while(|&id| plan[id].rank == plan[op].rank);
+    on_rank.find(|&id| plan.call_of(id).is_none() && fits(&plan[op], &plan[id]))
 }
 
 /// Puts the op that `other_end` was meant for ahead of `op`, which it meets instead.
@@ -54,6 +63,17 @@ fn uncross(plan: &Plan, op: OpId, other_end: OpId) -> Option<Edit> {
             && traits(later) == traits(&plan[other_end])
     })?;
     Some(Edit::Uncross { op: meant, before: op })
+}
+
+/// Puts the call that the one of `other` was meant for ahead of that of `operand`.
+fn uncross_calls(plan: &Plan, operand: OpId, other: OpId) -> Option<Edit> {
+    let (post, other) = (plan[operand].post, plan[other].post);
+    let posts = plan.ranks[plan[post].rank as usize].posts.iter();
+    let mut later = posts.filter(|&later| later > post && plan[later].group == plan[post].group);
+    let meant = later.find(|&later| {
+        plan[later].call_kind().is_some() && CallDifference::between(plan, later, other).is_none()
+    })?;
+    Some(Edit::Uncross { op: plan[meant].ops.start(), before: operand })
 }
 
 fn batch_alike(plan: &Plan, ends: [OpId; 2]) -> Vec<Edit> {

@@ -1,0 +1,241 @@
+//! Lowers a collective with operands: checks it as torch would, and works out its messages.
+
+use super::call::Attributes;
+use super::lower::Lowerer;
+use super::{Extent, Op};
+use crate::{
+    Collective, CollectiveKind as Kind, Direction, Invalid, Name, Reduction, Ref, Transfer, limits,
+};
+
+/// A call's inputs, or its outputs.
+#[derive(Clone, Copy)]
+struct Side {
+    /// The first operand.
+    first: Op,
+    elements: u64,
+    /// Whether it is one stretch of memory, so that its messages can be given their parts of it.
+    is_contiguous: bool,
+}
+
+impl Lowerer<'_> {
+    /// Adds the ops of `call`.
+    pub(super) fn call_ops(&mut self, call: &Collective) -> Result<Attributes, Invalid> {
+        self.group_rank(call.group, self.rank, "poster")?;
+        let root = call.root.map(|root| self.group_rank(call.group, root, "root")).transpose()?;
+        let is_root = call.root == Some(self.rank);
+        check_options(call)?;
+        check_operands(call, is_root)?;
+
+        let first_op = self.plan.ops.len();
+        let writes_input = match call.kind {
+            Kind::AllReduce => true,
+            Kind::Reduce => is_root,
+            Kind::Broadcast => !is_root,
+            _ => false,
+        };
+        let input_direction = if writes_input { Direction::Recv } else { Direction::Send };
+        let input = self.operands(call, &call.inputs, input_direction)?;
+        let output = self.operands(call, &call.outputs, Direction::Recv)?;
+        check_dtypes(call.kind, &self.plan.ops[first_op..])?;
+        let members = self.plan.world.size(call.group);
+        check_sizes(call, input, output, members)?;
+
+        let has_splits = call.sending.is_some() || call.receiving.is_some();
+        if !call.kind.reduces() && (has_splits || self.has_room_for_messages()) {
+            self.messages(call, input, output, root);
+        }
+        let reduction = call.kind.reduces().then(|| call.reduction.unwrap_or(Reduction::Sum));
+        Ok(Attributes { kind: Some(call.kind), reduction, has_splits, profile: None })
+    }
+
+    fn operands(
+        &mut self,
+        call: &Collective,
+        operands: &[Ref],
+        direction: Direction,
+    ) -> Result<Option<Side>, Invalid> {
+        let first_op = self.plan.ops.len();
+        for data in operands {
+            let transfer = Transfer::new(direction, data.clone(), call.root.unwrap_or(self.rank));
+            self.op(&transfer.in_group(call.group).labelled(Name::OPERAND))?;
+        }
+        let ops = &self.plan.ops[first_op..];
+        Ok(ops.first().map(|&first| Side {
+            first,
+            elements: ops.iter().map(|op| op.elements).fold(0, u64::saturating_add),
+            is_contiguous: ops.len() == 1 && first.layout.is_none_or(|it| self.plan[it].dense),
+        }))
+    }
+
+    fn has_room_for_messages(&mut self) -> bool {
+        let schedule = self.schedule;
+        *self
+            .has_room
+            .get_or_insert_with(|| schedule.collective_messages() <= limits::COLLECTIVE_MESSAGES)
+    }
+
+    fn messages(
+        &mut self,
+        call: &Collective,
+        input: Option<Side>,
+        output: Option<Side>,
+        root: Option<u32>,
+    ) {
+        let everyone = 0..self.plan.world.size(call.group);
+        match (call.kind, input, root) {
+            (Kind::Broadcast, Some(data), Some(root)) if call.root == Some(self.rank) => {
+                self.whole_messages(call, data, everyone.filter(|&member| member != root));
+            }
+            (Kind::Broadcast | Kind::Gather, Some(data), _) => {
+                self.whole_messages(call, data, root);
+            }
+            (Kind::AllGather, Some(input), _) => self.whole_messages(call, input, everyone),
+            (_, Some(input), _) => self.split_messages(call, input, call.sending.as_deref()),
+            (_, None, _) => {}
+        }
+        match (call.kind, output) {
+            (Kind::Scatter, Some(output)) => self.whole_messages(call, output, root),
+            (_, Some(output)) => self.split_messages(call, output, call.receiving.as_deref()),
+            (_, None) => {}
+        }
+    }
+
+    /// All of `side` goes to each of `peers`, or comes from it.
+    fn whole_messages(
+        &mut self,
+        call: &Collective,
+        side: Side,
+        peers: impl IntoIterator<Item = u32>,
+    ) {
+        for peer in peers {
+            self.message(call, side, peer, 0, side.elements);
+        }
+    }
+
+    /// One part of `side` goes to each member, or comes from it.
+    fn split_messages(&mut self, call: &Collective, side: Side, splits: Option<&[u64]>) {
+        let members = self.plan.world.size(call.group);
+        let even = side.elements / u64::from(members);
+        let mut start = 0;
+        for peer in 0..members {
+            let elements = splits.map_or(even, |splits| splits[peer as usize]);
+            self.message(call, side, peer, start, elements);
+            start = start.saturating_add(elements);
+        }
+    }
+
+    fn message(&mut self, call: &Collective, side: Side, peer: u32, start: u64, elements: u64) {
+        let Op { extent, dtype, .. } = side.first;
+        let extent = if side.is_contiguous {
+            let offset = extent.offset + start * dtype.size();
+            Extent { offset, len: elements * dtype.size(), ..extent }
+        } else {
+            Extent { len: 0, ..extent }
+        };
+        self.plan.ops.push(Op {
+            peer: self.plan.world.member(call.group, peer),
+            group_peer: peer,
+            label: None,
+            elements,
+            extent,
+            layout: None,
+            ..side.first
+        });
+    }
+}
+
+/// Only schedules built in Rust can fail here: the parser has checked the others.
+fn check_options(call: &Collective) -> Result<(), Invalid> {
+    let kind = call.kind;
+    let fault = if kind.has_root() != call.root.is_some() {
+        if kind.has_root() { "needs a root" } else { "has no root" }
+    } else if call.reduction.is_some() && !kind.reduces() {
+        "takes no `op`"
+    } else if (call.sending.is_some() || call.receiving.is_some()) && kind != Kind::AllToAll {
+        "takes no splits"
+    } else {
+        return Ok(());
+    };
+    Err(Invalid::new(format!("`{kind}` {fault}")))
+}
+
+fn check_operands(call: &Collective, is_root: bool) -> Result<(), Invalid> {
+    let kind = call.kind;
+    let needs_input = kind != Kind::Scatter || is_root;
+    let needs_output = !kind.is_in_place() && (kind != Kind::Gather || is_root);
+    if (needs_input, needs_output) == (!call.inputs.is_empty(), !call.outputs.is_empty()) {
+        return Ok(());
+    }
+    Err(match kind {
+        Kind::Gather => Invalid::new("a `gather` has an output on its root, and only there")
+            .help("write `gather a into x to R` on rank R, and `gather a to R` on the others"),
+        Kind::Scatter => Invalid::new("a `scatter` has an input on its root, and only there").help(
+            "write `scatter a into x from R` on rank R, and `scatter x from R` on the others",
+        ),
+        _ if kind.is_in_place() => Invalid::new(format!("`{kind}` works in place, with no output")),
+        _ => Invalid::new(format!("`{kind}` needs an input and an output")),
+    })
+}
+
+fn check_dtypes(kind: Kind, operands: &[Op]) -> Result<(), Invalid> {
+    match operands.windows(2).find(|pair| pair[0].dtype != pair[1].dtype) {
+        Some([a, b]) => Err(Invalid::new(format!(
+            "the operands of `{kind}` must have one dtype, not {} and {}",
+            a.dtype, b.dtype
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn check_sizes(
+    call: &Collective,
+    input: Option<Side>,
+    output: Option<Side>,
+    members: u32,
+) -> Result<(), Invalid> {
+    let (Some(input), Some(output)) = (input, output) else { return Ok(()) };
+    let (input, output) = (("input", input.elements), ("output", output.elements));
+    let ((whole_name, whole), (part_name, part)) = match call.kind {
+        Kind::AllToAll => {
+            check_splits("sending", call.sending.as_deref(), input, members)?;
+            return check_splits("receiving", call.receiving.as_deref(), output, members);
+        }
+        Kind::AllGather | Kind::Gather => (output, input),
+        _ => (input, output),
+    };
+    let needed = u128::from(part) * u128::from(members);
+    if u128::from(whole) == needed {
+        return Ok(());
+    }
+    let kind = call.kind;
+    Err(Invalid::new(format!("the {whole_name} of `{kind}` needs {needed} elements, not {whole}"))
+        .help(format!("that is the {part_name}'s {part} for each of the group's {members}")))
+}
+
+fn check_splits(
+    option: &str,
+    splits: Option<&[u64]>,
+    (operand, elements): (&str, u64),
+    members: u32,
+) -> Result<(), Invalid> {
+    let Some(splits) = splits else {
+        if elements.is_multiple_of(members.into()) {
+            return Ok(());
+        }
+        let message = format!("the {operand}'s length, {elements}, is no multiple of {members}");
+        let help = format!("list a length for each member of the group, after `{option}`");
+        return Err(Invalid::new(message).help(help));
+    };
+    if splits.len() != members as usize {
+        let given = splits.len();
+        let message = format!("`{option}` needs a length for each member: {members}, not {given}");
+        return Err(Invalid::new(message));
+    }
+    let sum: u128 = splits.iter().map(|&split| u128::from(split)).sum();
+    if sum != u128::from(elements) {
+        let message =
+            format!("`{option}` adds up to {sum}, but the {operand}'s length is {elements}");
+        return Err(Invalid::new(message).help("splits count elements, not rows or bytes"));
+    }
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! Whether the members of a collective agree on the call.
+
+use std::cmp::Reverse;
+
+use p2pfuzz_schedule::plan::{Call, PostId};
+use p2pfuzz_schedule::{CollectiveKind, Dtype, Plan, Rank, Reduction};
+use rustc_hash::FxHashMap;
+
+use super::{Difference, Problem};
+
+/// How two calls that meet differ. It is the cause of a [`Problem::Mismatch`] between operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CallDifference {
+    /// They are different collectives.
+    Kind,
+    /// In their roots.
+    Root,
+    /// In their ops.
+    Reduction,
+    /// In the type of their elements.
+    Dtype,
+    /// In the number of their elements.
+    Size,
+    /// In an all-to-all, one member sends another more or less than that one expects.
+    Split {
+        /// The sender's post.
+        from: PostId,
+        /// The receiver's post, which may be the sender's own.
+        to: PostId,
+        /// How many elements are sent.
+        sent: u64,
+        /// How many are expected.
+        expected: u64,
+    },
+}
+
+impl CallDifference {
+    /// The most telling way in which two posts that meet differ, if both have operands.
+    pub fn between(plan: &Plan, a: PostId, b: PostId) -> Option<Self> {
+        let (a, b) = (plan.call(a)?, plan.call(b)?);
+        let any_splits = a.has_splits || b.has_splits;
+        let (this, that) = (Signature::of(&a, any_splits), Signature::of(&b, any_splits));
+        if this.kind != that.kind {
+            Some(Self::Kind)
+        } else if this.root != that.root {
+            Some(Self::Root)
+        } else if this.reduction != that.reduction {
+            Some(Self::Reduction)
+        } else if this.dtype != that.dtype {
+            Some(Self::Dtype)
+        } else if this.elements != that.elements {
+            Some(Self::Size)
+        } else if this.kind == CollectiveKind::AllToAll {
+            Self::of_splits(plan, &a, &b).or_else(|| Self::of_splits(plan, &b, &a))
+        } else {
+            None
+        }
+    }
+
+    fn of_splits(plan: &Plan, from: &Call<'_>, to: &Call<'_>) -> Option<Self> {
+        // The operands of an all-to-all have their own rank as their peer.
+        let group_rank = |call: &Call<'_>| plan[call.operands().start()].group_peer;
+        let sent = from.sends_to(group_rank(to));
+        let expected = to.receives_from(group_rank(from));
+        (sent != expected).then_some(Self::Split { from: from.post, to: to.post, sent, expected })
+    }
+
+    /// The nearest way in which a send and a receive can differ.
+    fn of_ends(self) -> Difference {
+        match self {
+            Self::Kind | Self::Root | Self::Reduction => Difference::Label,
+            Self::Dtype => Difference::Dtype,
+            Self::Size | Self::Split { .. } => Difference::Count,
+        }
+    }
+}
+
+/// What is the same on every member of a sound collective.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Signature {
+    kind: CollectiveKind,
+    root: Option<Rank>,
+    reduction: Option<Reduction>,
+    dtype: Dtype,
+    /// The length of the operand that every member has. Splits let it differ.
+    elements: Option<u64>,
+}
+
+impl Signature {
+    fn of(call: &Call<'_>, any_splits: bool) -> Self {
+        let elements = match call.kind {
+            CollectiveKind::AllToAll if any_splits => None,
+            CollectiveKind::Scatter => Some(call.output_elements()),
+            _ => Some(call.input_elements()),
+        };
+        let Call { kind, root, reduction, .. } = *call;
+        Self { kind, root, reduction, dtype: call.dtype(), elements }
+    }
+}
+
+/// The mismatch among `posts`, which meet in one collective. The minority is at fault.
+pub(super) fn mismatch(plan: &Plan, posts: &[PostId]) -> Option<Problem> {
+    let calls: Vec<_> = posts.iter().filter_map(|&post| plan.call(post)).collect();
+    let (odd, other) = odd_signature(&calls).or_else(|| odd_splits(plan, &calls))?;
+    let (odd, other) = (&calls[odd], &calls[other]);
+    let difference = CallDifference::between(plan, odd.post, other.post)?.of_ends();
+    let [send, recv] = [odd, other].map(|call| call.operands().start());
+    Some(Problem::Mismatch { send, recv, difference })
+}
+
+/// The first call that differs from the commonest signature, and the first that has it.
+fn odd_signature(calls: &[Call<'_>]) -> Option<(usize, usize)> {
+    let any_splits = calls.iter().any(|call| call.has_splits);
+    let signature = |call| Signature::of(call, any_splits);
+    let first = signature(calls.first()?);
+    if calls.iter().all(|call| signature(call) == first) {
+        return None;
+    }
+    let mut counts: FxHashMap<_, usize> = FxHashMap::default();
+    for call in calls {
+        *counts.entry(signature(call)).or_default() += 1;
+    }
+    let usual = (0..calls.len()).min_by_key(|&index| Reverse(counts[&signature(&calls[index])]))?;
+    let odd = calls.iter().position(|call| signature(call) != signature(&calls[usual]))?;
+    Some((odd, usual))
+}
+
+/// In an all-to-all, the call that disagrees with the most others, and the first of those.
+fn odd_splits(plan: &Plan, calls: &[Call<'_>]) -> Option<(usize, usize)> {
+    if calls.first()?.kind != CollectiveKind::AllToAll {
+        return None;
+    }
+    // By call: how many disagree with it, and the first of them.
+    let mut disagreements = vec![(0, None); calls.len()];
+    let mut compare = |from: usize, to: usize| {
+        if CallDifference::of_splits(plan, &calls[from], &calls[to]).is_some() {
+            for (this, that) in [(from, to), (to, from)] {
+                disagreements[this].0 += 1;
+                disagreements[this].1.get_or_insert(that);
+            }
+        }
+    };
+    // Calls with even splits agree with each other if they agree with one of them. So the pairs
+    // compared are no more than the splits written.
+    let first_even = calls.iter().position(|call| !call.has_splits);
+    for (this, call) in calls.iter().enumerate() {
+        match first_even.filter(|_| !call.has_splits) {
+            Some(even) => {
+                compare(this, even);
+                compare(even, this);
+            }
+            None => {
+                for (that, other) in calls.iter().enumerate() {
+                    compare(this, that);
+                    if !other.has_splits {
+                        compare(that, this);
+                    }
+                }
+            }
+        }
+    }
+    let odd = (0..calls.len()).max_by_key(|&index| disagreements[index].0)?;
+    Some((odd, disagreements[odd].1?))
+}
