@@ -15,7 +15,8 @@ pub trait Backend {
     /// Runs a plan whose world is that of the last launch, and whose reads have been predicted.
     ///
     /// A hang, a crash or wrong data is an observation, not an error. After an observation that
-    /// isn't [clean](Observation::is_clean), the caller launches again before the next run.
+    /// isn't [clean](Observation::is_clean), the caller launches again before the next run, unless
+    /// [`Capabilities::survives_wrong_data`] allows otherwise.
     fn run(&mut self, plan: &Plan, patience: Patience) -> Result<Observation, BackendError>;
 
     /// The software and hardware that the last launch ran on.
@@ -49,6 +50,9 @@ pub struct Capabilities {
     pub switches: Vec<Switch>,
     /// Whether fills and reads run on a device queue, and so may be pending when a rank posts.
     pub queued: bool,
+    /// Whether its ranks can run on after an observation with no stops. That saves launches while
+    /// a failure is shrunk; the result is still confirmed on fresh ranks.
+    pub survives_wrong_data: bool,
     /// Messages that are valid in general, but not under the user's settings.
     pub exclusions: Vec<Exclusion>,
     /// The library's documented settings that a campaign may vary.
@@ -102,6 +106,7 @@ impl Capabilities {
             max_ranks: None,
             switches: Vec::new(),
             queued: false,
+            survives_wrong_data: false,
             exclusions: Vec::new(),
             settings: Vec::new(),
             features: Vec::new(),

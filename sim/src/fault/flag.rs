@@ -28,6 +28,8 @@ pub enum Flag {
     Specials,
     Shared,
     Renumbered,
+    Unsynced,
+    Busy,
 }
 
 impl Flag {
@@ -49,7 +51,12 @@ impl Flag {
         Self::Specials,
         Self::Shared,
         Self::Renumbered,
+        Self::Unsynced,
+        Self::Busy,
     ];
+
+    /// The smallest fill that makes a rank [busy](Flag::Busy).
+    pub const BUSY_BYTES: u64 = 16 << 20;
 
     /// Its name in a fault's text.
     pub fn name(self) -> &'static str {
@@ -65,7 +72,13 @@ impl Flag {
     pub(super) fn is_plain(self) -> bool {
         !matches!(
             self,
-            Self::SecondWait | Self::Dropped | Self::RecvFirst | Self::Overwritten | Self::Shared
+            Self::SecondWait
+                | Self::Dropped
+                | Self::RecvFirst
+                | Self::Overwritten
+                | Self::Shared
+                | Self::Unsynced
+                | Self::Busy
         )
     }
 
@@ -93,6 +106,8 @@ impl Flag {
             Self::Renumbered => {
                 ("renumbered", "Its peer's rank in the group is not its global rank")
             }
+            Self::Unsynced => ("unsynced", "Its rank has filled memory since its last `sync`"),
+            Self::Busy => ("busy", "That includes 16 MiB or more of another buffer"),
         }
     }
 }

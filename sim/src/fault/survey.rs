@@ -24,6 +24,7 @@ pub struct Survey {
     /// By channel and direction: the ops of the batch at hand.
     chunks: Vec<[u32; 2]>,
     flight: Flight,
+    queued: Queued,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +60,29 @@ struct Flight {
     unsynced: u32,
     /// By communicator: its latest post.
     latest: Vec<Option<PostId>>,
+}
+
+/// The fills of the rank at hand since its last `sync`.
+#[derive(Clone, Copy, Debug, Default)]
+struct Queued {
+    any: bool,
+    /// The last two slots with a large fill. At most one of them is an op's own.
+    large: [Option<SlotId>; 2],
+}
+
+impl Queued {
+    #[inline]
+    fn add(&mut self, slot: SlotId, bytes: u64) {
+        self.any = true;
+        if bytes >= Flag::BUSY_BYTES && self.large[0] != Some(slot) {
+            self.large = [Some(slot), self.large[0]];
+        }
+    }
+
+    #[inline]
+    fn has_large_besides(&self, own: SlotId) -> bool {
+        self.large.iter().flatten().any(|&slot| slot != own)
+    }
 }
 
 impl Survey {
@@ -121,9 +145,18 @@ impl Survey {
         self.flight.peaks.clear();
         self.flight.unsynced = rank.posts.start().0;
         let mut posted = self.flight.unsynced;
+        self.queued = Queued::default();
         for step in rank.steps {
+            if plan[step].kind == StepKind::Sync {
+                self.queued = Queued::default();
+            }
             match plan[step].kind {
-                StepKind::Fill(fill) => self.change(plan[fill].extent.slot, step.0),
+                StepKind::Alloc(slot) => self.queued.add(slot, plan[slot].bytes),
+                StepKind::Fill(fill) => {
+                    let extent = plan[fill].extent;
+                    self.change(extent.slot, step.0);
+                    self.queued.add(extent.slot, extent.len);
+                }
                 StepKind::Free(slot) => self.change(slot, step.0),
                 StepKind::Post(post) => {
                     self.take_off(post, plan, matching);
@@ -189,7 +222,9 @@ impl Survey {
             let receives = op.direction == Direction::Recv;
             let flags = Flags::plain(id, plan)
                 .with(Flag::RecvFirst, receives && Some(id) < last_send)
-                .with(Flag::Shared, slot_use.has_op);
+                .with(Flag::Shared, slot_use.has_op)
+                .with(Flag::Unsynced, self.queued.any)
+                .with(Flag::Busy, self.queued.has_large_besides(op.extent.slot));
             slot_use.has_op = true;
             slot_use.last_change = if receives { post.step.0 } else { slot_use.last_change };
             let (channel, direction) = tally(id);
