@@ -185,7 +185,7 @@ impl Span {
     }
 }
 
-pub fn page_fault(device: &Device, cause: &str) -> ! {
+fn page_fault(device: &Device, cause: &str) -> ! {
     os::print_line(&format!("page fault on emulated GPU {}: {cause}", device.index));
     std::process::abort()
 }

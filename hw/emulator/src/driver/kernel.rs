@@ -7,21 +7,24 @@ use super::abi::{Error, Out, Status, answer, array, describe};
 use super::device::{Device, MAX_GROUP_SIZE, MAX_SUBGROUP_SIZE};
 use super::init::Context;
 use super::loader::no_ops;
+use super::spirv::{self, Program, Range, Unsupported};
 use super::structures::*;
 use super::{lock, refuse};
 
 const STRUCTURE_TYPE_MODULE_PROGRAM: u32 = 0x2_0002;
+/// How many arguments a kernel accepts that couldn't be decoded.
 const MAX_ARGUMENTS: u32 = 256;
 
-struct Module {
-    binaries: Vec<Vec<u8>>,
-}
+/// One entry for each binary that it was made from: `None` if that isn't SPIR-V.
+struct Module(Vec<Option<spirv::Module>>);
 
 /// Nothing is compiled, so it is always empty. It needs an address.
 struct BuildLog(#[expect(dead_code)] u8);
 
 pub struct Kernel {
     name: Arc<str>,
+    /// Libraries create kernels that they never launch, so only a launch is refused.
+    program: Result<Arc<Program>, Unsupported>,
     settings: Mutex<Settings>,
 }
 
@@ -29,30 +32,50 @@ pub struct Kernel {
 #[derive(Clone)]
 struct Settings {
     arguments: Vec<Vec<u8>>,
-    group_size: [u32; 3],
-    offset: [u32; 3],
+    range: Range,
 }
 
 /// A kernel with the settings that it had when it was appended.
 #[derive(Clone)]
 pub struct Launch {
     name: Arc<str>,
+    program: Arc<Program>,
     settings: Settings,
-    groups: [u32; 3],
+}
+
+impl Module {
+    fn decode(&self, name: &[u8]) -> Result<Result<Program, Unsupported>, Error> {
+        match self.0.iter().flatten().find(|module| module.has_kernel(name)) {
+            Some(module) => Ok(Program::decode(module, name)),
+            None if self.0.iter().any(Option::is_none) => Ok(Err("native code".into())),
+            None => Err(Error::INVALID_KERNEL_NAME),
+        }
+    }
 }
 
 impl Kernel {
     pub fn launch(&self, groups: [u32; 3]) -> Launch {
-        Launch { name: Arc::clone(&self.name), settings: lock(&self.settings).clone(), groups }
+        let program = self.program.clone().unwrap_or_else(|why| refuse_kernel(&self.name, &why));
+        let mut settings = lock(&self.settings).clone();
+        settings.range.groups = groups;
+        Launch { name: Arc::clone(&self.name), program, settings }
+    }
+
+    fn argument_count(&self) -> u32 {
+        self.program.as_ref().map_or(MAX_ARGUMENTS, |program| program.argument_count() as u32)
     }
 }
 
 impl Launch {
-    pub fn run(&self, _device: &Device) {
-        if !self.name.contains("submit_wait_on_events") {
-            refuse(format_args!("the kernel {}", self.name));
+    pub fn run(&self, device: &Device) {
+        if let Err(why) = self.program.run(device, self.settings.range, &self.settings.arguments) {
+            refuse_kernel(&self.name, &why);
         }
     }
+}
+
+fn refuse_kernel(name: &str, why: &Unsupported) -> ! {
+    refuse(format_args!("the kernel {name}: it has {why}"))
 }
 
 #[unsafe(no_mangle)]
@@ -78,7 +101,7 @@ unsafe extern "C" fn zeModuleCreate(
     if let Some(log) = log {
         log.write(Box::new(BuildLog(0)));
     }
-    answer(out, Box::new(Module { binaries: binaries.into_iter().map(Vec::from).collect() }))
+    answer(out, Box::new(Module(binaries.into_iter().map(spirv::Module::parse).collect())))
 }
 
 #[unsafe(no_mangle)]
@@ -116,9 +139,10 @@ unsafe extern "C" fn zeKernelCreate(
 ) -> Status {
     // SAFETY: the caller passes a C string.
     let name = unsafe { CStr::from_ptr(desc.pKernelName) };
-    let name = name.to_str().map_err(|_| Error::INVALID_KERNEL_NAME)?;
-    let settings = Settings { arguments: Vec::new(), group_size: [1; 3], offset: [0; 3] };
-    answer(out, Box::new(Kernel { name: name.into(), settings: Mutex::new(settings) }))
+    let program = module.decode(name.to_bytes())?.map(Arc::new);
+    let range = Range { groups: [1; 3], group_size: [1; 3], offset: [0; 3] };
+    let settings = Mutex::new(Settings { arguments: Vec::new(), range });
+    answer(out, Box::new(Kernel { name: name.to_string_lossy().into(), program, settings }))
 }
 
 #[unsafe(no_mangle)]
@@ -139,9 +163,9 @@ unsafe extern "C" fn zeKernelGetName(kernel: &Kernel, size: &mut usize, out: *mu
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn zeKernelGetProperties(_: &Kernel, out: &mut ze_kernel_properties_t) -> Status {
+extern "C" fn zeKernelGetProperties(kernel: &Kernel, out: &mut ze_kernel_properties_t) -> Status {
     let properties = ze_kernel_properties_t {
-        numKernelArgs: MAX_ARGUMENTS,
+        numKernelArgs: kernel.argument_count(),
         maxSubgroupSize: MAX_SUBGROUP_SIZE,
         maxNumSubgroups: MAX_GROUP_SIZE / MAX_SUBGROUP_SIZE,
         ..Default::default()
@@ -157,7 +181,7 @@ unsafe extern "C" fn zeKernelSetArgumentValue(
     size: usize,
     value: *const u8,
 ) -> Status {
-    Error::INVALID_KERNEL_ARGUMENT_INDEX.unless(index < MAX_ARGUMENTS)?;
+    Error::INVALID_KERNEL_ARGUMENT_INDEX.unless(index < kernel.argument_count())?;
     // SAFETY: the caller passes `size` bytes.
     let value = if value.is_null() { &[0; 8] } else { unsafe { array(value, size) } };
     let arguments = &mut lock(&kernel.settings).arguments;
@@ -168,13 +192,13 @@ unsafe extern "C" fn zeKernelSetArgumentValue(
 
 #[unsafe(no_mangle)]
 extern "C" fn zeKernelSetGroupSize(kernel: &Kernel, x: u32, y: u32, z: u32) -> Status {
-    lock(&kernel.settings).group_size = [x, y, z];
+    lock(&kernel.settings).range.group_size = [x, y, z];
     Ok(())
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn zeKernelSetGlobalOffsetExp(kernel: &Kernel, x: u32, y: u32, z: u32) -> Status {
-    lock(&kernel.settings).offset = [x, y, z];
+    lock(&kernel.settings).range.offset = [x, y, z];
     Ok(())
 }
 

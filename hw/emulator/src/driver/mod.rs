@@ -22,6 +22,7 @@ mod loader;
 mod memory;
 mod os;
 mod queue;
+mod spirv;
 mod structures;
 mod topology;
 mod unsupported;
