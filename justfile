@@ -47,7 +47,7 @@ nccl-test *ARGS:
 review *ARGS: (_cargo-tool "insta")
     cargo insta review --workspace "$@"
 
-# Measure how many random faults are found, and shrunk to their true minimum
+# Measure how many random faults are found, shrunk to their true minimum, and explained rightly
 mutants *ARGS:
     cargo bench --bench mutants -- "$@"
 

@@ -5,7 +5,7 @@ use p2pfuzz::sim::fault::Fault;
 use p2pfuzz::sim::machine::Simulator;
 use p2pfuzz::sim::predict::predict;
 
-use crate::{MOST_RANKS, PROFILE};
+use crate::model::{MOST_RANKS, PROFILE};
 
 /// Fixed schedules of one world, run over and over on one launch.
 pub struct Baseline {

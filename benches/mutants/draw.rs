@@ -1,87 +1,76 @@
 //! Random faults.
 
-use p2pfuzz::schedule::Dtype;
+use p2pfuzz::schedule::{Direction, Dtype};
 use p2pfuzz::sim::fault::{Comparison, Condition, Effect, Fault, Flag, Quantity};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
-use crate::MOST_RANKS;
-
-/// All but the two that only model an entry of the catalogue.
-const EFFECTS: [Effect; 14] = [
-    Effect::Untouched,
-    Effect::Zeros,
-    Effect::Garbage,
-    Effect::Bitflip,
-    Effect::Truncate,
-    Effect::Overrun,
-    Effect::Stale,
-    Effect::Swap,
-    Effect::Late,
-    Effect::EarlySend,
-    Effect::Serial,
-    Effect::Hang,
-    Effect::Crash,
-    Effect::Error,
-];
+use crate::model::MOST_RANKS;
 
 const INEQUALITIES: [Comparison; 4] =
     [Comparison::Less, Comparison::AtMost, Comparison::Greater, Comparison::AtLeast];
+const MOST_BYTES: u64 = 10 << 30;
+const MOST_NTH: u64 = 50_000;
+const MOST_OPS: u64 = 10_000;
+/// A fault at exactly one width is found only by trying every width, in quadratic time.
+const MOST_EXACT_OPS: u64 = 1000;
+/// A fault that spares one large count fails like a fault without that condition.
+const MOST_SPARED: u64 = 10;
 const LEAST_CHANCE: f64 = 0.02;
 
 #[derive(Clone, Copy)]
 enum Kind {
     Flag(Flag),
-    /// With its largest bound.
-    Count(Quantity, u64),
-    Rank(Quantity),
+    Quantity(Quantity),
     Dtype,
     Chance,
 }
 
-const KINDS: [Kind; 14] = [
-    Kind::Flag(Flag::Batched),
-    Kind::Flag(Flag::Single),
-    Kind::Flag(Flag::ToSelf),
-    Kind::Flag(Flag::Subgroup),
-    Kind::Flag(Flag::Misaligned),
-    Kind::Flag(Flag::NotLast),
-    Kind::Flag(Flag::Reused),
-    Kind::Count(Quantity::Bytes, 1 << 30),
-    Kind::Count(Quantity::BatchOps, 1000),
-    Kind::Count(Quantity::Nth, 5000),
-    Kind::Rank(Quantity::Src),
-    Kind::Rank(Quantity::Dst),
-    Kind::Dtype,
-    Kind::Chance,
-];
-
 /// Any effect, under one to three conditions of different kinds. Nothing may be able to trip it.
 pub fn fault(random: &mut impl Rng) -> Fault {
-    let effect = pick(&EFFECTS, random);
+    let flags = Flag::ALL.iter().map(|&flag| (Kind::Flag(flag), 1));
+    // There are fewer quantities than flags, and more ways to get each wrong.
+    let quantities = Quantity::ALL.iter().map(|&quantity| (Kind::Quantity(quantity), 2));
+    let kinds: Vec<_> =
+        flags.chain(quantities).chain([(Kind::Dtype, 2), (Kind::Chance, 2)]).collect();
+    let effect = pick(Effect::ALL, random);
     let count = random.random_range(1..=3);
-    let kinds: Vec<_> = KINDS.choose_multiple(random, count).copied().collect();
-    Fault::new(effect, kinds.into_iter().map(|kind| condition(kind, random)))
+    let chosen = kinds.choose_multiple_weighted(random, count, |&(_, weight)| weight);
+    let chosen: Vec<_> = chosen.expect("the weights are positive").collect();
+    Fault::new(effect, chosen.into_iter().map(|&(kind, _)| condition(kind, random)))
 }
 
 fn condition(kind: Kind, random: &mut impl Rng) -> Condition {
     match kind {
-        Kind::Flag(flag) => Condition::Flag(flag),
-        Kind::Count(quantity, most) => {
-            let comparisons =
-                if quantity == Quantity::Bytes { &INEQUALITIES } else { Comparison::ALL };
-            let bound = log_uniform(1.0, most as f64, random).round() as u64;
-            Condition::Compare(quantity, pick(comparisons, random), bound)
+        Kind::Flag(flag) if random.random() => Condition::Flag(flag),
+        Kind::Flag(flag) => {
+            Condition::FlagAt(pick(&[Direction::Send, Direction::Recv], random), flag)
         }
-        Kind::Rank(quantity) => {
-            let bound = random.random_range(0..MOST_RANKS).into();
-            Condition::Compare(quantity, pick(Comparison::ALL, random), bound)
-        }
+        Kind::Quantity(quantity) => comparison(quantity, random),
         Kind::Dtype => Condition::Dtype(pick(Dtype::ALL, random)),
         Kind::Chance => {
             Condition::Chance((log_uniform(LEAST_CHANCE, 0.99, random) * 100.0).round() / 100.0)
         }
     }
+}
+
+fn comparison(quantity: Quantity, random: &mut impl Rng) -> Condition {
+    let comparisons = if quantity == Quantity::Bytes { &INEQUALITIES } else { Comparison::ALL };
+    let comparison = pick(comparisons, random);
+    let most = match quantity {
+        Quantity::Src | Quantity::Dst => {
+            let rank = random.random_range(0..MOST_RANKS);
+            return Condition::Compare(quantity, comparison, rank.into());
+        }
+        Quantity::Bytes => MOST_BYTES,
+        _ if comparison == Comparison::NotEqual => MOST_SPARED,
+        Quantity::Nth => MOST_NTH,
+        Quantity::BatchOps | Quantity::InFlight | Quantity::Chunks => {
+            if comparison == Comparison::Equal { MOST_EXACT_OPS } else { MOST_OPS }
+        }
+        _ => panic!("the benchmark has no bounds for the quantity `{}`", quantity.name()),
+    };
+    Condition::Compare(quantity, comparison, log_uniform(1.0, most as f64, random).round() as u64)
 }
 
 fn log_uniform(least: f64, most: f64, random: &mut impl Rng) -> f64 {

@@ -1,28 +1,79 @@
-//! How the search and the shrinker did on one fault, and on all of them.
+//! Runs the campaigns on one mutant, and judges their findings.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::error::Error;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use p2pfuzz::Campaign;
+use p2pfuzz::campaign::Event;
+use p2pfuzz::finding::Finding;
 use p2pfuzz::schedule::Plan;
-use p2pfuzz::sim::fault::Effect;
+use p2pfuzz::sim::check::{cautions, check};
+use p2pfuzz::sim::fault::Facts;
 use p2pfuzz::sim::machine::Simulator;
 
 use crate::baseline::Baseline;
-use crate::minimum::Size;
-use crate::{MOST_RANKS, Mutant, Options, PROFILE};
+use crate::conditions::Judgement;
+use crate::model::{PROFILE, Query, Size, Witness};
+use crate::mutant::{Bug, Mutant};
+use crate::options::Options;
 
-/// The first finding of one campaign.
-struct Catch {
-    size: Size,
-    text: String,
-    found_after: u64,
-    shrink_runs: u64,
+/// A campaign on a pair that has reported this much has had its chance to find both.
+const MOST_FINDINGS: usize = 6;
+
+/// What a campaign is busy with, and the benchmark after it.
+#[derive(Clone, Copy)]
+pub enum Phase {
+    Searching,
+    Shrinking,
+    Explaining,
+    Judging,
+}
+
+/// How one campaign did on one fault.
+pub struct Trial<'a> {
+    pub bug: &'a Bug,
+    pub seed: u64,
+    /// The findings that the fault caused. The first is scored, and each can have a false need.
+    pub catches: Vec<Catch>,
+}
+
+pub struct Catch {
+    pub finding: Finding,
+    pub size: Size,
+    /// Whether its minimal schedule is `ok` and gets no warning.
+    pub is_sound: bool,
+    pub judgement: Judgement,
 }
 
 pub struct Score<'a> {
-    mutant: &'a Mutant,
-    /// By seed.
-    catches: Vec<(u64, Option<Catch>)>,
-    /// By baseline: whether it found the fault.
-    baselines: Vec<bool>,
+    pub mutant: &'a Mutant,
+    pub trials: Vec<Trial<'a>>,
+    /// By baseline: whether it fails. Empty for a pair.
+    pub baselines: Vec<bool>,
+    /// By phase.
+    pub times: [Duration; 4],
+}
+
+impl Trial<'_> {
+    pub fn is_minimal(&self) -> bool {
+        self.catches.first().is_some_and(|it| it.is_sound && it.size <= self.bug.minimum_apart)
+    }
+
+    pub fn is_exact(&self) -> bool {
+        self.catches.first().is_some_and(|catch| catch.judgement.is_exact())
+    }
+
+    pub fn has_false_need(&self) -> bool {
+        self.catches.iter().any(|catch| !catch.judgement.false_needs.is_empty())
+    }
+
+    /// Whether a finding is smaller than the true minimum, which proves the benchmark wrong.
+    pub fn refutes_model(&self) -> bool {
+        self.catches.iter().any(|catch| catch.is_sound && catch.size < self.bug.minimum)
+    }
 }
 
 impl<'a> Score<'a> {
@@ -31,141 +82,92 @@ impl<'a> Score<'a> {
         baselines: &[Baseline],
         options: &Options,
     ) -> Result<Self, String> {
-        let seeds = (0..options.seeds).map(|index| options.seed.wrapping_add(index));
-        let catches = seeds.map(|seed| match hunt(mutant, seed, options) {
-            Ok(catch) => Ok((seed, catch)),
-            Err(error) => Err(format!("{}, seed {seed}: {error}", mutant.name)),
-        });
-        let finds = |baseline: &Baseline| baseline.finds(&mutant.fault, options.seed, options.runs);
-        Ok(Self {
-            mutant,
-            catches: catches.collect::<Result<_, _>>()?,
-            baselines: baselines.iter().map(finds).collect(),
-        })
-    }
-
-    fn found(&self) -> impl Iterator<Item = &Catch> {
-        self.catches.iter().filter_map(|(_, catch)| catch.as_ref())
-    }
-
-    fn has_one_text(&self) -> bool {
-        let first = self.found().next().map(|catch| &catch.text);
-        self.found().filter(|catch| Some(&catch.text) == first).count() == self.catches.len()
-    }
-
-    fn always_fires(&self) -> bool {
-        let fault = &self.mutant.fault;
-        fault.conditions.chance() == 1.0
-            && !matches!(fault.effect, Effect::Late | Effect::EarlySend | Effect::Swap)
-    }
-
-    /// Whether a finding is smaller than the true minimum, which would prove the benchmark wrong.
-    pub fn is_refuted(&self) -> bool {
-        self.found().any(|catch| catch.size < self.mutant.minimum)
-    }
-
-    /// One line for each way in which it fell short.
-    pub fn print_shortfalls(&self) {
-        let Mutant { name, minimum, .. } = self.mutant;
-        let seeds_where = |test: &dyn Fn(Option<Size>) -> bool| {
-            let matching =
-                self.catches.iter().filter(|(_, catch)| test(catch.as_ref().map(|it| it.size)));
-            matching.map(|(seed, _)| seed.to_string()).collect::<Vec<_>>().join(" ")
-        };
-        if self.found().count() < self.catches.len() {
-            println!("missed       '{name}' (seeds {})", seeds_where(&|size| size.is_none()));
+        let mut score =
+            Self { mutant, trials: Vec::new(), baselines: Vec::new(), times: Default::default() };
+        let mut judgements = HashMap::new();
+        for seed in (0..options.seeds.get()).map(|index| options.seed.wrapping_add(index)) {
+            let outcome = score.search(seed, options.runs).and_then(|findings| {
+                let start = Instant::now();
+                score.judge(seed, findings, &mut judgements)?;
+                score.times[Phase::Judging as usize] += start.elapsed();
+                Ok(())
+            });
+            outcome.map_err(|error| format!("'{}', seed {seed}: {error}", mutant.name))?;
         }
-        let mut sizes: Vec<_> = self.found().map(|catch| catch.size).collect();
-        sizes.sort_unstable();
-        sizes.dedup();
-        for &size in sizes.iter().filter(|&size| size != minimum) {
-            let verdict = if size > *minimum { "not minimal " } else { "BELOW MINIMUM" };
-            let seeds = seeds_where(&|other| other == Some(size));
-            println!("{verdict} '{name}': {size}; the minimum is {minimum} (seeds {seeds})");
+        if let [Bug { fault, .. }] = &mutant.bugs[..] {
+            let finds = |baseline: &Baseline| baseline.finds(fault, options.seed, options.runs);
+            score.baselines = baselines.iter().map(finds).collect();
         }
-        if sizes.len() == 1 && self.found().count() == self.catches.len() && !self.has_one_text() {
-            println!("texts differ '{name}'");
-        }
+        Ok(score)
     }
 
-    /// What each seed found.
-    pub fn print_catches(&self) {
-        let mut shown = Vec::new();
-        for (seed, catch) in &self.catches {
-            let Some(Catch { text, found_after, shrink_runs, size }) = catch else { continue };
-            println!(
-                "seed {seed}: found after {found_after} schedules, shrunk in {shrink_runs} runs to {size}"
-            );
-            if !shown.contains(&text) {
-                println!("{text}");
-                shown.push(text);
+    /// Runs the default campaign until each fault has a finding. Returns those of each.
+    fn search(&mut self, seed: u64, runs: u64) -> Result<Vec<Vec<Finding>>, Box<dyn Error>> {
+        let bugs = &self.mutant.bugs;
+        let mut campaign = Campaign::new(seed);
+        campaign.runs = Some(runs);
+        campaign.max_findings = Some(if bugs.len() == 1 { 1 } else { MOST_FINDINGS });
+        let faults = bugs.iter().map(|bug| bug.fault.clone()).collect();
+
+        let mut findings = vec![Vec::new(); bugs.len()];
+        let mut phase = Phase::Searching;
+        let mut since = Instant::now();
+        campaign.run(&mut Simulator::new(PROFILE, faults), |event| {
+            let now = Instant::now();
+            self.times[phase as usize] += now - since;
+            since = now;
+            phase = match event {
+                Event::Shrinking(_) => Phase::Shrinking,
+                Event::Explaining(_) => Phase::Explaining,
+                _ => Phase::Searching,
+            };
+            if let Event::Found(finding) = event {
+                if let Some(index) = cause(finding, bugs) {
+                    findings[index].push(finding.clone());
+                }
+                let is_done = findings.iter().all(|found| !found.is_empty());
+                campaign.interrupt.store(is_done, Ordering::Relaxed);
             }
+        })?;
+        self.times[phase as usize] += since.elapsed();
+        Ok(findings)
+    }
+
+    /// `judgements` has those made so far, since most seeds say the same.
+    fn judge(
+        &mut self,
+        seed: u64,
+        findings: Vec<Vec<Finding>>,
+        judgements: &mut HashMap<String, Judgement>,
+    ) -> Result<(), Box<dyn Error>> {
+        for (bug, findings) in self.mutant.bugs.iter().zip(findings) {
+            let mut catches = Vec::new();
+            for finding in findings {
+                let said = &finding.explanation;
+                let key = format!("{}: {} {:?}", bug.fault, said.conditions, said.needs);
+                let judgement = match judgements.entry(key) {
+                    Entry::Occupied(known) => known.get().clone(),
+                    Entry::Vacant(new) => new.insert(Judgement::new(&bug.fault, said)?).clone(),
+                };
+                let plan = Plan::lower(&finding.minimal)?;
+                let is_sound = check(&plan, PROFILE).is_ok() && cautions(&plan, PROFILE).is_empty();
+                catches.push(Catch { finding, size: Size::of(&plan), is_sound, judgement });
+            }
+            self.trials.push(Trial { bug, seed, catches });
         }
+        Ok(())
     }
 }
 
-fn hunt(
-    mutant: &Mutant,
-    seed: u64,
-    options: &Options,
-) -> Result<Option<Catch>, Box<dyn std::error::Error>> {
-    let mut campaign = Campaign::new(seed);
-    campaign.max_ranks = MOST_RANKS;
-    campaign.runs = Some(options.runs);
-    campaign.max_findings = Some(1);
-    campaign.unpromised = !options.promised_only;
-    let summary = campaign.run(&mut Simulator::new(PROFILE, vec![mutant.fault.clone()]), |_| {})?;
-    let Some(finding) = summary.findings.first() else { return Ok(None) };
-    Ok(Some(Catch {
-        size: Size::of(&Plan::lower(&finding.minimal)?),
-        text: finding.minimal.to_string(),
-        found_after: finding.found_after,
-        shrink_runs: finding.shrink_runs,
-    }))
-}
-
-pub fn print_totals(scores: &[Score], baselines: &[Baseline], options: &Options) {
-    let total = |count: fn(&Score) -> usize| scores.iter().map(count).sum::<usize>();
-    let share = |label: &str, part: usize, whole: usize| {
-        println!(
-            "{label:<52}{:>6.1}%  ({part} of {whole})",
-            100.0 * part as f64 / whole.max(1) as f64
-        );
-    };
-    let median = |label: &str, mut values: Vec<u64>| {
-        values.sort_unstable();
-        if let Some(median) = values.get(values.len() / 2) {
-            println!("{label:<52}{median:>6}");
-        }
-    };
-    let found = total(|score| score.found().count());
-    println!(
-        "\n{} faults on {PROFILE}, {} campaigns each, from seed {}",
-        scores.len(),
-        options.seeds,
-        options.seed
-    );
-    share(
-        &format!("found within {} schedules", options.runs),
-        found,
-        total(|score| score.catches.len()),
-    );
-    for (index, baseline) in baselines.iter().enumerate() {
-        let found = scores.iter().filter(|score| score.baselines[index]).count();
-        share(&format!("  by {}", baseline.name), found, scores.len());
-    }
-    let minimal = total(|score| score.found().filter(|it| it.size == score.mutant.minimum).count());
-    share("findings shrunk to the true minimum", minimal, found);
-    share(
-        "faults with the same text from every seed",
-        total(|score| score.has_one_text().into()),
-        scores.len(),
-    );
-    let catches = scores.iter().flat_map(Score::found);
-    median("median schedules until found", catches.map(|catch| catch.found_after).collect());
-    let certain = scores.iter().filter(|score| score.always_fires()).flat_map(Score::found);
-    median(
-        "median shrink runs, where the fault always fires",
-        certain.map(|catch| catch.shrink_runs).collect(),
-    );
+/// The fault under which, alone, a finding's minimal schedule fails. If both do, the one with its
+/// symptom. If neither does, the finding is of no use to anyone, and counts for nothing.
+fn cause(finding: &Finding, bugs: &[Bug]) -> Option<usize> {
+    let plan = Plan::lower(&finding.minimal).ok()?;
+    let messages = Facts::of(&plan, PROFILE);
+    let causes = bugs.iter().enumerate().filter(|(_, bug)| {
+        messages.iter().any(|message| bug.fault.applies_to(message))
+            && Witness::fails(plan.clone(), &Query::new(&bug.fault).fault).unwrap_or(false)
+    });
+    let symptom = finding.failure.symptom.name();
+    causes.min_by_key(|(_, bug)| bug.fault.effect.symptom() != symptom).map(|(index, _)| index)
 }

@@ -1,0 +1,375 @@
+//! Writes a scene out as a schedule. The victim is its only message with a label.
+
+use std::fmt::Write;
+
+use p2pfuzz::schedule::{Direction, Dtype, Rank};
+use p2pfuzz::sim::fault::{Effect, Flag, Flags};
+
+use super::enumerate::least_factor;
+use super::scene::{Scene, Sharer};
+use super::{ENDS, MOST_RANKS, RECV, SEND};
+
+/// So many elements of any dtype keep the next part of a buffer aligned.
+const ALIGNMENT: u64 = 16;
+/// A group of all ranks, whose messages aren't on the victim's channel.
+const ASIDE: &str = " in aside";
+
+/// A message's two ops: its send, and its receive.
+type Ops = [String; 2];
+
+struct Buffer {
+    rank: Rank,
+    dtype: Dtype,
+    len: u64,
+    flags: Flags,
+}
+
+/// A message yet to be written.
+#[derive(Clone, Copy)]
+struct Message {
+    ends: [Rank; 2],
+    dtype: Dtype,
+    elements: u64,
+    flags: [Flags; 2],
+    /// The buffer of each end, unless it gets a new one.
+    buffers: [Option<usize>; 2],
+    group: &'static str,
+}
+
+struct Writer<'a> {
+    scene: &'a Scene,
+    /// The first two are those of the victim's ends.
+    buffers: Vec<Buffer>,
+    /// By rank: all but its buffers.
+    statements: Vec<String>,
+    /// By rank: what it overwrites once its batch is done.
+    overwrites: Vec<String>,
+    /// Until its message has been written.
+    sharer: Option<Sharer>,
+}
+
+pub fn schedule(scene: &Scene) -> String {
+    let ranks = scene.size().ranks as usize;
+    let buffer = |end: usize| Buffer {
+        rank: scene.place.ends[end],
+        dtype: scene.dtype,
+        len: 0,
+        flags: scene.chosen[end],
+    };
+    let mut writer = Writer {
+        scene,
+        buffers: vec![buffer(SEND), buffer(RECV)],
+        statements: vec![String::new(); ranks],
+        overwrites: vec![String::new(); ranks],
+        sharer: scene.sharer(),
+    };
+    let groups = writer.groups();
+    writer.earlier_posts();
+    writer.victim_posts();
+    writer.endings();
+    let mut text = format!("ranks {ranks}\n{groups}");
+    for (statements, rank) in writer.statements.iter().zip(0..) {
+        text += &format!("rank {rank}:\n{}{statements}", writer.declarations(rank));
+    }
+    text
+}
+
+impl Writer<'_> {
+    /// Declares the groups, and creates their communicators so that no later post waits for that.
+    fn groups(&mut self) -> String {
+        let place = self.scene.place;
+        let everyone: Vec<_> = (0..self.statements.len() as Rank).collect();
+        everyone.iter().for_each(|&rank| self.say(rank, "barrier"));
+        let mut groups = vec![("aside", everyone)];
+        if let Some(members) = place.subgroup {
+            groups.push(("g", (0..MOST_RANKS).filter(|rank| members >> rank & 1 == 1).collect()));
+        }
+        if let (Some(end), Some(third)) = (self.scene.holding_end(), place.third) {
+            let other = place.ends[1 - end];
+            groups.push(("gate", vec![third.min(other), third.max(other)]));
+        }
+        let mut lines = String::new();
+        for (name, members) in groups {
+            members.iter().for_each(|&rank| self.say(rank, &format!("barrier in {name}")));
+            let members: Vec<_> = members.iter().map(Rank::to_string).collect();
+            lines += &format!("group {name} = {}\n", members.join(" "));
+        }
+        lines
+    }
+
+    fn declarations(&self, rank: Rank) -> String {
+        let mut lines = String::new();
+        for (id, buffer) in self.buffers.iter().enumerate().filter(|(_, it)| it.rank == rank) {
+            if buffer.flags.has(Flag::Reused) {
+                lines += "buf old u8[1]; free old\n";
+            }
+            let specials = if buffer.flags.has(Flag::Specials) { " specials" } else { "" };
+            lines += &format!("buf b{id} {}[{}]{specials}\n", buffer.dtype, buffer.len);
+        }
+        lines
+    }
+
+    /// The history, of which the last messages stay in flight, and any fills that are pending.
+    fn earlier_posts(&mut self) {
+        let scene = self.scene;
+        let forward = self.filler(scene.place.ends);
+        let aside = Message { group: ASIDE, ..forward };
+        let [history, mirror_history] = scene.history();
+        let counts = [
+            (aside, u64::from(self.sharer == Some(Sharer::Added))),
+            (forward, history),
+            (self.filler(scene.place.reversed().ends), mirror_history),
+            (aside, scene.aside()),
+        ];
+        let messages: Vec<_> =
+            counts.into_iter().flat_map(|(message, count)| vec![message; count as usize]).collect();
+        let pending = (scene.pending_ops / scene.ops_per_message()) as usize;
+        let (waited, unwaited) = messages.split_at(messages.len() - pending);
+
+        for &message in waited {
+            let ops = self.earlier(message);
+            self.exchange(message.ends, ops, "");
+        }
+        for end in self.sides() {
+            let (rank, flags) = (scene.place.ends[end], scene.chosen[end]);
+            let bytes = if flags.has(Flag::Busy) { 32 << 20 } else { 1 };
+            self.say(rank, "sync");
+            if flags.has(Flag::Unsynced) {
+                self.say(rank, &format!("buf work u8[{bytes}]; write work"));
+            }
+        }
+        for (index, &message) in unwaited.iter().enumerate() {
+            let ops = self.earlier(message);
+            self.exchange(message.ends, ops, &format!("p{index} = "));
+        }
+        if scene.has_odd_op() {
+            let ends = [forward.ends[SEND], Rank::from(forward.ends[SEND] == 0)];
+            let ops = self.ops(Message { ends, ..aside });
+            self.exchange(ends, ops, "odd = ");
+        }
+    }
+
+    /// The posts of the victim's two ends, and those of the third rank.
+    fn victim_posts(&mut self) {
+        let scene = self.scene;
+        let mut lists = [Vec::new(), Vec::new()];
+        let mut thirds = [Vec::new(), Vec::new()];
+        self.list_between_ends(&mut lists);
+        for end in self.sides() {
+            self.list_with_third(end, &mut lists[end], &mut thirds[end]);
+        }
+
+        let [src, dst] = scene.place.ends;
+        match scene.effect {
+            Effect::Late => self.say(src, "sleep 10ms"),
+            Effect::EarlySend | Effect::Swap => self.say(dst, "sleep 10ms"),
+            _ => {}
+        }
+        if let Some(third) = scene.place.third {
+            let first = scene.holding_end().unwrap_or(SEND);
+            self.post(third, "", &thirds[first]);
+            if scene.holding_end().is_some() {
+                self.say(third, "barrier in gate");
+                self.say(scene.place.ends[1 - first], "barrier in gate");
+            }
+            self.post(third, "", &thirds[1 - first]);
+        }
+        for end in self.sides() {
+            self.post(scene.place.ends[end], "h = ", &lists[end]);
+        }
+        if scene.has_twin_post() {
+            let ops = self.ops(self.twin());
+            self.exchange(scene.place.ends, ops, "twin = ");
+        }
+    }
+
+    fn list_between_ends(&mut self, lists: &mut [Vec<String>; 2]) {
+        let (scene, batch) = (self.scene, self.scene.batch);
+        let forward = self.filler(scene.place.ends);
+        let reverse = self.filler(scene.place.reversed().ends);
+        let mut list = |ends: [usize; 2], ops: Ops| {
+            ends.into_iter().zip(ops).for_each(|(end, op)| lists[scene.side(end)].push(op));
+        };
+        (0..batch.before).for_each(|_| list([SEND, RECV], self.earlier(forward)));
+        (0..batch.reverse_before).for_each(|_| list([RECV, SEND], self.earlier(reverse)));
+
+        let mut victim = self.ops(self.victim());
+        victim[SEND] += " as victim";
+        let after: Vec<_> = (0..batch.after).map(|index| self.ops(self.follower(index))).collect();
+        let first = batch.first.map_or(SEND, |end| end as usize);
+        if scene.place.is_self() {
+            for end in [first, 1 - first] {
+                lists[SEND].extend([&victim].into_iter().chain(&after).map(|ops| ops[end].clone()));
+            }
+            return;
+        }
+        let crossing = scene.is_crossed().then(|| self.ops(self.crossing()));
+        let reverse_after: Vec<_> = (0..batch.reverse_after).map(|_| self.ops(reverse)).collect();
+        for end in [SEND, RECV] {
+            let mut pair = [Some(&victim[end]), crossing.as_ref().map(|ops| &ops[1 - end])];
+            pair.rotate_left(usize::from(end != first));
+            lists[end].extend(pair.into_iter().flatten().cloned());
+            lists[end].extend(after.iter().map(|ops| ops[end].clone()));
+            lists[end].extend(reverse_after.iter().map(|ops| ops[1 - end].clone()));
+        }
+    }
+
+    fn list_with_third(&mut self, end: usize, own: &mut Vec<String>, thirds: &mut Vec<String>) {
+        let (scene, rank) = (self.scene, self.scene.place.ends[end]);
+        let Some(third) = scene.place.third else { return };
+        let mut leading = Vec::new();
+        for _ in 0..scene.batch.third_before[end] {
+            let mut message = self.filler([rank, third]);
+            if let Some(Sharer::Third(sharing)) = self.sharer
+                && scene.side(sharing) == end
+            {
+                self.sharer = None;
+                message = self.sharing(message, [Some(sharing), None]);
+            }
+            let [send, recv] = self.ops(message);
+            leading.push(send);
+            thirds.push(recv);
+        }
+        own.splice(..0, leading);
+        if let Some(direction) = scene.batch.third_after[end] {
+            let ends = if direction == Direction::Send { [rank, third] } else { [third, rank] };
+            let ops = self.ops(self.filler(ends));
+            own.push(ops[direction as usize].clone());
+            thirds.push(ops[direction.opposite() as usize].clone());
+        }
+    }
+
+    /// What becomes of the victim's handles and of its send buffer.
+    fn endings(&mut self) {
+        for end in self.sides() {
+            let (rank, flags) = (self.scene.place.ends[end], self.scene.chosen[end]);
+            self.say(rank, if flags.has(Flag::Dropped) { "drop h; sync" } else { "wait h" });
+            if flags.has(Flag::SecondWait) {
+                self.say(rank, "wait h");
+            }
+            let overwrites = std::mem::take(&mut self.overwrites[rank as usize]);
+            self.say(rank, &overwrites);
+        }
+    }
+
+    /// The ends that have a post of their own.
+    fn sides(&self) -> std::ops::RangeInclusive<usize> {
+        SEND..=self.scene.side(RECV)
+    }
+
+    fn filler(&self, ends: [Rank; 2]) -> Message {
+        let group = if self.scene.place.subgroup.is_some() { " in g" } else { "" };
+        let flags = [Flags::default(); 2];
+        Message { ends, dtype: Dtype::U8, elements: 1, flags, buffers: [None; 2], group }
+    }
+
+    /// The buffer that an end of the victim uses.
+    fn buffer_of(&self, end: usize) -> usize {
+        if self.scene.has_one_buffer { self.scene.side(end) } else { end }
+    }
+
+    fn victim(&self) -> Message {
+        let Scene { place, dtype, elements, chosen, .. } = *self.scene;
+        let buffers = [SEND, RECV].map(|end| Some(self.buffer_of(end)));
+        Message { dtype, elements, flags: chosen, buffers, ..self.filler(place.ends) }
+    }
+
+    fn twin(&self) -> Message {
+        Message { elements: self.scene.bytes(), ..self.filler(self.scene.place.ends) }
+    }
+
+    /// One of the messages after the victim on its channel and in its batch.
+    fn follower(&self, index: u64) -> Message {
+        let victim = self.victim();
+        let buffers = [SEND, RECV].map(|end| victim.flags[end].has(Flag::Shared).then_some(end));
+        match self.scene.effect {
+            Effect::EarlySend => Message { buffers, ..victim },
+            Effect::Swap if index == 0 => self.twin(),
+            _ => self.filler(victim.ends),
+        }
+    }
+
+    fn crossing(&self) -> Message {
+        let ends = self.scene.place.reversed().ends;
+        let buffers = [RECV, SEND].map(|end| self.scene.has_one_buffer.then_some(end));
+        if self.scene.is_mirrored() {
+            return Message { ends, buffers, ..self.victim() };
+        }
+        if !self.scene.has_one_buffer {
+            return self.filler(ends);
+        }
+        // Only the op that is listed before the victim's needs its buffer.
+        let is_earlier = |end: &usize| self.scene.batch.first != Some(ENDS[*end]);
+        self.sharing(self.filler(ends), buffers.map(|end| end.filter(is_earlier)))
+    }
+
+    /// `message`, with each of its ops in the buffer of that end of the victim, if any.
+    fn sharing(&self, message: Message, victim_ends: [Option<usize>; 2]) -> Message {
+        let buffers = victim_ends.map(|end| end.map(|end| self.buffer_of(end)));
+        let (dtype, elements) = (self.scene.dtype, self.scene.sharer_elements());
+        Message { dtype, elements, buffers, ..message }
+    }
+
+    /// The ops of a message between the victim's ranks that comes before the victim.
+    fn earlier(&mut self, message: Message) -> Ops {
+        let scene = self.scene;
+        if self.sharer.take_if(|sharer| !matches!(sharer, Sharer::Third(_))).is_none() {
+            return self.ops(message);
+        }
+        let is_needed = |end| scene.needs_sharer(end) || scene.is_mirrored();
+        let ends = if message.ends == scene.place.ends { [SEND, RECV] } else { [RECV, SEND] };
+        self.ops(self.sharing(message, ends.map(|end| is_needed(end).then_some(end))))
+    }
+
+    fn ops(&mut self, message: Message) -> Ops {
+        let Message { ends: [src, dst], flags, group, .. } = message;
+        let [from, into] = [SEND, RECV].map(|end| self.reference(&message, end));
+        if flags[SEND].has(Flag::Overwritten) {
+            self.overwrites[src as usize] += &format!("write {from}\n");
+        }
+        let tag = if flags[SEND].has(Flag::Tagged) { " tag 1" } else { "" };
+        [format!("send {from} to {dst}{group}{tag}"), format!("recv {into} from {src}{group}{tag}")]
+    }
+
+    /// Takes a part of a buffer that nothing else uses.
+    fn reference(&mut self, message: &Message, end: usize) -> String {
+        let Message { dtype, elements, .. } = *message;
+        let flags = message.flags[end];
+        let id = message.buffers[end].unwrap_or_else(|| {
+            self.buffers.push(Buffer { rank: message.ends[end], dtype, len: 0, flags });
+            self.buffers.len() - 1
+        });
+        let len = &mut self.buffers[id].len;
+        let start = len.next_multiple_of(ALIGNMENT) + u64::from(flags.has(Flag::Misaligned));
+        *len = start + elements;
+        match flags.has(Flag::Strided).then(|| least_factor(elements)).flatten() {
+            Some(rows) => {
+                format!("b{id}[offset={start} shape={rows},{} strides=1,{rows}]", elements / rows)
+            }
+            None => format!("b{id}[{start}..{len}]"),
+        }
+    }
+
+    /// Posts a message on its own.
+    fn exchange(&mut self, [src, dst]: [Rank; 2], ops: Ops, handle: &str) {
+        if src == dst {
+            self.post(src, handle, &ops);
+        } else {
+            self.post(src, handle, &ops[..1]);
+            self.post(dst, handle, &ops[1..]);
+        }
+    }
+
+    /// Posts `ops`, if there are any, as a batch if the victim is in one.
+    fn post(&mut self, rank: Rank, handle: &str, ops: &[String]) {
+        match ops {
+            [] => {}
+            [op] if !self.scene.is_batched => self.say(rank, &format!("{handle}{op}")),
+            _ => self.say(rank, &format!("{handle}batch {{ {} }}", ops.join("; "))),
+        }
+    }
+
+    fn say(&mut self, rank: Rank, statements: &str) {
+        writeln!(self.statements[rank as usize], "{statements}").expect("a string takes any text");
+    }
+}
