@@ -7,12 +7,13 @@ use clap::{Parser, ValueEnum};
 use p2pfuzz::finding::Target;
 use p2pfuzz::hw::oneccl::{Device, OneCcl};
 use p2pfuzz::hw::torch::{Torch, TorchBackend};
-use p2pfuzz::hw::{Launcher, Options, Supervisor, Transport};
+use p2pfuzz::hw::{Launcher, Options, Supervisor, Transport, emulator};
 use p2pfuzz::schedule::Backend;
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::fault::Fault;
 use p2pfuzz::sim::machine::Simulator;
 
+use super::emulate::EmulatorArgs;
 use super::exit::Error;
 use super::interrupt;
 
@@ -34,6 +35,19 @@ pub enum BackendName {
 }
 
 use BackendName::{Oneccl, Sim, TorchGloo, TorchNccl, TorchXccl};
+
+/// Where oneCCL's buffers live.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum DeviceName {
+    /// A Level Zero GPU for each rank
+    Gpu,
+    /// The same code path on emulated Arc Pro B60s, with no GPU
+    Emulated,
+    /// The SYCL CPU device
+    Cpu,
+    /// Plain memory
+    Host,
+}
 
 const TORCH: &[BackendName] = &[TorchXccl, TorchNccl, TorchGloo];
 const REAL: &[BackendName] = &[Oneccl, TorchXccl, TorchNccl, TorchGloo];
@@ -61,9 +75,9 @@ pub struct BackendArgs {
     #[arg(long, value_name = "T", value_parser = one_of(&[Transport::Ofi, Transport::Mpi], Transport::name), help_heading = HEADING)]
     pub transport: Option<Transport>,
 
-    /// oneccl: a Level Zero GPU for each rank, the SYCL CPU device, or plain memory [default: gpu]
-    #[arg(long, value_name = "D", value_parser = one_of(&[Device::Gpu, Device::Cpu, Device::Host], Device::name), help_heading = HEADING)]
-    pub device: Option<Device>,
+    /// oneccl: where buffers live [default: gpu]
+    #[arg(long, value_name = "D", help_heading = HEADING)]
+    pub device: Option<DeviceName>,
 
     /// oneccl: call it as torch's XCCL does, that of 2.9 unless another version is given
     #[arg(long, value_name = "VERSION", num_args = 0..=1, require_equals = true, default_missing_value = "2.9", value_parser = torch_minor, help_heading = HEADING)]
@@ -89,6 +103,9 @@ pub struct BackendArgs {
     /// [default: a private local socket]
     #[arg(long, value_name = "HOST[:PORT]", requires = "launcher", help_heading = HEADING)]
     pub listen: Option<String>,
+
+    #[command(flatten)]
+    pub emulator: EmulatorArgs,
 }
 
 /// A fault with the words that it was given in, which may be its name in the catalogue.
@@ -106,7 +123,17 @@ impl NamedFault {
 
 impl BackendName {
     pub fn name(self) -> String {
-        self.to_possible_value().expect("none is skipped").get_name().into()
+        name_of(self)
+    }
+}
+
+impl DeviceName {
+    fn device(self) -> Device {
+        match self {
+            Self::Gpu | Self::Emulated => Device::Gpu,
+            Self::Cpu => Device::Cpu,
+            Self::Host => Device::Host,
+        }
     }
 }
 
@@ -150,6 +177,12 @@ impl BackendArgs {
 
     /// Refuses an option that the backend doesn't take. Only `--profile` needs no backend.
     pub fn check(&self) -> Result<(), Error> {
+        if let Some(flag) = self.emulator.given().filter(|_| !self.is_emulated()) {
+            return Err(Error::Usage(format!("{flag} is for --backend oneccl --device emulated")));
+        }
+        if self.is_emulated() && self.listen.is_some() {
+            return Err(Error::Usage("--device emulated is for one machine, not --listen".into()));
+        }
         let misfit = |given: &Given| match self.backend {
             Some(backend) => !given.takers.contains(&backend),
             None => given.flag != "--profile",
@@ -164,10 +197,20 @@ impl BackendArgs {
 
     /// The oneCCL that these options choose.
     pub fn oneccl(&self) -> OneCcl {
-        let mut oneccl = OneCcl::new(self.device.unwrap_or(Device::Gpu));
+        let mut oneccl = OneCcl::new(self.device.map_or(Device::Gpu, DeviceName::device));
         (oneccl.root, oneccl.transport) = (self.ccl_root.clone(), self.transport);
         oneccl.as_torch = self.as_torch;
+        oneccl.emulator = self.emulator();
         oneccl
+    }
+
+    pub fn is_emulated(&self) -> bool {
+        self.device == Some(DeviceName::Emulated)
+    }
+
+    /// The emulated GPUs that these options choose.
+    pub fn emulator(&self) -> Option<emulator::Options> {
+        self.is_emulated().then(|| self.emulator.options())
     }
 
     /// How a real backend starts its ranks.
@@ -198,7 +241,8 @@ impl BackendArgs {
             Given::values("--profile", &[Sim], self.profile),
             Given::values("--fault", &[Sim], self.faults.iter().map(|named| &named.text)),
             Given::values("--ccl-root", &[Oneccl], self.ccl_root.as_deref().map(absolute)),
-            Given::values("--device", &[Oneccl], self.device.map(Device::name)),
+            Given::values("--device", &[Oneccl], self.device.map(name_of)),
+            Given { flag: "--device emulated", takers: &[Oneccl], words: self.emulator.words() },
             Given::values("--transport", &[Oneccl, TorchXccl], self.transport.map(Transport::name)),
             Given {
                 flag: "--as-torch",
@@ -235,6 +279,10 @@ impl Given {
     fn flag(flag: &'static str, takers: &'static [BackendName], is_set: bool) -> Self {
         Self { flag, takers, words: is_set.then(|| flag.into()).into_iter().collect() }
     }
+}
+
+fn name_of(value: impl ValueEnum) -> String {
+    value.to_possible_value().expect("none is skipped").get_name().into()
 }
 
 fn list(backends: &[BackendName]) -> String {

@@ -1,7 +1,7 @@
 //! The `doctor` command.
 
 use p2pfuzz::qualify::litmus::{self, Agreement, Reading};
-use p2pfuzz::qualify::{self, Inventory, Status};
+use p2pfuzz::qualify::{Inventory, Status};
 use p2pfuzz::schedule::Backend;
 use p2pfuzz::sim::Profile;
 use serde::Serialize;
@@ -18,7 +18,14 @@ It exits with 1 if a rule is contradicted or a copy between GPUs fails, not for 
 Examples:
   p2pfuzz doctor
   p2pfuzz doctor --backend torch:xccl
+  p2pfuzz doctor --backend oneccl --device emulated
   p2pfuzz doctor --backend oneccl --device cpu --transport mpi --json";
+
+const WITHOUT_GPU: &str = "
+To test oneCCL's GPU code on emulated GPUs, or Gloo and oneCCL on the CPU:
+  p2pfuzz hw-fuzz --device emulated
+  p2pfuzz hw-fuzz --device cpu
+";
 
 /// Show what this machine has and lacks, and which rules a backend really follows
 #[derive(clap::Args)]
@@ -28,17 +35,14 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
-    /// Be the process in which Level Zero is examined
-    #[arg(long, hide = true, exclusive = true)]
-    ask_level_zero: Option<String>,
-
     #[command(flatten)]
     backend: BackendArgs,
 }
 
 #[derive(Serialize)]
-struct Findings {
+struct Report {
     version: u32,
+    emulated: bool,
     #[serde(flatten)]
     inventory: Option<Inventory>,
     backend: Option<String>,
@@ -47,10 +51,6 @@ struct Findings {
 }
 
 pub fn run(args: Args) -> Result<Outcome, Error> {
-    if let Some(question) = &args.ask_level_zero {
-        output::print_verbatim(qualify::answer_for_level_zero(question))?;
-        return Ok(Outcome::Clean);
-    }
     let mut backend = args.open_backend()?;
     let inventory = args.take_inventory()?;
     let rules = match &mut backend {
@@ -64,10 +64,13 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
         let (backend, profile) = (backend.map(|backend| backend.capabilities()))
             .map(|capabilities| (capabilities.name, capabilities.profile))
             .unzip();
-        output::json(&Findings { version: 1, inventory, backend, profile, rules })?;
+        let emulated = args.backend.is_emulated();
+        output::json(&Report { version: 1, emulated, inventory, backend, profile, rules })?;
     } else if let (Some(inventory), None) = (inventory, backend) {
-        let device = if inventory.gpus.is_some() { "" } else { " --device cpu" };
-        output::print(format_args!("\nTo test this box:\n  p2pfuzz hw-fuzz{device}\n"))?;
+        output::print(match inventory.gpus {
+            Some(_) => "\nTo test this box:\n  p2pfuzz hw-fuzz\n",
+            None => WITHOUT_GPU,
+        })?;
     }
     Ok(Outcome::of(is_wrong, false))
 }
@@ -101,7 +104,13 @@ impl Args {
             return Ok(None);
         }
         let options = self.backend.options()?;
-        let inventory = Inventory::take(python.as_deref(), ccl_root.as_deref(), &options)?;
+        let emulator = self.backend.emulator();
+        let inventory = Inventory::take_on(
+            emulator.as_ref(),
+            python.as_deref(),
+            ccl_root.as_deref(),
+            &options,
+        )?;
         self.show(format_args!("This machine:\n{inventory}"))?;
         Ok(Some(inventory))
     }
@@ -109,12 +118,15 @@ impl Args {
     fn observe(&self, backend: &mut dyn Backend) -> Result<Vec<Reading>, Error> {
         let capabilities = backend.capabilities();
         let (name, profile) = (capabilities.name, Profile::named(&capabilities.profile)?);
+        let emulated = if self.backend.is_emulated() { ", on emulated GPUs," } else { "" };
         let mut rules = Vec::new();
         for reading in litmus::readings(backend, profile) {
             let reading = reading?;
             if rules.is_empty() {
                 let heading = Reading::HEADING;
-                self.show(format_args!("\n{name} against the {profile} profile:\n{heading}\n"))?;
+                self.show(format_args!(
+                    "\n{name}{emulated} against the {profile} profile:\n{heading}\n"
+                ))?;
             }
             self.show(&reading)?;
             rules.push(reading);

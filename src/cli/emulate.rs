@@ -69,13 +69,11 @@ impl EmulatorArgs {
     }
 
     /// The words that give these options again.
-    #[allow(dead_code)]
     pub fn words(&self) -> Vec<String> {
         self.options().words()
     }
 
     /// The first of these options that the user gave.
-    #[allow(dead_code)]
     pub fn given(&self) -> Option<&'static str> {
         let options = [
             ("--gpus", self.gpus.is_some()),

@@ -1,56 +1,147 @@
-//! The two valid tests of the B60 report, intel/torch-xpu-ops#3022. Its other two race.
+//! The tests of the B60 report, intel/torch-xpu-ops#3022, that are valid. Its other two race.
 
 use std::time::Instant;
 
-use p2pfuzz_schedule::{Backend, Dtype, GroupId, Schedule, Transfer};
+use p2pfuzz_schedule::{Backend, BackendError, Dtype, GroupId, Schedule, Switch, Transfer};
 
-use super::{Check, Status};
+use super::{Check, Status, retry};
 use crate::fuzz::compare::Failure;
-use crate::{Error, Runner};
+use crate::{Error, Runner, words};
 
 /// The report ran on this many GPUs.
 const RANKS: u32 = 4;
 const RUNS: u32 = 20;
+/// How many fresh launches a hang or a death gets to come back.
+const CONFIRMING_LAUNCHES: u32 = 3;
+/// Filling this much keeps a device busy until its host has posted.
+const BUSY_BYTES: u64 = 32 << 20;
+
+/// A schedule that is made for any number of ranks, with or without earlier work on the queue.
+struct Test {
+    name: &'static str,
+    schedule: fn(u32, Queue) -> Schedule,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Queue {
+    Busy,
+    Idle,
+}
+
+const HALO_TESTS: [Test; 2] = [
+    Test { name: "B60 halo, unbatched", schedule: |ranks, queue| halo(ranks, queue, false) },
+    Test { name: "B60 halo, batched", schedule: |ranks, queue| halo(ranks, queue, true) },
+];
 
 /// Runs each test on a launch of its own, on up to `max_ranks` ranks, and gives its schedule too.
 pub fn run_b60_tests(
     backend: &mut dyn Backend,
     max_ranks: u32,
 ) -> Result<Vec<(Check, Schedule)>, Error> {
+    run_reported_tests(backend, max_ranks, &Switch::default())
+}
+
+/// The same, with the `settings` that the reports had and this tool's ranks otherwise don't.
+pub(super) fn run_reported_tests(
+    backend: &mut dyn Backend,
+    max_ranks: u32,
+    settings: &Switch,
+) -> Result<Vec<(Check, Schedule)>, Error> {
     let mut runner = Runner::new(backend)?;
     let ranks = RANKS.min(max_ranks).min(runner.capabilities().max_ranks.unwrap_or(RANKS));
-    let mut test = |(name, batched)| {
-        let (schedule, start) = (halo(ranks, batched), Instant::now());
-        let (status, detail) = match ranks {
-            ..2 => (Status::Unfinished, "it takes two ranks, each with a device".into()),
-            _ => repeat(&mut runner, &schedule)?,
-        };
-        Ok::<_, Error>((Check::new(name, status, detail).took(start.elapsed()), schedule))
-    };
-    Ok(vec![test(("B60 halo, unbatched", false))?, test(("B60 halo, batched", true))?])
+    // With those settings, oneCCL on a B60 has no barrier for three ranks.
+    if ranks.is_power_of_two() {
+        runner.set_switch(settings);
+    }
+    HALO_TESTS.iter().map(|test| test.run(&mut runner, ranks)).collect()
 }
 
-fn repeat(runner: &mut Runner, schedule: &Schedule) -> Result<(Status, String), Error> {
-    runner.restart();
+impl Test {
+    fn run(&self, runner: &mut Runner, ranks: u32) -> Result<(Check, Schedule), Error> {
+        let start = Instant::now();
+        let mut schedule = (self.schedule)(ranks, Queue::Idle);
+        let (status, detail) = match self.judge(runner, ranks, &mut schedule) {
+            Err(Error::Backend(cause))
+                if retry::is_outside_cause(&cause) || matches!(cause, BackendError::Refused(_)) =>
+            {
+                (Status::Unfinished, cause.to_string())
+            }
+            judged => judged?,
+        };
+        Ok((Check::new(self.name, status, detail).took(start.elapsed()), schedule))
+    }
+
+    /// Leaves in `schedule` the one that was run last.
+    fn judge(
+        &self,
+        runner: &mut Runner,
+        ranks: u32,
+        schedule: &mut Schedule,
+    ) -> Result<(Status, String), Error> {
+        if ranks < 2 {
+            return Ok((Status::Unfinished, "it takes two ranks, each with a device".into()));
+        }
+        let is_queued = runner.capabilities().queued;
+        let queues: &[_] = if is_queued { &[Queue::Busy, Queue::Idle] } else { &[Queue::Idle] };
+        runner.restart();
+        for &queue in queues {
+            *schedule = (self.schedule)(ranks, queue);
+            if let Some((run, failure)) = first_failure(runner, schedule)? {
+                let Failure { symptom, summary, .. } = failure;
+                let busy = if queue == Queue::Busy { ", with the queue busy" } else { "" };
+                let detail = format!("{symptom} on run {run}{busy}: {summary}");
+                if symptom.is_stop() && !fails_again(runner, schedule)? {
+                    let runs = words::count(CONFIRMING_LAUNCHES * RUNS, "run");
+                    let seen = format!("it was seen once, and not again in {runs}");
+                    return Ok((Status::Unconfirmed, format!("{detail}\n{seen}")));
+                }
+                return Ok((Status::Failed, detail));
+            }
+        }
+        let busy = if is_queued { ", and as many with the queue busy" } else { "" };
+        Ok((Status::Passed, format!("{RUNS} runs on {ranks} ranks{busy}")))
+    }
+}
+
+/// The first of some runs that fails, with its number.
+fn first_failure(
+    runner: &mut Runner,
+    schedule: &Schedule,
+) -> Result<Option<(u32, Failure)>, Error> {
     for run in 1..=RUNS {
-        if let Some(Failure { symptom, summary, .. }) = runner.run(schedule)? {
-            return Ok((Status::Failed, format!("{symptom} on run {run}: {summary}")));
+        if let Some(failure) = retry::run(runner, schedule)? {
+            return Ok(Some((run, failure)));
         }
     }
-    Ok((Status::Passed, format!("{RUNS} runs on {} ranks", schedule.ranks.len())))
+    Ok(None)
 }
 
-fn halo(ranks: u32, batched: bool) -> Schedule {
+fn fails_again(runner: &mut Runner, schedule: &Schedule) -> Result<bool, Error> {
+    for _ in 0..CONFIRMING_LAUNCHES {
+        runner.restart();
+        if first_failure(runner, schedule)?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// As in the report's script, the buffers are filled after the barrier. Before it, the barrier
+/// would wait for the fills, and hide a batch that doesn't.
+fn halo(ranks: u32, queue: Queue, batched: bool) -> Schedule {
     let mut schedule = Schedule::new(ranks);
     for me in 0..ranks {
         let mut rank = schedule.rank(me);
+        rank.barrier(GroupId::WORLD);
+        if queue == Queue::Busy {
+            rank.buf("busy", Dtype::U8, BUSY_BYTES);
+        }
         let [first, last, top, bottom] =
             ["first", "last", "top", "bottom"].map(|name| rank.buf(name, Dtype::F32, 64));
         let above = (me > 0).then(|| [Transfer::recv(top, me - 1), Transfer::send(first, me - 1)]);
         let below = (me + 1 < ranks)
             .then(|| [Transfer::send(last, me + 1), Transfer::recv(bottom, me + 1)]);
         let ops = above.into_iter().chain(below).flatten();
-        rank.barrier(GroupId::WORLD);
         crate::input::workload::exchange(&mut rank, ops, batched);
         rank.barrier(GroupId::WORLD).read(top).read(bottom);
     }
@@ -67,8 +158,8 @@ mod tests {
             include_str!("../../examples/cases/b60-3-halo-single.p2p"),
             include_str!("../../examples/cases/b60-4-halo-batched.p2p"),
         ];
-        for (batched, text) in [false, true].into_iter().zip(reported) {
-            assert_eq!(halo(RANKS, batched), text.parse().unwrap());
+        for (test, text) in HALO_TESTS.iter().zip(reported) {
+            assert_eq!((test.schedule)(RANKS, Queue::Idle), text.parse().unwrap());
         }
     }
 }

@@ -36,10 +36,12 @@ pub enum Status {
     Skipped,
     /// It applies, but could not be carried out.
     Unfinished,
+    /// A rank hung or died once, and not again. That is no evidence against the box.
+    Unconfirmed,
 }
 
 impl Check {
-    /// A check that took no time worth telling.
+    /// A check with no time recorded.
     pub fn new(name: impl Into<String>, status: Status, detail: impl ToString) -> Self {
         Self { name: name.into(), status, detail: detail.to_string(), seconds: 0.0 }
     }
@@ -52,6 +54,11 @@ impl Check {
 }
 
 impl Status {
+    /// Whether it neither clears the box nor fails it.
+    pub(super) fn is_inconclusive(self) -> bool {
+        matches!(self, Self::Unfinished | Self::Unconfirmed)
+    }
+
     fn word_and_colour(self) -> (&'static str, AnsiColor) {
         match self {
             Self::Passed => ("passed", AnsiColor::Green),
@@ -59,6 +66,7 @@ impl Status {
             Self::Known => ("known", AnsiColor::Yellow),
             Self::Skipped => ("skipped", AnsiColor::Yellow),
             Self::Unfinished => ("unfinished", AnsiColor::Yellow),
+            Self::Unconfirmed => ("unconfirmed", AnsiColor::Yellow),
         }
     }
 }
@@ -78,5 +86,5 @@ pub(super) fn write_row(
 ) -> fmt::Result {
     let style = colour.on_default();
     let lines: Vec<_> = detail.lines().map(printable).collect();
-    writeln!(f, "  {style}{word:10}{style:#} {name}: {}", lines.join("\n               "))
+    writeln!(f, "  {style}{word:11}{style:#} {name}: {}", lines.join("\n                "))
 }

@@ -1,22 +1,22 @@
 //! What a qualification leaves for other tools: JUnit for CI, and snapshots for cargo-insta.
 
-use std::fs::{self, Permissions};
 use std::hash::{BuildHasher, Hasher};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use rustc_hash::FxBuildHasher;
 
+use super::stage::EMULATED;
 use super::{Check, Stage, Status};
 use crate::fuzz::finding::Finding;
 use crate::output::report::escape;
 
 /// Writes a test suite for each stage, with a test case for each check.
 pub fn write_junit(stages: &[Stage], path: &Path) -> io::Result<()> {
-    let mut report = Report::new("p2pfuzz hw-fuzz");
+    let emulated = if stages.iter().any(|stage| stage.emulated) { " on emulated GPUs" } else { "" };
+    let mut report = Report::new(format!("p2pfuzz hw-fuzz{emulated}"));
     report.add_test_suites(stages.iter().map(suite));
     write_whole(path, &report.to_string().map_err(io::Error::other)?)
 }
@@ -28,8 +28,13 @@ fn suite(stage: &Stage) -> TestSuite {
     for (name, value) in facts {
         suite.add_property((escape::line(name), escape::line(value)));
     }
-    if let Some(extent) = stage.extent() {
-        suite.set_system_out(extent);
+    let mut lines = stage.campaign_lines();
+    if stage.emulated {
+        suite.add_property(("emulated", "true"));
+        lines.insert(0, EMULATED.into());
+    }
+    if !lines.is_empty() {
+        suite.set_system_out(lines.join("\n"));
     }
     suite
 }
@@ -38,10 +43,14 @@ fn case(stage: &str, check: &Check) -> TestCase {
     let mut status = match check.status {
         Status::Passed => TestCaseStatus::success(),
         Status::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
-        Status::Unfinished => TestCaseStatus::non_success(NonSuccessKind::Error),
+        Status::Unfinished | Status::Unconfirmed => {
+            TestCaseStatus::non_success(NonSuccessKind::Error)
+        }
         Status::Known | Status::Skipped => TestCaseStatus::skipped(),
     };
-    let lines: Vec<_> = check.detail.lines().map(escape::line).collect();
+    let unconfirmed = if check.status == Status::Unconfirmed { "unconfirmed: " } else { "" };
+    let lines: Vec<_> =
+        format!("{unconfirmed}{}", check.detail).lines().map(escape::line).collect();
     status.set_message(lines.first().map_or("", String::as_str)).set_description(lines.join("\n"));
     let mut case = TestCase::new(escape::line(&check.name), status);
     case.set_classname(stage).set_time(Duration::from_secs_f64(check.seconds));
@@ -74,13 +83,9 @@ pub fn write_snapshot(finding: &Finding, layer: &str, dir: &Path) -> io::Result<
     Ok(Some(pending))
 }
 
-/// The file appears whole or not at all.
+/// Makes the file's folder too.
 fn write_whole(path: &Path, text: &str) -> io::Result<()> {
     let path = std::path::absolute(path)?;
-    let dir = path.parent().unwrap_or(&path);
-    fs::create_dir_all(dir)?;
-    let as_umask_allows = Permissions::from_mode(0o666);
-    let mut draft = tempfile::Builder::new().permissions(as_umask_allows).tempfile_in(dir)?;
-    draft.write_all(text.as_bytes())?;
-    draft.persist(path).map(drop).map_err(|unsaved| unsaved.error)
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    crate::files::write_whole(&path, text)
 }

@@ -3,20 +3,13 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use p2pfuzz_hw::peer::{LevelZero, Outcome, PeerCopy};
-use p2pfuzz_hw::{Options, Session};
+use p2pfuzz_hw::peer::{Inventory, Outcome, PeerCopy};
+use p2pfuzz_hw::{Options, Session, emulator};
 use p2pfuzz_schedule::BackendError;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Check, Status};
-
-/// With these words, the worker program passes its next argument to [`answer`].
-const COMMAND: [&str; 2] = ["doctor", "--ask-level-zero"];
-const INVENTORY: &str = "inventory";
-const COPIES: &str = "copies";
-/// Tells the answer from whatever a driver prints.
-const MARK: &str = "p2pfuzz answers: ";
 
 const INVENTORY_TIME: Duration = Duration::from_secs(60);
 const TIME_PER_PAIR: Duration = Duration::from_secs(10);
@@ -33,12 +26,35 @@ pub struct Gpus {
     pub usable: usize,
     /// `[i][j]`: whether GPU `i` can reach GPU `j`'s memory, if the driver says.
     pub peer_access: Vec<Vec<Option<bool>>>,
+    /// Whether they are the emulator's.
+    #[serde(default)]
+    pub emulated: bool,
+    #[serde(skip)]
+    emulator: Option<emulator::Options>,
 }
 
 impl Gpus {
     /// Fails with [`BackendError::Missing`] where there is no loader or no GPU.
     pub fn find(options: &Options) -> Result<Self, BackendError> {
-        ask(options, INVENTORY, INVENTORY_TIME)
+        Self::find_on(None, options)
+    }
+
+    /// Those of `emulator`, or without one those of this machine.
+    pub fn find_on(
+        emulator: Option<&emulator::Options>,
+        options: &Options,
+    ) -> Result<Self, BackendError> {
+        let Inventory { loader, devices, peer_access, .. } =
+            ask("gpus", emulator, options, INVENTORY_TIME)?;
+        let discrete = devices.iter().filter(|gpu| !gpu.integrated).count();
+        Ok(Self {
+            loader: loader.display().to_string(),
+            devices: devices.iter().map(ToString::to_string).collect(),
+            usable: if discrete > 0 { discrete } else { devices.len() },
+            peer_access,
+            emulated: emulator.is_some(),
+            emulator: emulator.cloned(),
+        })
     }
 
     /// Has each GPU read and write each other's memory: a check for each ordered pair.
@@ -48,14 +64,25 @@ impl Gpus {
             return Vec::new();
         }
         let start = Instant::now();
-        ask(options, COPIES, INVENTORY_TIME + TIME_PER_PAIR * pairs).unwrap_or_else(|error| {
-            vec![Check::new("peer copies", Status::Unfinished, error).took(start.elapsed())]
-        })
+        let limit = INVENTORY_TIME + TIME_PER_PAIR * pairs;
+        match ask::<Vec<PeerCopy>>("peer-copies", self.emulator.as_ref(), options, limit) {
+            Ok(copies) => {
+                let pairs = copies.chunk_by(|a, b| (a.device, a.peer) == (b.device, b.peer));
+                pairs.map(check_pair).collect()
+            }
+            Err(error) => {
+                vec![Check::new("peer copies", Status::Unfinished, error).took(start.elapsed())]
+            }
+        }
     }
 
     /// The devices and the peer-access matrix, for a person.
     pub fn describe(&self) -> String {
-        let mut lines = vec![format!("{} found through {}", self.devices.len(), self.loader)];
+        let count = self.devices.len();
+        let mut lines = vec![match self.emulated {
+            true => format!("{count} emulated"),
+            false => format!("{count} found through {}", self.loader),
+        }];
         lines.extend(
             self.devices.iter().enumerate().map(|(gpu, line)| format!("GPU {gpu}: {line}")),
         );
@@ -73,53 +100,19 @@ impl Gpus {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-enum Answer<T> {
-    Found(T),
-    Missing(String),
-    Failed(String),
-}
-
+/// Has the worker program do `job`, one of those of [`p2pfuzz_hw::worker::main`].
 fn ask<T: DeserializeOwned>(
+    job: &str,
+    emulator: Option<&emulator::Options>,
     options: &Options,
-    question: &str,
     limit: Duration,
 ) -> Result<T, BackendError> {
     let mut command = Command::new(&options.worker);
-    let finished = Session::new(options)?.run(command.args(COMMAND).arg(question), limit)?;
-    let line = finished.stdout.lines().find_map(|line| line.strip_prefix(MARK));
-    match line.and_then(|line| serde_json::from_str(line).ok()) {
-        Some(Answer::Found(found)) => Ok(found),
-        Some(Answer::Missing(why)) => Err(BackendError::Missing(why)),
-        Some(Answer::Failed(why)) => Err(BackendError::Failed(why)),
-        None => Err(BackendError::Failed(format!("Level Zero's process {}", finished.story()))),
+    command.args(["worker", job]);
+    if let Some(emulator) = emulator {
+        command.envs(emulator.environment()?);
     }
-}
-
-/// The other process's half: what it prints.
-pub fn answer(question: &str) -> String {
-    let answer = match LevelZero::open() {
-        Ok(level_zero) if question == COPIES => {
-            let copies = level_zero.test_peer_copies();
-            let pairs = copies.chunk_by(|a, b| (a.device, a.peer) == (b.device, b.peer));
-            Answer::Found(serde_json::json!(pairs.map(check_pair).collect::<Vec<_>>()))
-        }
-        Ok(level_zero) => Answer::Found(serde_json::json!(list(&level_zero))),
-        Err(BackendError::Missing(why)) => Answer::Missing(why),
-        Err(error) => Answer::Failed(error.to_string()),
-    };
-    format!("\n{MARK}{}\n", serde_json::json!(answer))
-}
-
-fn list(level_zero: &LevelZero) -> Gpus {
-    let inventory = level_zero.inventory();
-    let discrete = inventory.devices.iter().filter(|gpu| !gpu.integrated).count();
-    Gpus {
-        loader: inventory.loader.display().to_string(),
-        devices: inventory.devices.iter().map(ToString::to_string).collect(),
-        usable: if discrete > 0 { discrete } else { inventory.devices.len() },
-        peer_access: inventory.peer_access.clone(),
-    }
+    Session::new(options)?.ask("Level Zero's process", &mut command, limit)
 }
 
 fn check_pair(copies: &[PeerCopy]) -> Check {

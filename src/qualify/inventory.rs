@@ -4,9 +4,9 @@ use std::fmt;
 use std::path::Path;
 
 use anstyle::AnsiColor;
-use p2pfuzz_hw::oneccl::{Device, OneCcl, find_compiler, find_mpiexec};
+use p2pfuzz_hw::oneccl::{Device, OneCcl, find_compiler, find_mpiexec, memory_sharing};
 use p2pfuzz_hw::torch::{self, Probe, TorchBackend};
-use p2pfuzz_hw::{Options, Session};
+use p2pfuzz_hw::{Options, Session, emulator};
 use p2pfuzz_schedule::BackendError;
 use serde::Serialize;
 
@@ -44,8 +44,21 @@ impl Inventory {
         ccl_root: Option<&Path>,
         options: &Options,
     ) -> Result<Self, BackendError> {
-        let gpus = Gpus::find(options);
+        Self::take_on(None, python, ccl_root, options)
+    }
+
+    /// The same, with the GPUs of `emulator` in place of this machine's.
+    pub fn take_on(
+        emulator: Option<&emulator::Options>,
+        python: Option<&Path>,
+        ccl_root: Option<&Path>,
+        options: &Options,
+    ) -> Result<Self, BackendError> {
+        let gpus = Gpus::find_on(emulator, options);
         let mut components = vec![Component::new("Level Zero", gpus.as_ref().map(Gpus::describe))];
+        if gpus.as_ref().is_ok_and(|gpus| gpus.usable > 1) {
+            components.push(Component::new("GPU memory sharing", memory_sharing()));
+        }
         components.extend(oneccl_components(ccl_root));
         components.extend(torch_components(python, options)?);
         let gpus = gpus.ok();
@@ -55,7 +68,7 @@ impl Inventory {
 }
 
 fn oneccl_components(root: Option<&Path>) -> Vec<Component> {
-    let mut oneccl = OneCcl::new(Device::Cpu);
+    let mut oneccl = OneCcl::new(Device::Gpu);
     oneccl.root = root.map(Into::into);
     let install = oneccl.install();
     let release = install.as_ref().map(|it| format!("{} in {}", it.release(), it.root().display()));
@@ -86,14 +99,14 @@ fn torch_components(
         }
     }
     Ok([TorchBackend::Xccl, TorchBackend::Nccl, TorchBackend::Gloo].map(|backend| {
-        let answers = probes.iter().map(|probe| offer(probe.as_ref()?, backend));
+        let answers = probes.iter().map(|probe| describe_torch(probe.as_ref()?, backend));
         // As a backend does: the first Python that will do, or else what the first one lacks.
         let chosen = answers.reduce(|first, next| first.or_else(|lack| next.or(Err(lack))));
         Component::new(format!("torch:{}", backend.name()), chosen.expect("one Python is tried"))
     }))
 }
 
-fn offer(probe: &Probe, backend: TorchBackend) -> Result<String, String> {
+fn describe_torch(probe: &Probe, backend: TorchBackend) -> Result<String, String> {
     if let Some(obstacle) = probe.obstacles.get(&backend) {
         return Err(obstacle.clone());
     }

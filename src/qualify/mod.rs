@@ -5,16 +5,25 @@ mod check;
 mod files;
 mod gpus;
 mod inventory;
+mod layer;
+mod layer_run;
 pub mod litmus;
+mod qualification;
 mod replay;
+mod retry;
+mod sequence;
 mod stage;
 
 pub use b60::run_b60_tests;
 pub use check::{Check, Status};
 pub use files::{write_junit, write_snapshot};
 pub use gpus::Gpus;
-#[doc(hidden)]
-pub use gpus::answer as answer_for_level_zero;
 pub use inventory::{Component, Inventory};
+#[doc(hidden)]
+pub use layer::{Layer, LayerError, Searched};
+#[doc(hidden)]
+pub use qualification::Qualification;
 pub use replay::Replay;
+#[doc(hidden)]
+pub use sequence::Sequence;
 pub use stage::{Stage, Verdict};

@@ -7,6 +7,7 @@ use p2pfuzz_schedule::{Backend, Patience, Plan};
 use p2pfuzz_sim::check::{Verdict, check};
 use serde::Serialize;
 
+use super::retry;
 use crate::fuzz::compare::Symptom;
 use crate::fuzz::finding::Finding;
 use crate::{Error, Runner};
@@ -33,7 +34,7 @@ pub enum Replay {
 }
 
 impl Replay {
-    /// Runs `finding` on `backend` until it fails. What keeps it from running is no error.
+    /// Runs `finding` on `backend` until it fails. If it can't be run, the replay is skipped.
     pub fn of(finding: &Finding, backend: &mut dyn Backend, patience: Patience) -> Self {
         attempt(finding, backend, patience)
             .unwrap_or_else(|error| Self::Skipped { reason: error.to_string() })
@@ -47,6 +48,7 @@ fn attempt(
 ) -> Result<Replay, Error> {
     let mut runner = Runner::new(backend)?;
     runner.patience = patience;
+    runner.set_switch(&finding.settings);
     let profile = runner.profile();
     let verdict = check(&Plan::lower(&finding.minimal)?, profile).verdict();
     if verdict != Verdict::Ok {
@@ -58,7 +60,7 @@ fn attempt(
         let mut launched = None;
         for _ in 0..RUNS_PER_LAUNCH {
             runs += 1;
-            if let Some(failure) = runner.run(&finding.minimal)? {
+            if let Some(failure) = retry::run(&mut runner, &finding.minimal)? {
                 let (old, symptom) = (&finding.failure, failure.symptom);
                 let is_same = failure.could_be(old.symptom) || old.could_be(symptom);
                 return Ok(if is_same {

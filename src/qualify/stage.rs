@@ -8,6 +8,10 @@ use serde::Serialize;
 
 use super::{Check, Status};
 use crate::fuzz::generate::Coverage;
+use crate::output::report::escape;
+use crate::words;
+
+pub(super) const EMULATED: &str = "the GPUs were emulated, and a real one may differ";
 
 /// All that was tried on one layer.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -25,6 +29,10 @@ pub struct Stage {
     pub coverage: Option<Coverage>,
     /// What its ranks ran on.
     pub environment: Environment,
+    /// Whether its GPUs were emulated.
+    pub emulated: bool,
+    /// What its campaign had to work around or leave out.
+    pub notes: Vec<String>,
 }
 
 /// Whether a box can be trusted, as far as it was tried.
@@ -35,7 +43,7 @@ pub enum Verdict {
     Passed,
     /// Some check failed.
     Failed,
-    /// None failed, but some could not be carried out.
+    /// None failed, but some could not be carried out, or are unconfirmed.
     Incomplete,
 }
 
@@ -50,21 +58,28 @@ impl Stage {
         self.checks.iter().any(|check| check.status == status)
     }
 
-    /// What its campaign covered.
-    pub(super) fn extent(&self) -> Option<String> {
-        let (schedules, messages) = (self.schedules, self.messages);
-        let coverage = self.coverage.as_ref()?;
-        Some(format!("ran {schedules} schedules with {messages} messages\n{coverage}"))
+    /// What its campaign covered, and its notes.
+    pub(super) fn campaign_lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if let Some(coverage) = &self.coverage {
+            let schedules = words::count(self.schedules, "schedule");
+            let messages = words::count(self.messages, "message");
+            lines.push(format!("ran {schedules} with {messages}"));
+            lines.extend(coverage.to_string().lines().map(String::from));
+        }
+        lines.extend(self.notes.iter().map(|note| format!("note: {}", escape::line(note))));
+        lines
     }
 }
 
 impl Verdict {
     /// The verdict on the box that went through `stages`.
     pub fn of(stages: &[Stage]) -> Self {
-        let any = |status| stages.iter().any(|stage| stage.has(status));
-        if any(Status::Failed) {
+        let mut checks = stages.iter().flat_map(|stage| &stage.checks);
+        let ran_nothing = stages.iter().all(|stage| stage.schedules == 0);
+        if stages.iter().any(|stage| stage.has(Status::Failed)) {
             Self::Failed
-        } else if any(Status::Unfinished) || stages.iter().all(|stage| stage.schedules == 0) {
+        } else if ran_nothing || checks.any(|check| check.status.is_inconclusive()) {
             Self::Incomplete
         } else {
             Self::Passed
@@ -76,9 +91,10 @@ impl Verdict {
 impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let bold = Style::new().bold();
-        writeln!(f, "{bold}{}{bold:#}", self.name)?;
+        let emulated = if self.emulated { ", on emulated GPUs" } else { "" };
+        writeln!(f, "{bold}{}{bold:#}{emulated}", self.name)?;
         self.checks.iter().try_for_each(|check| check.fmt(f))?;
-        self.extent().unwrap_or_default().lines().try_for_each(|line| writeln!(f, "  {line}"))
+        self.campaign_lines().iter().try_for_each(|line| writeln!(f, "  {line}"))
     }
 }
 

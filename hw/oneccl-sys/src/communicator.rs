@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::{mem, ptr};
 
 use crate::raw::{Api, Handle};
-use crate::{Context, Error, Memory, Stream};
+use crate::{CApi, Collective, Error, Memory, Operand, Reduction, Stream};
 
 /// The values of `ccl::datatype`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
+#[repr(C)]
 pub enum Datatype {
     Int8 = 0,
     Uint8 = 1,
@@ -22,7 +23,7 @@ pub enum Datatype {
 }
 
 impl Datatype {
-    fn size(self) -> usize {
+    pub(crate) fn size(self) -> usize {
         match self {
             Self::Int8 | Self::Uint8 => 1,
             Self::Int16 | Self::Float16 | Self::Bfloat16 => 2,
@@ -32,16 +33,25 @@ impl Datatype {
     }
 }
 
-/// The key-value store through which the members of one communicator meet.
-pub struct Kvs {
-    handle: Handle,
-    address: [u8; Self::ADDRESS_BYTES],
-}
-
 /// A group of ranks that can send to each other.
 pub struct Communicator {
-    api: &'static Api,
-    handle: Handle,
+    pub(crate) api: &'static Api,
+    pub(crate) handle: Handle,
+    pub(crate) size: usize,
+    /// The C API, if that made it. The handle is then that API's, and not the shim's.
+    pub(crate) c_api: Option<&'static CApi>,
+}
+
+/// Where `group_start` and `group_end` go among transfers that are posted together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Grouping {
+    /// Nowhere.
+    None,
+    /// Around them all.
+    Once,
+    /// Around them all, and again around each.
+    Nested,
 }
 
 /// One send or receive.
@@ -62,37 +72,9 @@ pub struct Transfer<'a> {
 pub struct Request {
     api: &'static Api,
     events: Vec<Handle>,
+    /// The C API gives no events. Its ops are done when this stream is.
+    stream: Option<Handle>,
     in_use: Vec<Memory>,
-}
-
-impl Kvs {
-    /// The length of an address.
-    pub const ADDRESS_BYTES: usize = 256;
-
-    /// What the other members need to join it.
-    pub fn address(&self) -> [u8; Self::ADDRESS_BYTES] {
-        self.address
-    }
-}
-
-impl Context {
-    /// Joins the store at `address`; or, without one, makes a store for others to join.
-    pub fn kvs(self, address: Option<[u8; Kvs::ADDRESS_BYTES]>) -> Result<Kvs, Error> {
-        let is_main = address.is_none();
-        let mut kvs = Kvs { handle: ptr::null_mut(), address: address.unwrap_or([0; _]) };
-        // SAFETY: the address has the length that the shim asserts.
-        unsafe { self.api.kvs_create(is_main, &mut kvs.address, &mut kvs.handle) }.map(|()| kvs)
-    }
-
-    /// Makes a communicator, and waits until its other members have.
-    pub fn communicator(self, size: u32, rank: u32, kvs: Kvs) -> Result<Communicator, Error> {
-        let (api, mut handle) = (self.api, ptr::null_mut());
-        // SAFETY: the context and the store live.
-        unsafe {
-            api.communicator_create(self.handle, size as _, rank as _, kvs.handle, &mut handle)
-        }?;
-        Ok(Communicator { api, handle })
-    }
 }
 
 impl Communicator {
@@ -103,67 +85,132 @@ impl Communicator {
         transfers: impl IntoIterator<Item = Transfer<'a>>,
         grouped: bool,
     ) -> Result<Request, Error> {
-        // SAFETY: it takes no pointer.
-        let group = |start| if grouped { unsafe { self.api.group(start) } } else { Ok(()) };
-        let mut request = Request::new(self.api);
-        group(true)?;
-        for Transfer { send, memory, bytes, datatype, peer } in transfers {
-            let (data, count) = (memory.address(&bytes), bytes.len() / datatype.size());
-            let (datatype, peer) = (datatype as _, peer as _);
-            // SAFETY: the bytes are within the memory, which the request keeps.
-            request.add(Some(memory), |event| unsafe {
-                self.api.transfer(
-                    self.handle,
-                    stream.handle,
-                    send,
-                    data,
-                    count,
-                    datatype,
-                    peer,
-                    event,
-                )
-            })?;
+        self.post(stream, transfers, if grouped { Grouping::Once } else { Grouping::None })
+    }
+
+    /// Posts the transfers in order.
+    pub fn post<'a>(
+        &self,
+        stream: &Stream,
+        transfers: impl IntoIterator<Item = Transfer<'a>>,
+        grouping: Grouping,
+    ) -> Result<Request, Error> {
+        let mut request = self.request_on(stream);
+        self.in_group(grouping != Grouping::None, || {
+            transfers.into_iter().try_for_each(|transfer| {
+                let is_nested = grouping == Grouping::Nested;
+                self.in_group(is_nested, || self.post_one(stream, transfer, &mut request))
+            })
+        })?;
+        Ok(request)
+    }
+
+    fn in_group(
+        &self,
+        is_grouped: bool,
+        post: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        if !is_grouped {
+            return post();
         }
-        group(false).map(|()| request)
+        let mark = |start| match self.c_api {
+            Some(c_api) => c_api.group(start),
+            // SAFETY: it takes no pointer.
+            None => unsafe { self.api.group(start) },
+        };
+        mark(true)?;
+        post()?;
+        mark(false)
+    }
+
+    fn post_one(
+        &self,
+        stream: &Stream,
+        transfer: Transfer,
+        request: &mut Request,
+    ) -> Result<(), Error> {
+        let Transfer { send, memory, bytes, datatype, peer } = transfer;
+        let data = memory.address(&bytes);
+        let count = bytes.len() / datatype.size();
+        request.in_use.push(memory.clone());
+        if let Some(c_api) = self.c_api {
+            let queue = stream.queue()?;
+            // SAFETY: the bytes are within the memory, which the request keeps.
+            return unsafe {
+                c_api.transfer(self.handle, queue, send, data, count, datatype, peer)
+            };
+        }
+        let (datatype, peer) = (datatype as _, peer as _);
+        // SAFETY: as above.
+        request.add(|event| unsafe {
+            self.api.transfer(self.handle, stream.handle, send, data, count, datatype, peer, event)
+        })
+    }
+
+    /// Posts a collective call on elements of `datatype`.
+    ///
+    /// # Panics
+    /// If the lengths of its operands don't fit each other and the number of ranks.
+    pub fn collective(
+        &self,
+        stream: &Stream,
+        collective: &Collective,
+        datatype: Datatype,
+    ) -> Result<Request, Error> {
+        let call = collective.call(datatype, self.size);
+        let mut request = self.request_on(stream);
+        request.in_use.extend(collective.operands().map(|operand| operand.memory.clone()));
+        match self.c_api {
+            // SAFETY: the call's lengths were checked, and the request keeps its memory.
+            Some(c_api) => unsafe { c_api.collective(self.handle, stream.queue()?, &call) }?,
+            // SAFETY: as above.
+            None => request.add(|event| unsafe {
+                self.api.collective(self.handle, stream.handle, &call, event)
+            })?,
+        }
+        Ok(request)
     }
 
     /// Posts an all-reduce of the `f32` at the start of `memory`.
     pub fn all_reduce(&self, stream: &Stream, memory: &Memory) -> Result<Request, Error> {
-        let (mut request, data) = (Request::new(self.api), memory.address(&(0..size_of::<f32>())));
-        // SAFETY: the bytes are within the memory, which the request keeps.
-        let post =
-            |event: &mut _| unsafe { self.api.all_reduce(self.handle, stream.handle, data, event) };
-        request.add(Some(memory), post).map(|()| request)
+        let data = Operand::new(memory, 0..size_of::<f32>());
+        let sum = Collective::AllReduce { data, reduction: Reduction::Sum };
+        self.collective(stream, &sum, Datatype::Float32)
     }
 
-    /// Posts a barrier.
+    /// Posts a barrier. The C API has none.
     pub fn barrier(&self, stream: &Stream) -> Result<Request, Error> {
-        let mut request = Request::new(self.api);
+        if self.c_api.is_some() {
+            return Err(Error::Missing("oneCCL's C API has no barrier".into()));
+        }
+        let mut request = self.request_on(stream);
         // SAFETY: the communicator and the stream live.
-        let post = |event: &mut _| unsafe { self.api.barrier(self.handle, stream.handle, event) };
-        request.add(None, post).map(|()| request)
+        request.add(|event| unsafe { self.api.barrier(self.handle, stream.handle, event) })?;
+        Ok(request)
+    }
+
+    fn request_on(&self, stream: &Stream) -> Request {
+        let stream = self.c_api.map(|_| stream.handle);
+        Request { api: self.api, events: Vec::new(), stream, in_use: Vec::new() }
     }
 }
 
 impl Request {
-    fn new(api: &'static Api) -> Self {
-        Self { api, events: Vec::new(), in_use: Vec::new() }
-    }
-
-    fn add(
-        &mut self,
-        memory: Option<&Memory>,
-        post: impl FnOnce(&mut Handle) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        self.in_use.extend(memory.cloned());
+    fn add(&mut self, post: impl FnOnce(&mut Handle) -> Result<(), Error>) -> Result<(), Error> {
         let mut event = ptr::null_mut();
-        post(&mut event).map(|()| self.events.push(event))
+        post(&mut event)?;
+        self.events.push(event);
+        Ok(())
     }
 
     /// Waits on each of its events, also if that has been done before.
     pub fn wait(&mut self) -> Result<(), Error> {
         // SAFETY: the events live.
         self.events.iter().try_for_each(|&event| unsafe { self.api.event_wait(event) })?;
+        if let Some(stream) = self.stream {
+            // SAFETY: streams live as long as the process.
+            unsafe { self.api.stream_synchronize(stream) }?;
+        }
         self.in_use.clear();
         Ok(())
     }

@@ -1,8 +1,8 @@
-//! Run-time bindings to the point-to-point API of oneCCL.
+//! Run-time bindings to oneCCL's sends, receives and collectives.
 //!
-//! The releases that torch uses have only a C++ API. So this crate embeds a small C shim, builds
-//! it against the user's [`Install`] on first use, caches it, and loads it. Building the crate
-//! itself needs neither oneCCL nor a C++ compiler.
+//! SYCL has only a C++ API, and so has oneCCL before 2021.17. So this crate embeds a small C shim,
+//! builds it against the user's [`Install`] on first use, caches it, and loads it. Building the
+//! crate itself needs neither oneCCL nor a C++ compiler. Later releases also have a [`CApi`].
 //!
 //! ```no_run
 //! use oneccl_sys::{DeviceKind, Install, Library};
@@ -20,15 +20,21 @@
 //! Contexts, streams and communicators live as long as the process: oneCCL can't abort an op,
 //! and its destructors wait for those that never complete.
 
+mod c_api;
+mod collective;
 mod communicator;
 mod install;
+mod kvs;
 mod library;
 mod raw;
 mod shim;
 mod stream;
 
-pub use communicator::{Communicator, Datatype, Kvs, Request, Transfer};
+pub use c_api::{CApi, UniqueId};
+pub use collective::{Collective, Operand, Reduction};
+pub use communicator::{Communicator, Datatype, Grouping, Request, Transfer};
 pub use install::{Install, Release};
+pub use kvs::Kvs;
 pub use library::{Context, DeviceInfo, DeviceKind, Library, Memory};
 pub use shim::{Shim, cache_dir, find_compiler, find_program};
 pub use stream::{Mark, Snapshot, Stream};

@@ -31,6 +31,8 @@ pub struct Context {
     pub(crate) api: &'static Api,
     pub(crate) handle: Handle,
     pub(crate) kind: DeviceKind,
+    /// The number of the device among those of its kind.
+    pub(crate) index: u32,
 }
 
 /// What SYCL says of a device.
@@ -137,7 +139,7 @@ impl Library {
         let mut handle = ptr::null_mut();
         // SAFETY: it checks the index, and writes one handle.
         unsafe { self.api.open(kind as _, index, &mut handle) }?;
-        Ok(Context { api: self.api, handle, kind })
+        Ok(Context { api: self.api, handle, kind, index })
     }
 }
 

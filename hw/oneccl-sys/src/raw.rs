@@ -6,6 +6,7 @@ use std::path::Path;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
 use crate::Error;
+use crate::collective::Call;
 
 /// A pointer to one of the shim's objects.
 pub(crate) type Handle = *mut c_void;
@@ -56,6 +57,7 @@ functions! {
     allocate(context: Handle, bytes: usize, staging: bool, memory: &mut *mut u8);
     free(context: Handle, memory: *mut u8);
     stream_create(context: Handle, stream: &mut Handle);
+    stream_queue(stream: Handle, queue: &mut Handle);
     stream_copy(stream: Handle, to: *mut u8, from: *const u8, bytes: usize);
     stream_synchronize(stream: Handle);
     stream_is_idle(stream: Handle, idle: &mut bool);
@@ -69,7 +71,7 @@ functions! {
         communicator: Handle, stream: Handle, send: bool, data: *mut u8, count: usize,
         datatype: c_int, peer: c_int, event: &mut Handle
     );
-    all_reduce(communicator: Handle, stream: Handle, data: *mut u8, event: &mut Handle);
+    collective(communicator: Handle, stream: Handle, call: &Call, event: &mut Handle);
     barrier(communicator: Handle, stream: Handle, event: &mut Handle);
     event_wait(event: Handle);
     event_free(event: Handle);

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,18 @@ using Kvs = ccl::shared_ptr_class<ccl::kvs>;
 struct Communicator {
     Kvs kvs;
     ccl::communicator communicator;
+};
+
+// A collective call, as collective.rs lays it out.
+struct Call {
+    enum { all_to_all, all_to_all_v, all_gather, broadcast, all_reduce, reduce_scatter, reduce } kind;
+    void* input;
+    void* output;
+    size_t count;
+    int datatype, reduction, root;
+    // For all_to_all_v: a count for each rank.
+    const size_t* sending;
+    const size_t* receiving;
 };
 
 thread_local std::string last_error, last_text;
@@ -98,7 +111,11 @@ int shim_open(int kind, unsigned index, Context** out) {
         Context context;
         if (kind != host) {
             context.device = devices_of(kind).at(index);
+#ifdef SYCL_KHR_DEFAULT_CONTEXT
+            context.context = context.device->get_platform().khr_get_default_context();
+#else
             context.context = context.device->get_platform().ext_oneapi_get_default_context();
+#endif
         }
         ccl::init();
         *out = new Context(context);
@@ -146,6 +163,11 @@ int shim_stream_create(const Context* context, Stream** out) {
         }
         *out = new Stream(std::move(stream));
     });
+}
+
+// What oneCCL's C API takes for a stream.
+int shim_stream_queue(Stream* stream, sycl::queue** out) {
+    return guarded([&] { *out = &stream->queue.value(); });
 }
 
 int shim_stream_copy(Stream* stream, void* to, const void* from, size_t bytes) {
@@ -227,12 +249,35 @@ int shim_transfer(const Communicator* on, const Stream* stream, bool send, void*
     });
 }
 
-// Sums one float, in place.
-int shim_all_reduce(const Communicator* on, const Stream* stream, void* data, ccl::event** out) {
+int shim_collective(const Communicator* on, const Stream* stream, const Call* call,
+                    ccl::event** out) {
     return guarded([&] {
+        void *input = call->input, *output = call->output;
+        size_t count = call->count;
+        auto type = static_cast<ccl::datatype>(call->datatype);
+        auto reduction = static_cast<ccl::reduction>(call->reduction);
+        auto each_rank = [&](const size_t* counts) {
+            return std::vector<size_t>(counts, counts + on->communicator.size());
+        };
         auto post = [&](const auto&... where) {
-            return ccl::allreduce(data, data, 1, ccl::datatype::float32, ccl::reduction::sum,
-                                  where...);
+            switch (call->kind) {
+                case Call::all_to_all:
+                    return ccl::alltoall(input, output, count, type, where...);
+                case Call::all_to_all_v:
+                    return ccl::alltoallv(input, each_rank(call->sending), output,
+                                          each_rank(call->receiving), type, where...);
+                case Call::all_gather:
+                    return ccl::allgather(input, output, count, type, where...);
+                case Call::broadcast:
+                    return ccl::broadcast(output, count, type, call->root, where...);
+                case Call::all_reduce:
+                    return ccl::allreduce(input, output, count, type, reduction, where...);
+                case Call::reduce_scatter:
+                    return ccl::reduce_scatter(input, output, count, type, reduction, where...);
+                case Call::reduce:
+                    return ccl::reduce(input, output, count, type, reduction, call->root, where...);
+            }
+            throw std::invalid_argument("an unknown collective");
         };
         *out = new ccl::event(stream->stream ? post(on->communicator, *stream->stream)
                                              : post(on->communicator));

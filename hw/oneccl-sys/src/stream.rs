@@ -133,6 +133,14 @@ impl Stream {
         unsafe { self.context.api.stream_follow(self.handle, mark.handle) }
     }
 
+    /// The address of its `sycl::queue`.
+    pub(crate) fn queue(&self) -> Result<Handle, Error> {
+        let mut queue = ptr::null_mut();
+        // SAFETY: the stream lives.
+        unsafe { self.context.api.stream_queue(self.handle, &mut queue) }?;
+        Ok(queue)
+    }
+
     fn note_idle(&mut self) {
         self.in_use.clear();
         self.complete = self.queued;

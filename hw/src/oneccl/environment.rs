@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use oneccl_sys::Install;
+use p2pfuzz_schedule::Switch;
 
 use super::{Device, settings};
 use crate::{Recipe, Transport};
@@ -83,6 +84,14 @@ pub fn variables_for(device: Device) -> Vec<Variable> {
 #[doc(hidden)]
 pub fn variables_for_emulator() -> Vec<Variable> {
     Hardware::EmulatedGpus.variables(true)
+}
+
+/// Gives ranks on GPUs the all-reduce that they have without this tool.
+#[doc(hidden)]
+pub fn default_all_reduce() -> Switch {
+    let (name, _) = ALL_REDUCE_ON_ANY_GROUP;
+    let is_ours = env::var_os(name).is_none();
+    Switch(Vec::from_iter(is_ours.then(|| (name.into(), "topo".into()))))
 }
 
 /// Gives torch's XCCL ranks the variables, switches and settings of oneCCL on GPUs.

@@ -1,8 +1,11 @@
 //! The `oneccl` backend: the library, called directly.
 
+mod as_torch;
 mod buffers;
 mod environment;
+mod memory_sharing;
 mod posting;
+mod rendezvous;
 mod settings;
 pub(crate) mod worker;
 
@@ -11,23 +14,25 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use oneccl_sys::{DeviceKind, Release, Shim};
+use oneccl_sys::{DeviceKind, Grouping, Release, Shim};
 pub use oneccl_sys::{Install, find_compiler};
-use p2pfuzz_schedule::BackendError;
+use p2pfuzz_schedule::{BackendError, Exclusion};
 use serde::{Deserialize, Serialize};
 
+use self::as_torch::AsTorch;
 use self::environment::Hardware;
 pub(crate) use self::environment::set_up_xccl;
-pub use self::environment::{variables_for, variables_for_emulator};
+pub use self::environment::{default_all_reduce, variables_for, variables_for_emulator};
+pub use self::memory_sharing::memory_sharing;
 pub use self::settings::gpu_switches;
 use crate::protocol::{Trouble, TroubleKind};
-use crate::{Driver, Launcher, Options, Recipe, Session, Transport};
+use crate::{Driver, Launcher, Options, Recipe, Session, Transport, emulator};
 
 /// It includes building the shim.
 const PROBE_TIME: Duration = Duration::from_secs(300);
 /// On a GPU, a first message also builds kernels and opens the peer's memory.
 const LAZY_SETUP: Duration = Duration::from_secs(3);
-const FIRST_RELEASE_THAT_NEEDS_A_GPU: Release = Release([2022, 0, 0]);
+const RELEASE_2022: Release = Release([2022, 0, 0]);
 
 /// Where buffers live.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,8 +57,10 @@ pub struct OneCcl {
     pub device: Device,
     /// Call it as the XCCL backend of torch 2.x does, for this x: unbatched ops on a communicator
     /// for each pair, made at first use; a queue for each communicator; and, on a GPU, no event
-    /// ever waited for.
+    /// ever waited for. From 2.14 on, a GPU is reached through the C API.
     pub as_torch: Option<u32>,
+    /// With [`Device::Gpu`]: run on these emulated GPUs, and not on this machine's.
+    pub emulator: Option<emulator::Options>,
 }
 
 /// What a rank is told.
@@ -63,6 +70,8 @@ struct Config {
     transport: Transport,
     device: Device,
     as_torch: Option<u32>,
+    /// The emulator's options, as command-line words.
+    emulator: Option<String>,
 }
 
 /// How to build and run a C++ program of one's own as this backend's ranks would run.
@@ -70,6 +79,13 @@ struct Config {
 pub struct Standalone {
     install: Install,
     recipe: Recipe,
+}
+
+impl Config {
+    /// The C API picks its device among the GPUs, so the CPU stays with the C++ API.
+    fn uses_c_api(&self) -> bool {
+        self.device == Device::Gpu && self.as_torch.map(AsTorch).is_some_and(AsTorch::uses_c_api)
+    }
 }
 
 impl Device {
@@ -94,29 +110,58 @@ impl Device {
 impl OneCcl {
     /// The oneCCL that can be found, called directly.
     pub fn new(device: Device) -> Self {
-        Self { root: None, transport: None, device, as_torch: None }
+        Self { root: None, transport: None, device, as_torch: None, emulator: None }
     }
 
     /// Finds the install.
     pub fn install(&self) -> Result<Install, BackendError> {
-        Install::find(self.root.as_deref()).map_err(backend_error)
+        let install = Install::find(self.root.as_deref()).map_err(backend_error)?;
+        check_path(install.root(), self.device)?;
+        Ok(install)
     }
 
     /// The way to run another program on this machine with this install, device and transport.
     pub fn standalone(&self) -> Result<Standalone, BackendError> {
         let (install, mut recipe) = (self.install()?, Recipe::default());
-        environment::apply(
-            &mut recipe,
-            &install,
-            self.hardware(),
-            self.transport_under(None),
-            true,
-        );
+        self.set_environment(&mut recipe, &install, self.transport_under(None), true)?;
         Ok(Standalone { install, recipe })
     }
 
-    fn hardware(&self) -> Hardware {
-        Hardware::of(self.device, false)
+    /// The x of a torch 2.x that calls this release of oneCCL, for [`as_torch`](Self::as_torch).
+    #[doc(hidden)]
+    pub fn torch_of(install: &Install) -> u32 {
+        if install.release() >= RELEASE_2022 { 14 } else { 9 }
+    }
+
+    fn emulator(&self) -> Option<&emulator::Options> {
+        self.emulator.as_ref().filter(|_| self.device == Device::Gpu)
+    }
+
+    fn set_environment(
+        &self,
+        recipe: &mut Recipe,
+        install: &Install,
+        transport: Transport,
+        is_local: bool,
+    ) -> Result<(), BackendError> {
+        let hardware = Hardware::of(self.device, self.emulator().is_some());
+        environment::apply(recipe, install, hardware, transport, is_local);
+        self.emulator().map_or(Ok(()), |emulator| emulator.add_to(&mut recipe.environment))
+    }
+
+    /// The emulator runs no kernels, and from 2022 on an op outside a group is one.
+    fn exclusions(&self, install: &Install) -> Vec<Exclusion> {
+        let grouping = self.as_torch.map_or(Grouping::None, |x| AsTorch(x).single_grouping());
+        let needs_kernels = install.release() >= RELEASE_2022 && grouping == Grouping::None;
+        if self.emulator().is_none() || !needs_kernels {
+            return Vec::new();
+        }
+        let reason = format!(
+            "oneCCL {} moves them with kernels that the emulator can't run; \
+             --as-torch=2.14 puts each in a group",
+            install.release()
+        );
+        vec![Exclusion::new("single", reason)]
     }
 
     fn transport_under(&self, launcher: Option<&Launcher>) -> Transport {
@@ -144,34 +189,56 @@ impl Driver for OneCcl {
         let is_local = options.listen.is_none();
         let mut recipe =
             Recipe::new([options.worker.as_path(), "worker".as_ref(), "oneccl".as_ref()]);
-        environment::apply(&mut recipe, &install, self.hardware(), transport, is_local);
+        self.set_environment(&mut recipe, &install, transport, is_local)?;
         if transport == Transport::Mpi && options.launcher.is_none() {
             recipe.launcher = Some(Launcher::hydra(find_mpiexec(&install)?));
         }
         let (root, as_torch) = (install.root().to_owned(), self.as_torch);
-        let config = Config { root, transport, device, as_torch };
+        let emulator = self.emulator().map(|emulator| emulator.words().join(" "));
+        let config = Config { root, transport, device, as_torch, emulator };
         recipe.config = serde_json::to_value(config)
             .map_err(|cause| BackendError::Failed(format!("cannot use this oneCCL: {cause}")))?;
         recipe.switches = settings::switches(device);
         recipe.settings = settings::variable_settings(device);
         recipe.queued = device != Device::Host;
+        recipe.exclusions = self.exclusions(&install);
+        recipe.refusal_prefix = self.emulator().map(|_| emulator::REFUSAL_PREFIX.into());
         recipe.uses_host_memory = true;
         if device == Device::Gpu || as_torch.is_some() {
             recipe.lazy_setup = LAZY_SETUP;
         }
-        if device != Device::Gpu && install.release() >= FIRST_RELEASE_THAT_NEEDS_A_GPU {
+        if device != Device::Gpu && install.release() >= RELEASE_2022 {
             recipe.caveat = Some(format!(
                 "oneCCL {} is known to fail without a GPU; use 2021.16 or 2021.17",
                 install.release()
             ));
         }
         let is_built = Shim::of(&install).map_err(backend_error)?.path().exists();
-        if is_local && (device == Device::Gpu || !is_built) {
-            let devices = probe(session, options, &recipe)?;
-            recipe.max_ranks = (device == Device::Gpu).then_some(devices);
+        let counts_gpus = device == Device::Gpu && self.emulator().is_none();
+        recipe.max_ranks = self.emulator().map(|emulator| emulator.gpus);
+        if is_local && counts_gpus {
+            recipe.max_ranks = Some(probe(session, options, &recipe)?);
+            recipe.caveat = memory_sharing().err().map(|lack| lack.replace('\n', "; "));
+        } else if is_local && !is_built {
+            probe(session, options, &recipe)?;
         }
         Ok(recipe)
     }
+}
+
+/// Refuses a prefix on which Intel's libraries would fail with a message that doesn't say why.
+fn check_path(root: &Path, device: Device) -> Result<(), BackendError> {
+    let text = root.to_string_lossy();
+    let reason = if text.contains([':', ';']) {
+        "a `:` or `;`, which can't be in a folder of LD_LIBRARY_PATH"
+    } else if device == Device::Cpu && text.contains(' ') {
+        "a space, with which Intel's OpenCL runtime for the CPU doesn't start"
+    } else {
+        return Ok(());
+    };
+    Err(BackendError::Missing(format!(
+        "the path of the oneCCL in {text} has {reason}; install it in another folder"
+    )))
 }
 
 /// Builds the shim and counts the devices, in a process of its own.

@@ -2,13 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oneccl_sys::{Communicator, Context, Datatype, Error, Mark, Memory, Request, Stream, Transfer};
+use oneccl_sys::{
+    Communicator, Datatype, Error, Grouping, Mark, Memory, Request, Stream, Transfer,
+};
 use p2pfuzz_schedule::plan::PostId;
 use p2pfuzz_schedule::{Dtype, GroupId, Rank, World};
 
+use super::as_torch::AsTorch;
 use super::buffers::Buffers;
+use super::rendezvous::Rendezvous;
 use super::{Config, Device};
-use crate::protocol::{Op, Reply, Start};
+use crate::protocol::{Op, Start};
 use crate::worker::Connection;
 
 /// What one post hands to the library.
@@ -21,10 +25,10 @@ pub(super) enum Call<'a> {
 }
 
 /// A group's communicator, or that of two of its ranks, the lower first.
-type LaneId = (GroupId, Option<(Rank, Rank)>);
+type CommId = (GroupId, Option<(Rank, Rank)>);
 
 /// A communicator, with what torch keeps beside it.
-struct Lane {
+struct Comm {
     communicator: Communicator,
     /// Without one, ops go on the compute stream.
     stream: Option<Stream>,
@@ -34,47 +38,47 @@ struct Lane {
 #[derive(Default)]
 struct Posted {
     request: Option<Request>,
-    /// Its end on its lane's own stream.
+    /// Its end on its communicator's own stream.
     end: Option<Mark>,
     blocks_host: bool,
 }
 
 pub(super) struct Posting {
-    context: Context,
+    rendezvous: Rendezvous,
     world: World,
     rank: Rank,
-    as_torch: Option<u32>,
+    as_torch: Option<AsTorch>,
     /// Only on a GPU does a queue wait for oneCCL's ops. Elsewhere, events must stand in for it.
     trusts_streams: bool,
     /// On the CPU device a group doesn't wait for the queue: `oneccl-group-skips-queue`. Left alone,
     /// that would spoil any batch at random, and hide every other defect of groups.
     drains_before_groups: bool,
-    lanes: BTreeMap<LaneId, Lane>,
+    comms: BTreeMap<CommId, Comm>,
     posts: BTreeMap<PostId, Posted>,
     unwaited: BTreeSet<PostId>,
-    /// The zero that collectives sum.
+    /// The zero that a barrier, or a collective with no operands, sums.
     operand: Memory,
 }
 
 impl Posting {
     /// Makes every group's communicator, unless that is to happen at first use.
     pub fn new(
-        context: Context,
+        rendezvous: Rendezvous,
         config: &Config,
         start: &Start,
         buffers: &mut Buffers,
         connection: &mut Connection,
     ) -> Result<Self, Error> {
-        let operand = context.allocate(size_of::<f32>())?;
+        let operand = rendezvous.context.allocate(size_of::<f32>())?;
         buffers.stream().upload(&operand, 0..operand.size(), |bytes| bytes.fill(0))?;
         let mut posting = Self {
-            context,
+            rendezvous,
             world: start.world.clone(),
             rank: start.rank,
-            as_torch: config.as_torch,
+            as_torch: config.as_torch.map(AsTorch),
             trusts_streams: config.as_torch.is_some() && config.device == Device::Gpu,
             drains_before_groups: config.device == Device::Cpu,
-            lanes: BTreeMap::new(),
+            comms: BTreeMap::new(),
             posts: BTreeMap::new(),
             unwaited: BTreeSet::new(),
             operand,
@@ -82,40 +86,33 @@ impl Posting {
         if config.as_torch.is_none() {
             let own = |group: &GroupId| start.world.group_rank(*group, start.rank).is_some();
             let mut groups = start.world.group_ids().filter(own);
-            groups.try_for_each(|group| posting.open_lane((group, None), connection))?;
+            groups.try_for_each(|group| posting.open_comm((group, None), connection))?;
         } else {
             // A process's first communicator starts the transport. MPI then waits for every rank,
             // even idle ones, and OFI refuses one with fewer ranks than its machine has.
-            meet(
-                context,
-                "kvs of the transport".into(),
-                start.world.ranks,
-                start.rank,
-                connection,
-            )?;
+            rendezvous.meet("the transport", start.world.ranks, start.rank, connection)?;
         }
         Ok(posting)
     }
 
-    fn open_lane(&mut self, id: LaneId, connection: &mut Connection) -> Result<(), Error> {
+    fn open_comm(&mut self, id: CommId, connection: &mut Connection) -> Result<(), Error> {
         let (size, rank) = match id {
-            (_, Some((low, high))) => {
-                (if low == high { 1 } else { 2 }, u32::from(self.rank != low))
-            }
+            (_, Some((low, high))) if low == high => (1, 0),
+            (_, Some((low, _))) => (2, u32::from(self.rank != low)),
             (group, None) => {
                 let rank = self.world.group_rank(group, self.rank).expect("plans are checked");
                 (self.world.size(group), rank)
             }
         };
-        let communicator = meet(self.context, format!("kvs of {id:?}"), size, rank, connection)?;
-        let stream = self.as_torch.map(|_| self.context.stream()).transpose()?;
-        self.lanes.insert(id, Lane { communicator, stream, last_post: None });
+        let communicator = self.rendezvous.meet(&format!("{id:?}"), size, rank, connection)?;
+        let stream = self.as_torch.map(|_| self.rendezvous.context.stream()).transpose()?;
+        self.comms.insert(id, Comm { communicator, stream, last_post: None });
         Ok(())
     }
 
     pub fn reset(&mut self) {
         self.posts.clear();
-        self.lanes.values_mut().for_each(|lane| lane.last_post = None);
+        self.comms.values_mut().for_each(|comm| comm.last_post = None);
     }
 
     pub fn post(
@@ -133,10 +130,10 @@ impl Posting {
             _ => None,
         };
         let id = (group, pair);
-        if !self.lanes.contains_key(&id) {
-            self.open_lane(id, connection)?;
+        if !self.comms.contains_key(&id) {
+            self.open_comm(id, connection)?;
         }
-        if self.drains_before_groups && self.is_grouped(call) {
+        if self.drains_before_groups && self.grouping(call) != Grouping::None {
             buffers.stream().synchronize()?;
         }
         let posted = match self.as_torch {
@@ -148,47 +145,46 @@ impl Posting {
         Ok(())
     }
 
-    /// The lane's stream follows the compute stream, takes the ops, and is marked after them.
+    /// The communicator's stream waits for the compute stream, takes the ops, and is then marked.
     fn post_as_torch(
         &mut self,
         post: PostId,
-        id: LaneId,
+        id: CommId,
         call: Call,
         buffers: &mut Buffers,
     ) -> Result<Posted, Error> {
-        if let Some(previous) = self.lane(id).last_post.replace(post) {
+        if let Some(previous) = self.comm(id).last_post.replace(post) {
             self.wait_on_events(previous)?;
         }
-        self.lane(id).stream().follow(&buffers.stream().mark()?)?;
+        self.comm(id).stream().follow(&buffers.stream().mark()?)?;
         let mut request = Some(self.call(id, call, buffers)?);
         if let Some(request) = request.take_if(|_| self.trusts_streams) {
-            request.detach(self.lane(id).stream());
+            request.detach(self.comm(id).stream());
         }
-        let end = Some(self.lane(id).stream().mark()?);
+        let end = Some(self.comm(id).stream().mark()?);
         Ok(Posted { request, end, blocks_host: matches!(call, Call::Barrier) })
     }
 
-    fn is_grouped(&self, call: Call) -> bool {
+    fn grouping(&self, call: Call) -> Grouping {
         match call {
-            Call::Single(_) => self.as_torch.is_some_and(|minor| minor == 10 || minor >= 12),
-            Call::Batch(_) => true,
-            Call::Collective | Call::Barrier => false,
+            Call::Single(_) => self.as_torch.map_or(Grouping::None, AsTorch::single_grouping),
+            Call::Batch(_) => self.as_torch.map_or(Grouping::Once, AsTorch::batch_grouping),
+            Call::Collective | Call::Barrier => Grouping::None,
         }
     }
 
-    fn call(&self, id: LaneId, call: Call, buffers: &Buffers) -> Result<Request, Error> {
-        let Lane { communicator, stream, .. } = &self.lanes[&id];
+    fn call(&self, id: CommId, call: Call, buffers: &Buffers) -> Result<Request, Error> {
+        let Comm { communicator, stream, .. } = &self.comms[&id];
         let stream = stream.as_ref().unwrap_or(buffers.compute());
         let transfer = |op: &Op| {
             let (memory, bytes) = buffers.locate(op.slot, op.offset, op.len);
             let peer = id.1.map_or(op.group_peer, |(low, _)| u32::from(op.peer != low));
             Transfer { send: op.send, memory, bytes, datatype: datatype(op.dtype), peer }
         };
+        let grouping = self.grouping(call);
         match call {
-            Call::Single(op) => {
-                communicator.transfer(stream, [transfer(op)], self.is_grouped(call))
-            }
-            Call::Batch(ops) => communicator.transfer(stream, ops.iter().map(transfer), true),
+            Call::Single(op) => communicator.post(stream, [transfer(op)], grouping),
+            Call::Batch(ops) => communicator.post(stream, ops.iter().map(transfer), grouping),
             Call::Barrier if self.as_torch.is_none() => communicator.barrier(stream),
             Call::Barrier | Call::Collective => communicator.all_reduce(stream, &self.operand),
         }
@@ -209,55 +205,33 @@ impl Posting {
 
     /// Waits on every outstanding event, then on every queue.
     pub fn synchronize(&mut self, compute: &mut Stream) -> Result<(), Error> {
-        self.wait_on_lanes()?;
+        self.wait_on_comms()?;
         compute.synchronize()
     }
 
     /// The reads that follow are on the compute stream, so the host needn't wait for that.
     pub fn finish(&mut self, buffers: &mut Buffers) -> Result<(), Error> {
         buffers.note_finish();
-        self.wait_on_lanes()
+        self.wait_on_comms()
     }
 
-    fn wait_on_lanes(&mut self) -> Result<(), Error> {
+    fn wait_on_comms(&mut self) -> Result<(), Error> {
         while let Some(&post) = self.unwaited.first() {
             self.wait_on_events(post)?;
         }
-        let mut streams = self.lanes.values_mut().filter_map(|lane| lane.stream.as_mut());
+        let mut streams = self.comms.values_mut().filter_map(|comm| comm.stream.as_mut());
         streams.try_for_each(Stream::synchronize)
     }
 
-    fn lane(&mut self, id: LaneId) -> &mut Lane {
-        self.lanes.get_mut(&id).expect("it was opened for the post")
+    fn comm(&mut self, id: CommId) -> &mut Comm {
+        self.comms.get_mut(&id).expect("it was opened for the post")
     }
 }
 
-impl Lane {
+impl Comm {
     fn stream(&mut self) -> &mut Stream {
-        self.stream.as_mut().expect("as torch, each lane has a stream")
+        self.stream.as_mut().expect("as torch, each communicator has a stream")
     }
-}
-
-/// Makes a communicator with the others who use `key`.
-fn meet(
-    context: Context,
-    key: String,
-    size: u32,
-    rank: u32,
-    connection: &mut Connection,
-) -> Result<Communicator, Error> {
-    let address = (rank != 0).then(|| from_hex(&connection.get(&key)));
-    let kvs = context.kvs(address)?;
-    if rank == 0 {
-        let value = kvs.address().iter().map(|byte| format!("{byte:02x}")).collect();
-        connection.send(&Reply::Put { key, value });
-    }
-    context.communicator(size, rank, kvs)
-}
-
-fn from_hex<const BYTES: usize>(hex: &str) -> [u8; BYTES] {
-    let byte = |at: usize| u8::from_str_radix(hex.get(2 * at..2 * at + 2)?, 16).ok();
-    std::array::from_fn(|at| byte(at).unwrap_or(0))
 }
 
 fn datatype(dtype: Dtype) -> Datatype {

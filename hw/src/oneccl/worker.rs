@@ -4,11 +4,12 @@ use std::ffi::OsStr;
 use std::thread;
 use std::time::Duration;
 
-use oneccl_sys::{Context, Error, Install, Library};
+use oneccl_sys::{CApi, Context, Error, Install, Library};
 use p2pfuzz_schedule::BackendError;
 
 use super::buffers::Buffers;
 use super::posting::{Call, Posting};
+use super::rendezvous::Rendezvous;
 use super::{Config, Device};
 use crate::Transport;
 use crate::protocol::{Description, Reply, Request, Start, Step, Trouble, TroubleKind};
@@ -19,11 +20,18 @@ struct Rank {
     posting: Posting,
 }
 
+struct Loaded {
+    library: Library,
+    c_api: Option<&'static CApi>,
+    /// How many there are of the kind that was asked for.
+    devices: u32,
+}
+
 /// Prints how many devices there are, or why there are none.
 pub(crate) fn probe(config: &OsStr) -> Result<(), BackendError> {
     let config = serde_json::from_slice(config.as_encoded_bytes())
         .map_err(|cause| BackendError::Failed(cause.to_string()))?;
-    print!("{}", crate::worker::answer(load(&config).map(|(_, devices)| devices)));
+    print!("{}", crate::worker::answer(load(&config).map(|loaded| loaded.devices)));
     Ok(())
 }
 
@@ -37,7 +45,7 @@ pub(crate) fn serve(mut connection: Connection) -> ! {
 }
 
 fn serve_until_trouble(connection: &mut Connection) -> Trouble {
-    let Request::Start(start) = connection.receive() else { return confusion("no `start`") };
+    let Request::Start(start) = connection.receive() else { return unexpected("no `start`") };
     let mut rank = match Rank::start(&start, connection) {
         Ok(rank) => rank,
         Err(trouble) => return trouble,
@@ -48,7 +56,7 @@ fn serve_until_trouble(connection: &mut Connection) -> Trouble {
             Request::LookAgain {} => {
                 (rank.buffers.look_again().map(|reads| Reply::Healed { reads }), 0)
             }
-            _ => return confusion("a request that isn't for a rank"),
+            _ => return unexpected("a request that isn't for a rank"),
         };
         connection.send(&match reply {
             Ok(reply) => reply,
@@ -58,19 +66,20 @@ fn serve_until_trouble(connection: &mut Connection) -> Trouble {
     }
 }
 
-fn confusion(what: impl std::fmt::Display) -> Trouble {
+fn unexpected(what: impl std::fmt::Display) -> Trouble {
     Trouble { kind: TroubleKind::Failed, message: format!("a oneCCL worker got {what}") }
 }
 
-fn load(config: &Config) -> Result<(Library, u32), Error> {
+fn load(config: &Config) -> Result<Loaded, Error> {
     let install = Install::find(Some(&config.root))?;
     let library = Library::load(&install)?;
+    let c_api = config.uses_c_api().then(|| CApi::load(&install)).transpose()?;
     let root = install.root().display();
     let lack = match (library.device_count(config.device.kind())?, config.device) {
         (0, Device::Gpu) => format!(
             "no Level Zero GPU: the SYCL runtime of {root} found none through libze_loader.so.1. \
              Install Intel's GPU driver (`apt install libze1 libze-intel-gpu1`), and check access \
-             to /dev/dri, ZE_AFFINITY_MASK and ONEAPI_DEVICE_SELECTOR; or use --device cpu"
+             to /dev/dri, ZE_AFFINITY_MASK and ONEAPI_DEVICE_SELECTOR; or use --device emulated"
         ),
         (0, Device::Cpu) => format!(
             "no SYCL CPU device: install intel-opencl-rt of the same version as intel-sycl-rt. \
@@ -80,15 +89,15 @@ fn load(config: &Config) -> Result<(Library, u32), Error> {
             "no SYCL device, without which oneCCL's groups abort even on host memory: install \
              intel-opencl-rt. Looked for {root}/lib/libintelocl.so, and in OCL_ICD_FILENAMES"
         ),
-        (devices, _) => return Ok((library, devices)),
+        (devices, _) => return Ok(Loaded { library, c_api, devices }),
     };
     Err(Error::Missing(lack))
 }
 
 impl Rank {
     fn start(start: &Start, connection: &mut Connection) -> Result<Self, Trouble> {
-        let config: Config = serde_json::from_value(start.config.clone()).map_err(confusion)?;
-        let (library, devices) = load(&config)?;
+        let config: Config = serde_json::from_value(start.config.clone()).map_err(unexpected)?;
+        let Loaded { library, c_api, devices } = load(&config)?;
         if config.device == Device::Gpu && start.local_size > devices {
             let (host, ranks) = (crate::worker::host_name(), start.local_size);
             let message = format!("{host} has {ranks} ranks, but only {devices} GPUs");
@@ -99,7 +108,8 @@ impl Rank {
         let index = if config.device == Device::Gpu { start.local_rank } else { 0 };
         let context = library.open(config.device.kind(), index)?;
         let mut buffers = Buffers::new(context, config.device)?;
-        let posting = Posting::new(context, &config, start, &mut buffers, connection)?;
+        let rendezvous = Rendezvous { context, c_api };
+        let posting = Posting::new(rendezvous, &config, start, &mut buffers, connection)?;
         let description = describe(library, context, &config, start)?;
         check_transport(&description, &config)?;
         connection.send(&Reply::Described(description));
@@ -187,6 +197,8 @@ fn describe(
         ("transport", Some(config.transport.name().into())),
         ("device", Some(config.device.name().into())),
         ("driver", device.as_ref().map(|device| device.driver.clone())),
+        ("emulator", config.emulator.clone()),
+        ("api", config.uses_c_api().then(|| "c".into())),
         ("as-torch", config.as_torch.map(|minor| format!("2.{minor}"))),
     ];
     description

@@ -7,14 +7,14 @@ use level_zero::{Context, Device, Error, HostMemory, Memory, Queue};
 use p2pfuzz_schedule::Diff;
 use p2pfuzz_schedule::payload::{Run, Write};
 use p2pfuzz_schedule::plan::ReadId;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// One word, an odd length, a halo row, and more than a GPU's caches hold.
 const SIZES: [usize; 4] = [4, 4099, 307_200, 20 << 20];
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What happened when one GPU copied from or to another's memory.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PeerCopy {
     /// The GPU that ran the copy.
@@ -30,7 +30,7 @@ pub struct PeerCopy {
 }
 
 /// What a GPU does to its peer's memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Access {
     /// Pulls from it, as oneCCL 2021.16's grouped receives do.
@@ -40,7 +40,7 @@ pub enum Access {
 }
 
 /// The part of a GPU that runs a copy. oneCCL uses both.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
     /// The one that runs kernels.
@@ -50,7 +50,7 @@ pub enum Engine {
 }
 
 /// How a peer copy went, over all the sizes tried.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", tag = "result")]
 #[non_exhaustive]
 pub enum Outcome {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use level_zero::{Device, Error, Loader};
 use p2pfuzz_schedule::BackendError;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use copy::{Access, Engine, Outcome, PeerCopy};
 
@@ -26,7 +26,7 @@ pub struct LevelZero {
 }
 
 /// The GPUs, and which can reach which.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Inventory {
     /// The name or path that the loader was opened by.
@@ -38,7 +38,7 @@ pub struct Inventory {
 }
 
 /// One GPU. What the driver doesn't say is `None`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Gpu {
     /// Its marketing name.

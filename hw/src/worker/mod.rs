@@ -9,6 +9,7 @@ use p2pfuzz_schedule::BackendError;
 
 pub use connection::{Connection, Progress};
 
+use crate::peer::LevelZero;
 use crate::process::janitor;
 use crate::protocol::{ANSWER_LABEL, PLACE_VARS, Trouble};
 
@@ -24,6 +25,14 @@ pub fn main(arguments: &[OsString]) -> Result<(), BackendError> {
         [job, dir] if job == "janitor" => janitor::main(Path::new(dir)).map_err(failed),
         [job] if job == "size" => {
             println!("{SIZE_LABEL} {} ", place().1);
+            Ok(())
+        }
+        [job] if job == "gpus" => {
+            print!("{}", answer(LevelZero::open().map(|gpus| gpus.inventory().clone())));
+            Ok(())
+        }
+        [job] if job == "peer-copies" => {
+            print!("{}", answer(LevelZero::open().map(|gpus| gpus.test_peer_copies())));
             Ok(())
         }
         [job] if job == "oneccl" => {

@@ -2,35 +2,46 @@
 
 use std::path::{Path, PathBuf};
 
+use p2pfuzz::Campaign;
 use p2pfuzz::finding::{Finding, Known};
 use p2pfuzz::hw::Transport;
-use p2pfuzz::hw::oneccl::Device;
+use p2pfuzz::hw::oneccl::{OneCcl, default_all_reduce};
+use p2pfuzz::qualify::{Layer, LayerError, Searched};
+use p2pfuzz::schedule::{Backend, Switch};
 
 use crate::cli::backend::BackendName::{Oneccl, TorchGloo, TorchXccl};
-use crate::cli::backend::{BackendArgs, BackendName};
+use crate::cli::backend::{BackendArgs, BackendName, DeviceName};
+use crate::cli::campaign::{CampaignArgs, Conducted, conduct};
 use crate::cli::exit::Error;
 
-/// The oldest torch with XCCL that is supported, for a replay that knows no other.
+/// The oldest torch with XCCL that is supported, for when nothing says which to imitate.
 const DEFAULT_TORCH_MINOR: u32 = 9;
 
-/// One backend under one transport.
-pub struct Layer {
-    pub backend: BackendArgs,
-    /// Whether a box may lack it, as it may lack MPI.
-    pub is_optional: bool,
+/// A layer, as options choose it.
+pub struct ChosenLayer<'a> {
+    backend: BackendArgs,
+    is_optional: bool,
+    /// The options as the user gave them.
+    given: &'a BackendArgs,
+    campaign: &'a CampaignArgs,
 }
 
 /// The layers that the options ask for, in the order in which they are tried.
-pub fn choose(given: &BackendArgs) -> Result<Vec<Layer>, Error> {
+pub fn choose<'a>(
+    given: &'a BackendArgs,
+    campaign: &'a CampaignArgs,
+) -> Result<Vec<ChosenLayer<'a>>, Error> {
     let backends = match (given.backend, given.device) {
-        (None | Some(TorchXccl), None | Some(Device::Gpu)) => vec![torch(TorchXccl, given)],
+        (None | Some(TorchXccl), None | Some(DeviceName::Gpu)) => vec![torch(TorchXccl, given)],
+        (None | Some(Oneccl), Some(DeviceName::Emulated)) => vec![in_place_of_torch(given)],
         (Some(_), _) => vec![given.clone()],
         (None, Some(_)) => {
             vec![BackendArgs { transport: None, ..torch(TorchGloo, given) }, oneccl(given)]
         }
     };
     backends.iter().try_for_each(BackendArgs::check)?;
-    Ok(backends.into_iter().flat_map(under_each_transport).collect())
+    let layer = |(backend, is_optional)| ChosenLayer { backend, is_optional, given, campaign };
+    Ok(backends.into_iter().flat_map(under_each_transport).map(layer).collect())
 }
 
 fn torch(name: BackendName, given: &BackendArgs) -> BackendArgs {
@@ -47,52 +58,40 @@ fn oneccl(given: &BackendArgs) -> BackendArgs {
     BackendArgs { backend: Some(Oneccl), python: None, eager: false, ..given.clone() }
 }
 
-/// A launcher of the user's decides the transport, as it does for their own programs.
-fn under_each_transport(backend: BackendArgs) -> Vec<Layer> {
-    let has_transports = matches!(backend.backend, Some(Oneccl | TorchXccl));
-    if !has_transports || backend.transport.is_some() || backend.launcher.is_some() {
-        return vec![Layer { backend, is_optional: false }];
-    }
-    let under = |transport| Layer {
-        backend: BackendArgs { transport: Some(transport), ..backend.clone() },
-        is_optional: transport == Transport::Mpi,
-    };
-    vec![under(Transport::Ofi), under(Transport::Mpi)]
+/// torch can't run on the emulator, so oneCCL is called as a torch that goes with it would.
+fn in_place_of_torch(given: &BackendArgs) -> BackendArgs {
+    let of_install = || given.oneccl().install().ok().map(|install| OneCcl::torch_of(&install));
+    let as_torch = given.as_torch.or_else(of_install).or(Some(DEFAULT_TORCH_MINOR));
+    BackendArgs { as_torch, ..oneccl(given) }
 }
 
-impl Layer {
-    pub fn name(&self) -> String {
-        let name = self.backend.target().name;
-        match self.backend.transport {
-            Some(transport) => format!("{name} over {}", transport.name()),
-            None => name,
-        }
+/// Each with whether it is optional. A launcher of the user's decides the transport, as it does
+/// for their own programs.
+fn under_each_transport(backend: BackendArgs) -> Vec<(BackendArgs, bool)> {
+    let has_transports = matches!(backend.backend, Some(Oneccl | TorchXccl));
+    if !has_transports || backend.transport.is_some() || backend.launcher.is_some() {
+        return vec![(backend, false)];
     }
+    let under = |transport| BackendArgs { transport: Some(transport), ..backend.clone() };
+    vec![(under(Transport::Ofi), false), (under(Transport::Mpi), true)]
+}
 
-    /// Whether its ranks take Intel GPUs of this machine.
+impl ChosenLayer<'_> {
+    /// Whether its ranks take Intel GPUs of this machine, real or emulated.
     pub fn needs_xpus(&self) -> bool {
-        let BackendArgs { backend, device, listen, .. } = &self.backend;
-        let on_gpu = device.is_none_or(|device| device == Device::Gpu);
-        matches!(backend, Some(TorchXccl | Oneccl)) && on_gpu && listen.is_none()
+        self.backend.is_emulated() || (self.is_on_real_xpus() && self.backend.listen.is_none())
     }
 
-    /// Whether its messages travel through oneCCL without this tool calling that itself.
-    pub fn is_above_oneccl(&self) -> bool {
-        self.backend.backend == Some(TorchXccl)
+    fn is_on_real_xpus(&self) -> bool {
+        let on_gpu = matches!(self.backend.device, None | Some(DeviceName::Gpu));
+        on_gpu && matches!(self.backend.backend, Some(TorchXccl | Oneccl))
     }
 
-    /// Whether an earlier finding may have been made on this layer.
-    pub fn may_own(&self, known: &Known) -> bool {
-        let theirs = BackendArgs::parse_words(&known.arguments).unwrap_or_default();
-        let transports = theirs.transport.zip(self.backend.transport);
-        theirs.backend.is_none_or(|name| Some(name) == self.backend.backend)
-            && transports.is_none_or(|(theirs, ours)| theirs == ours)
-    }
-
-    /// The oneCCL on which to replay `finding`, called as torch calls it. With `--backend`, only
-    /// the backends that use oneCCL have one.
-    pub fn direct(&self, given: &BackendArgs, finding: &Finding) -> Option<BackendArgs> {
-        if !matches!(given.backend, None | Some(Oneccl | TorchXccl)) {
+    /// With `--backend`, only the backends that use oneCCL are replayed on it.
+    fn replay_options(&self, finding: &Finding) -> Option<BackendArgs> {
+        let given = self.given;
+        let is_the_replay = self.backend.as_torch.is_some();
+        if is_the_replay || !matches!(given.backend, None | Some(Oneccl | TorchXccl)) {
             return None;
         }
         let environment = &finding.environment;
@@ -109,6 +108,74 @@ impl Layer {
     }
 }
 
+impl Layer for ChosenLayer<'_> {
+    fn name(&self) -> String {
+        let name = self.backend.target().name;
+        match self.backend.transport {
+            Some(transport) => format!("{name} over {}", transport.name()),
+            None => name,
+        }
+    }
+
+    fn is_optional(&self) -> bool {
+        self.is_optional
+    }
+
+    fn is_above_oneccl(&self) -> bool {
+        self.backend.backend == Some(TorchXccl)
+    }
+
+    fn may_own(&self, known: &Known) -> bool {
+        let theirs = BackendArgs::parse_words(&known.arguments).unwrap_or_default();
+        let transports = theirs.transport.zip(self.backend.transport);
+        theirs.backend.is_none_or(|name| Some(name) == self.backend.backend)
+            && transports.is_none_or(|(theirs, ours)| theirs == ours)
+    }
+
+    /// The default all-reduce is a kernel, which the emulator can't run.
+    fn reported_settings(&self) -> Switch {
+        if self.is_on_real_xpus() { default_all_reduce() } else { Switch::default() }
+    }
+
+    fn open(&self) -> Result<Box<dyn Backend + Send>, LayerError> {
+        Ok(self.backend.open()?)
+    }
+
+    fn open_replay(
+        &self,
+        finding: &Finding,
+    ) -> Option<Result<Box<dyn Backend + Send>, LayerError>> {
+        Some(self.replay_options(finding)?.open().map_err(Into::into))
+    }
+
+    fn search(&self, campaign: &Campaign) -> Result<Searched, LayerError> {
+        let Conducted { summary, saved, error } =
+            conduct(campaign, &self.backend, self.campaign.jobs, &self.campaign.out)?;
+        Ok(Searched { summary, saved, error: error.map(Into::into) })
+    }
+}
+
+impl From<Error> for LayerError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Backend(cause) => cause.into(),
+            Error::Usage(_) | Error::Invalid(_) | Error::Load(_) => {
+                Self::BadInput(error.to_string())
+            }
+            Error::Tester(what) => Self::Failed(what),
+        }
+    }
+}
+
+impl From<LayerError> for Error {
+    fn from(error: LayerError) -> Self {
+        match error {
+            LayerError::BadInput(what) => Self::Usage(what),
+            LayerError::Missing(what) | LayerError::Failed(what) => Self::Tester(what),
+        }
+    }
+}
+
 /// The prefix of a oneCCL, given the file `PREFIX/lib/libccl.so.*`.
 fn ccl_root_of(library: &str) -> Option<PathBuf> {
     let library = Path::new(library);
@@ -119,11 +186,16 @@ fn ccl_root_of(library: &str) -> Option<PathBuf> {
 
 #[cfg(test)]
 mod tests {
+    use clap::Parser;
+
     use super::*;
 
-    fn layers(words: &str) -> Vec<Layer> {
-        let words = shlex::split(words).unwrap();
-        choose(&BackendArgs::parse_words(&words).unwrap()).unwrap()
+    #[derive(Parser)]
+    struct Command {
+        #[command(flatten)]
+        backend: BackendArgs,
+        #[command(flatten)]
+        campaign: CampaignArgs,
     }
 
     #[test]
@@ -134,13 +206,15 @@ mod tests {
             ("--launcher 'mpirun -n 4'", "torch:xccl", true),
             ("--launcher srun --listen node0", "torch:xccl", false),
             ("--backend oneccl", "oneccl over ofi; oneccl over mpi", true),
+            ("--device emulated --gpus 2", "oneccl over ofi; oneccl over mpi", true),
             ("--device cpu --python py", "torch:gloo; oneccl over ofi; oneccl over mpi", false),
             ("--device host --transport ofi", "torch:gloo; oneccl over ofi", false),
             ("--backend torch:nccl --share-gpu", "torch:nccl", false),
         ] {
-            let layers = layers(words);
+            let command = Command::parse_from(shlex::split(&format!("hw-fuzz {words}")).unwrap());
+            let layers = choose(&command.backend, &command.campaign).unwrap();
             assert_eq!(layers.iter().map(Layer::name).collect::<Vec<_>>().join("; "), expected);
-            assert_eq!(layers.iter().any(Layer::needs_xpus), needs_xpus, "{words}");
+            assert_eq!(layers.iter().any(ChosenLayer::needs_xpus), needs_xpus, "{words}");
         }
     }
 

@@ -6,7 +6,8 @@ use std::fmt;
 
 use anstyle::AnsiColor;
 use p2pfuzz_schedule::{
-    Backend, BackendError, Launch, Observation, Patience, Plan, Schedule, StopKind, printable, text,
+    Backend, BackendError, Launch, Observation, Patience, Plan, Schedule, StopKind, Switch,
+    printable, text,
 };
 use p2pfuzz_sim::check::{Checker, Verdict};
 use p2pfuzz_sim::fault::{self, Known};
@@ -14,7 +15,8 @@ use p2pfuzz_sim::predict::predict;
 use p2pfuzz_sim::{Matching, Profile};
 use serde::Serialize;
 
-use table::{Litmus, Sign};
+use self::table::{Litmus, Sign};
+use super::retry::is_outside_cause;
 
 /// What one experiment showed about one rule.
 #[derive(Clone, Debug, Serialize)]
@@ -49,6 +51,8 @@ pub enum Agreement {
     KnownDefect,
     /// The profile or the backend is wrong.
     Contradicts,
+    /// The backend did as the profile says once a setting was changed. The note names it.
+    AgreesWithSetting,
 }
 
 impl Reading {
@@ -61,6 +65,7 @@ impl fmt::Display for Reading {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (word, colour) = match self.agreement {
             Agreement::Agrees => ("agrees", AnsiColor::Green),
+            Agreement::AgreesWithSetting => ("with a setting", AnsiColor::Yellow),
             Agreement::Allowed => ("allowed", AnsiColor::Green),
             Agreement::NotObservable => ("not observable", AnsiColor::Yellow),
             Agreement::KnownDefect => ("known defect", AnsiColor::Yellow),
@@ -97,6 +102,8 @@ pub fn readings(
 /// How a run went, with what was seen.
 enum Run {
     Passed(&'static str),
+    /// It passed only with a switch set.
+    PassedWith(String),
     Failed(String),
     Unclear(String),
 }
@@ -122,12 +129,13 @@ impl<'a> Experiment<'a> {
         let (rule, promised) = (question.text(), question.answer(self.profile));
         let mask = masked_by.filter(|other| other.holds(self.profile));
         let should_pass = promised == pass_means;
-        let (observed, agreement, note) = match self.run(backend, patience)? {
+        let (observed, agreement, note) = match self.run_and_rule_out(backend, patience)? {
             Run::Passed(seen) if should_pass => (Some(pass_means), Agreement::Agrees, seen.into()),
             Run::Passed(seen) if may_pass_anyway => {
                 (Some(pass_means), Agreement::Allowed, format!("{seen}, which isn't promised"))
             }
             Run::Passed(seen) => (Some(pass_means), Agreement::Contradicts, seen.into()),
+            Run::PassedWith(seen) => (Some(pass_means), Agreement::AgreesWithSetting, seen),
             Run::Failed(seen) if let Some(other) = mask => {
                 (None, Agreement::NotObservable, format!("{seen}, perhaps because {other}"))
             }
@@ -142,14 +150,45 @@ impl<'a> Experiment<'a> {
         Ok(Reading { rule, promised, observed, agreement, note, schedule })
     }
 
-    fn run(&self, backend: &mut dyn Backend, patience: Patience) -> Result<Run, BackendError> {
+    /// No setting gives or takes away a communicator, so a failure that a setting cures has
+    /// another cause than the one that is asked about.
+    fn run_and_rule_out(
+        &self,
+        backend: &mut dyn Backend,
+        patience: Patience,
+    ) -> Result<Run, BackendError> {
+        let run = self.run(backend, patience, &Switch::default())?;
+        let is_expected = self.litmus.question.answer(self.profile) != self.litmus.pass_means;
+        if let Run::Failed(seen) = &run
+            && self.litmus.mixes_batching
+            && !is_expected
+        {
+            for switch in backend.capabilities().switches {
+                if let Run::Passed(_) = self.run(backend, patience, &switch)? {
+                    return Ok(Run::PassedWith(format!(
+                        "a batched send to an unbatched receive {seen}, but finished with {switch}"
+                    )));
+                }
+            }
+        }
+        Ok(run)
+    }
+
+    fn run(
+        &self,
+        backend: &mut dyn Backend,
+        patience: Patience,
+        switch: &Switch,
+    ) -> Result<Run, BackendError> {
         let world = &self.plan.world;
         if backend.capabilities().max_ranks.is_some_and(|most| most < world.ranks) {
             return Ok(Run::Unclear(format!("needs {} ranks", world.ranks)));
         }
-        backend.launch(&Launch::new(world.clone(), 0))?;
-        let seen = match backend.run(&self.plan, patience) {
+        let mut launch = Launch::new(world.clone(), 0);
+        launch.switch = switch.clone();
+        let seen = match backend.launch(&launch).and_then(|()| backend.run(&self.plan, patience)) {
             Err(BackendError::Refused(why)) => return Ok(Run::Unclear(why)),
+            Err(cause) if is_outside_cause(&cause) => return Ok(Run::Unclear(cause.to_string())),
             seen => seen?,
         };
         Ok(match (self.litmus.sign, seen.stops.first()) {

@@ -14,6 +14,9 @@ pub struct Litmus {
     pub may_pass_anyway: bool,
     /// Another rule that makes the schedule fail too, where it holds.
     pub masked_by: Option<Rule>,
+    /// Whether it sends a batched op to an unbatched one. A library may fail at that with one
+    /// communicator too, as oneCCL's GPU path does by copying the two in opposite directions.
+    pub mixes_batching: bool,
     pub sign: Sign,
     /// Statements that come first, so that set-up can't be what fails.
     pub warm_up: [&'static str; 2],
@@ -71,6 +74,7 @@ const PLAIN: Litmus = Litmus {
     pass_means: false,
     may_pass_anyway: false,
     masked_by: None,
+    mixes_batching: false,
     sign: Sign::Finishes,
     warm_up: [""; 2],
     groups: "",
@@ -96,6 +100,7 @@ pub const ALL: &[Litmus] = &[
     },
     Litmus {
         question: Question::Holds(Rule::PairCommunicators),
+        mixes_batching: true,
         warm_up: CONNECT_BATCHED,
         ranks: &["buf a f32[64]; batch { send a to 1 }", "buf x f32[64]; recv x from 0"],
         ..PLAIN

@@ -1,0 +1,79 @@
+//! What the sequence needs of each backend that it qualifies.
+
+use p2pfuzz_schedule::{Backend, BackendError, Switch};
+
+use crate::fuzz::campaign::Summary;
+use crate::fuzz::finding::{Finding, Known};
+use crate::output::finding::Saved;
+use crate::{Campaign, Error};
+
+/// One backend under one transport.
+pub trait Layer {
+    /// Its name in the summary, such as `torch:xccl over mpi`.
+    fn name(&self) -> String;
+
+    /// Whether a box may lack it, as it may lack MPI.
+    fn is_optional(&self) -> bool;
+
+    /// Whether its messages travel through oneCCL without this tool calling that itself.
+    fn is_above_oneccl(&self) -> bool;
+
+    /// Whether an earlier finding may have been made on it.
+    fn may_own(&self, known: &Known) -> bool;
+
+    /// The variables that undo what this tool sets for its own sake, for the tests from reports.
+    fn reported_settings(&self) -> Switch;
+
+    /// Its backend, with no ranks started.
+    fn open(&self) -> Result<Box<dyn Backend + Send>, LayerError>;
+
+    /// oneCCL, called as torch calls it, if replaying `finding` there can tell anything.
+    fn open_replay(&self, finding: &Finding)
+    -> Option<Result<Box<dyn Backend + Send>, LayerError>>;
+
+    /// Runs `campaign` on it, and saves the findings.
+    fn search(&self, campaign: &Campaign) -> Result<Searched, LayerError>;
+}
+
+/// A campaign that has ended.
+pub struct Searched {
+    /// What it did.
+    pub summary: Summary,
+    /// The folder of each of the summary's findings.
+    pub saved: Vec<Saved>,
+    /// What ended it early, after it had got under way.
+    pub error: Option<LayerError>,
+}
+
+/// Why a layer could not be tested.
+#[derive(Debug, thiserror::Error)]
+pub enum LayerError {
+    /// An option or a file of the user's can't be used.
+    #[error("{0}")]
+    BadInput(String),
+    /// Something that the layer needs isn't installed.
+    #[error("{0}")]
+    Missing(String),
+    /// Anything else.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<BackendError> for LayerError {
+    fn from(error: BackendError) -> Self {
+        match error {
+            BackendError::Missing(what) => Self::Missing(what),
+            other => Self::Failed(other.to_string()),
+        }
+    }
+}
+
+impl From<Error> for LayerError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Backend(cause) => cause.into(),
+            Error::Invalid(_) | Error::Unsound { .. } => Self::BadInput(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! What each layer goes through: the tests from reports, a campaign, and a replay of each finding.
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use p2pfuzz_schedule::{BackendError, Patience, Schedule};
+
+use super::b60::run_reported_tests;
+use super::layer::{Layer, LayerError, Searched};
+use super::qualification::LayerFinding;
+use super::sequence::Sequence;
+use super::{Check, Replay, Stage, Status, write_snapshot};
+use crate::fuzz::campaign::Summary;
+use crate::fuzz::finding::{Finding, Known};
+use crate::output::finding::Saved;
+use crate::output::report::{self, escape};
+use crate::words;
+
+/// The part of a layer's time that is kept for saving and replaying its findings.
+const TIME_FOR_FINDINGS: f64 = 0.15;
+/// However short the time, a failure that has been met may be shrunk for this long.
+const LEAST_GRACE: Duration = Duration::from_secs(45);
+
+/// One layer, while it is being tested.
+pub(super) struct LayerRun<'a> {
+    pub sequence: &'a Sequence<'a>,
+    pub layer: &'a dyn Layer,
+    pub stage: Stage,
+    /// Those of all layers so far.
+    pub findings: &'a mut Vec<LayerFinding>,
+}
+
+impl LayerRun<'_> {
+    pub fn run(mut self, time: Option<Duration>) -> Result<Stage, LayerError> {
+        let Err(error) = self.test_and_search(time) else { return Ok(self.stage) };
+        let has_started = !self.stage.checks.is_empty();
+        let status = match error {
+            LayerError::BadInput(_) if self.findings.is_empty() => return Err(error),
+            LayerError::Missing(_) if self.layer.is_optional() && !has_started => Status::Skipped,
+            _ => Status::Unfinished,
+        };
+        let name = if has_started { "campaign" } else { "start" };
+        self.stage.checks.push(Check::new(name, status, error));
+        Ok(self.stage)
+    }
+
+    fn test_and_search(&mut self, time: Option<Duration>) -> Result<(), LayerError> {
+        let start = Instant::now();
+        let mut campaign = self.sequence.campaign.clone();
+        campaign.first = self.run_tests()?;
+        campaign.known.retain(|known| self.layer.may_own(known));
+        if let Some(time) = time {
+            let left = time.mul_f64(1.0 - TIME_FOR_FINDINGS).saturating_sub(start.elapsed());
+            campaign.time = Some(left.max(time / 2));
+            campaign.grace = campaign.grace.min(time.max(LEAST_GRACE));
+        }
+
+        let length = campaign.time.map(|time| format!(" for {:.0} s", time.as_secs_f64()));
+        self.log(&format!("searching{}", length.unwrap_or_default()));
+        let start = Instant::now();
+        let Searched { summary, saved, error } = self.layer.search(&campaign)?;
+        let searched = start.elapsed();
+        self.add_known(&campaign.known, &summary);
+        for (finding, saved) in summary.findings.iter().zip(&saved) {
+            self.add_finding(finding, saved);
+        }
+        self.stage.schedules = summary.schedules;
+        self.stage.messages = summary.messages;
+        self.stage.coverage = (summary.schedules > 0).then_some(summary.coverage);
+        self.stage.notes = summary.notes;
+
+        error.map_or(Ok(()), Err)?;
+        if summary.interrupted {
+            return Err(BackendError::Interrupted.into());
+        }
+        if summary.schedules == 0 {
+            return Err(LayerError::Failed("no schedule was run, so nothing was tested".into()));
+        }
+        if saved.is_empty() {
+            let check = Check::new("campaign", Status::Passed, "no new finding");
+            self.stage.checks.push(check.took(searched));
+        }
+        Ok(())
+    }
+
+    /// Gives the schedules of the tests that failed, for the campaign to shrink.
+    fn run_tests(&mut self) -> Result<Vec<Schedule>, LayerError> {
+        let campaign = &self.sequence.campaign;
+        if campaign.interrupt.load(Ordering::Relaxed) {
+            return Err(BackendError::Interrupted.into());
+        }
+        self.log("running the tests from the B60 reports");
+        let mut backend = self.layer.open()?;
+        let settings = self.layer.reported_settings();
+        let tests = run_reported_tests(&mut *backend, campaign.max_ranks, &settings)?;
+        self.stage.environment = backend.environment();
+        self.stage.checks.extend(tests.iter().map(|(check, _)| check.clone()));
+        let failed = tests.into_iter().filter(|(check, _)| check.status == Status::Failed);
+        Ok(failed.map(|(_, schedule)| schedule).collect())
+    }
+
+    fn add_known(&mut self, known: &[Known], summary: &Summary) {
+        // The campaign began with the tests that failed. If it has no finding, it knew their cause.
+        let checks = &mut self.stage.checks;
+        let were_known = summary.known.iter().any(|replay| replay.sightings > 0);
+        if were_known && summary.findings.is_empty() {
+            for check in checks.iter_mut().filter(|check| check.status == Status::Failed) {
+                check.status = Status::Known;
+            }
+        }
+        for (known, replay) in known.iter().zip(&summary.known) {
+            let (status, detail) = match replay.still_fails {
+                Some(true) => (Status::Known, "still fails"),
+                Some(false) => (Status::Passed, "no longer fails"),
+                None => (Status::Skipped, "could not be run on this layer"),
+            };
+            checks.push(Check::new(escape::path(&known.dir), status, detail));
+        }
+    }
+
+    fn add_finding(&mut self, finding: &Finding, saved: &Saved) {
+        let symptom = finding.failure.symptom;
+        let mut entry = LayerFinding {
+            entry: saved.entry.clone(),
+            layer: self.stage.name.clone(),
+            replay: None,
+            lowest_layer: None,
+            snapshot: None,
+            summary: report::summary(finding, saved),
+        };
+        let summary = escape::line(&finding.failure.summary);
+        let runs = words::count(finding.runs, "run");
+        // Wrong bytes seen once are evidence. A hang or a death seen once is not.
+        let (status, mut lines) = if symptom.is_stop() && !finding.is_confirmed() {
+            let seen = format!("it was seen once, and not again in {runs}");
+            (Status::Unconfirmed, vec![summary, seen])
+        } else {
+            let rate = format!("its minimal schedule failed {} of {runs}", finding.failures);
+            let mut lines = vec![summary, rate];
+            entry.snapshot = self.write_snapshot(finding);
+            entry.replay = self.replay(finding);
+            if let Some(replay) = &entry.replay {
+                lines.push(format!("replay on oneCCL, called as torch calls it: {replay}"));
+            }
+            let lowest = self.lowest_layer(finding, entry.replay.as_ref());
+            lines.push(format!("lowest layer that shows it: {lowest}"));
+            entry.lowest_layer = Some(lowest);
+            (Status::Failed, lines)
+        };
+        lines.push(format!("saved in {}", escape::path(&saved.dir)));
+        self.findings.push(entry);
+        let name = format!("finding {}, {symptom}", self.findings.len());
+        self.stage.checks.push(Check::new(name, status, lines.join("\n")));
+    }
+
+    fn lowest_layer(&self, finding: &Finding, replay: Option<&Replay>) -> String {
+        let is_reproduced = matches!(replay, Some(Replay::Reproduced { .. }));
+        match self.layer.is_above_oneccl() && is_reproduced {
+            true => "oneccl".into(),
+            false => finding.target.name.clone(),
+        }
+    }
+
+    fn write_snapshot(&self, finding: &Finding) -> Option<PathBuf> {
+        let dir = &self.sequence.snapshots;
+        let emulated = if self.stage.emulated { "emulated " } else { "" };
+        let layer = format!("{emulated}{}", self.stage.name);
+        write_snapshot(finding, &layer, dir).unwrap_or_else(|cause| {
+            self.log(&format!("cannot write a snapshot to {}: {cause}", escape::path(dir)));
+            None
+        })
+    }
+
+    fn replay(&self, finding: &Finding) -> Option<Replay> {
+        let backend = self.layer.open_replay(finding)?;
+        self.log(&format!("replaying the {} on oneCCL", finding.failure.symptom));
+        // A hang moves the blame to a lower layer only if it outlasts the long deadline.
+        let patience = if self.layer.is_above_oneccl() { Patience::Long } else { Patience::Normal };
+        Some(match backend {
+            Ok(mut backend) => Replay::of(finding, &mut *backend, patience),
+            Err(error) => Replay::Skipped { reason: error.to_string() },
+        })
+    }
+
+    fn log(&self, line: &str) {
+        (self.sequence.log)(&format!("{}: {line}", self.stage.name));
+    }
+}
