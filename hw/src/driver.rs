@@ -30,8 +30,13 @@ pub struct Recipe {
     pub command: Vec<OsString>,
     /// The program and arguments of a forker: a worker that loads what is slow to load, says
     /// `hello` and `ready`, and then forks the ranks of each launch. It is used only without a
-    /// launcher or a switch. If its ranks don't come up, they are started with `command` instead.
+    /// launcher. If its ranks don't come up, they are started with `command` instead.
     pub forker: Option<Vec<OsString>>,
+    /// How the names of the variables begin that a rank reads only after it has been forked. A
+    /// launch that sets any other gets a forker that was started with it.
+    pub read_after_fork: Vec<String>,
+    /// A variable that is to hold the launch's seed.
+    pub seed_variable: Option<String>,
     /// Variables for every worker and for the launcher, on top of the user's.
     pub environment: BTreeMap<String, OsString>,
     /// The launcher that the workers can't do without, for when the user names none.
@@ -73,6 +78,12 @@ impl Recipe {
     /// Whether the user or this recipe gives the workers a value for a variable.
     pub(crate) fn is_set(&self, name: &str) -> bool {
         self.environment.contains_key(name) || std::env::var_os(name).is_some()
+    }
+
+    /// Whether this is one of the `settings`, with one of its values.
+    pub(crate) fn documents(&self, name: &str, value: &str) -> bool {
+        let has_value = |setting: &Setting| setting.values.iter().any(|listed| listed == value);
+        self.settings.iter().any(|setting| setting.name == name && has_value(setting))
     }
 
     /// Sets a variable for the workers, unless the user has set it.

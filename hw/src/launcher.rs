@@ -73,7 +73,7 @@ impl FromStr for Launcher {
     }
 }
 
-/// The command as a report may show it: without the values of anything that looks secret.
+/// The command as a report may show it: without the values that may be credentials.
 impl fmt::Display for Launcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_plain = |c: char| c.is_alphanumeric() || "{}=,:/._-+@%".contains(c);
@@ -81,7 +81,7 @@ impl fmt::Display for Launcher {
             true => word,
             false => shlex::try_quote(&word).unwrap_or_default().into_owned(),
         };
-        let words: Vec<_> = secrets::redact_words(&self.words).into_iter().map(quote).collect();
+        let words: Vec<_> = secrets::redact_command(&self.words).into_iter().map(quote).collect();
         f.write_str(&words.join(" "))
     }
 }

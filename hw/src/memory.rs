@@ -33,6 +33,16 @@ pub fn available_memory() -> Option<u64> {
     own_cgroups().iter().filter_map(|folder| room_in(folder)).chain(machine).min()
 }
 
+/// A number that rises whenever the kernel kills a process for lack of memory. A container may be
+/// shown only its cgroup's count.
+pub(crate) fn oom_kills() -> u64 {
+    let cgroups = own_cgroups().into_iter();
+    let tables =
+        cgroups.flat_map(|dir| [dir.join("memory.events"), dir.join("memory.oom_control")]);
+    let count = |table| counter(&fs::read_to_string(table).ok()?, "oom_kill");
+    tables.chain(["/proc/vmstat".into()]).filter_map(count).sum()
+}
+
 /// The folders of this process's memory cgroup and of its ancestors.
 fn own_cgroups() -> Vec<PathBuf> {
     let read = || {

@@ -7,7 +7,8 @@ use std::{env, process, thread};
 use p2pfuzz::hw::protocol::{CONNECT_VAR, Description, Reply, Request, Start, Step};
 use p2pfuzz::hw::worker::Connection;
 use p2pfuzz::hw::{Driver, Options, Recipe, Session, Supervisor};
-use p2pfuzz::schedule::{BackendError, Plan};
+use p2pfuzz::schedule::{BackendError, Launch, Plan, World};
+use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
 use crate::common::BINARY;
@@ -23,6 +24,8 @@ pub enum Act {
     /// Prints its last words, and aborts.
     Crash,
     CrashWhileStarting,
+    /// Prints this line, and then does that.
+    Print(String, Box<Act>),
 }
 
 pub struct Fake(pub Recipe);
@@ -68,6 +71,9 @@ pub fn serve_if_worker() {
         fail_to_fork(connection);
     }
     let Request::Start(start) = connection.receive() else { panic!("no start") };
+    if let Some(folder) = env::var_os("FAKE_STARTS") {
+        std::fs::write(std::path::Path::new(&folder).join(process::id().to_string()), "").unwrap();
+    }
     let acts: Vec<Act> = serde_json::from_value(start.config.clone()).unwrap();
     let act = acts.get(start.rank as usize).unwrap_or(&Act::Finish);
     if matches!(act, Act::CrashWhileStarting) {
@@ -88,6 +94,8 @@ pub fn serve_if_worker() {
 fn describe(start: &Start) -> Description {
     let mut description = Description::of_this_process(start);
     description.device = Some(process::id().to_string());
+    let seed = env::var("FAKE_SEED").into_iter();
+    description.facts.extend(seed.map(|seed| ("seed".into(), seed)));
     description.facts.insert("local".into(), format!("{}/{}", start.local_rank, start.local_size));
     description
 }
@@ -107,6 +115,10 @@ fn run(steps: &[Step], act: &Act, connection: &mut Connection) -> Reply {
             loop {
                 thread::park();
             }
+        }
+        Act::Print(line, then) => {
+            eprintln!("{line}");
+            run(&[], then, connection)
         }
         Act::Crash | Act::CrashWhileStarting => crash(),
     }
@@ -132,6 +144,26 @@ fn fail_to_fork(mut connection: Connection) -> ! {
 pub fn pids(backend: &impl p2pfuzz::schedule::Backend) -> Vec<u32> {
     let devices = backend.environment().devices;
     devices.iter().map(|device| device.rsplit(' ').next().unwrap().parse().unwrap()).collect()
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+}
+
+pub fn launch(ranks: u32) -> Launch {
+    Launch::new(World { ranks, groups: Vec::new() }, 0)
+}
+
+/// A launcher in the manner of torchrun, which runs `before` first.
+pub fn under_launcher(acts: &[Act], size: &str, before: &str, listen: Option<&str>) -> Supervisor {
+    let script = format!(
+        r#"export WORLD_SIZE={size}; {before}
+           for rank in $(seq 0 $((WORLD_SIZE - 1))); do RANK=$rank "$@" & done; wait"#
+    );
+    let mut options = Options::new(BINARY);
+    options.launcher = Some(format!("sh -c '{script}' launcher").parse().unwrap());
+    options.listen = listen.map(String::from);
+    Supervisor::new(Fake(recipe(acts)), options)
 }
 
 pub fn exists(pid: u32) -> bool {

@@ -1,5 +1,6 @@
 //! The supervisor against workers that misbehave on request.
 
+mod ahead;
 #[path = "../common/mod.rs"]
 mod common;
 mod fake;
@@ -7,5 +8,7 @@ mod hygiene;
 #[path = "../common/leftovers.rs"]
 mod leftovers;
 mod options;
+mod output;
+mod outside;
 mod runs;
 mod starts;

@@ -1,30 +1,13 @@
 //! Launches that go right and wrong.
 
 use p2pfuzz::hw::protocol::SECRET_VAR;
-use p2pfuzz::hw::{Options, Recipe, Supervisor};
-use p2pfuzz::schedule::{Backend, BackendError, Launch, Patience, Switch, World};
+use p2pfuzz::hw::{Recipe, Supervisor};
+use p2pfuzz::schedule::{Backend, BackendError, Patience, Switch};
 
-use crate::common::BINARY;
-use crate::fake::{Act, Fake, backend, pids, plan, recipe};
-
-fn launch(ranks: u32) -> Launch {
-    Launch::new(World { ranks, groups: Vec::new() }, 0)
-}
+use crate::fake::{Act, backend, launch, pids, plan, recipe, under_launcher};
 
 fn failure(mut backend: Supervisor) -> String {
     backend.launch(&launch(2)).unwrap_err().to_string()
-}
-
-/// A launcher in the manner of torchrun, which runs `before` first.
-fn under_launcher(size: &str, before: &str, listen: Option<&str>) -> Supervisor {
-    let script = format!(
-        r#"export WORLD_SIZE={size}; {before}
-           for rank in $(seq 0 $((WORLD_SIZE - 1))); do RANK=$rank "$@" & done; wait"#
-    );
-    let mut options = Options::new(BINARY);
-    options.launcher = Some(format!("sh -c '{script}' launcher").parse().unwrap());
-    options.listen = listen.map(String::from);
-    Supervisor::new(Fake(recipe(&[])), options)
 }
 
 #[test]
@@ -79,7 +62,7 @@ fn ranks_are_spawned_when_forking_fails() {
 
 #[test]
 fn ranks_connect_back_over_tcp_with_the_secret_on_no_command_line() {
-    let mut backend = under_launcher("{ranks}", "", Some("127.0.0.1"));
+    let mut backend = under_launcher(&[], "{ranks}", "", Some("127.0.0.1"));
     assert_eq!(backend.capabilities().max_ranks, None);
     backend.launch(&launch(3)).unwrap();
     assert!(backend.run(&plan("ranks 3"), Patience::Long).unwrap().is_clean());
@@ -95,14 +78,14 @@ fn ranks_connect_back_over_tcp_with_the_secret_on_no_command_line() {
 #[test]
 fn a_worker_with_the_wrong_secret_is_not_admitted() {
     let stale_worker = format!(r#"CCL_STALE=1 {SECRET_VAR}=old RANK=0 "$@";"#);
-    let mut backend = under_launcher("{ranks}", &stale_worker, Some("127.0.0.1:0"));
+    let mut backend = under_launcher(&[], "{ranks}", &stale_worker, Some("127.0.0.1:0"));
     backend.launch(&launch(2)).unwrap();
     assert!(!backend.environment().settings.contains_key("CCL_STALE"));
 }
 
 #[test]
 fn a_launcher_that_fixes_the_count_has_spares_and_a_limit() {
-    let mut backend = under_launcher("3", "", None);
+    let mut backend = under_launcher(&[], "3", "", None);
     assert_eq!(backend.capabilities().max_ranks, Some(3));
     backend.launch(&launch(2)).unwrap();
     assert!(backend.run(&plan("ranks 2"), Patience::Long).unwrap().is_clean());
@@ -113,7 +96,7 @@ fn a_launcher_that_fixes_the_count_has_spares_and_a_limit() {
 #[test]
 fn a_launcher_that_fails_is_quoted() {
     for size in ["2", "{ranks}"] {
-        let message = failure(under_launcher(size, "echo no such partition; exit 1;", None));
+        let message = failure(under_launcher(&[], size, "echo no such partition; exit 1;", None));
         assert!(
             message.contains("exited with code 1") && message.ends_with("no such partition"),
             "{message}"

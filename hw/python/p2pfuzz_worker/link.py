@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import select
+import signal
 import socket
 import struct
 import threading
@@ -12,6 +14,7 @@ from typing import Any, NoReturn
 
 VERSION = 1
 HEARTBEAT_MILLIS = 40
+CONTINUED_KEY = "p2pfuzz continued"
 PLACE_VARIABLES = [
     ("P2PFUZZ_RANK", "P2PFUZZ_SIZE"),
     ("RANK", "WORLD_SIZE"),
@@ -32,6 +35,8 @@ class Link:
         """The step that the host is in, while a run is busy."""
         self._socket = _connect(os.environ["P2PFUZZ_CONNECT"])
         self._sending = threading.RLock()
+        self._signals: int | None = None
+        """A pipe that gets a byte for each SIGCONT, once the link is watched."""
         rank, size = _place()
         self.send(
             "hello",
@@ -62,6 +67,7 @@ class Link:
         """Sends a run's last message, which no heartbeat follows."""
         with self._sending:
             self.step = None
+            self._report_continued()
             self.send(name, **fields)
 
     def receive(self) -> tuple[str, Any]:
@@ -82,6 +88,11 @@ class Link:
 
     def watch(self) -> None:
         """From now on reports the step of a busy run, and ends even from inside a hung call."""
+        _send_output_to_own_pipe()
+        # Python would run a handler only after the call that the main thread is in.
+        self._signals, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCONT, lambda *_: None)
         threading.Thread(target=self._watch, daemon=True).start()
 
     def linger(self) -> NoReturn:
@@ -97,9 +108,15 @@ class Link:
         hangup.register(self._socket, select.POLLRDHUP)
         while not hangup.poll(HEARTBEAT_MILLIS):
             with self._sending:
+                self._report_continued()
                 if self.step is not None:
                     self.send("at", step=self.step)
         _end()
+
+    def _report_continued(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            if self._signals is not None and signal.SIGCONT in os.read(self._signals, 256):
+                self.send("put", key=CONTINUED_KEY, value="")
 
     def _read(self, length: int) -> bytes:
         data = b""
@@ -117,6 +134,17 @@ class Link:
 def _end() -> NoReturn:
     # No exit handler may run: those of a hung communicator hang too.
     os._exit(0)
+
+
+def _send_output_to_own_pipe() -> None:
+    """Without a pipe of its own, a rank's output goes where its parent's does."""
+    with contextlib.suppress(KeyError, OSError):
+        path = os.path.join(os.environ["P2PFUZZ_OUTPUT"], str(_place()[0]))
+        pipe = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+        os.set_blocking(pipe, True)
+        for stream in (1, 2):
+            os.dup(stream)  # A launcher takes the end of a rank's output for the end of the rank.
+            os.dup2(pipe, stream)
 
 
 def _connect(address: str) -> socket.socket:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import json
+import signal
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ def main(role: str, argument: str) -> None:
 
 
 def _work(backend: str, *, forks: bool) -> None:
+    # As an exception, an interrupt would wait for the library's call and then look like a crash.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     if forks:
         link = Link()
         with _reporting_trouble(link):

@@ -1,32 +1,30 @@
 //! The process that cleans up after a session, even one whose tool was killed.
 
-use std::io::{self, BufRead};
+use std::io;
 use std::path::Path;
+use std::thread::sleep;
+use std::time::{Duration, SystemTime};
 
-use super::kill::{is_running, kill_marked};
-use super::remove_litter;
+use super::kill::kill_marked;
+use super::remove_openmp_files;
 use super::session::{DIR_PREFIX, SESSION_VAR};
 
-/// Reads the ids of the session's processes, one a line, until the tool closes the pipe or dies.
-/// Then it ends whatever has the session's mark, which is the path of its folder.
+/// How long ranks take to end themselves when the tool dies. One that has begun to has lost its
+/// mark, so it can't be found and waited for.
+const SELF_ENDING_TIME: Duration = Duration::from_millis(500);
+
+/// Waits until the tool closes the pipe or dies. Then it ends whatever has the session's mark,
+/// which is the path of its folder. A tool that closes the pipe itself writes to it first.
 pub(crate) fn main(dir: &Path) -> io::Result<()> {
     if !dir.file_name().is_some_and(|name| name.to_string_lossy().starts_with(DIR_PREFIX)) {
         return Err(io::Error::other(format!("{} is no session's folder", dir.display())));
     }
-    let mut pids = Vec::new();
-    for line in io::stdin().lock().lines().map_while(Result::ok) {
-        pids.extend(line.parse::<u32>());
-        tidy_after_the_dead(&mut pids);
+    let start = SystemTime::now();
+    let was_killed = io::copy(&mut io::stdin(), &mut io::sink()).unwrap_or(0) == 0;
+    kill_marked(SESSION_VAR, &dir.to_string_lossy());
+    if was_killed {
+        sleep(SELF_ENDING_TIME);
     }
-    pids.extend(kill_marked(SESSION_VAR, &dir.to_string_lossy()));
-    // Ranks that end themselves have lost their mark a moment before they are gone.
-    super::poll_for(std::time::Duration::from_millis(200), || {
-        tidy_after_the_dead(&mut pids);
-        pids.is_empty().then_some(())
-    });
+    remove_openmp_files(start);
     std::fs::remove_dir_all(dir)
-}
-
-fn tidy_after_the_dead(pids: &mut Vec<u32>) {
-    pids.extract_if(.., |pid| !is_running(*pid)).for_each(remove_litter);
 }

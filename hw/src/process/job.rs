@@ -3,35 +3,40 @@
 use std::io::{self, PipeWriter};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use p2pfuzz_schedule::BackendError;
+use procfs::process::Process;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::kill::{DYING_TIME, kill_marked};
-use super::output::Output;
-use super::remove_litter;
-use super::{Session, poll_for, random_token};
+use super::kill::{DYING_TIME, has_mark, is_stopped, kill_marked, trees_of};
+use super::output::{Output, WORKER_BYTES};
+use super::{Session, poll_for, random_token, remove_openmp_files};
 
 const JOB_VAR: &str = "P2PFUZZ_JOB";
-const OUTPUT_BYTES: usize = 16 << 10;
 
 /// Some children of the tool. Dropping it kills them and all their descendants.
 #[derive(Debug)]
 pub(crate) struct Job {
     mark: String,
+    start: SystemTime,
     children: Vec<Child>,
     outputs: Vec<Output>,
 }
 
 impl Job {
     pub fn new() -> Self {
-        Self { mark: random_token(), children: Vec::new(), outputs: Vec::new() }
+        Self {
+            mark: random_token(),
+            start: SystemTime::now(),
+            children: Vec::new(),
+            outputs: Vec::new(),
+        }
     }
 
     /// Starts one more child, and keeps the end of what it prints.
     pub fn spawn(&mut self, session: &Session, command: &mut Command) -> Result<(), BackendError> {
-        let (output, pipe) = Output::pipe(OUTPUT_BYTES).map_err(no_pipe)?;
+        let (output, pipe) = Output::pipe(WORKER_BYTES).map_err(no_pipe)?;
         self.spawn_into(session, command, pipe.try_clone().map_err(no_pipe)?, pipe)?;
         self.outputs.push(output);
         Ok(())
@@ -50,7 +55,6 @@ impl Job {
         let child = child.spawn();
         command.stdout(Stdio::null()).stderr(Stdio::null());
         let child = child.map_err(|cause| cannot_start(command, &cause))?;
-        session.tidy_after(child.id());
         self.children.push(child);
         Ok(())
     }
@@ -60,9 +64,23 @@ impl Job {
         self.children[child].try_wait().ok().flatten()
     }
 
-    /// The first child that has ended.
-    pub fn first_ended(&mut self) -> Option<(usize, ExitStatus)> {
-        (0..self.children.len()).find_map(|child| Some((child, self.status(child)?)))
+    /// The process with this id, if it is one of the job's. An id from another machine isn't.
+    pub fn find(&self, pid: u32) -> Option<Process> {
+        Process::new(pid as i32).ok().filter(|process| has_mark(process, JOB_VAR, &self.mark))
+    }
+
+    /// Whether a signal has stopped any of the children.
+    pub fn has_stopped_child(&self) -> bool {
+        self.pids().filter_map(|pid| Process::new(pid).ok()).any(|child| is_stopped(&child))
+    }
+
+    /// The same for their descendants too, which takes a look at every process.
+    pub fn has_stopped_descendant(&self) -> bool {
+        trees_of(self.pids().collect()).iter().any(is_stopped)
+    }
+
+    fn pids(&self) -> impl Iterator<Item = i32> {
+        self.children.iter().map(|child| child.id() as i32)
     }
 
     /// What a child has printed.
@@ -89,9 +107,11 @@ impl Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
+        kill_marked(JOB_VAR, &self.mark);
+        // For a child that has replaced its environment.
         self.signal(Signal::KILL);
-        kill_marked(JOB_VAR, &self.mark).into_iter().for_each(remove_litter);
         self.ends_within(DYING_TIME);
+        remove_openmp_files(self.start);
     }
 }
 

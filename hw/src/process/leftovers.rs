@@ -1,27 +1,55 @@
-//! Removing the files that a killed rank leaves.
+//! Removing the files that a killed process leaves in shared memory.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
+use procfs::process::{FDTarget, MMapPath, Process};
+use rustix::fs::{Access, access};
 use rustix::process::getuid;
 
-/// Removes the file that OpenMP's runtime keeps for a process, and leaves when that is killed.
-pub(crate) fn remove_litter(pid: u32) {
-    let uid = getuid().as_raw();
-    for dir in ["/dev/shm", "/tmp"] {
-        let _ = fs::remove_file(format!("{dir}/__KMP_REGISTERED_LIB_{pid}_{uid}"));
+use super::kill::is_running;
+
+const SHARED_MEMORY: &str = "/dev/shm";
+/// The files that Intel MPI, NCCL and libfabric unlink only once every rank has them, or at exit.
+const RANK_FILES: [&str; 4] = ["Intel_MPI_", "nccl-", "fi_shm_", "psm3_shm"];
+/// OpenMP's runtime keeps a file for each process: this, its id, `_` and its user's id.
+const OPENMP_FILE: &str = "__KMP_REGISTERED_LIB_";
+/// Files are stamped by a coarser clock than ours.
+const CLOCK_ERROR: Duration = Duration::from_secs(1);
+
+/// Unlinks the shared memory of a rank that is about to be killed. Nothing in the names of those
+/// files tells whose they are, so it can't be done afterwards.
+pub(crate) fn unlink_shared_memory(process: &Process) {
+    let mapped = process.maps().into_iter().flatten().filter_map(|map| match map.pathname {
+        MMapPath::Path(path) => Some(path),
+        _ => None,
+    });
+    let open = process.fd().into_iter().flatten().flatten().filter_map(|fd| match fd.target {
+        FDTarget::Path(path) => Some(path),
+        _ => None,
+    });
+    let is_rank_file = |path: &PathBuf| {
+        let name = path.strip_prefix(SHARED_MEMORY).ok().and_then(Path::to_str);
+        name.is_some_and(|name| RANK_FILES.iter().any(|prefix| name.starts_with(prefix)))
+    };
+    for path in mapped.chain(open).filter(is_rank_file) {
+        let _ = fs::remove_file(path);
     }
 }
 
-/// Intel MPI unlinks its shared memory once all ranks have it. This does so for a rank that is
-/// about to be killed, perhaps before then.
-pub(crate) fn unlink_mpi_memory(pid: u32) {
-    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default();
-    let mapped = maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..])));
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    let open = descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
-    let is_mpis = |path: &PathBuf| path.to_string_lossy().starts_with("/dev/shm/Intel_MPI_");
-    for path in mapped.chain(open).filter(is_mpis) {
-        let _ = fs::remove_file(path);
+/// Removes OpenMP's files for this user's processes that have started and died since `start`.
+/// Their ids aren't all known: a launcher may have started them, and they may have crashed.
+pub(crate) fn remove_openmp_files(start: SystemTime) {
+    let has_shared_memory = access(SHARED_MEMORY, Access::WRITE_OK).is_ok();
+    let folder = if has_shared_memory { SHARED_MEMORY } else { "/tmp" };
+    let suffix = format!("_{}", getuid().as_raw());
+    let owner = |name: &str| name.strip_prefix(OPENMP_FILE)?.strip_suffix(&suffix)?.parse().ok();
+    for file in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let Some(pid) = file.file_name().to_str().and_then(owner) else { continue };
+        let modified = file.metadata().and_then(|metadata| metadata.modified());
+        if modified.is_ok_and(|time| time + CLOCK_ERROR >= start) && !is_running(pid) {
+            let _ = fs::remove_file(file.path());
+        }
     }
 }

@@ -4,6 +4,8 @@
 //! [`Session`]'s. Children inherit them, so they still find a process that a launcher has moved
 //! to another session or left an orphan.
 
+mod cpu;
+mod interrupt;
 pub(crate) mod janitor;
 mod job;
 mod kill;
@@ -14,10 +16,13 @@ mod session;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+pub(crate) use cpu::CpuAccount;
+pub(crate) use interrupt::Interrupt;
 pub(crate) use job::Job;
 pub use kill::end_tree;
-pub(crate) use leftovers::{remove_litter, unlink_mpi_memory};
-pub(crate) use output::printable;
+pub(crate) use kill::{is_dying, is_stopped};
+pub(crate) use leftovers::{remove_openmp_files, unlink_shared_memory};
+pub(crate) use output::{Output, last_lines, presentable, printable, quote};
 pub use session::{Finished, Session};
 
 /// 128 random bits, in hexadecimal.

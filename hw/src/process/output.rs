@@ -1,77 +1,120 @@
 //! What a process prints, kept within bounds.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, PipeWriter, Read};
+use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::thread;
 
-use super::poll_for;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{CWD, Mode, OFlags, mkfifoat, open};
 
+use crate::secrets;
+
+/// How much of a worker's output is kept.
+pub(super) const WORKER_BYTES: usize = 64 << 10;
 const LAST_LINES: usize = 20;
 const LINE_CHARS: usize = 400;
+/// No pipe holds more, unless its writer keeps filling it.
+const PIPE_BYTES: u64 = 1 << 20;
 
 /// The end of what was written to a pipe. A thread drains the pipe, so its writers never block.
 #[derive(Debug)]
 pub(crate) struct Output {
-    tail: Arc<Mutex<Tail>>,
-    drain: JoinHandle<()>,
+    pipe: Arc<Pipe>,
+    /// Keeps a named pipe from ending before its real writer has opened it.
+    _writer: Option<OwnedFd>,
+}
+
+#[derive(Debug)]
+struct Pipe {
+    reader: File,
+    capacity: usize,
+    tail: Mutex<Tail>,
 }
 
 #[derive(Debug, Default)]
 struct Tail {
     kept: VecDeque<u8>,
     total: u64,
+    has_ended: bool,
 }
 
 impl Output {
     /// A pipe whose last `capacity` bytes are kept.
     pub fn pipe(capacity: usize) -> io::Result<(Self, PipeWriter)> {
-        let (mut reader, writer) = io::pipe()?;
-        let tail = Arc::<Mutex<Tail>>::default();
-        let shared = tail.clone();
-        let drain = thread::Builder::new().name("output".into()).spawn(move || {
-            let mut chunk = [0; 8192];
-            while let Ok(count @ 1..) = reader.read(&mut chunk) {
-                let mut tail = lock(&shared);
-                tail.total += count as u64;
-                tail.kept.extend(&chunk[..count]);
-                let excess = tail.kept.len().saturating_sub(capacity);
-                tail.kept.drain(..excess);
+        let (reader, writer) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&reader, true)?;
+        Ok((Self::start(reader.into(), None, capacity)?, writer))
+    }
+
+    /// A named pipe, for a worker that isn't our child.
+    pub fn named_pipe(path: &Path) -> io::Result<Self> {
+        mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?;
+        let flags = OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let reader = open(path, flags | OFlags::RDONLY, Mode::empty())?;
+        let writer = open(path, flags | OFlags::WRONLY, Mode::empty())?;
+        Self::start(reader, Some(writer), WORKER_BYTES)
+    }
+
+    fn start(reader: OwnedFd, writer: Option<OwnedFd>, capacity: usize) -> io::Result<Self> {
+        let pipe = Arc::new(Pipe { reader: reader.into(), capacity, tail: Mutex::default() });
+        let shared = pipe.clone();
+        thread::Builder::new().name("output".into()).spawn(move || {
+            while !shared.drain().has_ended {
+                let _ = poll(&mut [PollFd::new(&shared.reader, PollFlags::IN)], None);
             }
         })?;
-        Ok((Self { tail, drain }, writer))
+        Ok(Self { pipe, _writer: writer })
     }
 
     /// How many bytes were ever written.
     pub fn total(&self) -> u64 {
-        lock(&self.tail).total
+        self.pipe.drain().total
     }
 
-    /// All that is kept, after a moment for the last words of a process that has just ended.
+    /// The end of all that has been written until now.
     pub fn text(&self) -> String {
-        poll_for(Duration::from_millis(50), || self.drain.is_finished().then_some(()));
-        String::from_utf8_lossy(lock(&self.tail).kept.make_contiguous()).into_owned()
-    }
-
-    /// The last lines, to end a message with; nothing if there are none.
-    pub fn quoted(&self) -> String {
-        quote(&self.text())
+        String::from_utf8_lossy(self.pipe.drain().kept.make_contiguous()).into_owned()
     }
 }
 
-fn lock(tail: &Mutex<Tail>) -> MutexGuard<'_, Tail> {
-    tail.lock().unwrap_or_else(PoisonError::into_inner)
+impl Pipe {
+    /// Moves what is in the pipe to the tail, without waiting for more.
+    fn drain(&self) -> MutexGuard<'_, Tail> {
+        let mut tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut bytes = Vec::new();
+        // Reading an empty pipe that still has writers is an error.
+        let read = (&self.reader).take(PIPE_BYTES).read_to_end(&mut bytes);
+        tail.has_ended = read.is_ok_and(|count| (count as u64) < PIPE_BYTES);
+        tail.total += bytes.len() as u64;
+        tail.kept.extend(bytes);
+        let excess = tail.kept.len().saturating_sub(self.capacity);
+        tail.kept.drain(..excess);
+        tail
+    }
 }
 
-pub(super) fn quote(text: &str) -> String {
+/// The last lines of `text`, fit for a report: no repeats, escape codes or credentials.
+pub(crate) fn last_lines(text: &str) -> String {
     let mut lines: Vec<_> = text.lines().map(str::trim_end).filter(|l| !l.is_empty()).collect();
     lines.dedup();
-    let last = lines[lines.len().saturating_sub(LAST_LINES)..].iter();
-    let quoted: String = last
-        .map(|line| format!("\n  | {}", line.chars().take(LINE_CHARS).collect::<String>()))
-        .collect();
-    if quoted.is_empty() { quoted } else { format!("\nlast output:{}", printable(&quoted)) }
+    let last = presentable(&lines[lines.len().saturating_sub(LAST_LINES)..].join("\n"));
+    let shortened = last.lines().map(|line| line.chars().take(LINE_CHARS).collect());
+    shortened.collect::<Vec<String>>().join("\n")
+}
+
+/// The last lines of `text`, to end a message with; nothing if there are none.
+pub(crate) fn quote(text: &str) -> String {
+    let quoted: String = last_lines(text).lines().map(|line| format!("\n  | {line}")).collect();
+    if quoted.is_empty() { quoted } else { format!("\nlast output:{quoted}") }
+}
+
+/// A library's words, with no credentials and nothing that a terminal would act on.
+pub(crate) fn presentable(text: &str) -> String {
+    printable(&secrets::redact_text(text))
 }
 
 /// `text` with nothing left in it that a terminal would act on.
@@ -91,8 +134,6 @@ mod tests {
         let (output, mut writer) = Output::pipe(8).unwrap();
         writer.write_all(&vec![b'x'; 1 << 20]).unwrap();
         writer.write_all(b"the end").unwrap();
-        drop(writer);
-        poll_for(Duration::from_secs(60), || output.drain.is_finished().then_some(())).unwrap();
         assert_eq!((output.text().as_str(), output.total()), ("xthe end", (1 << 20) + 7));
     }
 

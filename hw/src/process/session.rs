@@ -1,4 +1,4 @@
-//! A private folder, and a promise that nothing started with it stays behind.
+//! A private folder, and the cleaning up of every process that was started with it.
 
 use std::fs::{self, DirBuilder};
 use std::io::Write;
@@ -6,8 +6,6 @@ use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use p2pfuzz_schedule::BackendError;
@@ -15,7 +13,7 @@ use serde::de::DeserializeOwned;
 
 use super::kill::DYING_TIME;
 use super::output::Output;
-use super::{Job, poll_for, random_token};
+use super::{Interrupt, Job, poll_for, random_token};
 use crate::Options;
 use crate::protocol::{ANSWER_LABEL, Trouble};
 
@@ -31,7 +29,7 @@ const RUN_OUTPUT_BYTES: usize = 1 << 20;
 pub struct Session {
     dir: PathBuf,
     janitor: Child,
-    interrupt: Arc<AtomicBool>,
+    interrupt: Interrupt,
 }
 
 /// What a command left.
@@ -71,7 +69,8 @@ impl Session {
                 let worker = options.worker.display();
                 BackendError::Missing(format!("cannot start the worker {worker}: {cause}"))
             })?;
-        let session = Self { dir, janitor, interrupt: options.interrupt.clone() };
+        let interrupt = Interrupt::default().or(&options.interrupt);
+        let session = Self { dir, janitor, interrupt };
         DirBuilder::new().mode(0o700).create(&session.dir).map_err(|cause| {
             let dir = session.dir.display();
             BackendError::Failed(format!(
@@ -92,7 +91,7 @@ impl Session {
         let ((stdout, stdout_pipe), (stderr, stderr_pipe)) = (pipe()?, pipe()?);
         let mut job = Job::new();
         job.spawn_into(self, command, stdout_pipe, stderr_pipe)?;
-        let status = poll_for(limit, || match self.check_interrupt() {
+        let status = poll_for(limit, || match self.interrupt.check() {
             Ok(()) => job.status(0).map(Ok),
             Err(interrupted) => Some(Err(interrupted)),
         });
@@ -121,21 +120,17 @@ impl Session {
         command.env(SESSION_VAR, &self.dir);
     }
 
-    pub(crate) fn check_interrupt(&self) -> Result<(), BackendError> {
-        if self.interrupt.load(Ordering::Relaxed) { Err(BackendError::Interrupted) } else { Ok(()) }
-    }
-
-    /// Has the janitor remove what this process leaves when it dies.
-    pub(crate) fn tidy_after(&self, pid: u32) {
-        if let Some(mut pipe) = self.janitor.stdin.as_ref() {
-            let _ = pipe.write_all(format!("{pid}\n").as_bytes());
-        }
+    /// The user's wish to stop.
+    pub(crate) fn interrupt(&self) -> &Interrupt {
+        &self.interrupt
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        drop(self.janitor.stdin.take());
+        if let Some(mut pipe) = self.janitor.stdin.take() {
+            let _ = pipe.write_all(b"done");
+        }
         poll_for(DYING_TIME, || self.janitor.try_wait().transpose());
         // In case somebody killed the janitor.
         let _ = fs::remove_dir_all(&self.dir);

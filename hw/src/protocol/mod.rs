@@ -42,6 +42,27 @@ pub const VERSION: u32 = 1;
 pub const CONNECT_VAR: &str = "P2PFUZZ_CONNECT";
 /// The variable that holds the secret which admits a worker to one launch.
 pub const SECRET_VAR: &str = "P2PFUZZ_SECRET";
+/// The variable that may name a folder with a named pipe for each rank, called by its number. A
+/// worker that can open its pipe sends its standard output and error there.
+pub const OUTPUT_VAR: &str = "P2PFUZZ_OUTPUT";
+/// A worker that gets `SIGCONT` says so with a [`Reply::Put`] of this key, before its next reply.
+pub const CONTINUED_KEY: &str = "p2pfuzz continued";
+/// The variables that steer the libraries under test.
+pub(crate) const SETTING_PREFIXES: [&str; 13] = [
+    "CCL_",
+    "NCCL_",
+    "FI_",
+    "I_MPI_",
+    "ZE_",
+    "TORCH_",
+    "GLOO_",
+    "SYCL_",
+    "UR_",
+    "ONEAPI_DEVICE_",
+    "OCL_ICD_",
+    "CUDA_VISIBLE_",
+    "PYTORCH_",
+];
 /// The variables that give a worker its rank and the number of workers. The first pair that is
 /// set counts, so a launcher started by another launcher comes before it.
 pub const PLACE_VARS: [(&str, &str); 5] = [
@@ -221,7 +242,7 @@ pub enum TroubleKind {
 
 impl From<Trouble> for BackendError {
     fn from(Trouble { kind, message }: Trouble) -> Self {
-        let message = crate::process::printable(&message);
+        let message = crate::process::presentable(&message);
         match kind {
             TroubleKind::Missing => Self::Missing(message),
             TroubleKind::Refused => Self::Refused(message),

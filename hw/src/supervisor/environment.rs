@@ -5,26 +5,11 @@ use std::path::Path;
 
 use p2pfuzz_schedule::{Environment, Library, Rank};
 
-use crate::process::printable;
-use crate::protocol::Description;
+use super::setup::Setup;
+use super::team::Team;
+use crate::process::{presentable, printable};
+use crate::protocol::{Description, SETTING_PREFIXES};
 use crate::{Launcher, packages, secrets};
-
-/// The variables that steer the libraries under test.
-pub(super) const SETTING_PREFIXES: [&str; 13] = [
-    "CCL_",
-    "NCCL_",
-    "FI_",
-    "I_MPI_",
-    "ZE_",
-    "TORCH_",
-    "GLOO_",
-    "SYCL_",
-    "UR_",
-    "ONEAPI_DEVICE_",
-    "OCL_ICD_",
-    "CUDA_VISIBLE_",
-    "PYTORCH_",
-];
 
 /// How the file names of communication libraries, device runtimes and drivers begin.
 const LIBRARY_PREFIXES: [&str; 18] = [
@@ -48,15 +33,12 @@ const LIBRARY_PREFIXES: [&str; 18] = [
     "libtorch_xpu",
 ];
 
-/// `descriptions` and `hosts` are by rank.
-pub(super) fn assemble(
-    descriptions: &[Description],
-    hosts: &[String],
-    launcher: Option<&Launcher>,
-) -> Environment {
-    let mut facts = merge(descriptions, |description| &description.facts);
-    facts.insert("launcher".into(), launcher.map_or("none".into(), Launcher::to_string));
-    let mut machines = hosts.to_vec();
+pub(super) fn assemble(team: &Team, setup: &Setup) -> Environment {
+    let ranks = team.launch.world.ranks as usize;
+    let descriptions = &team.connections.descriptions[..ranks];
+    let mut facts = merge(descriptions, |of_rank| &of_rank.facts, |_, value| presentable(value));
+    facts.insert("launcher".into(), setup.launcher().map_or("none".into(), Launcher::to_string));
+    let mut machines = team.hosts[..ranks].to_vec();
     machines.sort();
     machines.dedup();
     facts.insert("machines".into(), machines.len().to_string());
@@ -64,7 +46,15 @@ pub(super) fn assemble(
     let device = |(description, rank): (&Description, Rank)| {
         Some(format!("rank {rank}: {}", printable(description.device.as_ref()?)))
     };
-    let mut settings = merge(descriptions, |description| &description.settings);
+    let show_setting = |name: &str, value: &str| {
+        let is_switched = team.launch.switch.0.iter().any(|set| set.0 == name && set.1 == value);
+        let is_ours = setup.recipe.environment.get(name).is_some_and(|ours| ours == value);
+        match is_switched || is_ours || setup.recipe.documents(name, value) {
+            true => printable(value),
+            false => printable(&secrets::redact_variable(name, value)),
+        }
+    };
+    let mut settings = merge(descriptions, |of_rank| &of_rank.settings, show_setting);
     settings.retain(|name, _| SETTING_PREFIXES.iter().any(|prefix| name.starts_with(prefix)));
     Environment {
         facts,
@@ -78,12 +68,12 @@ pub(super) fn assemble(
 fn merge(
     descriptions: &[Description],
     table: impl Fn(&Description) -> &BTreeMap<String, String>,
+    show: impl Fn(&str, &str) -> String,
 ) -> BTreeMap<String, String> {
     let mut by_name = BTreeMap::<_, Vec<_>>::new();
     for (rank, description) in descriptions.iter().enumerate() {
         for (name, value) in table(description) {
-            let shown = printable(&secrets::redact(name, value));
-            by_name.entry(printable(name)).or_default().push((rank, shown));
+            by_name.entry(printable(name)).or_default().push((rank, show(name, value)));
         }
     }
     let one_value = |values: Vec<(usize, String)>| {

@@ -1,20 +1,24 @@
-//! A rank's connection to the supervisor, which is also its lifeline.
+//! A rank's connection to the supervisor. The rank ends when it does.
 
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{env, fs, io, process, thread};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Mode, OFlags};
 use rustix::net::SendFlags;
 use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
+use signal_hook::consts::SIGCONT;
 
-use crate::process::{remove_litter, unlink_mpi_memory};
+use crate::process::unlink_shared_memory;
 use crate::protocol::frame::{self, REQUEST_BYTES};
 use crate::protocol::link::{self, Link};
 use crate::protocol::{
-    CONNECT_VAR, Description, HEARTBEAT, Hello, Order, Reply, Request, SECRET_VAR, Start, VERSION,
+    CONNECT_VAR, CONTINUED_KEY, Description, HEARTBEAT, Hello, OUTPUT_VAR, Order, Reply, Request,
+    SECRET_VAR, Start, VERSION,
 };
 
 const IDLE: u32 = u32::MAX;
@@ -34,6 +38,8 @@ struct Shared {
     socket: OwnedFd,
     sending: Mutex<()>,
     step: AtomicU32,
+    /// Set by `SIGCONT`, until the supervisor has been told.
+    was_continued: Arc<AtomicBool>,
 }
 
 impl Connection {
@@ -49,13 +55,24 @@ impl Connection {
         // Crashes are expected, and their core files would fill the disk.
         setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) })?;
         let socket = link.as_fd().try_clone_to_owned()?;
-        let shared = Arc::new(Shared { socket, sending: Mutex::new(()), step: IDLE.into() });
-        let lifeline = shared.clone();
-        thread::Builder::new().name("lifeline".into()).spawn(move || lifeline.beat())?;
-
-        let ((rank, size), host, pid) = (super::place(), super::host_name(), process::id());
+        let shared = Arc::new(Shared {
+            socket,
+            sending: Mutex::new(()),
+            step: IDLE.into(),
+            was_continued: Arc::default(),
+        });
+        let (rank, size) = super::place();
+        let (host, pid) = (super::host_name(), process::id());
         let connection = Self { link, shared };
         connection.send(&Reply::Hello(Hello { version: VERSION, secret, rank, size, host, pid }));
+
+        signal_hook::flag::register(SIGCONT, connection.shared.was_continued.clone())?;
+        let shared = connection.shared.clone();
+        thread::Builder::new().name("heartbeat".into()).spawn(move || shared.beat())?;
+        if let Some(folder) = env::var_os(OUTPUT_VAR) {
+            // Without a pipe of its own, its output goes to its launcher as before.
+            let _ = send_output_to(&Path::new(&folder).join(rank.to_string()));
+        }
         Ok(connection)
     }
 
@@ -89,6 +106,7 @@ impl Connection {
         if !matches!(reply, Reply::Put { .. } | Reply::Get { .. }) {
             self.shared.step.store(IDLE, Ordering::Relaxed);
         }
+        self.shared.report_continued();
         self.shared.write(reply);
     }
 
@@ -122,6 +140,12 @@ impl Shared {
         }
     }
 
+    fn report_continued(&self) {
+        if self.was_continued.swap(false, Ordering::Relaxed) {
+            self.write(&Reply::Put { key: CONTINUED_KEY.into(), value: String::new() });
+        }
+    }
+
     fn beat(&self) -> ! {
         let interval = Timespec::try_from(HEARTBEAT).ok();
         loop {
@@ -131,6 +155,7 @@ impl Shared {
                 die();
             }
             let _sending = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
+            self.report_continued();
             match self.step.load(Ordering::Relaxed) {
                 IDLE => {}
                 step => self.write(&Reply::At { step }),
@@ -139,10 +164,21 @@ impl Shared {
     }
 }
 
+fn send_output_to(pipe: &Path) -> io::Result<()> {
+    // Opened without waiting, in case nobody reads it.
+    let pipe = rustix::fs::open(pipe, OFlags::WRONLY | OFlags::NONBLOCK, Mode::empty())?;
+    rustix::io::ioctl_fionbio(&pipe, false)?;
+    // A launcher takes the end of a rank's output for the end of the rank.
+    std::mem::forget([rustix::io::dup(io::stdout())?, rustix::io::dup(io::stderr())?]);
+    rustix::stdio::dup2_stdout(&pipe)?;
+    Ok(rustix::stdio::dup2_stderr(&pipe)?)
+}
+
 /// `exit` would run the libraries' destructors, which wait for ops that never complete.
 fn die() -> ! {
-    unlink_mpi_memory(process::id());
-    remove_litter(process::id());
+    if let Ok(process) = procfs::process::Process::myself() {
+        unlink_shared_memory(&process);
+    }
     let _ = kill_process(getpid(), Signal::KILL);
     process::abort()
 }

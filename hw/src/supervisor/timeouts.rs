@@ -12,6 +12,8 @@ use p2pfuzz_schedule::{GroupId, Patience, Plan, Rank};
 
 const SHORTEST: Duration = Duration::from_millis(250);
 const SHORTEST_LONG: Duration = Duration::from_secs(5);
+/// How long each rank must have been free to run, in a long standstill.
+const LONG_CHANCE: Duration = Duration::from_secs(1);
 /// How many times a recent standstill a rank may take.
 const MARGIN: u32 = 4;
 /// How many times the normal deadline the long one is. Its share for work is generous already.
@@ -24,7 +26,7 @@ const TIME_PER_OP: Duration = Duration::from_millis(2);
 /// A tenth of what a slow machine fills, moves and compares.
 const BYTES_PER_SECOND: f64 = 100e6;
 /// The share of a standstill that is remembered one run later.
-const MEMORY: f64 = 0.95;
+const DECAY: f64 = 0.95;
 /// A fresh launch has no runs to go by. A loaded machine shows in how long it took.
 const LAUNCH_SHARE: u32 = 16;
 
@@ -33,7 +35,7 @@ type Path = (GroupId, bool, Option<(Rank, Rank)>);
 
 /// What has been measured of one backend's speed.
 #[derive(Debug, Default)]
-pub(super) struct Pace {
+pub(super) struct Timeouts {
     standstill: Duration,
     lazy_setup: Duration,
     /// The paths that this launch has used.
@@ -44,13 +46,20 @@ pub(super) struct Pace {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Work(Duration);
 
-impl Pace {
-    pub fn new(lazy_setup: Duration) -> Self {
-        Self { lazy_setup, ..Self::default() }
-    }
+/// When a standstill is a hang.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Timeout {
+    /// How long it must last.
+    pub standstill: Duration,
+    /// For how much of that each rank must have been free to run. It is at most half, so that on
+    /// an idle machine it never adds to the wait.
+    pub chance: Duration,
+}
 
-    pub fn note_launch(&mut self, took: Duration) {
+impl Timeouts {
+    pub fn note_launch(&mut self, took: Duration, lazy_setup: Duration) {
         self.standstill = self.standstill.max(took / LAUNCH_SHARE);
+        self.lazy_setup = lazy_setup;
         self.warm.clear();
     }
 
@@ -77,17 +86,16 @@ impl Pace {
     /// Learns from a run that finished.
     pub fn note_run(&mut self, Work(work): Work, longest_standstill: Duration) {
         let unexplained = longest_standstill.saturating_sub(work);
-        self.standstill = self.standstill.mul_f64(MEMORY).max(unexplained);
+        self.standstill = self.standstill.mul_f64(DECAY).max(unexplained);
     }
 
-    /// How long all ranks may stand still.
-    pub fn allowance(&self, Work(work): Work, patience: Patience) -> Duration {
+    pub fn timeout(&self, Work(work): Work, patience: Patience) -> Timeout {
         let idle = SHORTEST + self.slack();
         match patience {
-            Patience::Normal => idle + work,
+            Patience::Normal => Timeout { standstill: idle + work, chance: (SHORTEST + work) / 2 },
             Patience::Long => {
-                (idle * LONG_FACTOR).clamp(SHORTEST_LONG, AMPLE.max(idle * 2))
-                    + work * LONG_WORK_FACTOR
+                let idle = (idle * LONG_FACTOR).clamp(SHORTEST_LONG, AMPLE.max(idle * 2));
+                Timeout { standstill: idle + work * LONG_WORK_FACTOR, chance: LONG_CHANCE + work }
             }
         }
     }
@@ -118,43 +126,43 @@ mod tests {
         Plan::lower(&text.parse().unwrap()).unwrap()
     }
 
-    fn normal(pace: &mut Pace, plan: &Plan) -> Duration {
-        let work = pace.work(plan);
-        pace.allowance(work, Patience::Normal)
+    fn normal(timeouts: &mut Timeouts, plan: &Plan) -> Duration {
+        let work = timeouts.work(plan);
+        timeouts.timeout(work, Patience::Normal).standstill
     }
 
     #[test]
     fn large_messages_get_longer() {
-        let mut pace = Pace::default();
-        assert!(normal(&mut pace, &message(4)) < Duration::from_millis(300));
-        assert!(normal(&mut pace, &message(1 << 30)) > Duration::from_secs(30));
+        let mut timeouts = Timeouts::default();
+        assert!(normal(&mut timeouts, &message(4)) < Duration::from_millis(300));
+        assert!(normal(&mut timeouts, &message(1 << 30)) > Duration::from_secs(30));
     }
 
     #[test]
     fn a_slow_run_is_remembered_and_then_forgotten() {
-        let (mut pace, plan) = (Pace::default(), message(4));
-        let work = pace.work(&plan);
-        pace.note_run(work, Duration::from_secs(1));
-        assert!(normal(&mut pace, &plan) > Duration::from_secs(4));
-        (0..200).for_each(|_| pace.note_run(work, Duration::from_millis(1)));
-        assert!(normal(&mut pace, &plan) < Duration::from_millis(300));
+        let (mut timeouts, plan) = (Timeouts::default(), message(4));
+        let work = timeouts.work(&plan);
+        timeouts.note_run(work, Duration::from_secs(1));
+        assert!(normal(&mut timeouts, &plan) > Duration::from_secs(4));
+        (0..200).for_each(|_| timeouts.note_run(work, Duration::from_millis(1)));
+        assert!(normal(&mut timeouts, &plan) < Duration::from_millis(300));
     }
 
     #[test]
     fn one_long_standstill_does_not_make_a_hang_take_minutes() {
-        let (mut pace, plan) = (Pace::default(), message(4));
-        let work = pace.work(&plan);
-        pace.note_run(work, Duration::from_secs(6));
-        assert_eq!(pace.allowance(work, Patience::Long).as_secs(), 60);
+        let (mut timeouts, plan) = (Timeouts::default(), message(4));
+        let work = timeouts.work(&plan);
+        timeouts.note_run(work, Duration::from_secs(6));
+        assert_eq!(timeouts.timeout(work, Patience::Long).standstill.as_secs(), 60);
     }
 
     #[test]
     fn lazy_communicators_get_their_time_once_a_launch() {
-        let (mut pace, plan) = (Pace::new(Duration::from_secs(9)), message(4));
+        let (mut timeouts, plan) = (Timeouts::default(), message(4));
         for _ in 0..2 {
-            pace.note_launch(Duration::ZERO);
-            assert!(normal(&mut pace, &plan) > Duration::from_secs(9));
-            assert!(normal(&mut pace, &plan) < Duration::from_secs(1));
+            timeouts.note_launch(Duration::ZERO, Duration::from_secs(9));
+            assert!(normal(&mut timeouts, &plan) > Duration::from_secs(9));
+            assert!(normal(&mut timeouts, &plan) < Duration::from_secs(1));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Where the workers of one launch connect, and who is let in.
+//! Where the workers of one launch connect, and which connections are accepted.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -18,71 +18,70 @@ use crate::protocol::link::Link;
 use crate::protocol::{CONNECT_VAR, Hello, Reply, SECRET_VAR, VERSION};
 
 /// Connections that haven't said `hello` yet. Beyond this the oldest is closed.
-const MOST_STRANGERS: usize = 256;
+const MOST_PENDING: usize = 256;
 
 /// A socket that is open only until the workers are in, with a secret of its own.
-pub(super) struct Door {
-    listener: Listener,
+pub(super) struct Listener {
+    socket: Socket,
     address: String,
     secret: String,
-    strangers: VecDeque<Link>,
+    pending: VecDeque<Link>,
     /// How many connections were closed for not showing the secret.
     pub refused: u32,
 }
 
-enum Listener {
+enum Socket {
     Local(UnixListener, PathBuf),
     Tcp(TcpListener),
 }
 
-impl Door {
+impl Listener {
     pub fn open(session: &Session, listen: Option<&str>) -> Result<Self, BackendError> {
         let opened = match listen {
-            None => Listener::local(session.dir().join(&random_token()[..8])),
-            Some(address) => Listener::tcp(address),
+            None => Socket::local(session.dir().join(&random_token()[..8])),
+            Some(address) => Socket::tcp(address),
         };
-        let (listener, address) = opened.map_err(|cause| {
+        let (socket, address) = opened.map_err(|cause| {
             let place = listen.unwrap_or("a local socket");
             BackendError::Failed(format!("cannot listen on {place}: {cause}"))
         })?;
-        let (secret, strangers) = (random_token(), VecDeque::new());
-        Ok(Self { listener, address, secret, strangers, refused: 0 })
+        Ok(Self { socket, address, secret: random_token(), pending: VecDeque::new(), refused: 0 })
     }
 
-    /// The variables with which a worker gets in.
-    pub fn pass(&self) -> BTreeMap<String, String> {
+    /// The variables that a worker needs to connect.
+    pub fn variables(&self) -> BTreeMap<String, String> {
         [(CONNECT_VAR.into(), self.address.clone()), (SECRET_VAR.into(), self.secret.clone())]
             .into()
     }
 
     /// Waits for a moment, and gives the workers that have shown the secret since the last call.
     pub fn admit(&mut self) -> Result<Vec<(Hello, Link)>, BackendError> {
-        let sockets = self.strangers.iter().map(Link::as_fd).chain([self.listener.as_fd()]);
+        let sockets = self.pending.iter().map(Link::as_fd).chain([self.socket.as_fd()]);
         let mut polled: Vec<_> =
             sockets.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         let _ = poll(&mut polled, Timespec::try_from(TICK).ok().as_ref());
         let readable: Vec<_> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
 
         let mut admitted = Vec::new();
-        for (mut link, readable) in std::mem::take(&mut self.strangers).into_iter().zip(readable) {
+        for (mut link, readable) in std::mem::take(&mut self.pending).into_iter().zip(readable) {
             if readable && !link.fill() {
                 continue;
             }
             match link.next(HELLO_BYTES) {
-                Ok(None) => self.strangers.push_back(link),
+                Ok(None) => self.pending.push_back(link),
                 Ok(Some(Reply::Hello(hello))) if same_secret(&hello.secret, &self.secret) => {
                     admitted.push((check_version(hello)?, link));
                 }
                 // Only our own workers can reach the local socket, so this is one of them.
-                Err(garbage) if matches!(self.listener, Listener::Local(..)) => {
+                Err(garbage) if matches!(self.socket, Socket::Local(..)) => {
                     return Err(BackendError::Failed(format!("a worker sent garbage: {garbage}")));
                 }
                 _ => self.refused += 1,
             }
         }
-        let arrivals = std::iter::from_fn(|| self.listener.accept().ok());
-        self.strangers.extend(arrivals.take(MOST_STRANGERS / 4));
-        self.strangers.drain(..self.strangers.len().saturating_sub(MOST_STRANGERS));
+        let arrivals = std::iter::from_fn(|| self.socket.accept().ok());
+        self.pending.extend(arrivals.take(MOST_PENDING / 4));
+        self.pending.drain(..self.pending.len().saturating_sub(MOST_PENDING));
         Ok(admitted)
     }
 }
@@ -104,7 +103,7 @@ fn check_version(hello: Hello) -> Result<Hello, BackendError> {
     )))
 }
 
-impl Listener {
+impl Socket {
     fn local(path: PathBuf) -> io::Result<(Self, String)> {
         let listener = UnixListener::bind(&path)?;
         listener.set_nonblocking(true)?;
@@ -143,7 +142,7 @@ impl Listener {
     }
 }
 
-impl Drop for Listener {
+impl Drop for Socket {
     fn drop(&mut self) {
         if let Self::Local(_, path) = self {
             let _ = std::fs::remove_file(path);

@@ -1,0 +1,325 @@
+//! One run: handing out a plan, and seeing what becomes of each rank.
+
+use std::time::{Duration, Instant};
+
+use p2pfuzz_schedule::plan::{StepId, StepKind};
+use p2pfuzz_schedule::{BackendError, Observation, Patience, Plan, Rank, Stop, StopKind};
+
+use super::connections::{Event, out_of_place};
+use super::setup::Setup;
+use super::standstill::Standstill;
+use super::supply::NextTeam;
+use super::team::Team;
+use super::timeouts::{Timeouts, Work};
+use super::{exit, outside};
+use crate::process::presentable;
+use crate::protocol::{HEARTBEAT, Order, Program, Reply};
+
+/// How long the other ranks get to say where they are, after one has crashed or returned an error.
+const AFTERMATH: Duration = HEARTBEAT.saturating_mul(3);
+/// The pauses before each look at wrong reads. Every sender has finished before the first.
+const LOOK_PAUSES_MILLIS: [u64; 5] = [2, 8, 30, 60, 100];
+const LOOK_TIME: Duration = Duration::from_secs(10);
+const ERROR_CHARS: usize = 2000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Busy,
+    Done,
+    Stopped,
+}
+
+/// A run in progress.
+pub(super) struct Run<'a> {
+    setup: &'a Setup,
+    team: &'a mut Team,
+    plan: &'a Plan,
+    timeouts: &'a mut Timeouts,
+    work: Work,
+    states: Vec<State>,
+    busy: usize,
+    /// The index of the step that each rank last said it was in.
+    steps: Vec<Option<u32>>,
+    standstill: Standstill,
+    longest_standstill: Duration,
+    observation: Observation,
+    /// What each rank had printed when the run failed, before any was told to end.
+    pub failure_outputs: Option<Vec<String>>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(
+        setup: &'a Setup,
+        team: &'a mut Team,
+        plan: &'a Plan,
+        timeouts: &'a mut Timeouts,
+        patience: Patience,
+    ) -> Self {
+        let ranks = plan.ranks.len();
+        let work = timeouts.work(plan);
+        let standstill = Standstill::new(Instant::now(), timeouts.timeout(work, patience), ranks);
+        Self {
+            setup,
+            team,
+            plan,
+            timeouts,
+            work,
+            states: vec![State::Busy; ranks],
+            busy: ranks,
+            steps: vec![None; ranks],
+            standstill,
+            longest_standstill: Duration::ZERO,
+            observation: Observation::default(),
+            failure_outputs: None,
+        }
+    }
+
+    /// Hands out the plan, and tells what became of it. `rival` is as for [`Standstill::is_hang`].
+    pub fn watch(&mut self, rival: Option<&NextTeam>) -> Result<Observation, BackendError> {
+        self.team.is_whole = false;
+        self.team.memory.plan_bytes = self.setup.host_bytes(self.plan);
+        self.team.connections.pause = None;
+        let mut result = self.follow(rival);
+        if result.is_err() || !self.observation.is_clean() {
+            let outputs = self.team.processes.outputs();
+            result = self.setup.check_refusal(&outputs).and(result);
+            result = result.and_then(|()| self.find_cause(&outputs));
+            self.failure_outputs = Some(outputs);
+        }
+        if result.is_err() || !self.observation.stops.is_empty() {
+            // Stuck ranks spin, and would slow down whatever the caller does next.
+            self.team.connections.close();
+            return result.map(|()| self.take_observation());
+        }
+        self.team.is_whole = true;
+        let connections = &self.team.connections;
+        if connections.pause.is_none() && connections.continued_worker.is_none() {
+            self.timeouts.note_run(self.work, self.longest_standstill);
+        }
+        Ok(self.take_observation())
+    }
+
+    fn follow(&mut self, rival: Option<&NextTeam>) -> Result<(), BackendError> {
+        for rank in 0..self.states.len() {
+            let program = Program::new(self.plan, rank as Rank);
+            self.team.connections.send(rank, &Order::Run(program))?;
+        }
+        self.standstill.restart(Instant::now());
+        while self.busy > 0 && self.observation.stops.is_empty() {
+            match self.team.connections.next(self.standstill.next_check)? {
+                Some(event) => self.note(event)?,
+                None => {
+                    let busy: Vec<_> = self.ranks_in(State::Busy).collect();
+                    if self.standstill.is_hang(self.team, &busy, rival)? {
+                        return self.stop_the_rest();
+                    }
+                }
+            }
+        }
+        if self.observation.stops.is_empty() {
+            return self.look_again();
+        }
+        self.hear_from_the_rest()?;
+        self.stop_the_rest()
+    }
+
+    /// After a crash or an error, waits until each other rank has said where it is. The death of
+    /// a rank on another machine shows only in its connection, so that gets the whole time.
+    fn hear_from_the_rest(&mut self) -> Result<(), BackendError> {
+        let deadline = Instant::now() + AFTERMATH;
+        let mut unheard: Vec<_> = self.ranks_in(State::Busy).collect();
+        while !self.setup.is_local() || !unheard.is_empty() {
+            let Some(event) = self.team.connections.next(deadline)? else { break };
+            unheard.retain(|&rank| rank != event.worker());
+            self.note(event)?;
+        }
+        Ok(())
+    }
+
+    /// Ends a run that has failed: the ranks that are still busy are dying, or else stuck.
+    fn stop_the_rest(&mut self) -> Result<(), BackendError> {
+        for worker in self.team.connections.dying_workers() {
+            self.note(Event::Lost(worker))?;
+        }
+        // A rank that never said where it is has stopped altogether, and the others wait for it.
+        let mut stuck: Vec<_> = self.ranks_in(State::Busy).collect();
+        stuck.sort_by_key(|&rank| self.steps[rank].is_some());
+        stuck.into_iter().for_each(|rank| self.stop(rank, StopKind::Stuck));
+        Ok(())
+    }
+
+    fn note(&mut self, event: Event) -> Result<(), BackendError> {
+        let rank = event.worker();
+        let Some(&state) = self.states.get(rank) else {
+            // A worker beyond the world, which its launcher kills after any rank's crash.
+            return Ok(());
+        };
+        match event {
+            Event::Lost(_) if state == State::Stopped => {}
+            Event::Lost(_) => self.stop(rank, StopKind::Crash("died soon after".into())),
+            Event::Said(..) if state == State::Stopped => {}
+            Event::Said(_, reply)
+                if state == State::Done || !reply.fits(self.plan, rank as Rank) =>
+            {
+                return Err(out_of_place(rank, &reply));
+            }
+            Event::Said(_, Reply::At { step }) => self.reach(rank, step),
+            Event::Said(_, Reply::Done { diffs, guard_hits }) => {
+                self.moved(Duration::ZERO);
+                self.leave(rank, State::Done);
+                self.observation.diffs.extend(diffs);
+                self.observation.guard_hits.extend(guard_hits);
+            }
+            Event::Said(_, Reply::Error { step, message }) => {
+                self.steps[rank] = Some(step);
+                let message = presentable(&message).chars().take(ERROR_CHARS).collect();
+                self.stop(rank, StopKind::Error(message));
+            }
+            Event::Said(_, reply) => return Err(out_of_place(rank, &reply)),
+        }
+        Ok(())
+    }
+
+    fn reach(&mut self, rank: usize, step: u32) {
+        self.standstill.note_heartbeat(rank);
+        if self.steps[rank] < Some(step) {
+            self.steps[rank] = Some(step);
+            match self.step_id(rank).map(|step| self.plan[step].kind) {
+                Some(StepKind::Sleep(micros)) => self.moved(Duration::from_micros(micros.into())),
+                _ => self.moved(Duration::ZERO),
+            }
+        }
+    }
+
+    fn moved(&mut self, sleep: Duration) {
+        let now = Instant::now();
+        let standstill = now.saturating_duration_since(self.standstill.start);
+        self.longest_standstill = self.longest_standstill.max(standstill);
+        self.standstill.restart(self.standstill.start.max(now + sleep));
+    }
+
+    fn leave(&mut self, rank: usize, state: State) {
+        self.busy -= usize::from(self.states[rank] == State::Busy);
+        self.states[rank] = state;
+    }
+
+    fn stop(&mut self, rank: usize, kind: StopKind) {
+        let step = self.step_id(rank).filter(|_| self.states[rank] == State::Busy);
+        self.leave(rank, State::Stopped);
+        self.observation.stops.push(Stop { rank: rank as Rank, step, kind });
+    }
+
+    fn step_id(&self, rank: usize) -> Option<StepId> {
+        let steps = self.plan.ranks[rank].steps;
+        Some(StepId(steps.start().0 + self.steps[rank]?.min(steps.len() as u32 - 1)))
+    }
+
+    fn ranks_in(&self, state: State) -> impl Iterator<Item = usize> {
+        (0..self.states.len()).filter(move |&rank| self.states[rank] == state)
+    }
+
+    /// Has wrong reads looked at again, after longer and longer pauses, until all have healed.
+    fn look_again(&mut self) -> Result<(), BackendError> {
+        let slack = self.timeouts.slack();
+        let mut pauses = LOOK_PAUSES_MILLIS.map(Duration::from_millis);
+        pauses[pauses.len() - 1] += slack;
+        for pause in pauses {
+            if self.ranks_with_wrong_reads().is_empty() {
+                break;
+            }
+            let resume = Instant::now() + pause;
+            while let Some(event) = self.team.connections.next(resume)? {
+                self.note(event)?;
+            }
+            self.look_once(LOOK_TIME + slack)?;
+        }
+        Ok(())
+    }
+
+    fn ranks_with_wrong_reads(&self) -> Vec<usize> {
+        let wrong = self.observation.diffs.iter().filter(|diff| !diff.healed);
+        let ranks = wrong.map(|diff| self.plan.rank_of(self.plan[diff.read].step) as usize);
+        let mut ranks: Vec<_> = ranks.filter(|&rank| self.states[rank] == State::Done).collect();
+        ranks.dedup();
+        ranks
+    }
+
+    fn look_once(&mut self, limit: Duration) -> Result<(), BackendError> {
+        let mut asked = self.ranks_with_wrong_reads();
+        for &rank in &asked {
+            self.team.connections.send(rank, &Order::LookAgain {})?;
+        }
+        let deadline = Instant::now() + limit;
+        while asked.iter().any(|&rank| self.states[rank] == State::Done) {
+            match self.team.connections.next(deadline)? {
+                Some(Event::Said(rank, reply)) if asked.contains(&rank) => {
+                    asked.retain(|&other| other != rank);
+                    // Whatever else a rank says now, its reads were wrong and didn't heal.
+                    let Reply::Healed { reads } = reply else { continue };
+                    let diffs = self.observation.diffs.iter_mut();
+                    diffs.for_each(|diff| diff.healed |= reads.contains(&diff.read));
+                }
+                Some(event) => self.note(event)?,
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts the rank to blame first, and says how it died. It fails if the cause lies outside.
+    fn find_cause(&mut self, outputs: &[String]) -> Result<(), BackendError> {
+        let Team { connections, processes, memory, .. } = &mut *self.team;
+        let stops = &mut self.observation.stops;
+        order_by_blame(stops, |rank| exit::called_mpi_abort(&outputs[rank as usize]));
+        let is_crash = |stop: &&Stop| matches!(stop.kind, StopKind::Crash(_));
+        let dead: Vec<_> = stops.iter().filter(is_crash).map(|stop| stop.rank as usize).collect();
+        outside::check_not_stopped(processes, connections)?;
+        if !dead.is_empty() {
+            connections.close();
+            let report = outside::exit_report(processes, &dead, *memory)?;
+            stops[0].kind = StopKind::Crash(report);
+        } else if !stops.is_empty() {
+            outside::check_parent(processes, *memory)?;
+            outside::check_not_paused(connections)?;
+        }
+        if let Some(StopKind::Crash(text) | StopKind::Error(text)) =
+            stops.first_mut().map(|stop| &mut stop.kind)
+        {
+            *text = self.setup.with_caveat(text);
+        }
+        Ok(())
+    }
+
+    /// What was seen, in an order that doesn't depend on which rank answered first.
+    fn take_observation(&mut self) -> Observation {
+        let mut observation = std::mem::take(&mut self.observation);
+        observation.diffs.sort_by_key(|diff| diff.read);
+        observation.guard_hits.sort_by_key(|hit| hit.slot);
+        observation
+    }
+}
+
+/// `stops` come in the order in which they were heard of. A rank stays alive after an error, so
+/// an error causes no crash. But a crash causes errors, and those may be heard of first.
+fn order_by_blame(stops: &mut [Stop], ended_the_job: impl Fn(Rank) -> bool) {
+    stops.sort_by_key(|stop| match stop.kind {
+        StopKind::Crash(_) if ended_the_job(stop.rank) => 0,
+        StopKind::Crash(_) => 1,
+        StopKind::Error(_) => 2,
+        StopKind::Stuck => 3,
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_crash_is_blamed_even_if_an_error_was_heard_of_before() {
+        let (crash, error) = (StopKind::Crash(String::new()), StopKind::Error(String::new()));
+        let heard = [(0, error), (3, crash.clone()), (2, crash), (1, StopKind::Stuck)];
+        let mut stops = heard.map(|(rank, kind)| Stop { rank, step: None, kind });
+        order_by_blame(&mut stops, |_| false);
+        assert_eq!(stops.map(|stop| stop.rank), [3, 2, 0, 1]);
+    }
+}

@@ -1,0 +1,153 @@
+//! What a driver needs, found once, and what follows from it for every launch.
+
+use std::ffi::OsString;
+use std::process::Command;
+
+use p2pfuzz_schedule::{BackendError, Launch, Plan};
+
+use super::start::LAUNCHED_START_TIME;
+use crate::process::presentable;
+use crate::protocol::PLACE_VARS;
+use crate::{Driver, Launcher, Options, Recipe, Session, available_memory};
+
+/// More processes than this would bring one machine down rather than test it.
+const MOST_LOCAL_RANKS: u32 = 256;
+const MIB: u64 = 1 << 20;
+/// What must be free, for each of them, to start ranks ahead of need.
+const SPARE_RANK_BYTES: u64 = 512 * MIB;
+
+pub(super) struct Setup {
+    pub options: Options,
+    pub recipe: Recipe,
+    /// The number of workers of a launcher that decides it itself.
+    fixed_size: Option<u32>,
+    pub session: Session,
+}
+
+impl Setup {
+    pub fn prepare(driver: &dyn Driver, options: &Options) -> Result<Self, BackendError> {
+        let session = Session::new(options)?;
+        let recipe = driver.prepare(&session, options)?;
+        let mut setup = Self { options: options.clone(), recipe, fixed_size: None, session };
+        if let Some(launcher) = setup.launcher().filter(|launcher| !launcher.takes_ranks()) {
+            setup.fixed_size = Some(setup.count_workers(launcher)?);
+        }
+        Ok(setup)
+    }
+
+    /// How many workers a launcher starts that isn't told how many.
+    fn count_workers(&self, launcher: &Launcher) -> Result<u32, BackendError> {
+        let mut command = self.launcher_command(&launcher.words(1));
+        command.arg(&self.options.worker).args(["worker", "size"]);
+        let finished = self.session.run(&mut command, LAUNCHED_START_TIME)?;
+        let size = finished.stdout.split(crate::worker::SIZE_LABEL).nth(1);
+        size.and_then(|rest| rest.split_whitespace().next()?.parse().ok()).ok_or_else(|| {
+            BackendError::Failed(format!("the launcher started no worker: it {}", finished.story()))
+        })
+    }
+
+    pub fn launcher(&self) -> Option<&Launcher> {
+        self.options.launcher.as_ref().or(self.recipe.launcher.as_ref())
+    }
+
+    /// Whether every rank is on this machine.
+    pub fn is_local(&self) -> bool {
+        self.options.listen.is_none()
+    }
+
+    /// Whether ranks are started in a way that we chose. A user's launcher may queue for machines,
+    /// hold a fixed port, or have to clean up elsewhere.
+    pub fn is_self_contained(&self) -> bool {
+        self.is_local() && self.options.launcher.is_none()
+    }
+
+    /// Whether the ranks may wait for something that the kernel's CPU accounts don't show.
+    pub fn uses_gpus(&self) -> bool {
+        self.recipe.max_ranks.is_some() || !self.recipe.uses_host_memory
+    }
+
+    /// Whether these ranks can be started while others are running.
+    pub fn can_start_ahead(&self, launch: &Launch) -> bool {
+        let needed = u64::from(launch.world.ranks) * SPARE_RANK_BYTES;
+        self.is_self_contained()
+            && self.check_ranks(launch.world.ranks).is_ok()
+            && available_memory().is_none_or(|available| available >= needed)
+    }
+
+    /// The command `words`, with the recipe's variables.
+    pub fn command(&self, words: &[OsString]) -> Command {
+        let mut command = Command::new(words.first().cloned().unwrap_or_default());
+        command.args(words.iter().skip(1)).envs(&self.recipe.environment);
+        command
+    }
+
+    /// The same for `words` that begin with a launcher's.
+    pub fn launcher_command(&self, words: &[OsString]) -> Command {
+        let mut command = self.command(words);
+        // A place that the tool itself was given, by a job script say, isn't that of any rank.
+        for (rank, size) in PLACE_VARS.into_iter().filter(|(rank, _)| !rank.starts_with("SLURM")) {
+            command.env_remove(rank).env_remove(size);
+        }
+        if self.is_local() {
+            command.env("TMPDIR", self.session.dir());
+        }
+        command
+    }
+
+    pub fn max_ranks(&self) -> Option<u32> {
+        let here = self.recipe.max_ranks.unwrap_or(MOST_LOCAL_RANKS);
+        self.is_local().then_some(here).into_iter().chain(self.fixed_size).min()
+    }
+
+    pub fn check_ranks(&self, ranks: u32) -> Result<(), BackendError> {
+        let Some(most) = self.max_ranks().filter(|&most| ranks > most) else { return Ok(()) };
+        let reason = if self.fixed_size == Some(most) {
+            format!("the launcher starts {most}; write {{ranks}} where it takes their number")
+        } else if self.recipe.max_ranks.is_some() {
+            format!("this machine has devices for {most}")
+        } else {
+            format!("one machine runs {most} at most")
+        };
+        Err(BackendError::Refused(format!("{ranks} ranks are needed, but {reason}")))
+    }
+
+    /// The host memory that a plan's buffers and reads take, on all ranks together.
+    pub fn host_bytes(&self, plan: &Plan) -> u64 {
+        if !self.recipe.uses_host_memory {
+            return 0;
+        }
+        let slots = plan.slots.iter().map(|slot| slot.guarded_bytes());
+        let reads = plan.reads.iter().map(|read| read.extent.len);
+        slots.chain(reads).fold(0, u64::saturating_add)
+    }
+
+    /// The kernel would grant too much memory, and then kill a rank.
+    pub fn check_memory(&self, plan: &Plan) -> Result<(), BackendError> {
+        let needed = self.host_bytes(plan) / MIB;
+        match (self.is_local() && needed > 256).then(available_memory).flatten() {
+            Some(available) if needed > available / MIB / 2 => Err(BackendError::Refused(format!(
+                "the schedule's buffers and reads take {needed} MiB, \
+                 which is over half of the {} MiB available",
+                available / MIB
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if a rank printed that it was asked for something unsupported.
+    pub fn check_refusal(&self, outputs: &[String]) -> Result<(), BackendError> {
+        let Some(prefix) = &self.recipe.refusal_prefix else { return Ok(()) };
+        let mut lines = outputs.iter().flat_map(|output| output.lines());
+        match lines.find_map(|line| Some(&line[line.find(prefix)?..])) {
+            Some(refusal) => Err(BackendError::Refused(presentable(refusal))),
+            None => Ok(()),
+        }
+    }
+
+    /// Adds the recipe's caveat to the first line, which is all that a summary shows.
+    pub fn with_caveat(&self, text: &str) -> String {
+        let Some(caveat) = &self.recipe.caveat else { return text.into() };
+        let (first_line, rest) = text.split_at(text.find('\n').unwrap_or(text.len()));
+        format!("{first_line} ({caveat}){rest}")
+    }
+}
