@@ -1,6 +1,7 @@
 //! For every known defect, a schedule that trips it and a near miss.
 
 use p2pfuzz::compare::Symptom;
+use p2pfuzz::schedule::{Environment, Library};
 use p2pfuzz::sim::fault::{Defect, catalogue, tripped};
 use p2pfuzz::sim::{Matching, Profile};
 
@@ -63,9 +64,11 @@ fn example(name: &str) -> (Symptom, String, String) {
         }
         "oneccl-group-waits-last" => (Symptom::Late, case("late-sender-in-a-batch"), sends_first()),
         "oneccl-reorder" => (Symptom::WrongMessage, burst(3), burst(2)),
-        "oneccl-group-skips-queue" => {
-            (Symptom::Garbage, batched("u8[16777216]"), unbatched("u8[16777216]"))
+        "oneccl-group-skips-queue" => (Symptom::Garbage, batched("u8[1]"), batched("u8[1]; sync")),
+        "oneccl-size-overflow" => {
+            (Symptom::Crash, unbatched("u8[2147483648]"), unbatched("u8[2147483647]"))
         }
+        "nccl-mixed-protocols" => (Symptom::Hang, slices(2, 16385), slices(2, 16384)),
         "oneccl-lost-ack" => (
             Symptom::WrongMessage,
             pair("buf a f32[4]; batch { send a to 1 }; write a", late_receiver),
@@ -106,7 +109,8 @@ fn each_defect_is_tripped_with_its_symptom_and_warned_of() {
         for profile in defect.profiles {
             let trial = Trial::new(Profile::named(profile).unwrap(), &text);
             assert_eq!(trial.symptoms(defect.name), [symptom], "{} on {profile}", defect.name);
-            assert!(is_warned_of(defect, &trial), "{} on {profile}", defect.name);
+            let is_warned_of = is_warned_of(defect, &trial);
+            assert_eq!(is_warned_of, !defect.needs_setting(), "{} on {profile}", defect.name);
         }
     }
 }
@@ -142,4 +146,53 @@ fn models_are_in_canonical_form() {
     for defect in catalogue() {
         assert_eq!(defect.fault().to_string(), defect.model);
     }
+}
+
+/// Ranks that have mapped `file` in `version`. Each of `words` is a fact, or a setting if its name
+/// is in capitals.
+fn environment(file: &str, version: &str, words: &str) -> Environment {
+    let version = Some(version.to_owned()).filter(|version| !version.is_empty());
+    let libraries = vec![Library { path: format!("/opt/lib/{file}"), version, ranks: vec![0] }];
+    let pairs = words.split_whitespace().map(|word| word.split_once('=').unwrap());
+    let pairs = pairs.map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let (settings, facts) = pairs.partition(|(name, _)| name.starts_with(char::is_uppercase));
+    Environment { facts, settings, libraries, ..Environment::default() }
+}
+
+#[test]
+fn a_defect_fits_only_its_releases_transports_devices_and_settings() {
+    let (ccl, nccl, torch) = ("libccl.so.1.0", "libnccl.so.2", "libtorch_cpu.so");
+    let ll_buffers = "NCCL_ALLOC_P2P_NET_LL_BUFFERS=1";
+    for (name, file, version, words, fits) in [
+        ("oneccl-lost-ack", ccl, "2021.16.1", "device=gpu", true),
+        ("oneccl-lost-ack", ccl, "2021.16.1", "emulator=", true),
+        ("oneccl-lost-ack", ccl, "2021.16.1", "xpu=20250201", true),
+        ("oneccl-lost-ack", ccl, "2021.16.1", "device=cpu", false),
+        ("oneccl-lost-ack", ccl, "2021.15.2", "device=gpu", false),
+        ("oneccl-lost-ack", ccl, "2021.17.2", "device=gpu", false),
+        ("oneccl-lost-ack", ccl, "", "device=gpu", false),
+        ("oneccl-lost-ack", nccl, "2021.16.1", "device=gpu", false),
+        ("oneccl-serial-group", ccl, "2021.16.1", "device=cpu transport=ofi", true),
+        ("oneccl-serial-group", ccl, "2021.16.1", "device=cpu transport=mpi", false),
+        ("oneccl-serial-group", ccl, "2022.1.2", "device=gpu transport=mpi", true),
+        ("oneccl-serial-group", ccl, "2021.15.2", "xpu=1 CCL_ATL_TRANSPORT=ofi", true),
+        ("gloo-second-wait", torch, "2.13.0a0+git1b2c", "", true),
+        ("gloo-second-wait", torch, "2.1.3", "", false),
+        ("nccl-mixed-protocols", nccl, "2.28.9", ll_buffers, true),
+        ("nccl-mixed-protocols", nccl, "2.28.9", "", false),
+        ("nccl-empty-message", torch, "1.12.0", "nccl=2.11.4", true),
+        ("nccl-empty-message", nccl, "2.12.10", "", false),
+    ] {
+        let environment = environment(file, version, words);
+        assert_eq!(
+            Defect::named(name).unwrap().fits(&environment),
+            fits,
+            "{name}: {environment:?}"
+        );
+    }
+}
+
+#[test]
+fn every_defect_fits_the_simulator() {
+    assert!(catalogue().iter().all(|defect| defect.fits(&Environment::default())));
 }

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
+use p2pfuzz_schedule::Environment;
+
 use super::Fault;
+use super::occurrence::{ANY, Occurrence};
 use crate::Profile;
 
 /// How well a defect is known.
@@ -46,6 +49,8 @@ pub struct Defect {
     pub profiles: &'static [&'static str],
     /// How to avoid it, as advice that starts in lower case.
     pub way_around: &'static str,
+    /// [`Self::releases`], in the form that [`Self::fits`] compares.
+    occurrences: &'static [Occurrence],
 }
 
 impl Defect {
@@ -63,6 +68,18 @@ impl Defect {
     pub fn affects(&self, profile: &Profile) -> bool {
         self.profiles.contains(&profile.name)
     }
+
+    /// Whether it is known to occur with the release, transport, device and settings of
+    /// `environment`. One with no libraries is the simulator's, which every defect fits.
+    pub fn fits(&self, environment: &Environment) -> bool {
+        environment.libraries.is_empty()
+            || self.occurrences.iter().any(|occurrence| occurrence.fits(environment))
+    }
+
+    /// Whether it occurs only with a setting that is off by default.
+    pub fn needs_setting(&self) -> bool {
+        self.occurrences.iter().all(|occurrence| occurrence.setting.is_some())
+    }
 }
 
 /// Every known defect.
@@ -73,6 +90,18 @@ pub fn catalogue() -> &'static [Defect] {
 const NCCL: &[&str] = &["nccl", "nccl-eager"];
 const ONECCL_AND_XCCL: &[&str] = &["xccl", "oneccl"];
 
+const fn oneccl(first: &'static [u32], last: &'static [u32]) -> Occurrence {
+    Occurrence::of("ccl", first, last)
+}
+
+const fn nccl(first: &'static [u32], last: &'static [u32]) -> Occurrence {
+    Occurrence::of("nccl", first, last)
+}
+
+const fn torch(first: &'static [u32], last: &'static [u32]) -> Occurrence {
+    Occurrence::of("torch", first, last)
+}
+
 const CATALOGUE: &[Defect] = &[
     Defect {
         name: "b60-batch-corruption",
@@ -82,17 +111,22 @@ const CATALOGUE: &[Defect] = &[
         releases: "XCCL with oneCCL 2021.15.6 or 2021.16.1, on Arc Pro B60",
         known: Known::Reported,
         profiles: &["xccl"],
-        way_around: "post each op unbatched, with `isend` and `irecv`",
+        way_around: "synchronize the device before the batch; with torch 2.9, post each op unbatched",
+        occurrences: &[oneccl(&[2021, 15, 6], &[2021, 16, 1]).on_gpu()],
     },
     Defect {
         name: "oneccl-serial-group",
         behaviour: "A group runs in list order and a receive blocks",
         model: "serial-recv if recv.not-last",
-        source: "runs on a CPU; meta-pytorch/torchcomms#2885",
-        releases: "oneCCL 2021.15.2 to 2021.17.2, OFI transport",
+        source: "runs on a CPU and on emulated GPUs; meta-pytorch/torchcomms#2885",
+        releases: "oneCCL 2021.15.2 to 2021.17.2 over OFI; on GPUs, 2021.16.1 to 2022.1.2 over MPI too",
         known: Known::Measured,
         profiles: ONECCL_AND_XCCL,
         way_around: "list a batch's sends before its receives",
+        occurrences: &[
+            oneccl(&[2021, 15], &[2021, 17]).over("ofi"),
+            oneccl(&[2021, 16], &[2022, 1]).on_gpu(),
+        ],
     },
     Defect {
         name: "oneccl-group-waits-last",
@@ -102,7 +136,8 @@ const CATALOGUE: &[Defect] = &[
         releases: "oneCCL 2021.15.2 to 2021.17.2, MPI transport",
         known: Known::Measured,
         profiles: &["oneccl"],
-        way_around: "post receives unbatched, or one to a batch and listed last",
+        way_around: "give each receive a batch of its own, and list it last there",
+        occurrences: &[oneccl(&[2021, 15], &[2021, 17]).over("mpi")],
     },
     Defect {
         name: "oneccl-reorder",
@@ -113,26 +148,40 @@ const CATALOGUE: &[Defect] = &[
         known: Known::Measured,
         profiles: &["oneccl"],
         way_around: "set CCL_STRICT_ORDER=1",
+        occurrences: &[oneccl(&[2021, 15], &[2021, 17]).over("mpi")],
     },
     Defect {
         name: "oneccl-group-skips-queue",
-        behaviour: "A group starts before earlier work on its in-order queue, such as a large fill, ends",
-        model: "garbage if batched, bytes>=16MiB",
-        source: "runs on a CPU",
-        releases: "oneCCL 2021.16.1, on the SYCL CPU device",
+        behaviour: "A group starts before earlier work on its in-order queue, such as a fill, has ended",
+        model: "garbage if batched, unsynced",
+        source: "runs on emulated GPUs and on a CPU",
+        releases: "oneCCL 2021.15.2; 2021.16.1 to 2022.1.2 off their SYCL path, as without peer access",
         known: Known::Measured,
-        profiles: &["oneccl"],
-        way_around: "wait for the queue before the group, or post unbatched",
+        profiles: ONECCL_AND_XCCL,
+        way_around: "synchronize the device before the batch",
+        occurrences: &[oneccl(&[2021, 15], &[2022, 1])],
     },
     Defect {
         name: "oneccl-lost-ack",
         behaviour: "A grouped send is done before the peer has read it",
         model: "early-send if send.batched",
-        source: "oneCCL's source",
-        releases: "oneCCL 2021.16, GPU path",
-        known: Known::Read,
+        source: "runs on emulated GPUs",
+        releases: "oneCCL 2021.16.1, on GPUs; fixed in 2021.17.2",
+        known: Known::Measured,
         profiles: ONECCL_AND_XCCL,
-        way_around: "send unbatched, or leave the buffer alone until the peer has answered",
+        way_around: "upgrade oneCCL, or leave the buffer alone until the peer has answered",
+        occurrences: &[oneccl(&[2021, 16], &[2021, 16]).on_gpu()],
+    },
+    Defect {
+        name: "oneccl-size-overflow",
+        behaviour: "A message's size is cut to 32 bits: 2 GiB crashes, and 4 GiB + 256 bytes copies 256",
+        model: "crash if bytes>=2GiB",
+        source: "runs on emulated GPUs",
+        releases: "oneCCL 2021.16.1 to 2022.1.2, on GPUs",
+        known: Known::Measured,
+        profiles: ONECCL_AND_XCCL,
+        way_around: "split it into messages under 2 GiB",
+        occurrences: &[oneccl(&[2021, 16], &[2022, 1]).on_gpu()],
     },
     Defect {
         name: "oneccl-flag-wrap",
@@ -143,6 +192,7 @@ const CATALOGUE: &[Defect] = &[
         known: Known::Read,
         profiles: ONECCL_AND_XCCL,
         way_around: "use another release of oneCCL",
+        occurrences: &[oneccl(&[2021, 15, 4], &[2021, 15, 4]).on_gpu()],
     },
     Defect {
         name: "oneccl-stale-mapping",
@@ -153,16 +203,18 @@ const CATALOGUE: &[Defect] = &[
         known: Known::Reported,
         profiles: ONECCL_AND_XCCL,
         way_around: "keep buffers allocated, or set CCL_ZE_CACHE_OPEN_IPC_HANDLES=0",
+        occurrences: &[oneccl(&[2021, 17, 2], &[2021, 17, 2]).on_gpu()],
     },
     Defect {
         name: "xccl-large-batch-stall",
         behaviour: "Batches stall above 1,024 floats",
         model: "hang if batched, bytes>4KiB",
         source: "intel/torch-xpu-ops#1473",
-        releases: "XCCL with oneCCL builds of March 2025",
+        releases: "XCCL with builds of oneCCL from March 2025, the time of 2021.15.0",
         known: Known::Reported,
         profiles: &["xccl"],
-        way_around: "post large messages unbatched",
+        way_around: "upgrade oneCCL",
+        occurrences: &[oneccl(ANY, &[2021, 15, 0]).on_gpu()],
     },
     Defect {
         name: "gloo-second-wait",
@@ -173,16 +225,29 @@ const CATALOGUE: &[Defect] = &[
         known: Known::Measured,
         profiles: &["gloo"],
         way_around: "wait on each handle once",
+        occurrences: &[torch(&[2, 13], &[2, 13]).on_cpu()],
+    },
+    Defect {
+        name: "nccl-mixed-protocols",
+        behaviour: "A batch with a small send to one peer and a larger one to another hangs or crashes",
+        model: "hang if batch-ops>=2, bytes>16KiB",
+        source: "runs on an H100 and an H200, with the ranks sharing one GPU",
+        releases: "NCCL 2.28.9, over the network with NCCL_ALLOC_P2P_NET_LL_BUFFERS=1",
+        known: Known::Measured,
+        profiles: NCCL,
+        way_around: "leave that variable unset, or set NCCL_NET_SHARED_BUFFERS=0",
+        occurrences: &[nccl(&[2, 28, 9], &[2, 28, 9]).with("NCCL_ALLOC_P2P_NET_LL_BUFFERS", "1")],
     },
     Defect {
         name: "nccl-early-event",
         behaviour: "Waiting on a batch waits for nothing",
         model: "late if recv.batched",
         source: "pytorch/pytorch#82450",
-        releases: "torch without that pull request",
+        releases: "NCCL under torch 1.12 and earlier",
         known: Known::Reported,
         profiles: NCCL,
         way_around: "upgrade torch, or synchronize the device after the wait",
+        occurrences: &[torch(ANY, &[1, 12]).on_gpu()],
     },
     Defect {
         name: "nccl-huge-batch",
@@ -193,16 +258,18 @@ const CATALOGUE: &[Defect] = &[
         known: Known::Reported,
         profiles: NCCL,
         way_around: "split it into batches of at most 256 ops",
+        occurrences: &[torch(&[2, 9], &[2, 9]).on_gpu()],
     },
     Defect {
         name: "nccl-self-in-batch",
         behaviour: "Several chunks to self in a batch crash",
         model: "crash if self, chunks>=2",
         source: "NVIDIA/nccl#1021",
-        releases: "NCCL of October 2023, on several nodes",
+        releases: "NCCL of October 2023 (2.18 or 2.19), on several nodes",
         known: Known::Reported,
         profiles: NCCL,
         way_around: "copy a rank's own chunks instead of sending them",
+        occurrences: &[nccl(&[2, 18], &[2, 19])],
     },
     Defect {
         name: "nccl-empty-message",
@@ -213,6 +280,7 @@ const CATALOGUE: &[Defect] = &[
         known: Known::Reported,
         profiles: NCCL,
         way_around: "leave empty messages out, at both ends",
+        occurrences: &[nccl(&[2, 11, 4], &[2, 12, 7])],
     },
     Defect {
         name: "rccl-gigabyte-corruption",
@@ -223,15 +291,17 @@ const CATALOGUE: &[Defect] = &[
         known: Known::Reported,
         profiles: NCCL,
         way_around: "split it into messages under 1 GiB",
+        occurrences: &[Occurrence::of("rccl", ANY, ANY)],
     },
     Defect {
         name: "subgroup-wrong-rank",
         behaviour: "A global rank is used as a group rank",
         model: "error if renumbered",
         source: "pytorch/pytorch#187924",
-        releases: "torch of June 2026, in the traceable `isend` and `irecv`",
+        releases: "torch 2.13, in the traceable `isend` and `irecv`",
         known: Known::Reported,
         profiles: &["gloo", "nccl", "nccl-eager", "xccl"],
         way_around: "call `isend` and `irecv` outside `torch.compile`, or in `world`",
+        occurrences: &[torch(&[2, 13], &[2, 13])],
     },
 ];

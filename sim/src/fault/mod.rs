@@ -17,6 +17,7 @@ mod condition;
 mod effect;
 mod facts;
 mod flag;
+mod occurrence;
 mod outline;
 mod stall;
 mod survey;

@@ -22,11 +22,12 @@ pub struct Tripped {
     pub messages: usize,
 }
 
-/// The defects of `profile`'s backend that `plan`, which must be `ok`, trips under some timing.
+/// The defects of `profile`'s backend that `plan`, which must be `ok`, trips under some timing
+/// with the backend's default settings.
 pub fn tripped(plan: &Plan, matching: &Matching, profile: &Profile) -> Vec<Tripped> {
     let outline = LazyCell::new(|| Outline::new(plan, matching));
     let mut watches: Vec<_> = (catalogue().iter())
-        .filter(|defect| defect.affects(profile))
+        .filter(|defect| defect.affects(profile) && !defect.needs_setting())
         .map(|defect| Watch::new(defect, plan, matching))
         .filter(|watch| watch.fault.conditions.0.iter().all(|condition| outline.admits(condition)))
         .collect();
