@@ -58,6 +58,7 @@ pub use p2pfuzz_hw as hw;
 pub use p2pfuzz_schedule as schedule;
 pub use p2pfuzz_sim as sim;
 
+mod backends;
 mod check;
 #[doc(hidden)]
 pub mod files;

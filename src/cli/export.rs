@@ -66,10 +66,13 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
     let args = Args { profile: args.profile.or(its_profile), ..args };
     let text = match args.to {
         Format::P2p => document.schedule.to_string(),
-        Format::Torch => program(&document, Language::Python, &args)?,
-        Format::Oneccl => program(&document, Language::Cpp, &args)?,
+        Format::Torch => program(&document, Language::Python, &args, finding)?,
+        Format::Oneccl => program(&document, Language::Cpp, &args, finding)?,
         Format::Svg => {
-            draw(&document, args.profile, finding.filter(|_| args.profile == its_profile))?
+            let Document { name, schedule, plan, .. } = &document;
+            let finding = finding.filter(|_| args.profile == its_profile);
+            let its_picture = finding.as_ref().and_then(picture::of_known);
+            its_picture.unwrap_or_else(|| picture::of_schedule(name, schedule, plan, args.profile))
         }
     };
     match args.out.as_deref().filter(|out| *out != Path::new("-")) {
@@ -88,24 +91,16 @@ fn finding_of(file: &Path) -> Option<Known> {
     finding::load(dir).inspect_err(|cause| output::log(format_args!("warning: {cause}"))).ok()
 }
 
-fn draw(
+fn program(
     document: &Document,
-    profile: Option<&Profile>,
+    language: Language,
+    args: &Args,
     finding: Option<Known>,
 ) -> Result<String, Error> {
-    let Document { name, schedule, plan, .. } = document;
-    Ok(match (finding, profile) {
-        (Some(Known { failure: Some(failure), backend: Some(backend), .. }), Some(profile)) => {
-            picture::of_failure(schedule, profile, &backend, &failure)?
-        }
-        _ => picture::of_schedule(name, schedule, plan, profile),
-    })
-}
-
-fn program(document: &Document, language: Language, args: &Args) -> Result<String, Error> {
     let fitting = || export::fitting_profile(&document.plan, language.profiles());
     let mut options = Options::new(language, args.profile.unwrap_or_else(fitting));
     options.setup.device = args.device;
+    options.setup.settings = finding.map(|known| known.settings.0).unwrap_or_default();
     options.about.push(format!("Runs the schedule {}.", document.name));
     let out =
         args.out.as_ref().filter(|out| out.extension().is_some_and(|e| e == language.extension()));

@@ -167,4 +167,6 @@ pub struct Known {
     pub failure: Option<Failure>,
     /// The variables that it needs on top of the user's.
     pub settings: Switch,
+    /// Whether it was found on emulated GPUs.
+    pub is_emulated: bool,
 }

@@ -58,7 +58,6 @@ const AWKWARD_NAMES: &str = r#"ranks 2
 fn conformance(profile: &Profile) -> Vec<Document> {
     let suite = files_in("examples/conformance", "p2p");
     let suite = suite.iter().map(|file| Document::load(&root().join(file)).unwrap());
-    let suite = suite.filter(|document| document.plan.features().is_empty());
     let own = [("repetitive", repetitive()), ("awkward-names", AWKWARD_NAMES.into())];
     let own = own.map(|(name, text)| Document::parse(name, text).unwrap());
     assert!(own.iter().all(|document| check(&document.plan, profile).is_ok()));

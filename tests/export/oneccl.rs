@@ -1,6 +1,7 @@
 //! Exported programs on real oneCCL.
 
 use p2pfuzz::schedule::payload::TEST_VECTORS;
+use p2pfuzz::schedule::plan::PostKind;
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::check::check;
 use serde_json::Value;
@@ -9,6 +10,11 @@ use tempfile::{TempDir, tempdir};
 use crate::common::{Finished, Program, ccl_root, write_file};
 use crate::torch::{ALL_SPECIALS, ONE_MESSAGE};
 use crate::{conformance, export, trips};
+
+/// One batched message, posted while each rank's fills wait behind other work.
+pub const BUSY_BATCH: &str = "ranks 2
+    rank 0: buf busy u8[33554432]; buf a f32[64]; batch { send a to 1 }
+    rank 1: buf busy u8[33554432]; buf x f32[64]; batch { recv x from 0 }";
 
 /// Several programs in one executable, since oneCCL's headers take seconds to compile.
 struct Bundle {
@@ -25,7 +31,7 @@ impl Bundle {
             .map(|l| format!("{l}\n"))
             .collect();
         for (index, source) in sources.iter().enumerate() {
-            text += &format!("namespace program{index} {{\n{source}}}\n#undef ON\n");
+            text += &format!("namespace program{index} {{\n{source}}}\n");
         }
         let mains: String =
             (0..sources.len()).map(|index| format!("program{index}::main, ")).collect();
@@ -34,7 +40,8 @@ impl Bundle {
         );
         let bundle = Self { dir: tempdir().unwrap(), sources };
         write_file(&bundle.dir, "repro.cpp", text);
-        bundle.commands(0, |line| !line.contains("mpiexec"), "").run().exits(0);
+        let built = bundle.commands(0, |line| !line.contains("mpiexec"), "").run().exits(0);
+        assert_eq!(built.stderr, "", "the compiler has nothing to warn of");
         bundle
     }
 
@@ -50,8 +57,8 @@ impl Bundle {
     }
 }
 
-/// The schedules take turns at a SYCL device and host memory, and at the transports that have no
-/// known defect for them. Those that only torch's way of calling oneCCL allows are called so.
+/// The schedules take turns at a SYCL device and host memory, and at the transports, as far as they
+/// trip no known defect there. Those that only torch's way of calling oneCCL allows are called so.
 #[test]
 #[ignore = "needs oneCCL and g++"]
 fn the_conformance_suite_passes() {
@@ -65,6 +72,10 @@ fn the_conformance_suite_passes() {
     let devices = ["gpu", "host", "cpu"].into_iter().cycle();
     let sources = suite.iter().zip(devices).map(|((case, profile), device)| {
         assert!(check(&case.plan, profile).is_ok());
+        // On the CPU device, a group doesn't wait for the fills that are queued before it.
+        let has_batch = case.plan.posts.iter().any(|post| post.kind == PostKind::Batch);
+        let is_grouped = has_batch || case.name.contains("gather-and-scatter");
+        let device = if is_grouped { "host" } else { device };
         let device: &[&str] = if device == "gpu" { &[] } else { &["--device", device] };
         export(&case.text, &[&["--to", "oneccl", "--profile", profile.name], device].concat())
     });
@@ -92,14 +103,14 @@ fn the_payload_matches_the_test_vectors_and_wrong_data_fails() {
     let vectors: Vec<Value> = serde_json::from_str(TEST_VECTORS).unwrap();
     let prints = vectors.iter().map(|vector| {
         let (bytes, seed, from) = (vector["hex"].as_str().unwrap().len() / 2, &vector["write"], &vector["offset"]);
-        let specials = vector["specials"].as_str().map_or("{}".into(), |d| format!("SPECIALS_{}", d.to_uppercase()));
+        let specials = vector["specials"].as_str().map_or("nullptr".into(), |d| format!("&SPECIALS_{}", d.to_uppercase()));
         format!(
-            r#"for (uint8_t byte : std::string(payload(new char[{bytes}], {bytes}, {seed}, {from}, {specials}), {bytes})) printf("%02x", byte); puts("");"#
+            r#"{{ char out[{bytes}]; generate(out, {bytes}, {{{seed}, {from}, {specials}}}); for (uint8_t byte : out) {{ printf("%02x", byte); }} puts(""); }}"#
         )
     });
     let printer = on_host(ALL_SPECIALS).replace(
         "int main() {",
-        &format!("int main() {{ {} return 0;", prints.collect::<String>()),
+        &format!("int main() {{ shared = new Shared(); {} return 0;", prints.collect::<String>()),
     );
     let spoiled =
         |at: u32| on_host(ONE_MESSAGE).replace("expect(x, ", &format!("x[{at}] = 0; expect(x, "));

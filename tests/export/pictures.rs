@@ -64,3 +64,16 @@ fn a_huge_schedule_gives_a_bounded_picture_that_still_has_its_problem() {
         "{svg}"
     );
 }
+
+#[test]
+fn a_collective_is_one_box_on_each_rank_with_an_arrow_for_each_part_that_travels() {
+    let svg = picture("examples/conformance/all-to-all-splits.p2p", &[]);
+    assert!(svg.contains("4 ranks, 2 messages, 1 collective"));
+    assert_eq!(["call", "message"].map(|class| count(&svg, class)), [4, 2 + 6]);
+
+    let uneven = "ranks 2
+        rank 0: buf a u8[4]; buf x u8[4]; all_to_all a into x sending 1,3
+        rank 1: buf a u8[4]; buf x u8[4]; all_to_all a into x";
+    let svg = export(uneven, &["--to", "svg"]);
+    assert!(svg.contains("mismatch on") && svg.contains("expects 2 elements from rank 0"), "{svg}");
+}

@@ -28,13 +28,10 @@ const EVERY_STATEMENT: &str = "ranks 3
 
 /// The part that depends on the schedule.
 fn ranks_of(program: &str) -> String {
-    let lines = program.lines().skip_while(|line| {
-        !line.trim_start().starts_with("if rank") && !line.contains("if (rank ")
-    });
-    lines
-        .take_while(|line| !line.is_empty() && !line.contains("alarm"))
-        .collect::<Vec<_>>()
-        .join("\n")
+    let is_its_start =
+        |line: &&str| line.starts_with("def schedule") || line.starts_with("void run_sch");
+    let lines = program.lines().skip_while(|line| !is_its_start(line)).skip(1);
+    lines.take_while(|line| !line.is_empty() && *line != "}").collect::<Vec<_>>().join("\n")
 }
 
 #[test]
@@ -75,7 +72,7 @@ fn a_batch_of_a_thousand_buffers_stays_short() {
         format!("ranks 2\nrank 0:\n{}rank 1:\n{}", rank("send b# to 1"), rank("recv b# from 0"));
     for format in ["torch", "oneccl"] {
         let ranks = ranks_of(&export(&text, &["--to", format]));
-        assert!((10..40).contains(&ranks.lines().count()), "{ranks}");
+        assert!((10..50).contains(&ranks.lines().count()), "{ranks}");
     }
 }
 
@@ -110,4 +107,45 @@ fn oneccl_cannot_take_a_view_with_gaps() {
 fn no_sleep_stretches_the_timeout_past_a_minute() {
     let run = p2pfuzz(["export", "-", "--to", "torch"]).stdin("ranks 1\nrank 0: sleep 600s").run();
     run.exits(0).prints(r#""REPRO_TIMEOUT", "55""#).logs("raise REPRO_TIMEOUT");
+}
+
+#[test]
+fn busy_work_is_queued_after_all_that_is_slow_and_is_never_read() {
+    let program = export(crate::oneccl::BUSY_BATCH, &["--to", "oneccl", "--device", "emulated"]);
+    assert_snapshot("busy.cpp", &ranks_of(&program));
+    assert!(program.contains("p2pfuzz emulate -- mpiexec"));
+    let for_gpus = export(crate::oneccl::BUSY_BATCH, &["--to", "oneccl", "--device", "gpu"]);
+    let code = |text: &str| text[text.find("#include").unwrap()..].to_owned();
+    assert_eq!(code(&program), code(&for_gpus));
+    assert!(!export(crate::oneccl::BUSY_BATCH, &["--to", "torch"]).contains("expect(busy"));
+}
+
+#[test]
+fn collectives_in_both_languages() {
+    let of = |format| {
+        let files =
+            ["all-to-all-splits", "all-gather", "broadcast", "gather-and-scatter", "reductions"];
+        let programs = files.map(|name| {
+            let file = format!("examples/conformance/{name}.p2p");
+            p2pfuzz(["export", &file, "--to", format]).run().exits(0).stdout
+        });
+        let lines = programs.iter().flat_map(|program| {
+            let ranks = ranks_of(program);
+            let calls =
+                ranks.lines().filter(|line| line.contains("ccl::") || line.contains("dist."));
+            calls.map(|line| line.trim().to_owned()).collect::<Vec<_>>()
+        });
+        lines.collect::<Vec<_>>().join("\n")
+    };
+    assert_snapshot("collectives.py", &of("torch"));
+    assert_snapshot("collectives.cpp", &of("oneccl"));
+}
+
+#[test]
+fn what_a_language_lacks_is_refused_by_name() {
+    let refused = |text: &str, format, words| {
+        p2pfuzz(["export", "-", "--to", format]).stdin(text).run().exits(2).logs(words);
+    };
+    refused("ranks 1\nrank 0: buf a i32[4]; all_reduce a op bxor", "oneccl", "`bxor`");
+    refused("ranks 1\ngroup g = 0 on gloo\nrank 0: barrier in g", "oneccl", "gloo");
 }

@@ -60,6 +60,16 @@ fn wrong_data_and_an_overrun_are_told_and_fail() {
 
 #[test]
 #[ignore = "needs torch"]
+fn a_run_that_outlasts_the_timeout_is_no_hang_while_it_makes_progress() {
+    let slow = program(&(ONE_MESSAGE.to_owned() + "; sleep 100ms"))
+        .replace("MAX_ATTEMPTS = 1 ", "MAX_ATTEMPTS = 50 ")
+        .replace(r#""REPRO_TIMEOUT", "20""#, r#""REPRO_TIMEOUT", "3""#);
+    assert!(slow.contains("MAX_ATTEMPTS = 50 ") && slow.contains(r#", "3")"#));
+    run_all(&[(slow, 2)]).prints("0.py exits [0, 0]");
+}
+
+#[test]
+#[ignore = "needs torch"]
 fn the_payload_matches_the_test_vectors() {
     let checks = format!(
         "import json
@@ -90,4 +100,16 @@ fn it_runs_under_mpirun() {
         .run()
         .exits(0)
         .prints("rank 1: ok");
+}
+
+#[test]
+#[ignore = "needs torch"]
+fn a_group_on_gloo_and_the_rarer_dtypes_run() {
+    let text = "ranks 2
+        group meta = 0 1 on gloo
+        rank 0: buf a c128[3]; buf b bool[5]; buf c f8e4m3[0]; send a[1..3] to 1 in meta; send b to 1
+        rank 1: buf x c128[2]; buf y bool[5]; recv x from 0 in meta; recv y from 0";
+    let source = program(text);
+    assert!(source.contains(r#"backend="gloo""#) && source.contains(".cpu()"), "{source}");
+    run_all(&[(source, 2)]).prints("0.py exits [0, 0]");
 }

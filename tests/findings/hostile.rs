@@ -26,8 +26,11 @@ fn hostile(profile: &'static Profile, fault: &str) -> (Finding, Saved, TempDir) 
     finding.target.arguments.push(format!("--python={MARKUP}"));
     finding.explanation.needs.push(both.clone());
     finding.explanation.passes_when.push(Workaround::new(&both, finding.minimal.clone(), 1));
+    finding.explanation.untested.push(both.clone());
+    finding.output = vec![both.replace("\nPLANTED", "\n```\n# said")];
     finding.environment.facts.insert(both.clone(), both.clone());
     finding.environment.settings.insert("CCL_X".into(), both.clone());
+    finding.settings.0.push(("CCL_Y".into(), both.clone()));
     for stop in &mut finding.failure.observation.stops {
         stop.kind = StopKind::Error(both.replace("\nPLANTED", "\n```\n# said"));
         finding.failure.summary += &both;

@@ -1,17 +1,21 @@
-//! The reproducers of real defects fail by themselves, and pass with the way around.
+//! The reproducers of real defects fail by themselves, and pass with the workaround.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 
 use p2pfuzz::finding::{Finding, Saved, Trial, Workaround, save};
 use p2pfuzz::hw::oneccl::{Device, OneCcl};
 use p2pfuzz::hw::torch::{Torch, TorchBackend};
-use p2pfuzz::hw::{Options, Supervisor};
+use p2pfuzz::hw::{Options, Supervisor, emulator};
 use p2pfuzz::sim::Profile;
 use tempfile::{TempDir, tempdir};
 
-use crate::common::{BINARY, Program, case, ccl_root, python, root};
+use crate::common::{BINARY, Program, case, ccl_root, python, root, write_file};
 use crate::{BATCHED_MESSAGE, file, finding_on, injected, json};
 
 fn text_of(name: &str) -> String {
-    std::fs::read_to_string(root().join(case(name))).unwrap()
+    fs::read_to_string(root().join(case(name))).unwrap()
 }
 
 fn tried(finding: &Finding) -> (Saved, TempDir) {
@@ -21,7 +25,7 @@ fn tried(finding: &Finding) -> (Saved, TempDir) {
     (saved, out)
 }
 
-fn assert_always_fails_and_has_a_way_around(saved: &Saved) {
+fn assert_always_fails_and_has_a_workaround(saved: &Saved) {
     let trial = &json(saved)["reproducer"];
     assert!(trial["runs"].as_u64() >= Some(2) && trial["failures"] == trial["runs"], "{trial}");
     assert_eq!(trial["workaround"], serde_json::json!({"failures": 0, "runs": 1}));
@@ -53,11 +57,32 @@ fn the_grouped_hang_of_oneccl() {
         1,
     ));
     let (saved, _out) = tried(&finding);
-    assert_always_fails_and_has_a_way_around(&saved);
+    assert_always_fails_and_has_a_workaround(&saved);
     by_its_own_commands(&saved, "repro.cpp", "/usr/bin:/bin")
         .run()
         .exits(1)
         .prints("still waiting");
+}
+
+#[test]
+#[ignore = "needs oneCCL 2021.15.2 and g++"]
+fn the_batch_that_overtakes_its_queue_on_emulated_gpus() {
+    let busy = BATCHED_MESSAGE.replace(": buf", ": buf busy u8[33554432]; buf");
+    let mut emulator = emulator::Options::default();
+    emulator.delay = Duration::ZERO;
+    let mut driver = OneCcl::new(Device::Gpu);
+    driver.root = Some(root().join(".hw/oneccl-2021.15.2"));
+    (driver.as_torch, driver.emulator) = (Some(9), Some(emulator));
+    let mut finding = finding_on(&mut Supervisor::new(driver, Options::new(BINARY)), &[], &busy);
+    let synchronized = busy.replace("batch", "sync; batch").parse().unwrap();
+    finding.explanation.passes_when.push(Workaround::new("synchronize", synchronized, 1));
+
+    let (saved, _out) = tried(&finding);
+    let trial = &json(&saved)["reproducer"];
+    assert!(trial["runs"] == 2 && trial["failures"] == 2, "{trial}");
+    assert_eq!(trial["workaround"], serde_json::json!({"failures": 0, "runs": 1}));
+    assert!(file(&saved, "repro.cpp").contains("p2pfuzz emulate --delay 0"));
+    assert!(file(&saved, "report.md").contains("after the work that was queued"));
 }
 
 #[test]
@@ -70,7 +95,7 @@ fn the_second_wait_of_gloo() {
     let one_wait = text.replacen("wait h", "", 1).parse().unwrap();
     finding.explanation.passes_when.push(Workaround::new("one wait", one_wait, 1));
     let (saved, _out) = tried(&finding);
-    assert_always_fails_and_has_a_way_around(&saved);
+    assert_always_fails_and_has_a_workaround(&saved);
     let path = format!("{}:/usr/bin:/bin", python().trim_end_matches("/python"));
     by_its_own_commands(&saved, "repro.py", &path)
         .run()
@@ -102,4 +127,37 @@ fn a_reproducer_that_cannot_be_built_or_started_is_no_failure_of_the_backend() {
         assert!(file(&saved, "report.md").contains(reason));
         assert!(json(&saved)["reproducer"].get("failures").is_none());
     }
+}
+
+/// A finding on Gloo, whose "Python" is this shell script.
+fn with_ranks_that_run(script: &str, fault: &str) -> (Finding, TempDir) {
+    let dir = tempdir().unwrap();
+    let python = write_file(&dir, "python", format!("#!/bin/sh\n{script}"));
+    fs::set_permissions(&python, Permissions::from_mode(0o755)).unwrap();
+    let mut finding = injected(Profile::GLOO, fault, BATCHED_MESSAGE);
+    (finding.target.name, finding.target.simulated) = ("torch:gloo".into(), false);
+    finding.environment.facts.insert("python-path".into(), python.display().to_string());
+    (finding, dir)
+}
+
+#[test]
+fn a_flood_of_warnings_does_not_hide_that_the_ranks_started() {
+    let script = r#"echo "rank $RANK: started"
+        yes "|CCL_WARN| a warning" | head -n 100000
+        [ "$RANK" = 0 ] || kill -KILL $$"#;
+    let (crash, _dir) = with_ranks_that_run(script, "crash");
+    let trial = &json(&tried(&crash).0)["reproducer"];
+    assert!(trial["failures"] == 2 && trial["runs"] == 2, "{trial}");
+
+    let (hang, _dir) = with_ranks_that_run(script, "hang");
+    let trial = &json(&tried(&hang).0)["reproducer"];
+    assert!(trial["reason"].as_str().unwrap().starts_with("it ended in another way"), "{trial}");
+}
+
+#[test]
+fn a_reproducer_that_never_ends_is_cut_off_and_counts_as_no_failure() {
+    let (finding, out) = with_ranks_that_run(r#"echo "rank $RANK: started"; sleep 600"#, "hang");
+    let mut saved = save(&finding, out.path()).unwrap();
+    saved.try_reproducer_within(&finding, &Options::new(BINARY), Duration::from_secs(1)).unwrap();
+    assert_eq!(saved.trial, Trial::NotRun { reason: "the time for trying it ran out".into() });
 }

@@ -1,21 +1,21 @@
 //! Writes a program for oneCCL's C++ API. It counts in bytes, except where it calls oneCCL.
 
-use std::collections::BTreeSet;
-
+use minijinja::context;
 use p2pfuzz_schedule::payload::special_values;
 use p2pfuzz_schedule::plan::PostKind;
-use p2pfuzz_schedule::{Direction, Dtype, Invalid, Plan};
+use p2pfuzz_schedule::{CollectiveKind, Direction, Dtype, GroupId, Reduction};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::node::{Data, Field, Kind, Node, Sum, Transfer};
-use super::program::Program;
-use super::source::{Source, Syntax, Writer, listed};
+use super::node::{Call, Data, Field, Kind, Node, Sum, Transfer};
+use super::program::{Program, Splits};
+use super::source::{Source, Syntax, Writer};
 use super::variables::Role;
 use super::{Device, Frame, Options};
+use crate::words::commas;
 
-const TEMPLATE: &str = include_str!("repro.cpp.in");
-/// Holds the events of a post that has no handle.
-const UNNAMED: &str = "events";
+const TEMPLATE: &str = include_str!("repro.cpp.jinja");
+/// Collects the ops of a group.
+const GROUPED: &str = "work";
 
 pub(super) const SYNTAX: Syntax = Syntax {
     comment: "//",
@@ -28,59 +28,43 @@ pub(super) const SYNTAX: Syntax = Syntax {
     },
 };
 
-pub(super) fn write(
-    program: &Program,
-    options: &Options,
-    frame: &Frame,
-) -> Result<String, Invalid> {
+pub(super) fn write(program: &Program, options: &Options, frame: &Frame) -> String {
+    let Options { setup, profile, .. } = options;
     let plan = program.plan;
-    if plan.ops.iter().filter_map(|op| op.layout).any(|layout| !plan[layout].dense) {
-        return Err(Invalid::new(
-            "oneCCL takes a pointer and a count, so it can't send a view with gaps",
-        )
-        .help("export it with `--to torch`, or copy the view into a buffer of its own"));
-    }
-    let sycl = options.setup.device != Some(Device::Host);
-    let gpu = matches!(options.setup.device, None | Some(Device::Gpu));
+    let sycl = setup.device != Some(Device::Host);
+    let gpu = sycl && setup.device != Some(Device::Cpu);
+    let nests_groups = setup.as_torch == Some(10);
     let mut cpp = Cpp {
-        source: Source::new(program, &SYNTAX, if frame.attempts > 1 { 2 } else { 1 }),
-        plan,
+        source: Source::new(program, &SYNTAX),
+        splits: &program.splits,
         sycl,
-        trusts_stream: gpu && options.profile.waits_on_stream,
-        pairs: options.profile.pair_communicators,
-        groups_singles: options.setup.groups_unbatched_ops,
+        is_as_torch: profile.pair_communicators,
+        groups_singles: setup.groups_unbatched_ops && !nests_groups,
         undeclared: FxHashSet::default(),
-        drops: program.has(|kind| kind == Kind::Drop),
     };
-    let ranks = cpp.ranks(program);
-    let specials: BTreeSet<_> = plan.slots.iter().filter_map(|slot| slot.write.specials).collect();
-    let specials: Vec<_> = specials.into_iter().map(specials_constant).collect();
-    let features = [
-        ("sycl", sycl),
-        ("gpu", gpu),
-        ("trusts", cpp.trusts_stream),
-        ("pairs", cpp.pairs && plan.posts.iter().any(|post| post.kind == PostKind::Single)),
-        ("events", program.has(|kind| cpp.keeps_events(kind).is_some())),
-        ("drop", cpp.drops),
-        ("free", program.has(|kind| kind == Kind::Free)),
-        ("specials", !specials.is_empty()),
-        ("groups", !plan.world.groups.is_empty()),
-        ("repeats", frame.attempts > 1),
-        ("statements", !ranks.is_empty()),
-    ];
-    let (parameter, argument) = match specials.is_empty() {
-        true => ("", ""),
-        false => (", Specials specials = {}", ", specials"),
+    let specials: Vec<_> = program.dtypes_with_specials().map(specials_constant).collect();
+    let own = context! {
+        statements => cpp.ranks(program),
+        sycl,
+        gpu,
+        nests_groups,
+        trusts_queue => gpu && profile.waits_on_stream,
+        pairs => cpp.is_as_torch && plan.posts.iter().any(|post| post.kind == PostKind::Single),
+        small_all_reduce => program.has(|kind| cpp.is_small_all_reduce(kind)),
+        syncs => program.has(|kind| kind == Kind::Sync),
+        frees => program.has(|kind| kind == Kind::Free),
+        busy_bytes => program.longest_busy_work(),
+        specials => specials.join("\n"),
     };
-    let own = [
-        ("RANKS", &*ranks),
-        ("GROUPS", &cpp.communicators()),
-        ("SPECIALS", &specials.join("\n")),
-        ("STREAM", cpp.stream()),
-        ("SPECIALS_PARAMETER", parameter),
-        ("SPECIALS_ARGUMENT", argument),
-    ];
-    Ok(frame.fill(TEMPLATE, &features, &own))
+    frame.render(TEMPLATE, own)
+}
+
+/// oneCCL's type for `dtype`, and how many of those make one element.
+fn datatype(dtype: Dtype) -> (String, u64) {
+    match dtype.is_extra() {
+        true => ("ccl::datatype::uint8".into(), dtype.size()),
+        false => (format!("ccl::datatype::{}", dtype.torch_name()), 1),
+    }
 }
 
 fn specials_name(dtype: Dtype) -> String {
@@ -88,21 +72,18 @@ fn specials_name(dtype: Dtype) -> String {
 }
 
 fn specials_constant(dtype: Dtype) -> String {
-    let bits = listed(special_values(dtype).into_iter().flatten().map(|bits| format!("{bits:#x}")));
+    let bits = commas(special_values(dtype).into_iter().flatten().map(|bits| format!("{bits:#x}")));
     format!("const Specials {} = {{{}, {{{bits}}}}};", specials_name(dtype), dtype.size())
 }
 
 struct Cpp<'a> {
     source: Source<'a>,
-    plan: &'a Plan,
+    splits: &'a [Splits],
     sycl: bool,
-    /// Whether a wait leaves it to the GPU's stream, as torch's does.
-    trusts_stream: bool,
-    /// Whether unbatched ops use two-rank communicators.
-    pairs: bool,
+    /// Whether it calls oneCCL as torch does, with two-rank communicators for unbatched ops.
+    is_as_torch: bool,
     /// Whether each unbatched op gets a group of its own, as in some releases of torch.
     groups_singles: bool,
-    drops: bool,
     /// The buffers of this rank that are to be declared where they are allocated, by number.
     undeclared: FxHashSet<i64>,
 }
@@ -113,49 +94,65 @@ impl<'a> Writer<'a> for Cpp<'a> {
     }
 
     fn declare(&mut self, body: &[Node]) {
-        let scope = &self.source.scope;
         self.undeclared = first_allocated_outside_loops(body);
-        let in_loops =
-            scope.named(Role::Buffer).filter(|(number, _)| !self.undeclared.contains(number));
-        let buffers = listed(in_loops.map(|(_, name)| format!("*{name}")));
-        let handles = listed(scope.named(Role::Handle).map(|(_, name)| name));
-        let lines = [
-            (!buffers.is_empty()).then(|| format!("char {buffers};")),
-            scope.needs_map(Role::Buffer).then(|| "std::map<long, char *> bufs;".into()),
-            (!handles.is_empty()).then(|| format!("Events {handles};")),
-            scope.needs_map(Role::Handle).then(|| "std::map<long, Events> handles;".into()),
-        ];
-        lines.into_iter().flatten().for_each(|line| self.source.line(line));
+        let scope = &self.source.scope;
+        let mut lines = Vec::new();
+        for (number, name) in scope.named(Role::Buffer) {
+            if !self.undeclared.contains(&number) {
+                lines.push(format!("char* {name} = nullptr;"));
+            }
+        }
+        if scope.needs_map(Role::Buffer) {
+            lines.push("std::map<long, char*> bufs;".into());
+        }
+        let mut handles: Vec<_> = scope.named(Role::Handle).map(|(_, name)| name).collect();
+        if Node::any(body, &|kind| self.is_group(kind)) {
+            handles.push(GROUPED);
+        }
+        if !handles.is_empty() {
+            lines.push(format!("Work {};", commas(handles)));
+        }
+        if scope.needs_map(Role::Handle) {
+            lines.push("std::map<long, Work> handles;".into());
+        }
+        lines.into_iter().for_each(|line| self.source.line(line));
     }
 
     fn statement(&mut self, node: &Node) {
-        let stream = self.stream();
         let code = match node.kind {
-            Kind::Alloc(data) => self.allocate(node, data),
-            Kind::Fill(data) if self.sycl => format!("fill({});", self.content(node, data)),
-            Kind::Fill(data) => format!("payload({});", self.content(node, data)),
-            Kind::Expect(data) => format!("expect({});", self.content(node, data)),
+            Kind::Alloc(data) => {
+                self.allocate(node, data);
+                return self.source.line(self.fill(node, data));
+            }
+            Kind::Fill(data) => self.fill(node, data),
+            Kind::Stage(data) => {
+                let bytes = self.bytes(node, Field::Count, data);
+                format!("stage({bytes}, {});", self.content(node, data))
+            }
+            Kind::Expect(data) => {
+                format!("expect({}, {});", self.memory(node, data), self.content(node, data))
+            }
             Kind::Free if self.sycl => format!("release({});", self.source.buffer(node)),
-            Kind::Free => format!("delete[] {};", self.source.buffer(node)),
-            Kind::Single { op, .. } => return self.post(node, &self.call(node, op)),
-            Kind::Batch { named } => return self.batch(node, named),
-            Kind::Member(op) => format!("{UNNAMED}.push_back({});", self.call(node, op)),
-            Kind::Collective { group, .. } => {
-                let (what, comm) = (
-                    "1, ccl::datatype::int32, ccl::reduction::sum",
-                    self.source.scope.group(group),
-                );
-                return self.post(
-                    node,
-                    &format!("ccl::allreduce(buf(4, 0), buf(4, 0), {what}, *{comm}{stream})"),
-                );
+            Kind::Free => format!("buffers.give_back({});", self.source.buffer(node)),
+            Kind::Single { op, named } if self.groups_singles => {
+                let call = self.call(node, op);
+                let push = format!("{GROUPED}.push_back({call});");
+                return self.group(node, named, |cpp| cpp.source.line(push));
             }
-            Kind::Barrier(group) => {
-                format!("ccl::barrier(*{}{stream}).wait();", self.source.scope.group(group))
+            Kind::Single { op, named } => self.posted(node, named, self.call(node, op)),
+            Kind::Batch { named } => {
+                return self.group(node, named, |cpp| cpp.statements(&node.body));
             }
-            Kind::Wait { .. } => format!("wait({});", self.source.handle(node)),
-            Kind::Drop => format!("drop({});", self.source.handle(node)),
-            Kind::Sync => self.sync(),
+            Kind::Member(op) => format!("{GROUPED}.push_back({});", self.call(node, op)),
+            Kind::Collective { group, named } => {
+                let call = format!("post_small_all_reduce({})", self.communicator(group));
+                self.posted(node, named, call)
+            }
+            Kind::Call(call) => self.posted(node, call.named, self.collective(node, call)),
+            Kind::Barrier(group) => return self.barrier(node, group),
+            Kind::Wait { .. } => format!("wait_for({});", self.source.handle(node)),
+            Kind::Drop => format!("{}.clear();", self.source.handle(node)),
+            Kind::Sync => "synchronize();".into(),
             Kind::Sleep { micros } => format!("usleep({micros});"),
             Kind::Loop { .. } | Kind::Rank { .. } => unreachable!("the source writes blocks"),
         };
@@ -164,99 +161,144 @@ impl<'a> Writer<'a> for Cpp<'a> {
 }
 
 impl Cpp<'_> {
-    /// For a post whose events go into a list: whether that list is a named handle.
-    fn keeps_events(&self, kind: Kind) -> Option<bool> {
-        match kind {
-            Kind::Batch { named } => Some(named),
-            Kind::Single { named, .. } | Kind::Collective { named, .. } => {
-                (named || self.trusts_stream || self.groups_singles).then_some(named)
-            }
-            _ => None,
-        }
+    fn is_group(&self, kind: Kind) -> bool {
+        matches!(kind, Kind::Batch { .. })
+            || (self.groups_singles && matches!(kind, Kind::Single { .. }))
     }
 
-    fn allocate(&mut self, node: &Node, data: Data) -> String {
-        let (buffer, seed) = (self.source.buffer(node), self.source.value(node, Field::Seed));
+    fn is_small_all_reduce(&self, kind: Kind) -> bool {
+        matches!(kind, Kind::Collective { .. })
+            || (self.is_as_torch && matches!(kind, Kind::Barrier(_)))
+    }
+
+    fn allocate(&mut self, node: &Node, data: Data) {
+        let buffer = self.source.buffer(node);
         let is_new = self.undeclared.remove(&node.numbers[Field::Buffer as usize]);
-        let declaration = if is_new && !buffer.ends_with(']') { "char *" } else { "" };
+        let declaration = if is_new && !buffer.ends_with(']') { "char* " } else { "" };
         let bytes = self.bytes(node, Field::Count, data);
-        format!("{declaration}{buffer} = buf({bytes}, /*seed*/ {seed}{});", specials(data))
+        self.source.noted(format!("{declaration}{buffer} = buffers.take({bytes});"), node);
     }
 
-    fn post(&mut self, node: &Node, call: &str) {
-        let Some(named) = self.keeps_events(node.kind) else {
-            return self.source.noted(format!("{call}.wait();"), node);
-        };
-        let in_group = self.groups_singles && matches!(node.kind, Kind::Single { .. });
-        if named && !in_group && !self.source.scope.handles_are_given_again() {
-            return self
-                .source
-                .noted(format!("{}.push_back({call});", self.source.handle(node)), node);
+    fn fill(&self, node: &Node, data: Data) -> String {
+        match data.is_busy_work {
+            true => format!("keep_busy({});", self.memory(node, data)),
+            false => format!("fill({}, {});", self.memory(node, data), self.content(node, data)),
         }
-        let push = format!("{UNNAMED}.push_back({call});");
-        match in_group {
-            true => {
-                self.source.noted(format!("ccl::group_start(); {push} ccl::group_end();"), node)
-            }
-            false => self.source.noted(push, node),
-        }
-        self.name_or_wait(node, named);
     }
 
-    fn batch(&mut self, node: &Node, named: bool) {
+    /// `call` with its op named, or else waited for.
+    fn posted(&self, node: &Node, named: bool, call: String) -> String {
+        match named {
+            true => format!("{} = {{{call}}};", self.source.handle(node)),
+            false => format!("wait_for({{{call}}});"),
+        }
+    }
+
+    /// A group around what `members` writes, which adds its ops to [`GROUPED`].
+    fn group(&mut self, node: &Node, named: bool, members: impl FnOnce(&mut Self)) {
         self.source.noted("ccl::group_start();", node);
-        self.statements(&node.body);
+        members(self);
         self.source.line("ccl::group_end();");
-        self.name_or_wait(node, named);
-    }
-
-    fn name_or_wait(&mut self, node: &Node, named: bool) {
         self.source.line(match named {
-            true => format!("{} = std::move({UNNAMED});", self.source.handle(node)),
-            false => format!("wait({UNNAMED}), {UNNAMED}.clear();"),
+            true => format!("{} = {GROUPED};", self.source.handle(node)),
+            false => format!("wait_for({GROUPED});"),
         });
+        self.source.line(format!("{GROUPED}.clear();"));
     }
 
-    fn sync(&self) -> String {
-        match (self.drops, self.sycl) {
-            (true, true) => "wait(dropped), queue.wait();".into(),
-            (true, false) => "wait(dropped);".into(),
-            (false, true) => "queue.wait();".into(),
-            (false, false) => "// host memory has no queue to synchronize".into(),
+    fn barrier(&mut self, node: &Node, group: GroupId) {
+        if !self.is_as_torch {
+            return self.source.noted(format!("ccl::barrier({}).wait();", self.place(group)), node);
+        }
+        // torch's barrier is an all-reduce, for which the host waits.
+        let communicator = self.communicator(group);
+        self.source.noted(format!("wait_for({{post_small_all_reduce({communicator})}});"), node);
+        if self.sycl {
+            self.source.line("queue.wait();");
         }
     }
 
     fn call(&self, node: &Node, op: Transfer) -> String {
         let function = match op.direction {
-            Direction::Send => "ccl::send",
-            Direction::Recv => "ccl::recv",
+            Direction::Send => "post_send",
+            Direction::Recv => "post_recv",
         };
-        let group = self.source.scope.group(op.group);
-        let comm = match node.kind {
-            Kind::Single { .. } if self.pairs => {
-                format!("pair(\"{group}\", {})", self.source.value(node, Field::Peer))
+        let communicator = match node.kind {
+            Kind::Single { .. } if self.is_as_torch => {
+                let peer = self.source.value(node, Field::Peer);
+                format!("pair_with({peer}, \"{}\")", self.source.scope.group(op.group))
             }
-            _ => group.into(),
+            _ => self.communicator(op.group),
         };
-        format!(
-            "{function}({}, {}, ccl::datatype::{}, {}, ON({comm}))",
-            self.pointer(node, op.data),
-            self.source.value(node, Field::Count),
-            op.data.dtype.torch_name(),
-            self.source.value(node, Field::CommPeer),
-        )
+        let (datatype, per_element) = datatype(op.data.dtype);
+        let pointer = self.pointer(node, op.data);
+        let count = self.source.value(node, Field::Count) * per_element;
+        let peer = self.source.value(node, Field::CommPeer);
+        format!("{function}({pointer}, {count}, {datatype}, /*peer*/ {peer}, {communicator})")
+    }
+
+    fn collective(&self, node: &Node, call: Call) -> String {
+        let operands: Vec<_> = node.operands().collect();
+        let pointer = |(node, op): (&Node, Transfer)| self.pointer(node, op.data);
+        let input = pointer(operands[0]);
+        let output = pointer(operands[operands.len() - 1]);
+        let (datatype, per_element) = datatype(operands[0].1.data.dtype);
+        let count = self.source.value(node, Field::Count) * per_element;
+        let data = format!("{input}, {output}, {count}, {datatype}");
+        let root = format!("/*root*/ {}", self.source.value(node, Field::CommPeer));
+        let reduction = match call.reduction.unwrap_or(Reduction::Sum) {
+            Reduction::Product => "ccl::reduction::prod".into(),
+            other => format!("ccl::reduction::{}", other.name()),
+        };
+        let counts = |splits: &[u64]| {
+            format!("std::vector<size_t>{{{}}}", commas(splits.iter().map(|n| n * per_element)))
+        };
+        let start = match (call.kind, call.splits) {
+            (_, Some(index)) => {
+                let Splits { sending, receiving } = &self.splits[index];
+                let (sending, receiving) = (counts(sending), counts(receiving));
+                format!("alltoallv({input}, {sending}, {output}, {receiving}, {datatype}")
+            }
+            (CollectiveKind::AllToAll, _) => format!("alltoall({data}"),
+            (CollectiveKind::AllGather, _) => format!("allgather({data}"),
+            (CollectiveKind::Broadcast, _) => {
+                format!("broadcast({input}, {count}, {datatype}, {root}")
+            }
+            (CollectiveKind::AllReduce, _) => format!("allreduce({data}, {reduction}"),
+            (CollectiveKind::ReduceScatter, _) => format!("reduce_scatter({data}, {reduction}"),
+            (CollectiveKind::Reduce, _) => format!("reduce({data}, {reduction}, {root}"),
+            _ => unreachable!("the others are written as sends and receives"),
+        };
+        format!("post(ccl::{start}, {}))", self.place(call.group))
+    }
+
+    fn communicator(&self, group: GroupId) -> String {
+        match group {
+            GroupId::WORLD => "world".into(),
+            _ => format!("groups.at(\"{}\")", self.source.scope.group(group)),
+        }
+    }
+
+    /// The last arguments of a collective.
+    fn place(&self, group: GroupId) -> String {
+        self.communicator(group) + if self.sycl { ", stream" } else { "" }
     }
 
     fn content(&self, node: &Node, data: Data) -> String {
-        let (pointer, bytes) = (self.pointer(node, data), self.bytes(node, Field::Count, data));
-        let (seed, from) =
-            (self.source.value(node, Field::Seed), self.bytes(node, Field::SeedStart, data));
-        let from = if from.is_zero() && !data.specials {
-            String::new()
+        let seed = self.source.value(node, Field::Seed);
+        let from = self.bytes(node, Field::SeedStart, data);
+        if data.specials {
+            format!("{{/*seed*/ {seed}, /*from*/ {from}, &{}}}", specials_name(data.dtype))
+        } else if from.is_zero() {
+            format!("{{/*seed*/ {seed}}}")
         } else {
-            format!(", /*from*/ {from}")
-        };
-        format!("{pointer}, {bytes}, /*seed*/ {seed}{from}{}", specials(data))
+            format!("{{/*seed*/ {seed}, /*from*/ {from}}}")
+        }
+    }
+
+    /// A pointer, and a length in bytes.
+    fn memory(&self, node: &Node, data: Data) -> String {
+        format!("{}, {}", self.pointer(node, data), self.bytes(node, Field::Count, data))
     }
 
     fn pointer(&self, node: &Node, data: Data) -> String {
@@ -266,18 +308,6 @@ impl Cpp<'_> {
 
     fn bytes(&self, node: &Node, elements: Field, data: Data) -> Sum {
         self.source.value(node, elements) * data.dtype.size()
-    }
-
-    fn stream(&self) -> &'static str {
-        if self.sycl { ", stream" } else { "" }
-    }
-
-    fn communicators(&self) -> String {
-        let lines = self.plan.world.group_ids().map(|group| {
-            let (name, members) = (self.source.scope.group(group), self.plan.world.members(group));
-            format!("  auto {name} = connect(\"{name}\", {{{}}});", listed(members))
-        });
-        lines.collect::<Vec<_>>().join("\n")
     }
 }
 
@@ -293,8 +323,4 @@ fn first_allocated_outside_loops(body: &[Node]) -> FxHashSet<i64> {
     let mut first = FxHashMap::default();
     visit(body, false, &mut first);
     first.into_iter().filter_map(|(number, in_loop)| (!in_loop).then_some(number)).collect()
-}
-
-fn specials(data: Data) -> String {
-    if data.specials { format!(", {}", specials_name(data.dtype)) } else { String::new() }
 }

@@ -15,51 +15,24 @@
 //! ```
 
 mod cpp;
+mod follow;
 mod frame;
+mod loops;
 mod node;
 mod program;
 mod python;
-mod roll;
-mod setup;
 mod source;
+mod support;
 mod variables;
 
 use p2pfuzz_schedule::{GuardHit, Invalid, Plan, Schedule};
-use p2pfuzz_sim::check::{Checker, Verdict};
+use p2pfuzz_sim::Profile;
+use p2pfuzz_sim::check::Verdict;
 use p2pfuzz_sim::predict::predict;
-use p2pfuzz_sim::{Matching, Profile};
 
+pub use crate::backends::{Commands, Device, Language, Setup};
 use frame::{Cost, Frame};
 use program::Program;
-pub use setup::{Commands, Device, Setup};
-
-/// What an exported program is written in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Language {
-    /// Python, with `torch.distributed`.
-    Python,
-    /// C++, with oneCCL.
-    Cpp,
-}
-
-impl Language {
-    /// The profiles that its programs may meet, the usual one first.
-    pub fn profiles(self) -> &'static [&'static Profile] {
-        match self {
-            Self::Python => &[Profile::XCCL, Profile::NCCL, Profile::GLOO],
-            Self::Cpp => &[Profile::ONECCL],
-        }
-    }
-
-    /// The extension of its files.
-    pub fn extension(self) -> &'static str {
-        match self {
-            Self::Python => "py",
-            Self::Cpp => "cpp",
-        }
-    }
-}
 
 /// How to write a program.
 #[derive(Clone, Debug)]
@@ -77,7 +50,7 @@ pub struct Options {
     pub setup: Setup,
     /// Which buffers get guard pages.
     pub guards: Guards,
-    /// How often to run the schedule, as far as time and memory allow.
+    /// How often to run the schedule, as far as time allows. It stops at the first failure.
     pub attempts: u64,
 }
 
@@ -133,27 +106,25 @@ pub struct Reproducer {
 ///
 /// If there are no profiles.
 pub fn fitting_profile(plan: &Plan, profiles: &[&'static Profile]) -> &'static Profile {
-    let is_valid = |profile: &&Profile| verdict(plan, profile) == Verdict::Ok;
+    let is_valid = |profile: &&Profile| support::verdict(plan, profile) == Verdict::Ok;
     profiles.iter().copied().find(is_valid).unwrap_or(profiles[0])
 }
 
 /// Writes `schedule` as a program.
 pub fn reproducer(schedule: &Schedule, options: &Options) -> Result<Reproducer, Invalid> {
     let mut plan = Plan::lower(schedule)?;
-    if let Some(feature) = plan.features().first() {
-        return Err(Invalid::new(format!("an exported program can't have {feature}")));
-    }
+    support::check(&plan, options)?;
     predict(&mut plan, options.profile)?;
-    let mut warnings = profile_warnings(&plan, options);
-    let cost = Cost::of(&plan);
+    let mut warnings = support::profile_warnings(&plan, options);
+    let program = Program::new(schedule, &plan, options);
+    let cost = Cost::of(&program);
     warnings.extend(cost.warning());
     let (language, ranks) = (options.language, plan.world.ranks);
     let commands = options.setup.commands(language, &options.stem, ranks, cost.is_heavy());
-    let frame = Frame::new(options, &cost, &commands, &warnings);
-    let program = Program::new(schedule, &plan, options);
+    let frame = Frame::new(&program, options, &cost, &commands, &warnings);
     let source = match language {
         Language::Python => python::write(&program, options, &frame),
-        Language::Cpp => cpp::write(&program, options, &frame)?,
+        Language::Cpp => cpp::write(&program, options, &frame),
     };
     let file_name = format!("{}.{}", options.stem, language.extension());
     Ok(Reproducer {
@@ -162,46 +133,9 @@ pub fn reproducer(schedule: &Schedule, options: &Options) -> Result<Reproducer, 
         ranks,
         source,
         commands,
-        busy_seconds: frame.busy_seconds,
+        busy_seconds: cost.seconds(),
         warnings,
     })
-}
-
-fn verdict(plan: &Plan, profile: &Profile) -> Verdict {
-    Checker::new(plan, profile, &Matching::new(plan, profile)).verdict()
-}
-
-/// Names each backend that the program may meet and that doesn't owe it success.
-fn profile_warnings(plan: &Plan, options: &Options) -> Vec<String> {
-    let chosen = options.profile;
-    let others = match options.language {
-        Language::Python if options.is_for_gloo() => &[Profile::GLOO],
-        Language::Cpp if chosen == Profile::XCCL => &[][..],
-        language => language.profiles(),
-    };
-    let matching = Matching::new(plan, chosen);
-    let (mut faults, mut warnings) = (Vec::new(), Vec::new());
-    for profile in
-        [chosen].into_iter().chain(others.iter().copied().filter(|other| *other != chosen))
-    {
-        let other = Matching::new(plan, profile);
-        match Checker::new(plan, profile, &other).verdict() {
-            Verdict::Ok
-                if plan.op_ids().iter().all(|op| other.partner(op) == matching.partner(op)) => {}
-            Verdict::Ok => warnings.push(format!(
-                "It expects what {chosen} delivers; {profile} pairs its ops differently."
-            )),
-            verdict => faults.push(format!("{profile} ({verdict})")),
-        }
-    }
-    if !faults.is_empty() {
-        let profiles = faults.join(", ");
-        warnings.insert(
-            0,
-            format!("The schedule is not valid on {profiles}: a failure there is its own."),
-        );
-    }
-    warnings
 }
 
 impl Options {

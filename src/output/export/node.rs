@@ -4,13 +4,15 @@ use std::fmt;
 use std::ops::{Add, Mul};
 
 use p2pfuzz_schedule::plan::LayoutId;
-use p2pfuzz_schedule::{Direction, Dtype, GroupId};
+use p2pfuzz_schedule::{CollectiveKind, Direction, Dtype, GroupId, Reduction};
 
 /// What a statement does: all that the rounds of a loop must have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Alloc(Data),
     Fill(Data),
+    /// Makes the content of a later `Alloc` or `Fill` ahead of time, on the host.
+    Stage(Data),
     Expect(Data),
     Free,
     Single {
@@ -26,6 +28,8 @@ pub(super) enum Kind {
         group: GroupId,
         named: bool,
     },
+    /// A collective with operands. Its body has a `Member` for each, the input first.
+    Call(Call),
     Barrier(GroupId),
     Wait {
         batch: bool,
@@ -44,6 +48,20 @@ pub(super) enum Kind {
     },
 }
 
+impl Kind {
+    /// Whether the host may have to wait in it.
+    pub fn may_block(self) -> bool {
+        match self {
+            Self::Single { named, .. } | Self::Batch { named } | Self::Collective { named, .. } => {
+                !named
+            }
+            Self::Call(call) => !call.named,
+            Self::Barrier(_) | Self::Wait { .. } | Self::Sync | Self::Sleep { .. } => true,
+            _ => false,
+        }
+    }
+}
+
 /// The elements that a statement works on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Data {
@@ -51,6 +69,10 @@ pub(super) struct Data {
     /// Whether they are all of their allocation.
     pub whole: bool,
     pub specials: bool,
+    /// Whether filling them only serves to keep the device busy.
+    pub is_busy_work: bool,
+    /// Whether a Gloo group uses their buffer, which must then be on the CPU.
+    pub is_for_gloo: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +82,17 @@ pub(super) struct Transfer {
     pub data: Data,
     /// The first of the plan's layouts with this shape and these strides.
     pub layout: Option<LayoutId>,
+}
+
+/// Its `Peer` and `CommPeer` are its root, and its `Count` is the elements of one member's part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Call {
+    pub kind: CollectiveKind,
+    pub reduction: Option<Reduction>,
+    pub group: GroupId,
+    pub named: bool,
+    /// For an uneven all-to-all, an index into the program's table of splits.
+    pub splits: Option<usize>,
 }
 
 /// The numbers of a statement, which may change evenly from round to round.
@@ -105,6 +138,19 @@ impl Node {
             body: Vec::new(),
             note: None,
         }
+    }
+
+    /// Whether any of `nodes`, at any depth, is of a `wanted` kind.
+    pub fn any(nodes: &[Self], wanted: &dyn Fn(Kind) -> bool) -> bool {
+        nodes.iter().any(|node| wanted(node.kind) || Self::any(&node.body, wanted))
+    }
+
+    /// The operands of a `Call`.
+    pub fn operands(&self) -> impl Iterator<Item = (&Self, Transfer)> {
+        self.body.iter().filter_map(|node| match node.kind {
+            Kind::Member(op) => Some((node, op)),
+            _ => None,
+        })
     }
 
     pub fn with(mut self, field: Field, value: u64) -> Self {

@@ -1,20 +1,23 @@
 //! Writes a program for `torch.distributed`.
 
-use std::collections::BTreeSet;
-
+use minijinja::{Value, context};
+use p2pfuzz_hw::oneccl;
 use p2pfuzz_schedule::payload::special_values;
 use p2pfuzz_schedule::plan::{Post, PostKind, RankPlan};
-use p2pfuzz_schedule::{Direction, Dtype, GroupId, Plan};
+use p2pfuzz_schedule::{CollectiveKind, Direction, Dtype, GroupId, Plan};
 
-use super::node::{Data, Field, Kind, Node, Transfer};
-use super::program::Program;
-use super::source::{Source, Syntax, Writer, listed};
+use super::node::{Call, Data, Field, Kind, Node, Transfer};
+use super::program::{Program, Splits};
+use super::source::{Source, Syntax, Writer};
 use super::variables::Role;
 use super::{Frame, Options};
+use crate::words::commas;
 
-const TEMPLATE: &str = include_str!("repro.py.in");
+const TEMPLATE: &str = include_str!("repro.py.jinja");
 /// A batch with more members gets a line for each.
 const MEMBERS_ON_ONE_LINE: usize = 2;
+/// Outside loops, progress is noted after this many statements that may block.
+const WAITS_PER_NOTE: usize = 20;
 
 pub(super) const SYNTAX: Syntax = Syntax {
     comment: "#",
@@ -30,30 +33,28 @@ pub(super) const SYNTAX: Syntax = Syntax {
 pub(super) fn write(program: &Program, options: &Options, frame: &Frame) -> String {
     let plan = program.plan;
     let frees = program.has(|kind| kind == Kind::Free);
-    let mut python = Python { source: Source::new(program, &SYNTAX, 1), plan, frees };
-    let ranks = python.ranks(program);
-    let groups = plan.world.group_ids().skip(1).map(|group| {
-        let (name, members) = (python.source.scope.group(group), plan.world.members(group));
-        format!("groups[\"{name}\"] = dist.new_group([{}])", listed(members))
-    });
-    let groups: Vec<_> = ["groups = {}".into()].into_iter().chain(groups).collect();
-    let specials: BTreeSet<_> = plan.slots.iter().filter_map(|slot| slot.write.specials).collect();
-    let specials: Vec<_> = specials.into_iter().map(specials_entry).collect();
-    let features = [
-        ("sleep", program.has(|kind| matches!(kind, Kind::Sleep { .. }))),
-        ("cpu", options.is_for_gloo()),
-        ("eager", options.profile.lazy_connections && !options.profile.lazy_communicators),
-        ("specials", !specials.is_empty()),
-        ("groups", !plan.world.groups.is_empty()),
-        ("partial", !first_communicator_has_every_rank(plan)),
-        ("shares_gpu", options.setup.shares_gpu),
-        ("repeats", frame.attempts > 1),
-        ("statements", !ranks.is_empty()),
-    ];
-    let (world, groups, specials) =
-        (plan.world.ranks.to_string(), groups.join("\n"), specials.join("\n"));
-    let own = [("RANKS", &*ranks), ("WORLD", &world), ("GROUPS", &groups), ("SPECIALS", &specials)];
-    frame.fill(TEMPLATE, &features, &own)
+    let mut python = Python {
+        source: Source::new(program, &SYNTAX),
+        plan,
+        splits: &program.splits,
+        frees,
+        waits: 0,
+    };
+    let specials: Vec<_> = program.dtypes_with_specials().map(specials_entry).collect();
+    // The ranks of a torch program may be on several machines, so it doesn't choose an interface.
+    let mut xpu_variables = oneccl::variables_for(oneccl::Device::Gpu);
+    xpu_variables.retain(|&(_, value)| value != "lo");
+    let xpu_variables = xpu_variables.into_iter().map(|(name, value)| context! { name, value });
+    let own = context! {
+        statements => python.ranks(program),
+        cpu => options.is_for_gloo(),
+        eager => options.profile.lazy_connections && !options.profile.lazy_communicators,
+        starts_with_some_ranks => !first_communicator_has_every_rank(plan),
+        shares_gpu => options.setup.shares_gpu,
+        specials => specials.join("\n"),
+        xpu_variables => Value::from_iter(xpu_variables),
+    };
+    frame.render(TEMPLATE, own)
 }
 
 fn first_communicator_has_every_rank(plan: &Plan) -> bool {
@@ -72,15 +73,18 @@ fn specials_entry(dtype: Dtype) -> String {
         let signed = (value << (64 - bits)).cast_signed() >> (64 - bits);
         format!("{}{:#x}", if signed < 0 { "-" } else { "" }, signed.unsigned_abs())
     });
-    let (name, values) = (dtype.torch_name(), listed(values));
+    let (name, values) = (dtype.torch_name(), commas(values));
     format!("    torch.{name}: torch.tensor([{values}], dtype=torch.int{bits}, device=device),")
 }
 
 struct Python<'a> {
     source: Source<'a>,
     plan: &'a Plan,
+    splits: &'a [Splits],
     /// Whether a list of ops must let go of its tensors, so that `del` frees them.
     frees: bool,
+    /// How many statements that may block have been written.
+    waits: usize,
 }
 
 impl<'a> Writer<'a> for Python<'a> {
@@ -97,15 +101,31 @@ impl<'a> Writer<'a> for Python<'a> {
     }
 
     fn statement(&mut self, node: &Node) {
+        self.code(node);
+        if node.kind.may_block() {
+            self.waits += 1;
+            if self.source.is_in_loop() || self.waits.is_multiple_of(WAITS_PER_NOTE) {
+                self.source.line("progress.set()");
+            }
+        }
+    }
+}
+
+impl Python<'_> {
+    fn code(&mut self, node: &Node) {
         let source = &self.source;
         let code = match node.kind {
-            Kind::Alloc(data) => format!("{} = {}", source.buffer(node), self.payload(node, data)),
+            Kind::Alloc(data) => {
+                let to_cpu = if data.is_for_gloo { ".cpu()" } else { "" };
+                format!("{} = {}{to_cpu}", source.buffer(node), self.payload(node, data))
+            }
             Kind::Fill(data) => {
                 format!("{}.copy_({})", self.tensor(node, data), self.payload(node, data))
             }
             Kind::Expect(data) => {
                 format!("expect({}, {})", self.tensor(node, data), self.content(node, data))
             }
+            Kind::Stage(_) => unreachable!("torch makes its payloads on the device"),
             Kind::Free => format!("del {}", source.buffer(node)),
             Kind::Single { op, named } => {
                 self.posted(node, named, format!("{}({})", function(op), self.arguments(node, op)))
@@ -118,6 +138,7 @@ impl<'a> Writer<'a> for Python<'a> {
                     format!("dist.all_reduce(torch.ones(1, device=device){group}, async_op=True)");
                 self.posted(node, named, call)
             }
+            Kind::Call(call) => self.posted(node, call.named, self.collective(node, call)),
             Kind::Barrier(group) => {
                 format!("dist.barrier(async_op=True{}).wait()", self.group(group))
             }
@@ -130,14 +151,12 @@ impl<'a> Writer<'a> for Python<'a> {
         };
         self.source.noted(code, node);
     }
-}
 
-impl Python<'_> {
     fn batch(&mut self, node: &Node, named: bool) {
         let is_short = node.body.len() <= MEMBERS_ON_ONE_LINE
             && node.body.iter().all(|m| m.body.is_empty() && m.note.is_none());
         if is_short {
-            let members = listed(node.body.iter().map(|member| self.member(member)));
+            let members = commas(node.body.iter().map(|member| self.member(member)));
             self.source.line(format!("ops = [{members}]"));
         } else {
             self.source.line("ops = []");
@@ -169,17 +188,52 @@ impl Python<'_> {
         format!("dist.P2POp({}, {})", function(op), self.arguments(node, op))
     }
 
-    fn arguments(&self, node: &Node, op: Transfer) -> String {
-        let tensor = match op.layout {
+    fn collective(&self, node: &Node, call: Call) -> String {
+        let operands: Vec<_> = node.operands().map(|(node, op)| self.view(node, op)).collect();
+        let (input, output) = (&operands[0], &operands[operands.len() - 1]);
+        let root = self.source.value(node, Field::Peer);
+        let members = self.plan.world.size(call.group);
+        // Of a gather or a scatter, only the root has the long operand.
+        let parts = |whole: &str| match operands.len() {
+            1 => "None".into(),
+            _ => format!("list({whole}.tensor_split({members}))"),
+        };
+        let start = match call.kind {
+            CollectiveKind::AllToAll => format!("all_to_all_single({output}, {input}"),
+            CollectiveKind::AllGather => format!("all_gather_into_tensor({output}, {input}"),
+            CollectiveKind::Broadcast => format!("broadcast({input}, src={root}"),
+            CollectiveKind::AllReduce => format!("all_reduce({input}"),
+            CollectiveKind::ReduceScatter => format!("reduce_scatter_tensor({output}, {input}"),
+            CollectiveKind::Reduce => format!("reduce({input}, dst={root}"),
+            CollectiveKind::Gather => format!("gather({input}, {}, dst={root}", parts(output)),
+            CollectiveKind::Scatter => format!("scatter({output}, {}, src={root}", parts(input)),
+            other => unreachable!("{} has no call in torch yet", other.name()),
+        };
+        let mut arguments = vec![start];
+        if let Some(Splits { sending, receiving }) = call.splits.map(|index| &self.splits[index]) {
+            arguments.extend([receiving, sending].map(|splits| format!("{splits:?}")));
+        }
+        if let Some(reduction) = call.reduction {
+            arguments.push(format!("op=dist.ReduceOp.{}", reduction.name().to_uppercase()));
+        }
+        format!("dist.{}{}, async_op=True)", commas(arguments), self.group(call.group))
+    }
+
+    fn view(&self, node: &Node, op: Transfer) -> String {
+        match op.layout {
             None => self.tensor(node, op.data),
             Some(layout) => format!(
                 "{}.as_strided([{}], [{}], {})",
                 self.source.buffer(node),
-                listed(&self.plan[layout].shape),
-                listed(&self.plan[layout].strides),
+                commas(&self.plan[layout].shape),
+                commas(&self.plan[layout].strides),
                 self.source.value(node, Field::Start),
             ),
-        };
+        }
+    }
+
+    fn arguments(&self, node: &Node, op: Transfer) -> String {
+        let tensor = self.view(node, op);
         let (peer, group) = (self.source.value(node, Field::Peer), self.group(op.group));
         format!("{tensor}, {peer}{group}{}", self.optional("tag", node, Field::Tag))
     }
@@ -195,7 +249,9 @@ impl Python<'_> {
     }
 
     fn payload(&self, node: &Node, data: Data) -> String {
-        let (dtype, count) = (data.dtype.torch_name(), self.source.value(node, Field::Count));
+        // A copy of a bool tensor need not keep bytes other than 0 and 1.
+        let dtype = if data.dtype == Dtype::Bool { "uint8" } else { data.dtype.torch_name() };
+        let count = self.source.value(node, Field::Count);
         format!("payload(torch.{dtype}, {count}, {})", self.content(node, data))
     }
 

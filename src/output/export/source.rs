@@ -1,36 +1,9 @@
-//! What the two languages' writers share: templates, indentation, loops and comments.
+//! What the two languages' writers share: indentation, loops and comments.
 
 use super::node::{Counter, Field, Kind, Node, Sum};
 use super::program::{Program, rank_of};
 use super::variables::{Role, Scope};
 use crate::output::report::escape;
-
-/// A line that ends in `?? a !b` is kept only with the feature `a` on and `b` off.
-const CONDITION: &str = " ?? ";
-
-/// Keeps the lines of `template` that `features` call for, and replaces each `{{NAME}}`. The
-/// values are not searched in turn, so they may hold any text.
-pub(super) fn fill(template: &str, features: &[(&str, bool)], values: &[(&str, &str)]) -> String {
-    let holds = |word: &str| {
-        let name = word.trim_start_matches('!');
-        let feature = features.iter().find(|(known, _)| *known == name);
-        feature.expect("templates name known features").1 != word.starts_with('!')
-    };
-    let mut text = String::new();
-    for line in template.lines() {
-        let (line, condition) = line.split_once(CONDITION).unwrap_or((line, ""));
-        if condition.split_whitespace().all(holds) {
-            let mut pieces = line.trim_end().split("{{");
-            text.extend(pieces.next());
-            for (name, rest) in pieces.filter_map(|piece| piece.split_once("}}")) {
-                let value = values.iter().find(|(known, _)| *known == name);
-                text.extend([value.expect("templates name known values").1, rest]);
-            }
-            text.push('\n');
-        }
-    }
-    text
-}
 
 /// `text` as a comment that starts with `mark`.
 pub(super) fn comment(mark: &str, text: &str) -> String {
@@ -108,10 +81,10 @@ pub(super) trait Writer<'a> {
 }
 
 impl<'a> Source<'a> {
-    /// Starts `depth` blocks deep.
-    pub fn new(program: &Program<'a>, syntax: &'static Syntax, depth: usize) -> Self {
+    /// Starts inside the function that holds the schedule.
+    pub fn new(program: &Program<'a>, syntax: &'static Syntax) -> Self {
         let scope = Scope::new(program.schedule);
-        Self { scope, syntax, text: String::new(), depth, counters: Vec::new() }
+        Self { scope, syntax, text: String::new(), depth: 1, counters: Vec::new() }
     }
 
     pub fn line(&mut self, code: impl AsRef<str>) {
@@ -153,6 +126,10 @@ impl<'a> Source<'a> {
         self.counters.push(Counter { name, first: 0 });
     }
 
+    pub fn is_in_loop(&self) -> bool {
+        self.counters.iter().any(|counter| counter.name != "rank")
+    }
+
     pub fn value(&self, node: &Node, field: Field) -> Sum {
         node.value(field, &self.counters)
     }
@@ -164,9 +141,4 @@ impl<'a> Source<'a> {
     pub fn handle(&self, node: &Node) -> String {
         self.scope.variable(Role::Handle, node, &self.counters)
     }
-}
-
-/// `items` with commas between them.
-pub(super) fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }

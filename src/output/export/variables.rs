@@ -41,42 +41,28 @@ pub(super) struct Variable {
     name: Name,
     /// Among those of its role, in order of first use.
     number: u64,
-    /// For a handle, how many posts are given its name.
-    posts: u32,
 }
 
 /// Numbers a rank's variables as they come.
 #[derive(Default)]
 pub(super) struct Table {
     variables: Vec<Variable>,
-    places: FxHashMap<(Role, Name), usize>,
+    numbers: FxHashMap<(Role, Name), u64>,
     counts: [u64; 2],
 }
 
 impl Table {
     pub fn number(&mut self, role: Role, name: Name) -> u64 {
-        self.entry(role, name).number
-    }
-
-    /// The number of a handle that names one more post.
-    pub fn give(&mut self, handle: Name) -> u64 {
-        let variable = self.entry(Role::Handle, handle);
-        variable.posts = variable.posts.saturating_add(1);
-        variable.number
+        *self.numbers.entry((role, name)).or_insert_with(|| {
+            let number = self.counts[role as usize];
+            self.counts[role as usize] += 1;
+            self.variables.push(Variable { role, name, number });
+            number
+        })
     }
 
     pub fn take(&mut self) -> Vec<Variable> {
         std::mem::take(self).variables
-    }
-
-    fn entry(&mut self, role: Role, name: Name) -> &mut Variable {
-        let place = *self.places.entry((role, name)).or_insert_with(|| {
-            let count = &mut self.counts[role as usize];
-            self.variables.push(Variable { role, name, number: *count, posts: 0 });
-            *count += 1;
-            self.variables.len() - 1
-        });
-        &mut self.variables[place]
     }
 }
 
@@ -87,8 +73,8 @@ struct Identifiers {
 }
 
 impl Identifiers {
-    fn fresh(&mut self, text: &str, outer: &Self) -> String {
-        let is_taken = |word: &str| self.taken.contains(word) || outer.taken.contains(word);
+    fn fresh(&mut self, text: &str) -> String {
+        let is_taken = |word: &str| self.taken.contains(word);
         let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|w| !w.is_empty());
         let mut identifier = words.collect::<Vec<_>>().join("_").to_ascii_lowercase();
         identifier.truncate(IDENTIFIER_BYTES_MAX);
@@ -112,28 +98,22 @@ impl Identifiers {
 pub(super) struct Scope<'a> {
     schedule: &'a Schedule,
     groups: Vec<String>,
-    of_groups: Identifiers,
     /// By role and number. One that a loop runs over has none, and lives in its role's map.
     identifiers: [Vec<Option<String>>; 2],
     /// The buffers whose identifiers aren't their names, by number.
     renamed: FxHashMap<i64, String>,
-    handles_are_given_again: bool,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(schedule: &'a Schedule) -> Self {
         let mut of_groups = Identifiers::default();
-        let declared = schedule
-            .groups
-            .iter()
-            .map(|g| of_groups.fresh(&schedule.names.group(g.name), &Identifiers::default()));
+        let declared =
+            schedule.groups.iter().map(|g| of_groups.fresh(&schedule.names.group(g.name)));
         Self {
             schedule,
             groups: ["world".into()].into_iter().chain(declared).collect(),
-            of_groups,
             identifiers: Default::default(),
             renamed: FxHashMap::default(),
-            handles_are_given_again: false,
         }
     }
 
@@ -144,11 +124,9 @@ impl<'a> Scope<'a> {
         let (mut own, names) = (Identifiers::default(), &self.schedule.names);
         self.identifiers = Default::default();
         self.renamed.clear();
-        self.handles_are_given_again = variables.iter().any(|variable| variable.posts > 1);
-        for &Variable { role, name, number, .. } in variables {
+        for &Variable { role, name, number } in variables {
             let text = if role == Role::Buffer { names.buffer(name) } else { names.handle(name) };
-            let identifier = (!looped.contains(&(role, number as i64)))
-                .then(|| own.fresh(&text, &self.of_groups));
+            let identifier = (!looped.contains(&(role, number as i64))).then(|| own.fresh(&text));
             if role == Role::Buffer && identifier.as_ref().is_some_and(|id| *id != text) {
                 self.renamed.insert(number as i64, text.into());
             }
@@ -181,10 +159,6 @@ impl<'a> Scope<'a> {
     /// Whether some variables live in the map.
     pub fn needs_map(&self, role: Role) -> bool {
         self.identifiers[role as usize].contains(&None)
-    }
-
-    pub fn handles_are_given_again(&self) -> bool {
-        self.handles_are_given_again
     }
 }
 

@@ -1,12 +1,13 @@
 //! Writes a finding's folder so that it appears whole or not at all.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use p2pfuzz_schedule::Invalid;
 use tempfile::TempDir;
 
+use crate::files::write_whole;
 use crate::output::report::escape;
 
 /// A file's name and content.
@@ -59,12 +60,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn write(&self, files: &[NamedText]) -> Result<(), SaveError> {
-        let written = files.iter().try_for_each(|(name, text)| {
-            let mut file = File::create(self.hidden.path().join(name))?;
-            file.write_all(text.as_bytes())?;
-            file.sync_data()
-        });
-        written.map_err(|cause| unwritable(self.out, cause))
+        write_all(self.hidden.path(), files).map_err(|cause| unwritable(self.out, cause))
     }
 
     /// Renames the draft to the first free `NNN-suffix`. `files_for` gives the files that hold the
@@ -79,7 +75,7 @@ impl<'a> Draft<'a> {
             number += 1;
             let dir = self.out.join(format!("{number:03}-{suffix}"));
             self.write(&files_for(&dir))?;
-            // A rename never replaces a folder that has files, so a rival campaign loses nothing.
+            // A rename never replaces a folder that has files, so another campaign loses nothing.
             match fs::rename(self.hidden.path(), &dir) {
                 Ok(()) => {
                     self.hidden.disable_cleanup(true);
@@ -92,12 +88,13 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// Replaces files of the finding in `dir`, each at one stroke.
+/// Replaces files of the finding in `dir`. Each stays whole.
 pub(super) fn replace(dir: &Path, files: &[NamedText]) -> Result<(), SaveError> {
-    let draft = Draft::new(dir.parent().unwrap_or(dir))?;
-    draft.write(files)?;
-    let rename = |(name, _): &NamedText| fs::rename(draft.hidden.path().join(name), dir.join(name));
-    files.iter().try_for_each(rename).map_err(|cause| unwritable(draft.out, cause))
+    write_all(dir, files).map_err(|cause| unwritable(dir, cause))
+}
+
+fn write_all(dir: &Path, files: &[NamedText]) -> io::Result<()> {
+    files.iter().try_for_each(|(name, text)| write_whole(&dir.join(name), text))
 }
 
 fn highest_number(out: &Path) -> u64 {

@@ -1,5 +1,6 @@
 //! `finding.json`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use p2pfuzz_schedule::plan::{OpId, StepId};
@@ -7,8 +8,10 @@ use p2pfuzz_schedule::{Environment, Observation, Rank};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Finding, Programs, Trial, Workaround};
+use super::{Finding, Trial, Workaround};
+use crate::backends::emulator_options;
 use crate::fuzz::compare::{Failure, Symptom};
+use crate::output::report::{caveats, last_output};
 
 /// The format that is written, and the newest that is read.
 pub(super) const VERSION: u64 = 1;
@@ -39,6 +42,20 @@ pub struct Entry {
     pub needs: Vec<String>,
     /// The catalogue entry that fails the same way.
     pub resembles: Option<&'static str>,
+    /// What it may also need, in words.
+    pub untested: Vec<String>,
+    /// The variables that it needs on top of the user's.
+    pub settings: BTreeMap<String, String>,
+    /// Whether a fresh schedule, built from its conditions alone, failed too, if that was tried.
+    pub conditions_suffice: Option<bool>,
+    /// Whether shrinking ran to its end.
+    pub fully_shrunk: bool,
+    /// Whether every experiment was made.
+    pub fully_explained: bool,
+    /// Whether its GPUs were emulated.
+    pub emulated: bool,
+    /// What a reader must know before believing it, in sentences.
+    pub caveats: Vec<String>,
 }
 
 impl Entry {
@@ -55,6 +72,13 @@ impl Entry {
             confirmed: finding.is_confirmed(),
             needs: finding.explanation.needs.clone(),
             resembles: finding.resembles,
+            untested: finding.explanation.untested.clone(),
+            settings: finding.settings.0.iter().cloned().collect(),
+            conditions_suffice: finding.explanation.conditions_suffice,
+            fully_shrunk: finding.is_minimal,
+            fully_explained: !finding.explanation.is_cut_short,
+            emulated: emulator_options(&finding.environment).is_some(),
+            caveats: caveats::of(finding),
         }
     }
 }
@@ -73,6 +97,7 @@ struct File<'a> {
     conditions: &'a str,
     passes_when: Vec<Value>,
     minimal: String,
+    output: Vec<String>,
     reproducer: Reproducer<'a>,
     environment: &'a Environment,
     evidence: Evidence,
@@ -121,7 +146,7 @@ impl Evidence {
     }
 }
 
-pub(super) fn render(finding: &Finding, dir: &Path, programs: &Programs, trial: &Trial) -> String {
+pub(super) fn render(finding: &Finding, dir: &Path, reproducer: &str, trial: &Trial) -> String {
     let file = File {
         version: VERSION,
         entry: Entry::new(finding, dir),
@@ -134,7 +159,8 @@ pub(super) fn render(finding: &Finding, dir: &Path, programs: &Programs, trial: 
         conditions: &finding.explanation.conditions,
         passes_when: finding.explanation.passes_when.iter().map(workaround).collect(),
         minimal: finding.minimal.to_string(),
-        reproducer: Reproducer { file: &programs.repro.file_name, trial },
+        output: finding.output.iter().map(|text| last_output(text)).collect(),
+        reproducer: Reproducer { file: reproducer, trial },
         environment: &finding.environment,
         evidence: Evidence::of(&finding.failure),
         p2pfuzz: env!("CARGO_PKG_VERSION"),
@@ -142,12 +168,12 @@ pub(super) fn render(finding: &Finding, dir: &Path, programs: &Programs, trial: 
     serde_json::to_string_pretty(&file).expect("every key is a string") + "\n"
 }
 
-fn workaround(way: &Workaround) -> Value {
-    let settings = Value::from_iter(way.switch.0.iter().cloned());
+fn workaround(workaround: &Workaround) -> Value {
+    let settings = Value::from_iter(workaround.switch.0.iter().cloned());
     json!({
-        "description": way.description,
-        "schedule": way.schedule.to_string(),
+        "description": workaround.description,
+        "schedule": workaround.schedule.to_string(),
         "settings": settings,
-        "runs": way.runs,
+        "runs": workaround.runs,
     })
 }

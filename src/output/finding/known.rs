@@ -1,10 +1,11 @@
 //! Reads earlier findings back.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use p2pfuzz_schedule::{Schedule, text};
+use p2pfuzz_schedule::{Schedule, Switch, text};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -42,6 +43,8 @@ struct Stored {
     failures: Option<u32>,
     runs: Option<u32>,
     summary: Option<String>,
+    settings: Option<BTreeMap<String, String>>,
+    emulated: Option<bool>,
     /// Only a picture needs it, so a fault in it spoils nothing else.
     #[serde(default)]
     evidence: Value,
@@ -61,9 +64,14 @@ pub fn load(dir: &Path) -> Result<Known, KnownError> {
     let evidence = Evidence::deserialize(stored.evidence).ok();
     let failure = (evidence.filter(|_| as_saved.is_some_and(|saved| saved == minimal)))
         .map(|evidence| evidence.into_failure(symptom, stored.summary.unwrap_or_default()));
+    let settings = Vec::from_iter(stored.settings.unwrap_or_default());
+    if let Some((name, _)) = settings.iter().find(|(name, value)| !is_variable(name, value)) {
+        return Err(fault(&json, format!("its setting `{name}` is no environment variable")));
+    }
     Ok(Known {
         failure,
-        settings: Default::default(),
+        settings: Switch(settings),
+        is_emulated: stored.emulated.unwrap_or(false),
         dir: dir.into(),
         symptom,
         conditions: stored.conditions.unwrap_or_default(),
@@ -74,6 +82,10 @@ pub fn load(dir: &Path) -> Result<Known, KnownError> {
         failures: stored.failures.unwrap_or(0),
         runs: stored.runs.unwrap_or(0),
     })
+}
+
+fn is_variable(name: &str, value: &str) -> bool {
+    !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0')
 }
 
 fn read_stored(path: &Path) -> Result<Stored, Box<dyn std::error::Error>> {

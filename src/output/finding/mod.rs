@@ -5,6 +5,7 @@ mod json;
 mod known;
 mod programs;
 mod save;
+mod scratch;
 mod trial;
 
 pub use folder::{SaveError, check_out};

@@ -1,45 +1,51 @@
 //! A finding's standalone programs.
 
 use p2pfuzz_schedule::Invalid;
-use p2pfuzz_sim::Profile;
 
 use super::{Finding, Workaround};
-use crate::output::export::{Guards, Language, Options, Reproducer, Setup, reproducer};
+use crate::backends::Library;
+use crate::output::export::{Guards, Options, Reproducer, reproducer};
+use crate::output::report::caveats;
 use crate::words::shortened;
 
 const SUMMARY_CHARS_MAX: usize = 300;
+/// Wrong data often comes of a race, which a program by itself may win where the backend's ranks
+/// lost it every time. So a small case gets at least this many attempts.
+const SMALL_CASE_ATTEMPTS: u64 = 50;
+/// A larger case may depend on its number of messages, which more attempts would multiply.
+const SMALL_CASE_MESSAGES: usize = 16;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Programs {
+    /// What `repro` was written with.
+    pub options: Options,
     pub repro: Reproducer,
-    /// The same with the first way around applied.
+    /// The same with the first workaround applied.
     pub workaround: Option<Reproducer>,
 }
 
 impl Programs {
-    pub fn of(finding: &Finding) -> Result<Self, Invalid> {
-        let Finding { target, failure, profile, .. } = finding;
-        let calls_oneccl = match target.simulated {
-            true => *profile == Profile::ONECCL,
-            false => target.name == "oneccl",
-        };
-        let mut options =
-            Options::new(if calls_oneccl { Language::Cpp } else { Language::Python }, profile);
-        options.setup = Setup::of(&target.name, &finding.environment);
+    /// `None` for a user's own backend, which no program of ours calls.
+    pub fn of(finding: &Finding) -> Result<Option<Self>, Invalid> {
+        let Some(library) = Library::of(finding) else { return Ok(None) };
+        let Finding { target, failure, .. } = finding;
+        let mut options = Options::new(library.language, finding.profile);
+        if !target.simulated {
+            options.setup = (library.setup)(&finding.environment);
+        }
+        options.setup.set(&finding.settings);
         options.guards = Guards::Hit(failure.observation.guard_hits.clone());
-        options.attempts = finding.repeats_to_see_it().into();
+        options.attempts = attempts(finding);
         let summary = shortened(&failure.summary, SUMMARY_CHARS_MAX);
         options.about.push(format!("Seen on {} ({}): {summary}", target.name, failure.symptom));
-        if target.simulated {
-            options
-                .about
-                .push("That fault was injected into a simulator; a sound library passes.".into());
-        }
+        options.about.extend(caveats::of(finding));
+
         let repro = reproducer(&finding.minimal, &options)?;
-        let way = finding.explanation.passes_when.first();
-        let workaround =
-            way.map(|way| with_workaround(way, options, &repro.file_name)).transpose()?;
-        Ok(Self { repro, workaround })
+        let workaround = match finding.explanation.passes_when.first() {
+            Some(first) => Some(with_workaround(finding, first, &options, &repro.file_name)?),
+            None => None,
+        };
+        Ok(Some(Self { options, repro, workaround }))
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Reproducer> {
@@ -47,18 +53,31 @@ impl Programs {
     }
 }
 
+fn attempts(finding: &Finding) -> u64 {
+    let repeats = finding.repeats_to_see_it().into();
+    let may_be_a_race = !finding.target.simulated && !finding.failure.symptom.is_stop();
+    match may_be_a_race && finding.minimal.messages() <= SMALL_CASE_MESSAGES {
+        true => SMALL_CASE_ATTEMPTS.max(repeats),
+        false => repeats,
+    }
+}
+
 fn with_workaround(
-    way: &Workaround,
-    mut options: Options,
-    failing: &str,
+    finding: &Finding,
+    workaround: &Workaround,
+    failing: &Options,
+    failing_file: &str,
 ) -> Result<Reproducer, Invalid> {
+    let Workaround { description, schedule, switch, .. } = workaround;
+    let mut options = failing.clone();
     options.stem = "workaround".into();
     options.about =
-        vec![format!("{failing} with one change, which makes it pass: {}", way.description)];
-    options.setup = options.setup.switched(&way.switch);
+        vec![format!("{failing_file} with one change, which makes it pass: {description}")];
+    options.about.extend(caveats::of_device(finding));
+    options.setup.set(switch);
     if matches!(&options.guards, Guards::Hit(hits) if !hits.is_empty()) {
         // The hits name the slots of another schedule.
         options.guards = Guards::BehindReceives;
     }
-    reproducer(&way.schedule, &options)
+    reproducer(schedule, &options)
 }

@@ -1,12 +1,16 @@
 //! What goes into a finding's folder.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::folder::{self, Draft, NamedText};
 use super::{Entry, Finding, JSON_FILE, MINIMAL_FILE, Programs, SaveError, Trial, json, trial};
 use crate::hw;
 use crate::output::picture;
 use crate::output::report::Reports;
+
+/// For building and running a reproducer. It usually takes a small part of this.
+const TRIAL_LIMIT: Duration = Duration::from_secs(240);
 
 /// A finding that is on disk.
 #[derive(Clone, Debug)]
@@ -16,7 +20,7 @@ pub struct Saved {
     pub dir: PathBuf,
     /// What `--json` says of it.
     pub entry: Entry,
-    /// The name of its reproducer's file.
+    /// The name of its reproducer's file. For a user's own backend, that is the minimal schedule.
     pub reproducer: String,
     /// What came of running that.
     pub trial: Trial,
@@ -25,26 +29,30 @@ pub struct Saved {
 /// Writes `finding` to a new folder in `out`, which appears whole or not at all.
 pub fn save(finding: &Finding, out: &Path) -> Result<Saved, SaveError> {
     let programs = Programs::of(finding)?;
-    let reason = match finding.target.simulated {
-        true => "the fault was injected into the simulator, so no real library has to show it",
-        false => "the tool stopped before it got to that",
+    let reason = match (&programs, finding.target.simulated) {
+        (None, _) => "p2pfuzz writes programs only for the libraries that it knows",
+        (_, true) => "the fault was injected into the simulator, so no real library has to show it",
+        (_, false) => "the tool stopped before it got to that",
     };
     let trial = Trial::NotRun { reason: reason.into() };
-    let picture = draw(finding)?;
-    let mut files = reports(finding, &programs, &trial, &picture)?;
+    let picture = picture::of_finding(finding)?;
+    let mut files = reports(finding, programs.as_ref(), &trial, &picture)?;
     files.extend([
         (MINIMAL_FILE.into(), finding.minimal.to_string()),
         ("original.p2p".into(), finding.original.to_string()),
         ("picture.svg".into(), picture),
     ]);
-    files.extend(programs.all().map(|program| (program.file_name.clone(), program.source.clone())));
+    for program in programs.iter().flat_map(Programs::all) {
+        files.push((program.file_name.clone(), program.source.clone()));
+    }
 
+    let reproducer = programs.map_or(MINIMAL_FILE.into(), |programs| programs.repro.file_name);
     let draft = Draft::new(out)?;
     draft.write(&files)?;
     let dir = draft.publish(finding.failure.symptom.name(), |dir| {
-        vec![(JSON_FILE.into(), json::render(finding, dir, &programs, &trial))]
+        vec![(JSON_FILE.into(), json::render(finding, dir, &reproducer, &trial))]
     })?;
-    Ok(Saved { entry: Entry::new(finding, &dir), dir, reproducer: programs.repro.file_name, trial })
+    Ok(Saved { entry: Entry::new(finding, &dir), dir, reproducer, trial })
 }
 
 impl Saved {
@@ -55,29 +63,32 @@ impl Saved {
         finding: &Finding,
         options: &hw::Options,
     ) -> Result<(), SaveError> {
+        self.try_reproducer_within(finding, options, TRIAL_LIMIT)
+    }
+
+    /// The same, cut off after `limit`. The runs that had ended by then are recorded.
+    pub fn try_reproducer_within(
+        &mut self,
+        finding: &Finding,
+        options: &hw::Options,
+        limit: Duration,
+    ) -> Result<(), SaveError> {
         if finding.target.simulated {
             return Ok(());
         }
-        let programs = Programs::of(finding)?;
-        self.trial = trial::run(finding, &programs, options);
-        let mut files = reports(finding, &programs, &self.trial, &draw(finding)?)?;
-        files.push((JSON_FILE.into(), json::render(finding, &self.dir, &programs, &self.trial)));
+        let Some(programs) = Programs::of(finding)? else { return Ok(()) };
+        self.trial = trial::run(finding, &programs, options, limit.min(TRIAL_LIMIT));
+        let picture = picture::of_finding(finding)?;
+        let mut files = reports(finding, Some(&programs), &self.trial, &picture)?;
+        let json = json::render(finding, &self.dir, &self.reproducer, &self.trial);
+        files.push((JSON_FILE.into(), json));
         folder::replace(&self.dir, &files)
     }
 }
 
-fn draw(finding: &Finding) -> Result<String, SaveError> {
-    Ok(picture::of_failure(
-        &finding.minimal,
-        finding.profile,
-        &finding.target.name,
-        &finding.failure,
-    )?)
-}
-
 fn reports(
     finding: &Finding,
-    programs: &Programs,
+    programs: Option<&Programs>,
     trial: &Trial,
     picture: &str,
 ) -> Result<Vec<NamedText>, SaveError> {

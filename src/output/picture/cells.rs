@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use p2pfuzz_schedule::plan::{OpId, PostId, StepId, StepKind};
+use p2pfuzz_schedule::plan::{Call, OpId, PostId, StepId, StepKind};
 use p2pfuzz_schedule::text::Printer;
 use p2pfuzz_schedule::{Action, Direction, GroupId, Plan, Rank, Schedule};
 use p2pfuzz_sim::check::Site;
@@ -16,7 +16,7 @@ const CELLS_MAX: usize = 120;
 const CELLS_MAX_AROUND_MARKS: usize = 14;
 const SURROUNDINGS: usize = 2;
 
-/// Names a statement, or one op of it. The end of a rank counts as a statement.
+/// Names a statement, or one send or receive of it. The end of a rank counts as a statement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Key {
     pub rank: Rank,
@@ -26,7 +26,10 @@ pub(super) struct Key {
 
 impl Key {
     pub fn of(plan: &Plan, site: Site) -> Self {
-        let op = if let Site::Op(op) = site { Some(op) } else { None };
+        let op = match site {
+            Site::Op(op) if plan.call_of(op).is_none() => Some(op),
+            _ => None,
+        };
         Self { rank: site.rank(plan), statement: plan[site.step(plan)].statement, op }
     }
 
@@ -46,9 +49,17 @@ pub(super) struct Cell {
     pub batch: Option<(PostId, String)>,
 }
 
+impl Cell {
+    fn new(key: Key, style: Style, lines: Vec<String>) -> Self {
+        Self { key, style, lines, details: String::new(), batch: None }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Style {
     Op(Direction),
+    /// A collective with operands.
+    Call(PostId),
     Other,
     /// Stands for cells that are left out.
     Gap,
@@ -112,7 +123,7 @@ fn candidates(plan: &Plan, rank: Rank, is_marked: impl Fn(Key) -> bool) -> Vec<(
         let key = Key { rank, statement: plan[step].statement, op: None };
         match plan[step].kind {
             _ if previous.replace(key) == Some(key) => {}
-            StepKind::Post(post) if !plan[post].ops.is_empty() => {
+            StepKind::Post(post) if !plan[post].transfers().is_empty() => {
                 found.extend(plan[post].ops.iter().map(|op| (Key { op: Some(op), ..key }, step)));
             }
             StepKind::Alloc(_) | StepKind::Finish if !is_marked(key) => {}
@@ -125,25 +136,32 @@ fn candidates(plan: &Plan, rank: Rank, is_marked: impl Fn(Key) -> bool) -> Vec<(
 fn cell(schedule: &Schedule, plan: &Plan, key: Key, step: StepId) -> Cell {
     let Some(statement) = plan.statement(schedule, step) else {
         let details = "finishes what it posted, then reads every buffer".into();
-        return Cell {
-            key,
-            style: Style::Other,
-            lines: vec!["end".into(), "reads all".into()],
-            details,
-            batch: None,
-        };
+        let lines = vec!["end".into(), "reads all".into()];
+        return Cell { details, ..Cell::new(key, Style::Other, lines) };
     };
     let origin = key.op.map_or(statement.source, |op| plan.op_source(schedule, op)).origin;
     let origin = origin.map(|at| format!("{}:{}", schedule.names.file(at.file), at.line));
-    let mut cell = match key.op {
-        Some(op) => op_cell(schedule, plan, key, op, &statement.action),
-        None => {
-            let lines = vec![Printer(schedule).action(&statement.action).to_string()];
-            Cell { key, style: Style::Other, lines, details: String::new(), batch: None }
-        }
+    let call = match plan[step].kind {
+        StepKind::Post(post) => plan.call(post),
+        _ => None,
+    };
+    let text = || Printer(schedule).action(&statement.action).to_string();
+    let mut cell = match (key.op, call) {
+        (Some(op), _) => op_cell(schedule, plan, key, op, &statement.action),
+        (None, Some(call)) => Cell::new(key, Style::Call(call.post), call_lines(&text(), call)),
+        (None, None) => Cell::new(key, Style::Other, vec![text()]),
     };
     cell.details = cell.lines.iter().chain(&origin).cloned().collect::<Vec<_>>().join(" · ");
     cell
+}
+
+/// A call's text, with its splits on a second line after the size of its first operand.
+fn call_lines(text: &str, call: Call) -> Vec<String> {
+    let splits = text.find(" sending ").or(text.find(" receiving "));
+    let (first, splits) = text.split_at(splits.unwrap_or(text.len()));
+    let elements =
+        if call.inputs().is_empty() { call.output_elements() } else { call.input_elements() };
+    vec![first.into(), format!("{}[{elements}]{splits}", call.dtype())]
 }
 
 fn op_cell(schedule: &Schedule, plan: &Plan, key: Key, id: OpId, action: &Action) -> Cell {
@@ -168,11 +186,5 @@ fn op_cell(schedule: &Schedule, plan: &Plan, key: Key, id: OpId, action: &Action
         op.label.map(|label| format!("as {}", schedule.names.label(label))),
     ];
     let second = parts.into_iter().flatten().collect::<Vec<_>>().join(" ");
-    Cell {
-        key,
-        style: Style::Op(op.direction),
-        lines: vec![first, second],
-        details: String::new(),
-        batch,
-    }
+    Cell { batch, ..Cell::new(key, Style::Op(op.direction), vec![first, second]) }
 }

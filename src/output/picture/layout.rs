@@ -1,5 +1,6 @@
 //! Places the cells, so that time runs to the right and most arrows do too.
 
+use p2pfuzz_schedule::plan::{OpId, PostId};
 use p2pfuzz_schedule::{Direction, Plan, Rank, Schedule};
 use p2pfuzz_sim::Matching;
 use p2pfuzz_sim::check::Site;
@@ -18,6 +19,8 @@ const CELL_TOP: i32 = 36;
 const LEFT: i32 = 104;
 const GAP: i32 = 20;
 const PADDING: i32 = 8;
+/// In a wider collective, only a message at fault gets an arrow.
+const MEMBERS_WITH_ARROWS_MAX: u32 = 4;
 const LINE_CHARS_MAX: usize = 44;
 
 #[derive(Clone, Copy, Debug)]
@@ -67,27 +70,29 @@ impl Layout {
         let units = units.collect();
         let mut layout =
             Self { ranks_left_out: plan.ranks.len() - lanes.len(), lanes, ..Self::default() };
-        let other_end = |cell: &Cell| {
-            let op = cell.key.op.filter(|_| cell.style != Style::Gap)?;
-            Some(Key::of(plan, Site::Op(matching.partner(op)?)))
-        };
-        layout.place_all(units, |cell| {
-            other_end(cell).filter(|_| cell.style == Style::Op(Direction::Recv))
+        layout.place_all(units, |cell| match (cell.style, cell.key.op) {
+            (Style::Op(Direction::Recv), Some(op)) => {
+                Vec::from_iter(matching.partner(op).map(|send| Key::of(plan, Site::Op(send))))
+            }
+            (Style::Call(post), _) => other_members(plan, matching, post),
+            _ => Vec::new(),
         });
 
         let rect = |site| layout.rects.get(&Key::of(plan, site)).copied();
-        let sends =
-            layout.cells.iter().filter(|(cell, _)| cell.style == Style::Op(Direction::Send));
-        let messages = sends.filter_map(|(cell, from)| {
-            let recv = other_end(cell)?;
-            let ends = [cell.key.op, recv.op].map(|op| op.map(Site::Op));
-            let is_end = |site: Site| ends.contains(&Some(site));
+        let sends = layout.cells.iter().flat_map(|(cell, _)| sends_of(plan, cell));
+        let messages = sends.filter_map(|send| {
+            let recv = matching.partner(send)?;
+            let is_end = |site: Site| site == Site::Op(send) || site == Site::Op(recv);
             if marks.links.iter().any(|&(from, to)| is_end(from) && is_end(to)) {
                 return None;
             }
-            let at_fault =
-                marks.messages.iter().any(|&op| [recv.op, cell.key.op].contains(&Some(op)));
-            Some(Arrow { from: *from, to: *layout.rects.get(&recv)?, at_fault })
+            let at_fault = marks.messages.contains(&send) || marks.messages.contains(&recv);
+            let post = &plan[plan[send].post];
+            let is_wide = plan.world.size(post.group) > MEMBERS_WITH_ARROWS_MAX;
+            if post.is_collective() && is_wide && !at_fault {
+                return None;
+            }
+            Some(Arrow { from: rect(Site::Op(send))?, to: rect(Site::Op(recv))?, at_fault })
         });
         let links = (marks.links.iter()).filter_map(|&(from, to)| {
             Some(Arrow { from: rect(from)?, to: rect(to)?, at_fault: true })
@@ -97,26 +102,37 @@ impl Layout {
         Self { messages, links, places, ..layout }
     }
 
-    /// Places a receive after its send where it can. In an exchange, something has to go first.
-    fn place_all(&mut self, mut lanes: Vec<Vec<Unit>>, send_of: impl Fn(&Cell) -> Option<Key>) {
+    /// Places each cell after those that it `awaits` where it can: a receive after its send, and a
+    /// collective in line with its other members. In an exchange, something has to go first.
+    fn place_all(&mut self, mut lanes: Vec<Vec<Unit>>, awaits: impl Fn(&Cell) -> Vec<Key>) {
         let mut pending: FxHashSet<_> = lanes.iter().flatten().flatten().map(|c| c.key).collect();
         let mut cursors = vec![LEFT; lanes.len()];
         lanes.iter_mut().for_each(|units| units.reverse());
+        let awaited: FxHashMap<Key, Vec<Key>> = (lanes.iter().flatten())
+            .map(|unit| (unit[0].key, unit.iter().flat_map(&awaits).collect()))
+            .collect();
         loop {
             let heads =
                 lanes.iter().enumerate().filter_map(|(lane, units)| Some((lane, units.last()?)));
             let must_wait =
-                |unit: &Unit| unit.iter().filter_map(&send_of).any(|key| pending.contains(&key));
-            let next = heads.min_by_key(|&(lane, unit)| (must_wait(unit), cursors[lane]));
-            let Some(lane) = next.map(|(lane, _)| lane) else { break };
-            let unit = lanes[lane].pop().unwrap_or_default();
-            let only_receives = unit.iter().all(|cell| cell.style != Style::Op(Direction::Send));
-            let sends = unit
+                |unit: &Unit| awaited[&unit[0].key].iter().any(|key| pending.contains(key));
+            let next = heads.clone().min_by_key(|&(lane, unit)| (must_wait(unit), cursors[lane]));
+            let Some((lane, unit)) = next else { break };
+            let awaited = &awaited[&unit[0].key];
+            let only_receives = unit
                 .iter()
-                .filter_map(&send_of)
-                .filter_map(|key| self.rects.get(&key.whole_statement()));
-            let after_sends = sends.map(|send| send.x + if only_receives { GAP } else { 0 });
-            let x = after_sends.fold(cursors[lane], i32::max);
+                .all(|cell| !matches!(cell.style, Style::Op(Direction::Send) | Style::Call(_)));
+            let placed = awaited.iter().filter_map(|key| self.rects.get(&key.whole_statement()));
+            let mut x = cursors[lane];
+            for rect in placed {
+                x = x.max(rect.x + if only_receives { GAP } else { 0 });
+            }
+            for (other, head) in heads {
+                if matches!(head[0].style, Style::Call(_)) && awaited.contains(&head[0].key) {
+                    x = x.max(cursors[other]);
+                }
+            }
+            let unit = lanes[lane].pop().unwrap_or_default();
             unit.iter().for_each(|cell| _ = pending.remove(&cell.key));
             cursors[lane] = self.place(unit, x, lane as i32 * LANE_HEIGHT + CELL_TOP) + GAP;
         }
@@ -151,6 +167,29 @@ impl Layout {
         self.rects.extend(statement.map(|key| (key, all)));
         all.x + all.width
     }
+}
+
+/// The messages that start in `cell`, less a collective's empty ones and those to its own rank.
+fn sends_of(plan: &Plan, cell: &Cell) -> Vec<OpId> {
+    let is_drawn = |&op: &OpId| {
+        let op = &plan[op];
+        op.direction == Direction::Send && op.elements > 0 && op.peer != op.rank
+    };
+    match cell.style {
+        Style::Op(Direction::Send) => Vec::from_iter(cell.key.op),
+        Style::Call(post) => {
+            plan.call(post).iter().flat_map(|call| call.messages()).filter(is_drawn).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The other calls of the collective that `post` is a part of.
+fn other_members(plan: &Plan, matching: &Matching, post: PostId) -> Vec<Key> {
+    let collectives = matching.collectives(plan[post].group);
+    let members = collectives.iter().find(|posts| posts.contains(&post));
+    let others = members.into_iter().flatten().filter(|&&other| other != post);
+    others.map(|&other| Key::of(plan, Site::Post(other))).collect()
 }
 
 fn fitted(text: &str) -> String {

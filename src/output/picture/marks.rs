@@ -1,13 +1,15 @@
 //! What a picture points out.
 
-use p2pfuzz_schedule::plan::{OpId, StepId};
-use p2pfuzz_schedule::{Plan, Schedule, StopKind};
+use p2pfuzz_schedule::plan::{OpId, PostId, StepId};
+use p2pfuzz_schedule::{Plan, StopKind};
 use p2pfuzz_sim::check::{
-    Access, Difference, Hold, Hop, Meeting, Problem, Race, Refusal, Report, Root, Site,
+    Access, CallDifference, Difference, Hold, Hop, Meeting, Problem, Race, Refusal, Report, Root,
+    Site,
 };
 use p2pfuzz_sim::{Matching, Profile};
 
 use crate::fuzz::compare::Failure;
+use crate::output::report::size;
 use crate::output::report::values::Values;
 use crate::words::count;
 
@@ -34,13 +36,8 @@ pub(super) struct Marks {
 }
 
 impl Marks {
-    pub fn of_report(schedule: &Schedule, plan: &Plan, profile: &Profile, report: &Report) -> Self {
-        let size = format!(
-            "{}, {}",
-            count(schedule.ranks.len(), "rank"),
-            count(plan.messages(), "message")
-        );
-        let mut marks = Self { title: size, ..Self::default() };
+    pub fn of_report(plan: &Plan, profile: &Profile, report: &Report) -> Self {
+        let mut marks = Self { title: size(plan), ..Self::default() };
         let gravest = report.problems.iter().filter(|problem| problem.kind() == report.verdict());
         gravest.take(PROBLEMS_MAX).for_each(|problem| marks.problem(plan, problem));
         if !report.is_ok() {
@@ -107,6 +104,9 @@ impl Marks {
     fn problem(&mut self, plan: &Plan, problem: &Problem) {
         match *problem {
             Problem::Unsupported { op, refusal } => self.place(Site::Op(op), refused(refusal)),
+            Problem::Mismatch { send, recv, .. } if plan[send].is_operand() => {
+                self.unlike_calls(plan, plan[send].post, plan[recv].post);
+            }
             Problem::Mismatch { send, recv, difference } => {
                 self.messages.push(recv);
                 self.place(Site::Op(send), "sends this");
@@ -128,6 +128,25 @@ impl Marks {
             }
             Problem::Deadlock(ref deadlock) => self.deadlock(plan, &deadlock.root),
         }
+    }
+
+    fn unlike_calls(&mut self, plan: &Plan, odd: PostId, other: PostId) {
+        let what = match CallDifference::between(plan, odd, other) {
+            Some(CallDifference::Split { from, to, sent, expected }) => {
+                let (sender, receiver) = (plan[from].rank, plan[to].rank);
+                let (sent, expected) = (count(sent, "element"), count(expected, "element"));
+                self.place(Site::Post(from), format!("sends {sent} to rank {receiver}"));
+                self.place(Site::Post(to), format!("expects {expected} from rank {sender}"));
+                return;
+            }
+            Some(CallDifference::Kind) => "collective",
+            Some(CallDifference::Root) => "root",
+            Some(CallDifference::Reduction) => "op",
+            Some(CallDifference::Dtype) => "dtype",
+            _ => "number of elements",
+        };
+        self.place(Site::Post(other), "calls this");
+        self.place(Site::Post(odd), format!("meets it with another {what}"));
     }
 
     fn race(&mut self, Race { op, access, until }: Race) {

@@ -9,7 +9,9 @@ use p2pfuzz_schedule::{Invalid, Plan, Schedule};
 use p2pfuzz_sim::check::{Checker, Verdict};
 use p2pfuzz_sim::{Matching, Profile};
 
+use crate::backends::emulator_options;
 use crate::fuzz::compare::Failure;
+use crate::fuzz::finding::{Finding, Known};
 use crate::output::report::values::Values;
 use layout::Layout;
 use marks::Marks;
@@ -44,7 +46,7 @@ pub fn of_schedule(
     let &(profile, _) = verdicts.iter().min_by_key(interest).expect("some profile was asked");
     let matching = Matching::new(plan, profile);
     let report = Checker::new(plan, profile, &matching).report();
-    let mut marks = Marks::of_report(schedule, plan, profile, &report);
+    let mut marks = Marks::of_report(plan, profile, &report);
     let valid = verdicts.iter().filter(|(_, verdict)| *verdict == Verdict::Ok);
     let valid: Vec<_> = valid.map(|(profile, _)| profile.name).collect();
     marks.caption = match valid.is_empty() {
@@ -66,4 +68,25 @@ pub fn of_failure(
     let mut marks = Marks::of_failure(&plan, &matching, backend, failure);
     marks.values = Values::of(schedule, profile, failure)?;
     Ok(svg::draw(&Layout::new(schedule, &plan, &matching, &marks), &marks))
+}
+
+pub(crate) fn of_finding(finding: &Finding) -> Result<String, Invalid> {
+    let is_emulated = emulator_options(&finding.environment).is_some();
+    let backend = with_caveats(&finding.target.name, is_emulated, finding.is_confirmed());
+    of_failure(&finding.minimal, finding.profile, &backend, &finding.failure)
+}
+
+/// The picture in a finding's folder. `None` if its schedule has been edited since.
+#[doc(hidden)]
+pub fn of_known(known: &Known) -> Option<String> {
+    let profile = Profile::named(known.profile.as_ref()?).ok()?;
+    let backend = with_caveats(known.backend.as_ref()?, known.is_emulated, known.failures > 0);
+    of_failure(&known.minimal, profile, &backend, known.failure.as_ref()?).ok()
+}
+
+/// A picture is passed around without its report, so its title has to say these.
+fn with_caveats(backend: &str, is_emulated: bool, is_confirmed: bool) -> String {
+    let emulated = if is_emulated { " (emulated device; a real GPU may differ)" } else { "" };
+    let unconfirmed = if is_confirmed { "" } else { ", unconfirmed" };
+    format!("{backend}{emulated}{unconfirmed}")
 }

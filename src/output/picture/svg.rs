@@ -151,13 +151,15 @@ fn draw_cell(cell: &Cell, at: Rect) -> String {
     let class = match cell.style {
         Style::Op(Direction::Send) => "send",
         Style::Op(Direction::Recv) => "recv",
+        Style::Call(_) => "call",
         Style::Other => "other",
         Style::Gap => "gap",
     };
     let first_baseline = at.y + if cell.lines.len() == 1 { 22 } else { 15 };
     let lines = (cell.lines.iter().zip([(0, ""), (14, "dim")]))
         .map(|(line, (down, class))| text(at.x + 8, first_baseline + down, class, line));
-    let tooltip = markup(&escape::line(&cell.details));
+    let details = escape::line(&cell.details);
+    let tooltip = markup(&details);
     format!("<g><title>{tooltip}</title>\n{}{}</g>\n", rect(class, at), lines.collect::<String>())
 }
 

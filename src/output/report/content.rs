@@ -4,70 +4,61 @@ use p2pfuzz_schedule::{Environment, Invalid, Plan, StopKind};
 use p2pfuzz_sim::fault::{Defect, Known};
 
 use super::outline::{Block, Span, code, foreign, prose};
-use super::promise::{Basis, Promise};
 use super::values::Values;
-use super::{escape, sentences};
+use super::{caveats, escape, experiments, promise, sentences};
+use crate::backends::emulator_options;
 use crate::finding::{Finding, MINIMAL_FILE, Programs, Trial};
 use crate::output::export::Language;
 use crate::words::{count, first_lines, shortened, thousands};
 
 // These keep a report within the 65,536 characters of a GitHub issue.
-const SCHEDULE_LINES_MAX: usize = 100;
 const PROGRAM_BYTES_MAX: usize = 30_000;
 const OUTPUT_LINES_MAX: usize = 25;
 const OUTPUT_CHARS_MAX: usize = 3000;
+const OUTPUT_RANKS_MAX: usize = 4;
 
 /// Variables in which `mpiexec` describes the machine to its ranks. Only finding.json lists them.
 const LAUNCHER_NOTES: [&str; 2] = ["I_MPI_INFO_", "I_MPI_HYDRA_UUID"];
 
 pub(super) fn blocks(
     finding: &Finding,
-    programs: &Programs,
+    programs: Option<&Programs>,
     trial: &Trial,
     picture: &str,
 ) -> Result<Vec<Block>, Invalid> {
     let plan = Plan::lower(&finding.minimal)?;
     let values = Values::of(&finding.minimal, finding.profile, &finding.failure)?;
     let sections = [
-        opening(finding),
+        opening(finding, &plan),
         vec![Block::Picture(picture.into())],
         schedule(finding, values),
-        promise(&Promise::broken_by(finding, &plan)),
-        experiments(finding),
+        last_output(finding),
+        promise::section(finding, &plan),
+        experiments::needs(finding),
+        experiments::workarounds(finding),
         rates(finding, programs, trial),
         resemblance(finding),
         environment(finding),
-        reproducer(finding, programs, trial),
+        programs.map(|programs| reproducer(finding, programs, trial)).unwrap_or_default(),
     ];
     Ok(sections.into_iter().flatten().collect())
 }
 
-fn opening(finding: &Finding) -> Vec<Block> {
+fn opening(finding: &Finding, plan: &Plan) -> Vec<Block> {
     let Finding { target, failure, .. } = finding;
     let doubt = if finding.is_confirmed() { "" } else { "Unconfirmed: " };
-    let what =
-        format!(": {} ({})", sentences::what_happens(failure.symptom), sentences::size(finding));
-    let mut blocks =
-        vec![Block::Title([prose(doubt), vec![foreign(&target.name)], prose(&what)].concat())];
-    if target.simulated {
-        blocks.push(Block::Notice(prose(
-            "This was found on p2pfuzz's simulator, and its fault was injected. It is no evidence against a real library.",
-        )));
-    }
-    if finding.runs == 0 {
-        blocks.push(Block::Notice(prose("This finding is unconfirmed: the tool was stopped while shrinking it, so it may not be minimal either.")));
-    } else if !finding.is_confirmed() {
-        blocks.push(Block::Notice(prose(&format!(
-            "This finding is unconfirmed: it was seen once, and then {}. It may be rare, or need more than the schedule below.",
-            sentences::failed(sentences::rate_of(finding)),
-        ))));
-    }
+    let is_emulated = emulator_options(&finding.environment).is_some();
+    let device = if is_emulated { ", on emulated GPUs" } else { "" };
+    let (what, size) = (sentences::what_happens(failure.symptom), sentences::size(plan));
+    let rest = prose(&format!("{device}: {what} ({size})"));
+    let mut blocks = vec![Block::Title([prose(doubt), vec![foreign(&target.name)], rest].concat())];
+    blocks.extend(caveats::of(finding).iter().map(|caveat| Block::Notice(prose(caveat))));
     let symptom = prose(&format!("Symptom `{}`: ", failure.symptom));
     blocks.push(Block::Paragraph([symptom, summary(finding)].concat()));
     blocks
 }
 
-/// The summary's backticks are its own markup only where no name and no library brought any.
+/// Backticks in the summary mark code, unless they may have come from a name or from the library.
 fn summary(finding: &Finding) -> Vec<Span> {
     let text = shortened(&finding.failure.summary, OUTPUT_CHARS_MAX);
     if library_words(finding).is_some() || finding.minimal.to_string().contains('`') {
@@ -94,12 +85,16 @@ fn output(text: &str) -> Block {
 
 fn schedule(finding: &Finding, values: Option<Values>) -> Vec<Block> {
     let mut blocks = vec![
-        Block::Heading("Minimal schedule"),
+        Block::Heading(if finding.is_minimal {
+            "Minimal schedule"
+        } else {
+            "Smallest schedule so far"
+        }),
         Block::prose(&format!(
             "Each rank runs its own list. A `buf` is filled with bytes that no other has, a post with no name is waited for at once, and every buffer is read at the end. Under the rules of `{}` it has no race and no deadlock.",
             finding.profile,
         )),
-        Block::code("text", &first_lines(&finding.minimal.to_string(), SCHEDULE_LINES_MAX, "#")),
+        Block::schedule(&finding.minimal),
     ];
     if let Some(values) = values {
         blocks.extend([
@@ -115,71 +110,39 @@ fn schedule(finding: &Finding, values: Option<Values>) -> Vec<Block> {
     blocks
 }
 
-fn promise(promise: &Promise) -> Vec<Block> {
-    let basis = match promise.basis {
-        Basis::Documented(source) => format!("Source: {source}"),
-        Basis::Convention(why) => {
-            format!("This is only a convention, not a documented promise: {why}")
-        }
-    };
-    let mut blocks = vec![
-        Block::Heading("The promise that was broken"),
-        Block::prose(promise.text),
-        Block::prose(&basis),
-    ];
-    if !promise.caveats.is_empty() {
-        blocks.push(Block::prose(&format!(
-            "The schedule also has {}, which libraries take by convention more than by promise.",
-            promise.caveats.join(" and "),
-        )));
+fn last_output(finding: &Finding) -> Vec<Block> {
+    let outputs = sentences::outputs(finding);
+    if outputs.is_empty() {
+        return Vec::new();
+    }
+    let mut blocks = vec![Block::Heading("The ranks' last output")];
+    for (rank, text) in outputs.iter().take(OUTPUT_RANKS_MAX) {
+        blocks.extend([Block::prose(&format!("Rank {rank}:")), Block::code("text", text)]);
+    }
+    if outputs.len() > OUTPUT_RANKS_MAX {
+        let rest = count(outputs.len() - OUTPUT_RANKS_MAX, "more rank");
+        blocks.push(Block::prose(&format!("`finding.json` has the output of {rest}.")));
     }
     blocks
 }
 
-fn experiments(finding: &Finding) -> Vec<Block> {
-    let explanation = &finding.explanation;
-    let needs = explanation.needs.iter().map(|need| vec![foreign(need)]);
-    let ways = explanation.passes_when.iter().map(|way| {
-        [vec![foreign(&way.description)], prose(&format!(" (passed {})", count(way.runs, "run")))]
-            .concat()
-    });
-    let list_or = |items: Vec<_>, none| {
-        if items.is_empty() { Block::prose(none) } else { Block::List(items) }
-    };
-    let mut blocks = vec![
-        Block::Heading("What the failure needs"),
-        list_or(needs.collect(), "No experiment on the minimal schedule singled anything out."),
-        Block::Heading("What makes it pass"),
-        list_or(ways.collect(), "No way around it was found."),
-    ];
-    if let Some(way) = explanation.passes_when.first().filter(|way| way.schedule != finding.minimal)
-    {
-        blocks.push(Block::prose("With the first of these, the schedule reads:"));
-        blocks.push(Block::code(
-            "text",
-            &first_lines(&way.schedule.to_string(), SCHEDULE_LINES_MAX, "#"),
-        ));
-    }
-    blocks
-}
-
-fn rates(finding: &Finding, programs: &Programs, trial: &Trial) -> Vec<Block> {
+fn rates(finding: &Finding, programs: Option<&Programs>, trial: &Trial) -> Vec<Block> {
     let rate = sentences::failed(sentences::rate_of(finding));
-    let mut items = vec![prose(&format!("The minimal schedule {rate}, over fresh launches."))];
-    let file = &programs.repro.file_name;
-    match trial {
-        Trial::NotRun { reason } => {
-            items.push([prose(&format!("`{file}` was not run: ")), vec![foreign(reason)]].concat());
-        }
-        Trial::Ran { rate, workaround, .. } => {
-            items.push(prose(&format!("`{file}`, by itself, {}.", sentences::failed(*rate))));
-            items.extend(workaround.zip(programs.workaround.as_ref()).map(|(rate, program)| {
-                prose(&format!(
-                    "`{}`, with the first way around, {}.",
-                    program.file_name,
-                    sentences::failed(rate)
-                ))
-            }));
+    let mut items = vec![prose(&format!("The schedule {rate}, over fresh launches."))];
+    if let Some(Programs { repro, workaround: changed, .. }) = programs {
+        let file = &repro.file_name;
+        match trial {
+            Trial::NotRun { reason } => {
+                let reason = vec![foreign(&shortened(reason, OUTPUT_CHARS_MAX))];
+                items.push([prose(&format!("`{file}` was not run: ")), reason].concat());
+            }
+            Trial::Ran { rate, workaround, .. } => {
+                items.push(prose(&format!("`{file}`, by itself, {}.", sentences::failed(*rate))));
+                if let (Some(rate), Some(program)) = (workaround, changed) {
+                    let (file, rate) = (&program.file_name, sentences::failed(*rate));
+                    items.push(prose(&format!("`{file}`, with the first workaround, {rate}.")));
+                }
+            }
         }
     }
     let duplicates = match finding.duplicates {
@@ -260,7 +223,9 @@ fn reproducer(finding: &Finding, programs: &Programs, trial: &Trial) -> Vec<Bloc
     if let Trial::Ran { output: Some(printed), .. } = trial {
         blocks.extend([Block::prose("It printed:"), output(printed)]);
     }
-    blocks.push(Block::prose("With p2pfuzz, in the finding's folder:"));
-    blocks.push(Block::code("sh", &sentences::replay_command(finding, MINIMAL_FILE)));
+    if let Some(command) = sentences::replay_command(finding, MINIMAL_FILE) {
+        blocks.push(Block::prose("With p2pfuzz, in the finding's folder:"));
+        blocks.push(Block::code("sh", &command));
+    }
     blocks
 }

@@ -47,7 +47,7 @@ fn block(block: &Block) -> String {
 
 fn spans(spans: &[Span]) -> String {
     let span = |span: &Span| match span {
-        Span::Text(text) => markup(text),
+        Span::Text(text) => markup(text).into(),
         Span::Code(text) => format!("<code>{}</code>", markup(text)),
     };
     spans.iter().map(span).collect()

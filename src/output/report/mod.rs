@@ -1,7 +1,9 @@
 //! A finding told to people: in Markdown, as a page, and on the terminal.
 
+pub(crate) mod caveats;
 mod content;
 pub mod escape;
+mod experiments;
 mod html;
 mod markdown;
 mod outline;
@@ -13,6 +15,7 @@ pub(crate) mod values;
 use p2pfuzz_schedule::Invalid;
 
 use crate::finding::{Finding, Programs, Trial};
+pub(crate) use sentences::{last_output, size};
 pub use terminal::summary;
 
 /// One report, in two forms.
@@ -24,7 +27,7 @@ pub(crate) struct Reports {
 impl Reports {
     pub fn new(
         finding: &Finding,
-        programs: &Programs,
+        programs: Option<&Programs>,
         trial: &Trial,
         picture: &str,
     ) -> Result<Self, Invalid> {

@@ -1,6 +1,11 @@
 //! A report's structure, before it is Markdown or HTML.
 
+use p2pfuzz_schedule::Schedule;
+
 use super::escape;
+use crate::words::first_lines;
+
+const SCHEDULE_LINES_MAX: usize = 100;
 
 pub(super) enum Block {
     Title(Vec<Span>),
@@ -53,6 +58,10 @@ pub(super) fn code(text: &str) -> Span {
 impl Block {
     pub fn code(language: &'static str, text: &str) -> Self {
         Self::Code { language, text: escape::lines(text) }
+    }
+
+    pub fn schedule(schedule: &Schedule) -> Self {
+        Self::code("text", &first_lines(&schedule.to_string(), SCHEDULE_LINES_MAX, "#"))
     }
 
     pub fn prose(text: &str) -> Self {

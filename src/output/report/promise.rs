@@ -1,111 +1,112 @@
-//! Which promise a finding breaks, and who made it.
+//! Which promise a finding breaks.
 
-use p2pfuzz_schedule::plan::{PostKind, StepKind};
+use p2pfuzz_schedule::plan::{OpId, PostKind, StepKind};
 use p2pfuzz_schedule::{Direction, Plan};
-use p2pfuzz_sim::{Matching, Profile};
+use p2pfuzz_sim::Matching;
+use p2pfuzz_sim::fault::{Defect, Effect};
 
+use super::outline::Block;
+use crate::backends::{Basis, Batching, Library, Promise};
 use crate::fuzz::compare::Symptom;
 use crate::fuzz::finding::Finding;
+use crate::words::and;
 
-pub(super) struct Promise {
-    pub text: &'static str,
-    pub basis: Basis,
-    /// What else the schedule leans on that nobody promises in so many words.
-    pub caveats: Vec<&'static str>,
-}
-
-pub(super) enum Basis {
-    /// Where the library says so.
-    Documented(&'static str),
-    /// Why programs rely on it all the same.
-    Convention(&'static str),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Rule {
-    Delivery,
-    Bounds,
-    ReceiveIsDone,
-    SendIsDone,
-    Order,
-    BatchProgress,
-    SecondWait,
-    Completion,
-}
-
-#[derive(Clone, Copy)]
-enum Library {
-    OneCcl,
-    Torch,
-    Nccl,
-    Mpi,
-}
-
-/// How many of a schedule's ops are batched.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Batching {
-    None,
-    Some,
-    All,
-}
-
-impl Promise {
-    /// `plan` is that of the finding's minimal schedule, so whatever it has, the failure needs.
-    pub fn broken_by(finding: &Finding, plan: &Plan) -> Self {
-        let library = match finding.profile {
-            profile if profile == Profile::ONECCL || finding.target.name == "oneccl" => {
-                Library::OneCcl
-            }
-            profile if profile == Profile::MPI => Library::Mpi,
-            profile if profile.lazy_connections => Library::Nccl,
-            _ => Library::Torch,
-        };
-        let rule = rule(finding, plan);
-        let has_post = |kind| plan.posts.iter().any(|post| post.kind == kind);
-        let batching = match (has_post(PostKind::Batch), has_post(PostKind::Single)) {
-            (false, _) => Batching::None,
-            (true, true) => Batching::Some,
-            (true, false) => Batching::All,
-        };
-        let caveats = [
-            (plan.ops.iter().any(|op| op.peer == op.rank), "a send to self"),
-            (plan.ops.iter().any(|op| op.elements == 0), "an empty message"),
-            (
-                has_step(plan, |kind| matches!(kind, StepKind::Drop(_))),
-                "a handle that is dropped unwaited",
-            ),
-            (rule != Rule::SecondWait && waits_twice(plan), "a second wait on one handle"),
-        ];
-        let caveats = caveats.into_iter().filter_map(|(has, words)| has.then_some(words)).collect();
-        Self { text: text(rule), basis: basis(rule, library, batching), caveats }
+/// The report's section on it. `plan` is that of the finding's minimal schedule.
+pub(super) fn section(finding: &Finding, plan: &Plan) -> Vec<Block> {
+    let promise = broken_by(finding, plan);
+    let basis = match Library::of(finding).map(|library| (library.basis)(promise, batching(plan))) {
+        Some(Basis::Documented(source)) => format!("Source: {source}"),
+        Some(Basis::Convention(why)) => {
+            format!("This is only a convention, not a documented promise: {why}")
+        }
+        None => format!("Source: the profile `{}`, which the backend declares.", finding.profile),
+    };
+    let mut blocks = vec![
+        Block::Heading("The promise that was broken"),
+        Block::prose(promise.text()),
+        Block::prose(&basis),
+    ];
+    let conventions = other_conventions(plan, promise);
+    if !conventions.is_empty() {
+        blocks.push(Block::prose(&format!(
+            "The schedule also has {}, which libraries take by convention more than by promise.",
+            and(conventions),
+        )));
     }
+    blocks
 }
 
-fn rule(finding: &Finding, plan: &Plan) -> Rule {
+fn broken_by(finding: &Finding, plan: &Plan) -> Promise {
     let matching = Matching::new(plan, finding.profile);
-    let sends = plan.op_ids().iter().filter(|&op| plan[op].direction == Direction::Send);
+    let sends = transfers(plan).filter(|&op| plan[op].direction == Direction::Send);
     let shares_a_channel = sends.clone().count() > matching.channels().len();
-    let reuses = |slot| sends.clone().any(|op| plan[op].extent.slot == slot);
+    let is_sent = |slot| sends.clone().any(|op| plan[op].extent.slot == slot);
     let reuses_a_send = has_step(plan, |kind| match kind {
-        StepKind::Fill(fill) => reuses(plan[fill].extent.slot),
-        StepKind::Free(slot) => reuses(slot),
+        StepKind::Fill(fill) => is_sent(plan[fill].extent.slot),
+        StepKind::Free(slot) => is_sent(slot),
         _ => false,
     });
-    let has_real_batch = plan.posts.iter().any(|post| post.ops.len() > 1);
+    let has_real_batch = plan.posts.iter().any(|post| post.transfers().len() > 1);
+    let resembled = finding.resembles.and_then(Defect::named);
+    let resembles_a_swap = resembled.is_some_and(|defect| defect.fault().effect == Effect::Swap);
+    let first_suspect = finding.failure.suspects.first().and_then(|op| plan.ops.get(op.index()));
+    let has_calls = plan.posts.iter().any(|post| post.call_kind().is_some());
+    let is_in_a_call = match first_suspect {
+        Some(op) => plan[op.post].call_kind().is_some(),
+        None => has_calls && transfers(plan).next().is_none(),
+    };
     match finding.failure.symptom {
-        symptom if symptom.is_stop() && waits_twice(plan) => Rule::SecondWait,
-        Symptom::Hang if has_real_batch => Rule::BatchProgress,
+        symptom if symptom.is_stop() && waits_twice(plan) => Promise::SecondWait,
+        _ if is_in_a_call && !passes_with_a_sync(finding, plan) => Promise::Collective,
+        Symptom::Hang if has_real_batch => Promise::BatchProgress,
         // Messages of unequal sizes that trade places make a library abort.
-        Symptom::Crash | Symptom::Error if finding.resembles == Some("oneccl-reorder") => {
-            Rule::Order
-        }
-        symptom if symptom.is_stop() => Rule::Completion,
-        Symptom::Late | Symptom::Untouched => Rule::ReceiveIsDone,
-        Symptom::Overrun => Rule::Bounds,
-        Symptom::WrongMessage if reuses_a_send => Rule::SendIsDone,
-        Symptom::WrongMessage if shares_a_channel => Rule::Order,
-        _ => Rule::Delivery,
+        Symptom::Crash | Symptom::Error if resembles_a_swap => Promise::Order,
+        symptom if symptom.is_stop() => Promise::Completion,
+        Symptom::Overrun => Promise::Bounds,
+        Symptom::Late => Promise::ReceiveIsDone,
+        _ if passes_with_a_sync(finding, plan) => Promise::QueueOrder,
+        Symptom::Untouched => Promise::ReceiveIsDone,
+        Symptom::WrongMessage if reuses_a_send => Promise::SendIsDone,
+        Symptom::WrongMessage if shares_a_channel => Promise::Order,
+        _ => Promise::Delivery,
     }
+}
+
+/// Whether a workaround adds a `sync` right before a post.
+fn passes_with_a_sync(finding: &Finding, plan: &Plan) -> bool {
+    let synced_posts = |plan: &Plan| {
+        let pairs = plan.steps.windows(2).map(|pair| (pair[0].kind, pair[1].kind));
+        pairs.filter(|pair| matches!(pair, (StepKind::Sync, StepKind::Post(_)))).count()
+    };
+    let workarounds = finding.explanation.passes_when.iter();
+    let mut changed = workarounds.filter_map(|workaround| Plan::lower(&workaround.schedule).ok());
+    changed.any(|changed| synced_posts(&changed) > synced_posts(plan))
+}
+
+fn batching(plan: &Plan) -> Batching {
+    let has_post = |kind| plan.posts.iter().any(|post| post.kind == kind);
+    match (has_post(PostKind::Batch), has_post(PostKind::Single)) {
+        (false, _) => Batching::None,
+        (true, true) => Batching::Some,
+        (true, false) => Batching::All,
+    }
+}
+
+/// What else the schedule relies on that no library promises in so many words.
+fn other_conventions(plan: &Plan, promise: Promise) -> Vec<&'static str> {
+    let drops = has_step(plan, |kind| matches!(kind, StepKind::Drop(_)));
+    let conventions = [
+        (transfers(plan).any(|op| plan[op].peer == plan[op].rank), "a send to self"),
+        (transfers(plan).any(|op| plan[op].elements == 0), "an empty message"),
+        (drops, "a handle that is dropped unwaited"),
+        (promise != Promise::SecondWait && waits_twice(plan), "a second wait on one handle"),
+    ];
+    conventions.into_iter().filter_map(|(has, words)| has.then_some(words)).collect()
+}
+
+/// The sends and receives, without the ops of collectives.
+fn transfers(plan: &Plan) -> impl Iterator<Item = OpId> + Clone {
+    plan.op_ids().iter().filter(|&op| !plan[plan[op].post].is_collective())
 }
 
 fn has_step(plan: &Plan, wanted: impl Fn(StepKind) -> bool) -> bool {
@@ -118,66 +119,4 @@ fn waits_twice(plan: &Plan) -> bool {
         StepKind::Wait(post) => std::mem::replace(&mut waited[post.index()], true),
         _ => false,
     })
-}
-
-fn text(rule: Rule) -> &'static str {
-    match rule {
-        Rule::Delivery => "A receive gets exactly the bytes of the send that it meets.",
-        Rule::Bounds => "A receive writes its own elements and nothing else.",
-        Rule::ReceiveIsDone => "Once a receive has been waited for, its data is in the buffer.",
-        Rule::SendIsDone => "Once a send has been waited for, its buffer may be used again.",
-        Rule::Order => "Messages from one rank to another meet their receives in the order posted.",
-        Rule::BatchProgress => {
-            "The sends and receives of one batch progress together, in whatever order they are listed."
-        }
-        Rule::SecondWait => "Waiting again for something that is done returns at once.",
-        Rule::Completion => "A send and a receive that match complete without an error.",
-    }
-}
-
-fn basis(rule: Rule, library: Library, batching: Batching) -> Basis {
-    use Basis::{Convention, Documented};
-    use Library::{Mpi, Nccl, OneCcl, Torch};
-    match (rule, library) {
-        (Rule::SecondWait, Torch | Nccl) => Convention(
-            "torch doesn't say what a second `Work.wait()` does. It is harmless on NCCL, and code that is written for NCCL relies on that.",
-        ),
-        (Rule::SecondWait, OneCcl) => {
-            Convention("oneCCL doesn't say what a second `ccl::event::wait()` does.")
-        }
-        (_, Mpi) => Documented("the MPI standard, chapter 3, Point-to-Point Communication."),
-        (Rule::BatchProgress, OneCcl) => Documented(
-            "the comment on `onecclSend` in oneCCL's C header, which tells callers to group the ops that have to progress concurrently. The C++ API's `group_end()` is documented to return once the ops are enqueued.",
-        ),
-        (Rule::BatchProgress, Torch | Nccl) => Documented(
-            "the documentation of `torch.distributed.batch_isend_irecv` in torch 2.13, by which the order of sends and receives in the list doesn't matter and causes no deadlock.",
-        ),
-        (Rule::Order, OneCcl) => Convention(
-            "oneCCL's documentation states no order. NCCL's and MPI's do, and with no tags a receiver has nothing else to tell two messages apart by.",
-        ),
-        (Rule::Order, Torch | Nccl) if batching == Batching::All => Documented(
-            "the documentation of `torch.distributed.batch_isend_irecv` in torch 2.13, by which ops between two ranks in one direction are matched in list order.",
-        ),
-        (Rule::Order, Torch | Nccl) => Convention(
-            "torch states an order only within a batch. NCCL and MPI keep it for unbatched ops too, and pipeline schedules rely on that.",
-        ),
-        (Rule::ReceiveIsDone | Rule::SendIsDone, OneCcl) if batching != Batching::None => {
-            Convention(
-                "oneCCL warns that `ccl::event::wait()` isn't supported for ops in a group, and `group_end()` promises only that they are enqueued. But once the group has ended, and its events and any queue have been waited for, a caller has nothing left to wait on.",
-            )
-        }
-        (Rule::ReceiveIsDone | Rule::SendIsDone, OneCcl) => Documented(
-            "`ccl::event::wait()` in `oneapi/ccl/event.hpp`, a blocking wait for the operation to complete.",
-        ),
-        (Rule::ReceiveIsDone | Rule::SendIsDone, Torch | Nccl) => Documented(
-            "the documentation of `torch.distributed.Work.wait()`, after which the host, or the current stream on a GPU, is ordered behind the op.",
-        ),
-        (_, OneCcl) => Documented(
-            "`ccl::send` and `ccl::recv` in oneCCL's Developer Guide, Point-To-Point Operations.",
-        ),
-        (_, Torch) => Documented("the documentation of `torch.distributed.isend` and `irecv`."),
-        (_, Nccl) => Documented(
-            "the documentation of `torch.distributed.isend` and `irecv`, and NCCL's User Guide, Point-to-point communication.",
-        ),
-    }
 }

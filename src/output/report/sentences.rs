@@ -1,9 +1,16 @@
 //! What the reports and the terminal both say.
 
+use p2pfuzz_schedule::plan::Post;
+use p2pfuzz_schedule::{Direction, Plan};
+
 use super::escape;
+use crate::backends::{Library, shell};
 use crate::finding::{Finding, Rate};
 use crate::fuzz::compare::Symptom;
-use crate::words::count;
+use crate::words::{commas, count, shortened, thousands};
+
+const OUTPUT_LINES_MAX: usize = 15;
+const OUTPUT_LINE_CHARS_MAX: usize = 300;
 
 pub(super) fn what_happens(symptom: Symptom) -> &'static str {
     match symptom {
@@ -21,24 +28,62 @@ pub(super) fn what_happens(symptom: Symptom) -> &'static str {
     }
 }
 
-pub(super) fn size(finding: &Finding) -> String {
-    let minimal = &finding.minimal;
-    format!("{}, {}", count(minimal.ranks.len(), "rank"), count(minimal.messages(), "message"))
+/// As in `2 ranks, 1 message`. A collective with operands counts as one call, whatever it moves.
+pub(crate) fn size(plan: &Plan) -> String {
+    let transfers = plan.posts.iter().flat_map(Post::transfers);
+    let messages = transfers.filter(|&op| plan[op].direction == Direction::Send).count();
+    let calls = plan.posts.iter().filter(|post| {
+        post.call_kind().is_some() && plan.world.group_rank(post.group, post.rank) == Some(0)
+    });
+    let calls = calls.count();
+    let mut parts = vec![count(plan.world.ranks, "rank")];
+    if messages > 0 || calls == 0 {
+        parts.push(count(messages, "message"));
+    }
+    if calls > 0 {
+        parts.push(count(calls, "collective"));
+    }
+    commas(parts)
 }
 
 /// As in `failed 3 of 5 runs`.
 pub(super) fn failed(Rate { failures, runs }: Rate) -> String {
-    format!("failed {} of {}", crate::words::thousands(failures), count(runs, "run"))
+    format!("failed {} of {}", thousands(failures), count(runs, "run"))
 }
 
 pub(super) fn rate_of(finding: &Finding) -> Rate {
     Rate { failures: finding.failures, runs: finding.runs }
 }
 
-/// The command that runs the minimal schedule at `path` often enough to see it fail.
-pub(super) fn replay_command(finding: &Finding, path: &str) -> String {
+/// The end of what a rank printed, as plain text of a bounded size.
+pub(crate) fn last_output(printed: &str) -> String {
+    let mut lines: Vec<_> = printed.lines().filter(|line| !line.trim().is_empty()).collect();
+    lines.dedup();
+    let last = &lines[lines.len().saturating_sub(OUTPUT_LINES_MAX)..];
+    let shown = |line: &&str| {
+        shortened(&escape::line(line.replace('\t', " ").trim_end()), OUTPUT_LINE_CHARS_MAX)
+    };
+    last.iter().map(shown).collect::<Vec<_>>().join("\n")
+}
+
+/// Each rank that printed anything, with the end of it. The rank that failed comes first.
+pub(super) fn outputs(finding: &Finding) -> Vec<(u32, String)> {
+    let mut outputs: Vec<_> = (0..).zip(finding.output.iter().map(|it| last_output(it))).collect();
+    outputs.retain(|(_, text)| !text.is_empty());
+    outputs.sort_by_key(|&(rank, _)| rank != finding.failure.rank);
+    outputs
+}
+
+/// The command that runs the minimal schedule at `path` often enough to see it fail. There is none
+/// for a user's own backend.
+pub(super) fn replay_command(finding: &Finding, path: &str) -> Option<String> {
+    Library::of(finding)?;
     let repeats = finding.repeats_to_see_it();
-    let repeat = if repeats > 1 { format!(" --repeat {repeats}") } else { String::new() };
-    let (path, backend) = (escape::path_word(path), escape::command(&finding.target.arguments));
-    format!("p2pfuzz run {path} {backend}{repeat}")
+    let parts = [
+        shell::assignments(&finding.settings.0),
+        format!("p2pfuzz run {}", shell::path_word(path)),
+        shell::command(&finding.target.arguments),
+        if repeats > 1 { format!("--repeat {repeats}") } else { String::new() },
+    ];
+    Some(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" "))
 }

@@ -87,6 +87,9 @@ impl Values {
 
 /// A float comes with its bits, since NaNs and near neighbours would look alike without them.
 fn value(dtype: Dtype, bytes: &[u8]) -> String {
+    if dtype.is_extra() {
+        return format!("bytes {}", hex::encode(bytes));
+    }
     let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
     let spare = 64 - 8 * bytes.len();
     let float = match dtype {
@@ -112,6 +115,7 @@ mod tests {
         assert_eq!(value(Dtype::F16, &[0x00, 0x3C]), "1.0 (0x3c00)");
         assert_eq!(value(Dtype::Bf16, &[0xC0, 0xBF]), "-1.5 (0xbfc0)");
         assert_eq!(value(Dtype::F32, &[1, 0, 0x80, 0x7F]), "NaN (0x7f800001)");
+        assert_eq!(value(Dtype::C128, &[0xAB; 16]), format!("bytes {}", "ab".repeat(16)));
         assert_eq!(value(Dtype::F64, &[0; 8]), "0.0 (0x0000000000000000)");
     }
 }

@@ -1,0 +1,55 @@
+//! What reports and exported programs need to know of each library.
+//!
+//! To add a library, write a file like `gloo.rs`, and list it in [`LIBRARIES`]. Running schedules
+//! on it is the job of `p2pfuzz-hw`.
+
+mod gloo;
+mod mpi;
+mod nccl;
+mod oneccl;
+mod promise;
+mod setup;
+pub(crate) mod shell;
+mod torch;
+mod xccl;
+
+use p2pfuzz_schedule::Environment;
+
+use crate::fuzz::finding::{Finding, Workaround};
+pub(crate) use promise::{Basis, Batching, Promise};
+pub use setup::{Commands, Device, Language, Setup};
+
+const LIBRARIES: [&Library; 5] =
+    [&oneccl::ONECCL, &xccl::XCCL, &nccl::NCCL, &gloo::GLOO, &mpi::MPI];
+
+/// A communication library, as one backend calls it.
+pub(crate) struct Library {
+    /// The name of that backend, if p2pfuzz has one.
+    backend: Option<&'static str>,
+    /// The profiles under which the simulator stands in for it.
+    profiles: &'static [&'static str],
+    /// What its reproducers are written in.
+    pub language: Language,
+    /// The machine for a reproducer, given what the finding's ranks ran on.
+    pub setup: fn(&Environment) -> Setup,
+    /// Where it makes a promise.
+    pub basis: fn(Promise, Batching) -> Basis,
+    /// What a user must know before relying on a workaround.
+    pub advice: fn(&Finding, &Workaround) -> Option<&'static str>,
+}
+
+impl Library {
+    /// The library that `finding` is about. `None` for a user's own backend.
+    pub fn of(finding: &Finding) -> Option<&'static Self> {
+        LIBRARIES.into_iter().find(|library| match finding.target.name.as_str() {
+            "sim" => library.profiles.contains(&finding.profile.name),
+            name => library.backend == Some(name),
+        })
+    }
+}
+
+/// The emulator's options as command-line words, if the ranks ran on emulated GPUs.
+pub(crate) fn emulator_options(environment: &Environment) -> Option<Vec<String>> {
+    let words = environment.facts.get("emulator")?;
+    Some(words.split_whitespace().map(String::from).collect())
+}

@@ -1,0 +1,162 @@
+//! Intel's oneCCL, called directly.
+
+use p2pfuzz_hw::oneccl::{self as hw, variables_for, variables_for_emulator};
+use p2pfuzz_schedule::plan::PostKind;
+use p2pfuzz_schedule::{Environment, Plan, Schedule};
+
+use super::Basis::{Convention, Documented};
+use super::shell::{assignments, command, path_word, shell_word};
+use super::{Basis, Batching, Commands, Device, Language, Library, Promise, Setup};
+use crate::fuzz::finding::{Finding, Workaround};
+
+pub(super) const ONECCL: Library = Library {
+    backend: Some("oneccl"),
+    profiles: &["oneccl"],
+    language: Language::Cpp,
+    setup,
+    basis,
+    advice,
+};
+
+pub(super) const TRANSPORT: &str = "CCL_ATL_TRANSPORT";
+
+/// The paths that a program needs, for an install in one prefix, as pip makes it.
+const PATHS: [&str; 2] = [
+    r#"export PATH="$CCL_ROOT/bin:$PATH" LD_LIBRARY_PATH="$CCL_ROOT/lib:$LD_LIBRARY_PATH""#,
+    r#"export I_MPI_ROOT="${I_MPI_ROOT:-$CCL_ROOT}" FI_PROVIDER_PATH="${FI_PROVIDER_PATH:-$CCL_ROOT/lib:$CCL_ROOT/lib/libfabric}""#,
+];
+const CPU_DRIVER: &str = r#"OCL_ICD_FILENAMES="$CCL_ROOT/lib/libintelocl.so""#;
+
+/// Whether a rank had this variable from its launcher or its libraries, and not from the user.
+pub(super) fn is_set_at_launch(name: &str) -> bool {
+    let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    // Intel MPI and oneCCL set dozens of the second kind. The user's are those that we have too.
+    is_among(&["CCL_LOCAL_", "CCL_PROCESS_LAUNCHER", "CCL_ROOT", "I_MPI_ROOT"])
+        || (is_among(&["I_MPI_", "FI_", "OCL_ICD_"]) && std::env::var_os(name).is_none())
+}
+
+fn setup(environment: &Environment) -> Setup {
+    let fact = |name: &str| environment.facts.get(name).map(String::as_str);
+    let mut setup =
+        Setup::with_settings(environment, |name| is_set_at_launch(name) || name == TRANSPORT);
+    if setup.device == Some(Device::Emulated) {
+        // `emulate` sets these by itself, and real GPUs are better off without them.
+        let defaults = variables_for_emulator();
+        setup.settings.retain(|(name, value)| !defaults.contains(&(name, value)));
+    } else {
+        setup.device = fact("device").and_then(|name| clap::ValueEnum::from_str(name, false).ok());
+    }
+    setup.transport = fact("transport").map(String::from);
+    setup.ccl_root = fact("ccl-root").map(String::from);
+    setup.as_torch = fact("as-torch").and_then(|version| version.strip_prefix("2.")?.parse().ok());
+    setup.groups_unbatched_ops = setup.as_torch.is_some_and(|minor| minor == 10 || minor >= 12);
+    setup
+}
+
+pub(super) fn commands(setup: &Setup, stem: &str, ranks: u32, optimize: bool) -> Commands {
+    let source = path_word(&format!("{stem}.cpp"));
+    let program = shell_word(&format!("./{stem}"));
+    let flags = if optimize { "-std=c++17 -Wall -O2" } else { "-std=c++17 -Wall" };
+    let library = r#"-isystem "$CCL_ROOT/include" -L"$CCL_ROOT/lib" -l:libccl.so.1 -pthread"#;
+    let sycl = match setup.device {
+        Some(Device::Host) => "",
+        _ => " -DCCL_ENABLE_SYCL -DCCL_ENABLE_ZE -DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING -lsycl",
+    };
+    let transport = match setup.setting(TRANSPORT).or(setup.transport.as_deref()) {
+        Some(transport) => shell_word(transport),
+        None => format!("${{{TRANSPORT}:-ofi}}"),
+    };
+    let emulate = match setup.device {
+        Some(Device::Emulated) => {
+            let options = setup.emulator_options.iter().map(String::as_str);
+            command(["p2pfuzz", "emulate"].into_iter().chain(options)) + " -- "
+        }
+        _ => String::new(),
+    };
+    let launcher = "mpiexec.hydra -launcher fork -localhost 127.0.0.1";
+    Commands {
+        prepare: exports(setup),
+        build: Some(format!("g++ {flags} {source} -o {program} {library}{sycl}")),
+        run: format!("{TRANSPORT}={transport} {emulate}{launcher} -n {ranks} {program}"),
+    }
+}
+
+/// The lines that give a program the variables which the backend's own ranks get.
+fn exports(setup: &Setup) -> Vec<String> {
+    let defaults = |device| -> Vec<(String, String)> {
+        variables_for(device).iter().map(|&(name, value)| (name.into(), value.into())).collect()
+    };
+    let with_gpu = defaults(hw::Device::Gpu);
+    let without_gpu = defaults(hw::Device::Cpu);
+    let export_with_gpu = format!("export {}", assignments(&with_gpu));
+    let export_without_gpu = format!("export {CPU_DRIVER} {}", assignments(&without_gpu));
+
+    let mut lines = Vec::new();
+    if let Some(root) = &setup.ccl_root {
+        lines.push(format!(r#"[ -n "$CCL_ROOT" ] || CCL_ROOT={}"#, shell_word(root)));
+    }
+    lines.extend(PATHS.map(String::from));
+    let already_set = match setup.device {
+        Some(Device::Gpu | Device::Emulated) => {
+            lines.push(export_with_gpu);
+            with_gpu
+        }
+        Some(Device::Cpu | Device::Host) => {
+            lines.push(export_without_gpu);
+            without_gpu
+        }
+        None => {
+            lines.push(export_with_gpu);
+            lines.push(export_without_gpu + "  # only without a GPU");
+            Vec::new()
+        }
+    };
+    let mut own = setup.settings.clone();
+    own.retain(|setting| setting.0 != TRANSPORT && !already_set.contains(setting));
+    if !own.is_empty() {
+        lines.push(format!("export {}", assignments(&own)));
+    }
+    lines
+}
+
+fn basis(promise: Promise, batching: Batching) -> Basis {
+    match promise {
+        Promise::SecondWait => {
+            Convention("oneCCL doesn't say what a second `ccl::event::wait()` does.")
+        }
+        Promise::BatchProgress => Documented(
+            "the comment on `onecclSend` in oneCCL's C header, which tells callers to group the ops that have to progress concurrently. The C++ API's `group_end()` is documented to return once the ops are enqueued.",
+        ),
+        Promise::Order => Convention(
+            "oneCCL's documentation states no order. NCCL's and MPI's do, and with no tags a receiver has nothing else to tell two messages apart by.",
+        ),
+        Promise::QueueOrder => Convention(
+            "an op is given an in-order SYCL queue, which runs its commands in the order of submission. oneCCL follows that order for an op outside a group, and torch's XCCL backend relies on it for every op: it passes no dependencies.",
+        ),
+        Promise::ReceiveIsDone | Promise::SendIsDone if batching != Batching::None => Convention(
+            "oneCCL warns that `ccl::event::wait()` isn't supported for ops in a group, and `group_end()` promises only that they are enqueued. But once the group has ended, and its events and any queue have been waited for, a caller has nothing left to wait on.",
+        ),
+        Promise::ReceiveIsDone | Promise::SendIsDone => Documented(
+            "`ccl::event::wait()` in `oneapi/ccl/event.hpp`, a blocking wait for the operation to complete.",
+        ),
+        Promise::Collective => {
+            Documented("the collective's description in `oneapi/ccl/api_functions.hpp`.")
+        }
+        Promise::Delivery | Promise::Bounds | Promise::Completion => Documented(
+            "`ccl::send` and `ccl::recv` in oneCCL's Developer Guide, Point-To-Point Operations.",
+        ),
+    }
+}
+
+fn advice(finding: &Finding, workaround: &Workaround) -> Option<&'static str> {
+    let unbatches = batches(&workaround.schedule) == 0 && batches(&finding.minimal) > 0;
+    let was_grouped_anyway = setup(&finding.environment).groups_unbatched_ops;
+    (unbatches && !was_grouped_anyway).then_some(
+        "torch 2.10, 2.12 and later put each unbatched op in a group, so this may not help there",
+    )
+}
+
+fn batches(schedule: &Schedule) -> usize {
+    let posts = Plan::lower(schedule).map(|plan| plan.posts).unwrap_or_default();
+    posts.iter().filter(|post| post.kind == PostKind::Batch).count()
+}

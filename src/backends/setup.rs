@@ -1,0 +1,149 @@
+//! Where an exported program runs, and the commands that build and start it there.
+
+use p2pfuzz_hw::REDACTED;
+use p2pfuzz_schedule::{Environment, Switch};
+use p2pfuzz_sim::Profile;
+
+use super::{emulator_options, oneccl, torch};
+
+/// What an exported program is written in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Language {
+    /// Python, with `torch.distributed`.
+    Python,
+    /// C++, with oneCCL.
+    Cpp,
+}
+
+impl Language {
+    /// The profiles that its programs may meet, the usual one first.
+    pub fn profiles(self) -> &'static [&'static Profile] {
+        match self {
+            Self::Python => &[Profile::XCCL, Profile::NCCL, Profile::GLOO],
+            Self::Cpp => &[Profile::ONECCL],
+        }
+    }
+
+    /// The extension of its files.
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Python => "py",
+            Self::Cpp => "cpp",
+        }
+    }
+}
+
+/// Where a program's buffers are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Device {
+    /// A GPU for each rank, or the CPU if there is none.
+    Gpu,
+    /// The CPU; for oneCCL, a SYCL CPU device.
+    Cpu,
+    /// Plain host memory, with no SYCL.
+    Host,
+    /// The program for GPUs, started under `p2pfuzz emulate`.
+    Emulated,
+}
+
+/// What is known of the machine that a program is for. The default suits any.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Setup {
+    /// Where its buffers are.
+    pub device: Option<Device>,
+    /// oneCCL's transport: `ofi` or `mpi`.
+    pub transport: Option<String>,
+    /// The prefix that oneCCL is installed in.
+    pub ccl_root: Option<String>,
+    /// Whether oneCCL gets each unbatched op in a group, as from torch 2.10, 2.12 and later.
+    pub groups_unbatched_ops: bool,
+    /// Whether NCCL's ranks pose as separate hosts, to share one GPU.
+    pub shares_gpu: bool,
+    /// Environment variables for its ranks.
+    pub settings: Vec<(String, String)>,
+    /// The variables that differed from rank to rank, which its commands don't set.
+    pub settings_by_rank: Vec<String>,
+    /// The variables whose values may be credentials, which its commands don't set either.
+    pub(crate) settings_withheld: Vec<String>,
+    /// The options of `p2pfuzz emulate`, for [`Device::Emulated`].
+    pub(crate) emulator_options: Vec<String>,
+    /// The x of the torch 2.x whose calls to oneCCL the program makes.
+    pub(crate) as_torch: Option<u32>,
+}
+
+/// Lines for a shell, to be run in the program's folder.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Commands {
+    /// Set up the environment, for both of the others.
+    pub prepare: Vec<String>,
+    /// Compiles the program, if it needs that.
+    pub build: Option<String>,
+    /// Starts its ranks.
+    pub run: String,
+}
+
+impl Setup {
+    /// A machine with the settings of `environment`, but for those whose names `is_left_out`.
+    pub(super) fn with_settings(
+        environment: &Environment,
+        is_left_out: impl Fn(&str) -> bool,
+    ) -> Self {
+        let mut setup = Self::default();
+        if let Some(options) = emulator_options(environment) {
+            setup.device = Some(Device::Emulated);
+            setup.emulator_options = options;
+        }
+        for (name, value) in environment.settings.clone() {
+            if is_left_out(&name) {
+                continue;
+            }
+            if value.contains(REDACTED) {
+                setup.settings_withheld.push(name);
+            } else if value.contains(" (rank ") {
+                setup.settings_by_rank.push(name);
+            } else {
+                setup.settings.push((name, value));
+            }
+        }
+        setup
+    }
+
+    /// Sets these variables on top of the others.
+    pub(crate) fn set(&mut self, variables: &Switch) {
+        for (name, value) in &variables.0 {
+            self.settings.retain(|(known, _)| known != name);
+            self.settings_withheld.retain(|known| known != name);
+            self.settings.push((name.clone(), value.clone()));
+        }
+    }
+
+    pub(super) fn setting(&self, name: &str) -> Option<&str> {
+        let (_, value) = self.settings.iter().find(|(known, _)| known == name)?;
+        Some(value)
+    }
+
+    /// The commands for the program `stem`. `optimize` is for one that spends seconds on its bytes.
+    pub(crate) fn commands(
+        &self,
+        language: Language,
+        stem: &str,
+        ranks: u32,
+        optimize: bool,
+    ) -> Commands {
+        match language {
+            Language::Python => torch::commands(self, stem, ranks),
+            Language::Cpp => oneccl::commands(self, stem, ranks, optimize),
+        }
+    }
+}
+
+impl Commands {
+    /// Every line, in order.
+    pub fn lines(&self) -> impl Iterator<Item = &str> {
+        self.prepare.iter().chain(&self.build).chain([&self.run]).map(String::as_str)
+    }
+}

@@ -1,0 +1,46 @@
+//! What the libraries that are called through `torch.distributed` have in common.
+
+use super::Basis::{Convention, Documented};
+use super::shell::{assignments, path_word};
+use super::{Basis, Batching, Commands, Promise, Setup, oneccl};
+
+pub(super) fn commands(setup: &Setup, stem: &str, ranks: u32) -> Commands {
+    let file = path_word(&format!("{stem}.py"));
+    let mpirun = format!("mpirun -n {ranks} python {file}");
+    let run = match setup.setting(oneccl::TRANSPORT) {
+        Some("mpi") => mpirun,
+        _ => format!("torchrun --nproc-per-node {ranks} {file}  # or: {mpirun}"),
+    };
+    let mut prepare = Vec::new();
+    if !setup.settings.is_empty() {
+        prepare.push(format!("export {}", assignments(&setup.settings)));
+    }
+    Commands { prepare, build: None, run }
+}
+
+pub(super) fn basis(promise: Promise, batching: Batching) -> Basis {
+    match promise {
+        Promise::SecondWait => Convention(
+            "torch doesn't say what a second `Work.wait()` does. It is harmless on NCCL, and code that is written for NCCL relies on that.",
+        ),
+        Promise::BatchProgress => Documented(
+            "the documentation of `torch.distributed.batch_isend_irecv` in torch 2.13, by which the order of sends and receives in the list doesn't matter and causes no deadlock.",
+        ),
+        Promise::Order if batching == Batching::All => Documented(
+            "the documentation of `torch.distributed.batch_isend_irecv` in torch 2.13, by which ops between two ranks in one direction are matched in list order.",
+        ),
+        Promise::Order => Convention(
+            "torch states an order only within a batch. NCCL and MPI keep it for unbatched ops too, and pipeline schedules rely on that.",
+        ),
+        Promise::QueueOrder => Convention(
+            "torch's GPU backends make a communicator's stream wait for the current one before each op, so programs send a tensor without synchronizing first.",
+        ),
+        Promise::ReceiveIsDone | Promise::SendIsDone => Documented(
+            "the documentation of `torch.distributed.Work.wait()`, after which the host, or the current stream on a GPU, is ordered behind the op.",
+        ),
+        Promise::Collective => Documented("the collective's documentation in `torch.distributed`."),
+        Promise::Delivery | Promise::Bounds | Promise::Completion => {
+            Documented("the documentation of `torch.distributed.isend` and `irecv`.")
+        }
+    }
+}

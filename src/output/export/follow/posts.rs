@@ -1,0 +1,152 @@
+//! The statements that call the library, and wait for it.
+
+use p2pfuzz_schedule::plan::{self, Extent, LayoutId, OpId, Post, PostId, PostKind};
+use p2pfuzz_schedule::{CollectiveKind, Plan};
+use p2pfuzz_sim::{Matching, Profile};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Follower, add_note, place};
+use crate::output::export::loops::fold_loops;
+use crate::output::export::node::{Call, Field, Kind, Node, Transfer};
+use crate::output::export::program::Splits;
+use crate::output::export::variables::Role;
+use crate::output::export::{Language, Options};
+
+impl Follower<'_> {
+    pub(super) fn post(&mut self, id: PostId) {
+        let post = self.plan[id];
+        let (group, named) = (post.group, post.handle.is_some());
+        let mut node = match post.kind {
+            PostKind::Single => self.op(post.ops.start(), |op| Kind::Single { op, named }),
+            PostKind::Batch => {
+                let members = post.ops.iter().map(|op| self.member(op)).collect();
+                batch(members, named)
+            }
+            PostKind::Collective => match self.plan.call(id) {
+                Some(call) => self.call(call),
+                None => Node::new(Kind::Collective { group, named }),
+            },
+            PostKind::Barrier => Node::new(Kind::Barrier(group)),
+        };
+        if let Some(handle) = post.handle {
+            node = node.with(Field::Handle, self.table.number(Role::Handle, handle));
+            self.unwaited.insert(id);
+        }
+        self.nodes.push(node);
+    }
+
+    fn call(&mut self, call: plan::Call) -> Node {
+        let plan = self.plan;
+        let Post { group, handle, .. } = plan[call.post];
+        let named = handle.is_some();
+        if self.is_made_of_messages(call) {
+            let mut messages: Vec<_> = call.messages().iter().collect();
+            messages.retain(|&op| plan[op].elements > 0);
+            messages.sort_by_key(|&op| plan[op].group_peer);
+            let members = messages.into_iter().map(|op| self.op(op, Kind::Member)).collect();
+            let mut node = batch(members, named);
+            add_note(&mut node, Some(call.kind.name().into()));
+            return node;
+        }
+        let members = 0..plan.world.size(group);
+        let count = match call.kind {
+            CollectiveKind::AllToAll => call.sends_to(0),
+            CollectiveKind::ReduceScatter => call.output_elements(),
+            _ => call.input_elements(),
+        };
+        let splits = self.uneven_calls.contains(&call.post).then(|| {
+            let sending = members.clone().map(|member| call.sends_to(member)).collect();
+            let receiving = members.map(|member| call.receives_from(member)).collect();
+            // Equal neighbours share an entry, so that they can become a loop.
+            let splits = Splits { sending, receiving };
+            if self.splits.last() != Some(&splits) {
+                self.splits.push(splits);
+            }
+            self.splits.len() - 1
+        });
+        let (kind, reduction) = (call.kind, call.reduction);
+        let mut node = Node::new(Kind::Call(Call { kind, reduction, group, named, splits }))
+            .with(Field::Count, count)
+            .with(Field::Peer, call.root.unwrap_or(0).into())
+            .with(Field::CommPeer, call.group_root.unwrap_or(0).into());
+        node.body = call.operands().iter().map(|op| self.op(op, Kind::Member)).collect();
+        node
+    }
+
+    /// oneCCL has no gather or scatter, so torch posts a group of sends and receives. From 2.11 on
+    /// it does the same for an uneven all-to-all.
+    fn is_made_of_messages(&self, call: plan::Call) -> bool {
+        let Options { language, setup, .. } = self.options;
+        *language == Language::Cpp
+            && match call.kind {
+                CollectiveKind::Gather | CollectiveKind::Scatter => true,
+                _ => self.uneven_calls.contains(&call.post) && setup.as_torch >= Some(11),
+            }
+    }
+
+    fn member(&mut self, op: OpId) -> Node {
+        let mut node = self.op(op, Kind::Member);
+        let batch = self.plan.statement(self.schedule, self.plan[self.plan[op].post].step);
+        let origin = self.plan.op_source(self.schedule, op).origin;
+        let own = origin.filter(|_| batch.is_none_or(|batch| batch.source.origin != origin));
+        add_note(&mut node, own.map(|origin| place(self.schedule, origin)));
+        node
+    }
+
+    fn op(&mut self, id: OpId, kind: impl Fn(Transfer) -> Kind) -> Node {
+        let op = self.plan[id];
+        let (post, Extent { slot, offset, len }) = (self.plan[op.post], op.extent);
+        let layout = op.layout.map(|layout| self.layouts[layout.index()]);
+        let kind =
+            |data| kind(Transfer { direction: op.direction, group: post.group, data, layout });
+        let in_pair = post.kind == PostKind::Single && self.options.profile.pair_communicators;
+        let comm_peer = if in_pair { u32::from(op.peer > op.rank) } else { op.group_peer };
+        let mut node = (self.on_bytes(kind, slot, self.margins(slot).0 + offset, len))
+            .with(Field::Peer, op.peer.into())
+            .with(Field::CommPeer, comm_peer.into())
+            .with(Field::Tag, op.tag.into());
+        let label = op.label.filter(|_| !post.is_collective());
+        add_note(&mut node, label.map(|label| self.schedule.names.label(label).into()));
+        node
+    }
+
+    pub(super) fn wait_kind(&self, post: PostId) -> Kind {
+        Kind::Wait { batch: self.plan[post].kind == PostKind::Batch }
+    }
+
+    /// A wait or a drop. A post with no handle is written together with its wait.
+    pub(super) fn release(&mut self, post: PostId, kind: Kind) {
+        if let Some(handle) = self.plan[post].handle {
+            self.unwaited.remove(&post);
+            let handle = self.table.number(Role::Handle, handle);
+            self.nodes.push(Node::new(kind).with(Field::Handle, handle));
+        }
+    }
+
+    pub(super) fn wait_for_the_rest(&mut self) {
+        for post in std::mem::take(&mut self.unwaited) {
+            self.release(post, self.wait_kind(post));
+        }
+    }
+}
+
+fn batch(members: Vec<Node>, named: bool) -> Node {
+    Node { body: fold_loops(members, 0), ..Node::new(Kind::Batch { named }) }
+}
+
+pub(super) fn first_equal_layouts(plan: &Plan) -> Vec<LayoutId> {
+    let mut first = FxHashMap::default();
+    (plan.layouts.iter().zip(0..))
+        .map(|(layout, id)| *first.entry((&layout.shape, &layout.strides)).or_insert(LayoutId(id)))
+        .collect()
+}
+
+/// Every call of each all-to-all in which any member gives splits. A library may serve the even
+/// and the uneven form in ways that don't meet, so all the members must use the same.
+pub(super) fn uneven_calls(plan: &Plan, profile: &Profile) -> FxHashSet<PostId> {
+    let has_splits = |post: &PostId| plan.call(*post).is_some_and(|call| call.has_splits);
+    let matching = Matching::new(plan, profile);
+    let collectives = plan.world.group_ids().flat_map(|group| matching.collectives(group));
+    let uneven = collectives.filter(|posts| posts.iter().any(has_splits)).flatten().copied();
+    uneven.filter(|&post| plan[post].call_kind() == Some(CollectiveKind::AllToAll)).collect()
+}
