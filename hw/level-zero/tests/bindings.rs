@@ -1,6 +1,4 @@
-//! The bindings against the real header, the real loader and a double of it.
-
-mod double;
+//! The bindings against the real header, the real loader and the emulator.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -9,12 +7,11 @@ use std::time::Duration;
 
 use level_zero::{Context, Device, Error, Loader, Status, raw};
 
-const TIMEOUT: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-fn devices(settings: &[&str]) -> Vec<Device> {
-    let dir = tempfile::tempdir().unwrap();
-    let loader = Loader::open(&double::build(dir.path(), settings)).unwrap();
-    loader.drivers().unwrap()[0].devices().unwrap()
+fn devices(machine: &str) -> Vec<Device> {
+    let loader = Loader::open(&p2pfuzz_emulator::load(&machine.parse().unwrap()).unwrap());
+    loader.unwrap().drivers().unwrap()[0].devices().unwrap()
 }
 
 #[test]
@@ -66,21 +63,20 @@ fn the_real_loader_lists_drivers_only_where_there_is_a_gpu() {
 }
 
 #[test]
-#[ignore = "needs a C compiler and the Level Zero headers"]
 fn devices_describe_themselves() {
-    let devices = devices(&["DEVICES=3"]);
+    let devices = devices("gpus=3");
     let [_, _, last] = devices[..] else { panic!("{devices:?}") };
     let properties = last.properties().unwrap();
-    assert_eq!((properties.name.as_str(), properties.device_id), ("Imaginary B60", 0xE211));
-    assert_eq!(last.pci_address().unwrap().to_string(), "0000:1a:00.0");
-    assert_eq!(last.memory_bytes(), Some(24 << 30));
-    assert_eq!(last.driver().version().unwrap().unwrap().to_string(), "1.6.33578");
+    assert_eq!(properties.name, "Intel(R) Arc(TM) Pro B60 Graphics (emulated)");
+    assert_eq!(properties.device_id, 0xE211);
+    assert_eq!(last.pci_address().unwrap().to_string(), "0000:20:00.0");
+    assert_eq!(last.memory_bytes(), Some(23256 << 20));
+    assert_eq!(last.driver().version().unwrap().unwrap().to_string(), "1.3.35563");
 }
 
 #[test]
-#[ignore = "needs a C compiler and the Level Zero headers"]
 fn unwritten_outputs_are_not_taken_for_answers() {
-    let devices = devices(&["FAULT=SILENT"]);
+    let devices = devices("gpus=2,fault=silent-queries");
     assert_eq!(devices[0].pci_address(), None);
     assert_eq!(devices[0].memory_bytes(), None);
     assert_eq!(devices[0].driver().version(), Ok(None));
@@ -88,9 +84,8 @@ fn unwritten_outputs_are_not_taken_for_answers() {
 }
 
 #[test]
-#[ignore = "needs a C compiler and the Level Zero headers"]
 fn bytes_go_to_a_device_and_back() {
-    let device = devices(&[])[0];
+    let device = devices("gpus=1,delay-ns=1000000")[0];
     let context = Context::new(device.driver()).unwrap();
     let queue = context.queue(&device, device.engines().unwrap()[1], TIMEOUT).unwrap();
     let (mut sent, mut back) = (context.host_memory(3).unwrap(), context.host_memory(3).unwrap());
@@ -105,13 +100,13 @@ fn bytes_go_to_a_device_and_back() {
 }
 
 #[test]
-#[ignore = "needs a C compiler and the Level Zero headers"]
 fn memory_is_out_of_bounds_after_a_copy_that_never_ends() {
-    let devices = devices(&["FAULT=HANG_PEER_READ"]);
+    let devices = devices("gpus=2,peer-access=true,fault=stuck-peer-read");
+    let timeout = Duration::from_millis(50);
     let context = Context::new(devices[1].driver()).unwrap();
-    let queue = context.queue(&devices[1], devices[1].engines().unwrap()[0], TIMEOUT).unwrap();
+    let queue = context.queue(&devices[1], devices[1].engines().unwrap()[0], timeout).unwrap();
     let peers = context.device_memory(&devices[0], 8).unwrap();
     let mut host = context.host_memory(8).unwrap();
-    assert_eq!(queue.download(&mut host, &peers), Err(Error::Timeout(TIMEOUT)));
+    assert_eq!(queue.download(&mut host, &peers), Err(Error::Timeout(timeout)));
     assert_eq!(host.bytes(), Err(Error::Abandoned));
 }

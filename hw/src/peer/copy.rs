@@ -126,12 +126,14 @@ impl From<Error> for Outcome {
 /// Runs the copies. Each buffer gets content of its own, so stale memory can't pass for data.
 pub(super) struct Tester<'a> {
     devices: &'a [Device],
+    /// How long a copy may take.
+    timeout: Duration,
     writes: u32,
 }
 
 impl<'a> Tester<'a> {
     pub fn new(devices: &'a [Device]) -> Self {
-        Self { devices, writes: 0 }
+        Self { devices, timeout: TIMEOUT, writes: 0 }
     }
 
     pub fn test_pair(&mut self, device: usize, peer: usize, reachable: bool) -> Vec<PeerCopy> {
@@ -156,7 +158,7 @@ impl<'a> Tester<'a> {
         let device = &self.devices[copy.device];
         // A context of its own, so that a copy that hangs doesn't take the later ones with it.
         let context = Context::new(device.driver())?;
-        let queue = context.queue(device, find_engine(device, copy.engine)?, TIMEOUT)?;
+        let queue = context.queue(device, find_engine(device, copy.engine)?, self.timeout)?;
         let [from, to] = match copy.access {
             Access::Read => [copy.peer, copy.device],
             Access::Write => [copy.device, copy.peer],
@@ -186,7 +188,7 @@ impl<'a> Tester<'a> {
         let mut buffer = Buffer {
             memory: context.device_memory(device, len)?,
             staging: context.host_memory(len)?,
-            queue: context.queue(device, find_engine(device, Engine::Compute)?, TIMEOUT)?,
+            queue: context.queue(device, find_engine(device, Engine::Compute)?, self.timeout)?,
             content: Run { write, offset: 0, len: len as u64 },
         };
         write.fill(0, buffer.staging.bytes()?);
@@ -224,4 +226,24 @@ fn find_engine(device: &Device, kind: Engine) -> Result<level_zero::Engine, Outc
     let wanted = |engine: &level_zero::Engine| engine.computes() == (kind == Engine::Compute);
     let found = device.engines()?.into_iter().find(wanted);
     found.ok_or_else(|| Outcome::Failed { reason: "the GPU lists no such engine".to_owned() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::emulator::{Fault, Options};
+    use crate::peer::LevelZero;
+
+    #[test]
+    fn a_copy_that_never_ends_does_not_take_the_next_with_it() {
+        let options = Options { faults: vec![Fault::StuckPeerRead], ..Options::default() };
+        let devices = LevelZero::open_emulated(&options).unwrap().devices;
+        let mut tester = Tester { timeout: Duration::from_secs(2), ..Tester::new(&devices) };
+        let (engine, outcome) = (Engine::Copy, Outcome::Passed);
+        let read = PeerCopy { device: 0, peer: 1, access: Access::Read, engine, outcome };
+        let stuck = tester.attempt(&read).unwrap_err();
+        assert_eq!(stuck.to_string(), "a copy had not finished after 2s");
+        tester.timeout = TIMEOUT;
+        assert_eq!(tester.attempt(&PeerCopy { access: Access::Write, ..read }), Ok(()));
+    }
 }
