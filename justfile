@@ -25,9 +25,19 @@ fmt:
     cargo fmt --manifest-path fuzz/Cargo.toml
     ruff format
 
-# Install oneCCL and a CPU torch into .hw/, for the real backends without a GPU
-hw-setup:
-    scripts/hw-setup
+# Install two releases of oneCCL and a CPU torch into .hw/, or only those named
+hw-setup *NAMES:
+    scripts/hw-setup "$@"
+
+# Reproduce the Arc Pro B60 report's pattern on real oneCCL and emulated GPUs
+b60 *ARGS:
+    cargo build --release
+    scripts/b60 target/release/p2pfuzz "$@"
+
+# Make the table in docs/defects.md, by running each defect on four releases of oneCCL
+defects *NAMES:
+    cargo build --release
+    scripts/defects target/release/p2pfuzz "$@"
 
 # Run the tests that need a real backend, one at a time, since ranks compete for cores
 hw-test *ARGS:

@@ -16,7 +16,7 @@ use std::time::Duration;
 use std::{env, fs, io};
 
 use p2pfuzz_emulator::{FILE_NAMES, LIBRARY, Machine, VARIABLE};
-pub use p2pfuzz_emulator::{Fault, REFUSAL_PREFIX};
+pub use p2pfuzz_emulator::{Fault, REFUSAL_PREFIX, SEED_VARIABLE};
 use p2pfuzz_schedule::BackendError;
 
 use crate::peer::LOADER_VARIABLE;

@@ -53,7 +53,8 @@ pub fn python() -> String {
     installed(".hw/torch/bin/python")
 }
 
-fn installed(path: &str) -> String {
+/// Something else that `just hw-setup` installs.
+pub fn installed(path: &str) -> String {
     let path = root().join(path);
     assert!(path.exists(), "{} is missing: run `just hw-setup`", path.display());
     path.display().to_string()

@@ -21,6 +21,9 @@ pub use machine::{Fault, Machine};
 /// The environment variable that describes the [`Machine`], in its text form.
 pub const VARIABLE: &str = "P2PFUZZ_EMULATOR";
 
+/// The environment variable that overrides the machine's seed, so that each launch can have its own.
+pub const SEED_VARIABLE: &str = "P2PFUZZ_EMULATOR_SEED";
+
 /// How the line begins that names a kernel or a call that isn't emulated. The process then ends.
 pub const REFUSAL_PREFIX: &str = "the emulated GPU does not support ";
 

@@ -203,6 +203,7 @@ impl Driver for OneCcl {
         recipe.queued = device != Device::Host;
         recipe.exclusions = self.exclusions(&install);
         recipe.refusal_prefix = self.emulator().map(|_| emulator::REFUSAL_PREFIX.into());
+        recipe.seed_variable = self.emulator().map(|_| emulator::SEED_VARIABLE.into());
         recipe.uses_host_memory = true;
         if device == Device::Gpu || as_torch.is_some() {
             recipe.lazy_setup = LAZY_SETUP;

@@ -91,7 +91,7 @@ impl LevelZero {
             return Err(BackendError::Missing(
                 "Level Zero finds no Intel GPU\nif there is one, install its driver \
                  (`apt install libze-intel-gpu1`), join the `render` group, and give a container \
-                 `--device /dev/dri`"
+                 `--device /dev/dri --cap-add SYS_PTRACE`"
                     .to_owned(),
             ));
         }

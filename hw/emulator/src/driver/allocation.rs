@@ -1,8 +1,8 @@
 //! Allocations, and the table that finds one by address.
 //!
-//! Each is a file in memory, so that another process can map it. The application's addresses of
-//! device memory are mapped without access: the host faults on them, as it does on a real GPU.
-//! The engines use a second mapping.
+//! Each is a file in memory, so that another process can map it. The application knows device
+//! memory by addresses that no process can map, as with Intel's driver. So the host faults on them,
+//! and libraries that probe an address can tell that it isn't the host's.
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
@@ -17,6 +17,9 @@ use super::os::{self, Mapping};
 use super::{lock, topology};
 
 pub const PAGE_BYTES: usize = 64 << 10;
+
+/// Added to the address at which device memory is mapped, it gives the application's address.
+const DEVICE_ADDRESSES: usize = 0xff00_0000_0000_0000;
 
 /// The live allocations, by their first address.
 static TABLE: Mutex<BTreeMap<usize, Arc<Allocation>>> = Mutex::new(BTreeMap::new());
@@ -80,8 +83,7 @@ pub struct Allocation {
     pub device: Option<&'static Device>,
     /// The file behind it, unless it was opened from an IPC handle.
     pub file: Option<File>,
-    _addresses: Mapping,
-    content: Mapping,
+    _mapping: Mapping,
 }
 
 impl Allocation {
@@ -111,14 +113,14 @@ impl Allocation {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let len = label.mapped_bytes();
         let alignment = alignment.max(PAGE_BYTES);
-        let mut addresses = Mapping::reserve(len + alignment)?;
-        let start = addresses.start.next_multiple_of(alignment);
-        if label.kind != Kind::Device {
-            addresses.overlay(start, file, len)?;
+        let mut mapping = Mapping::reserve(len + alignment)?;
+        let mut start = mapping.start.next_multiple_of(alignment);
+        mapping.overlay(start, file, len)?;
+        if label.kind == Kind::Device {
+            start += DEVICE_ADDRESSES;
         }
-        let content = Mapping::of(file, len)?;
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { label, id, start, device, file: None, _addresses: addresses, content })
+        Ok(Self { label, id, start, device, file: None, _mapping: mapping })
     }
 
     fn register(self) -> usize {
@@ -131,7 +133,7 @@ impl Allocation {
     pub fn find(address: usize) -> Option<Arc<Self>> {
         let table = lock(&TABLE);
         let (start, allocation) = table.range(..=address).next_back()?;
-        (address - start < allocation.content.len).then(|| Arc::clone(allocation))
+        (address - start < allocation.label.mapped_bytes()).then(|| Arc::clone(allocation))
     }
 
     /// Frees it. Commands that were submitted before keep its memory until they have run.
@@ -158,10 +160,13 @@ impl Span {
     /// process aborts, as it does on a page fault of a real GPU.
     pub fn resolve(device: &Device, address: usize, len: usize) -> Self {
         let Some(allocation) = Allocation::find(address) else {
+            if address >= DEVICE_ADDRESSES {
+                page_fault(device, &format!("nothing is allocated at {address:#x}"));
+            }
             return Self { address, len, allocation: None };
         };
         let offset = address - allocation.start;
-        if len > allocation.content.len - offset {
+        if len > allocation.label.mapped_bytes() - offset {
             let size = allocation.label.size;
             page_fault(device, &format!("{len} bytes at offset {offset} of {size} allocated"));
         }
@@ -172,7 +177,7 @@ impl Span {
         {
             page_fault(device, &format!("it has no access to the memory of GPU {owner}"));
         }
-        Self { address: allocation.content.start + offset, len, allocation: Some(allocation) }
+        Self { address: address & !DEVICE_ADDRESSES, len, allocation: Some(allocation) }
     }
 
     pub fn pointer(&self) -> *mut u8 {

@@ -31,12 +31,16 @@ use std::ffi::{CStr, c_char};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::{env, fmt};
 
-use crate::{Fault, Machine, REFUSAL_EXIT_CODE, REFUSAL_PREFIX, VARIABLE};
+use crate::{Fault, Machine, REFUSAL_EXIT_CODE, REFUSAL_PREFIX, SEED_VARIABLE, VARIABLE};
 
 static MACHINE: OnceLock<Machine> = OnceLock::new();
 
 fn machine() -> &'static Machine {
-    MACHINE.get_or_init(|| parse_machine(&env::var(VARIABLE).unwrap_or_default()))
+    MACHINE.get_or_init(|| {
+        let machine = env::var(VARIABLE).unwrap_or_default();
+        let seed = env::var(SEED_VARIABLE).map(|seed| format!(",seed={seed}")).unwrap_or_default();
+        parse_machine(&(machine + &seed))
+    })
 }
 
 /// Takes the place of the environment variable, if it comes before any other call.

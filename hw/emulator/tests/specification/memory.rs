@@ -142,6 +142,19 @@ fn the_host_faults_on_device_memory() {
     assert_eq!(output.status.signal(), Some(SIGSEGV));
 }
 
+/// That is how oneCCL's C API tells device memory from the host's.
+#[test]
+fn device_memory_is_not_even_mapped() {
+    unsafe extern "C" {
+        safe fn msync(address: usize, len: usize, flags: i32) -> i32;
+    }
+    const MS_ASYNC: i32 = 1;
+    let ze = Ze::new();
+    let host_memory = ze.create("zeMemAllocHost", &[ze.context, input(&desc(0x16, 0u32)), 1, 0]);
+    assert_eq!(msync(host_memory, 1, MS_ASYNC), 0);
+    assert_eq!(msync(ze.device_memory(0, 1), 1, MS_ASYNC), -1);
+}
+
 #[test]
 fn a_copy_past_the_end_is_a_page_fault_even_if_its_end_overflows() {
     let output = in_own_process(|| {

@@ -1,0 +1,91 @@
+//! oneCCL 2021.15.2 and 2021.16.1 on their GPU path. Each has one defect that the other lacks.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::Value;
+use tempfile::tempdir;
+
+use crate::common::{BINARY, Finished, Program, ccl_root, installed, p2pfuzz, root, write_file};
+
+const SKIPPED_QUEUE: &str = "snapshots/real/oneccl-group-skips-queue.p2p";
+const LOST_ACK: &str = "snapshots/real/oneccl-lost-ack.p2p";
+const TIMEOUT: Duration = Duration::from_secs(300);
+
+fn release_15() -> String {
+    installed(".hw/oneccl-2021.15.2")
+}
+
+fn release_16() -> String {
+    ccl_root()
+}
+
+fn run(ccl_root: &str, file: impl AsRef<Path>) -> Program {
+    let backend = ["--backend", "oneccl", "--device", "emulated", "--ccl-root", ccl_root];
+    p2pfuzz(["run", "--json"]).arg(file.as_ref()).args(backend).timeout(TIMEOUT)
+}
+
+/// How many of ten runs fail.
+fn failures(program: Program) -> u64 {
+    let json: Value = program.args(["--repeat", "10"]).run().json();
+    json["results"][0]["failures"].as_u64().unwrap()
+}
+
+/// Runs the commands at the top of a C++ program, in its folder.
+fn follow_header(source: &Path, ccl_root: &str) -> Finished {
+    let text = fs::read_to_string(source).unwrap();
+    let commands: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("//   ")).collect();
+    let script = format!("p2pfuzz() {{ \"$P2PFUZZ\" \"$@\"; }}\n{}", commands.join("\n"));
+    let shell = Program::new("sh").args(["-ec", &script]).dir(source.parent().unwrap());
+    shell.env("P2PFUZZ", BINARY).env("CCL_ROOT", ccl_root).timeout(TIMEOUT).run()
+}
+
+#[test]
+#[ignore = "needs oneCCL: just hw-setup"]
+fn a_group_skips_its_queue_on_2021_15_even_with_no_delays() {
+    assert!(failures(run(&release_15(), SKIPPED_QUEUE).args(["--delay", "0"])) > 0);
+    assert_eq!(failures(run(&release_16(), SKIPPED_QUEUE)), 0);
+}
+
+#[test]
+#[ignore = "needs oneCCL: just hw-setup"]
+fn synchronizing_before_the_group_cures_that() {
+    let dir = tempdir().unwrap();
+    let text = fs::read_to_string(root().join(SKIPPED_QUEUE)).unwrap();
+    let synchronized = write_file(&dir, "synchronized.p2p", text.replace("batch", "sync; batch"));
+    assert_eq!(failures(run(&release_15(), synchronized)), 0);
+}
+
+#[test]
+#[ignore = "needs oneCCL: just hw-setup"]
+fn without_peer_access_2021_16_skips_the_queue_too() {
+    assert!(failures(run(&release_16(), SKIPPED_QUEUE).arg("--no-peer-access")) > 0);
+}
+
+#[test]
+#[ignore = "needs oneCCL: just hw-setup"]
+fn a_grouped_send_ends_too_early_on_2021_16() {
+    assert!(failures(run(&release_16(), LOST_ACK)) > 0);
+}
+
+#[test]
+#[ignore = "needs oneCCL: just hw-setup"]
+fn a_kernel_with_assembly_is_refused_and_is_no_finding() {
+    let dir = tempdir().unwrap();
+    let text = "ranks 2\nrank 0: buf a f32[1]; all_reduce a\nrank 1: buf a f32[1]; all_reduce a";
+    let program = run(&release_16(), write_file(&dir, "all-reduce.p2p", text));
+    let finished = program.env("CCL_ALLREDUCE", "topo").run();
+    finished.exits(3).logs("arc_ll256_allreduce").logs("GPU assembly");
+}
+
+#[test]
+#[ignore = "needs oneCCL and g++: just hw-setup"]
+fn the_size_overflow_shows_in_a_program_of_its_own() {
+    let dir = tempdir().unwrap();
+    let name = "oneccl-size-overflow.cpp";
+    let source = write_file(&dir, name, fs::read(root().join("examples").join(name)).unwrap());
+    follow_header(&source, &release_16())
+        .exits(1)
+        .prints("FAIL: sent 1 and 1 at the ends, got 1 and -1");
+}
