@@ -44,7 +44,7 @@ impl Figure {
     fn print(&self) {
         let Self { label, percent, count, target, is_met } = self;
         let verdict = if *is_met { "" } else { ": MISSED" };
-        println!("{label:<52}{percent:>6.1}%  {count:<16}{target}{verdict}");
+        println!("{label:<56}{percent:>6.1}%  {count:<16}{target}{verdict}");
     }
 }
 
@@ -129,7 +129,7 @@ pub fn print_totals(scores: &[Score], baselines: &[Baseline], rejected: &[Unfit]
     Figure::all(scores).iter().for_each(Figure::print);
     println!();
     let share = |label: &str, part: usize, whole: usize| {
-        println!("{label:<52}{:>6.1}%  ({part} of {whole})", percent(part, whole));
+        println!("{label:<56}{:>6.1}%  ({part} of {whole})", percent(part, whole));
     };
     let (alone, pairs): (Vec<_>, Vec<_>) = scores.iter().partition(|it| it.mutant.bugs.len() == 1);
     for (index, baseline) in baselines.iter().enumerate() {
@@ -173,7 +173,7 @@ fn print_median(label: &str, values: impl Iterator<Item = u64>) {
     let mut values: Vec<_> = values.collect();
     values.sort_unstable();
     if let Some(median) = values.get(values.len() / 2) {
-        println!("{label:<52}{median:>6}");
+        println!("{label:<56}{median:>6}");
     }
 }
 
