@@ -27,6 +27,7 @@ pub struct Args {
     files: Vec<PathBuf>,
     /// gloo, mpi, nccl, nccl-eager, xccl or oneccl; may be repeated [default: all]
     #[arg(long = "profile", value_name = "P", value_delimiter = ',', value_parser = Profile::named)]
+    #[arg(long_help = profile_help())]
     profiles: Vec<&'static Profile>,
     /// Print one JSON object instead of diagnostics
     #[arg(long)]
@@ -56,6 +57,7 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
         };
         let diagnosis = Diagnosis::new(&document, &profiles);
         found_problem |= !diagnosis.is_ok();
+        diagnosis.release_note().filter(|_| !args.json).into_iter().for_each(output::log);
         if args.json {
             results.extend(diagnosis.results());
         } else {
@@ -76,4 +78,12 @@ pub fn chosen(named: &[&'static Profile]) -> Vec<&'static Profile> {
     let firsts =
         named.iter().enumerate().filter(|&(index, profile)| !named[..index].contains(profile));
     firsts.map(|(_, &profile)| profile).collect()
+}
+
+fn profile_help() -> String {
+    let lines = Profile::ALL.iter().map(|profile| format!("\n{profile}: {}", profile.releases));
+    format!(
+        "Whose rules to judge by; may be repeated [default: all]\n{}",
+        lines.collect::<String>()
+    )
 }

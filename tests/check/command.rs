@@ -26,6 +26,21 @@ fn the_exit_code_follows_the_chosen_profiles() {
 }
 
 #[test]
+fn a_verdict_that_may_not_be_that_of_the_users_torch_says_which_releases_it_is_for() {
+    let file = case("b60-3-halo-single");
+    let lazy_alone = p2pfuzz(["check", &file, "--profile", "nccl"]).run();
+    lazy_alone.logs("nccl describes torch 2.9 to 2.14").logs("nccl-eager describes torch 2.15");
+    assert_eq!(p2pfuzz(["check", &file, "--profile", "gloo"]).run().stderr, "");
+    p2pfuzz(["check", "--help"]).run().prints("xccl: torch 2.9 and later");
+}
+
+#[test]
+fn a_plain_waited_batch_gets_no_warning_about_releases_that_no_profile_describes() {
+    let check = p2pfuzz(["check", "examples/conformance/batch-of-one.p2p", "--profile", "nccl"]);
+    assert_eq!(check.arg("--json").run().json()["results"][0]["warnings"], json!([]));
+}
+
+#[test]
 fn json_has_a_result_for_each_file_and_profile() {
     let (racy, sound) = (case("overwrite-while-sending"), case("b60-3-halo-single"));
     let json = p2pfuzz(["check", &racy, &sound, "--json", "--profile", "mpi,gloo,mpi"])

@@ -13,6 +13,11 @@ fn number(rule: Rule) -> usize {
     Rule::ALL.iter().take_while(|&&other| other != rule).count() + 1
 }
 
+fn releases_table() -> String {
+    let rows = Profile::ALL.iter().map(|it| row([format!("`{it}`"), it.releases.into()]));
+    format!("| Profile | Describes |\n|---|---|\n{}", rows.collect::<String>())
+}
+
 fn rules_table() -> String {
     let names = Profile::ALL.iter().map(|profile| format!("`{profile}`"));
     let mut table = row(["#".into(), "Rule".into()].into_iter().chain(names));
@@ -62,7 +67,7 @@ fn every_rule_of_every_profile_has_exactly_one_source() {
 #[test]
 fn the_manual_has_the_tables() {
     let manual = std::fs::read_to_string(root().join("docs/profiles.md")).unwrap();
-    let tables = [rules_table(), sources_table()];
+    let tables = [releases_table(), rules_table(), sources_table()];
     let is_current = tables.iter().all(|table| manual.contains(&format!("\n\n{table}\n")));
     assert!(is_current, "docs/profiles.md should have:\n\n{}", tables.join("\n"));
 }

@@ -76,6 +76,11 @@ impl Defect {
             || self.occurrences.iter().any(|occurrence| occurrence.fits(environment))
     }
 
+    /// Whether it was fixed before any release that the profiles describe.
+    pub fn is_obsolete(&self) -> bool {
+        self.occurrences.iter().all(Occurrence::is_obsolete)
+    }
+
     /// Whether it occurs only with a setting that is off by default.
     pub fn needs_setting(&self) -> bool {
         self.occurrences.iter().all(|occurrence| occurrence.setting.is_some())

@@ -49,6 +49,12 @@ impl Occurrence {
             && self.setting.is_none_or(is_set)
     }
 
+    /// Whether it ends before torch 2.9, the oldest release that a profile describes.
+    pub fn is_obsolete(&self) -> bool {
+        let [_, last] = self.releases;
+        self.library.starts_with("torch") && last != ANY && last < &[2, 9][..]
+    }
+
     fn includes(&self, release: &[u32]) -> bool {
         let compare_with = |limit: &[u32]| release[..release.len().min(limit.len())].cmp(limit);
         let [first, last] = self.releases;

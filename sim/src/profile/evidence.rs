@@ -85,8 +85,11 @@ pub(super) const MPI: &[Evidence] = &[
             Rule::PostsInOrder,
             Rule::PostsMayBlock,
             Rule::WaitsOnStream,
-            Rule::MustWait,
         ],
+    ),
+    assumed(
+        "`MPI_Request_free` may release an active request, which isn't modelled",
+        &[Rule::MustWait],
     ),
     assumed(
         "MPI has no batches or streams: a batch stands for its members and `MPI_Waitall`",

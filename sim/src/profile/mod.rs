@@ -27,6 +27,8 @@ pub enum SelfSend {
 pub struct Profile {
     /// Its name on the command line.
     pub name: &'static str,
+    /// The releases whose rules these are.
+    pub releases: &'static str,
     /// It drives GPUs, whose libraries leave more unsaid: see [`cautions`](crate::check::cautions).
     pub gpu: bool,
     /// Tags select messages.
@@ -63,6 +65,7 @@ impl Profile {
     /// Gloo, as `torch.distributed` drives it.
     pub const GLOO: &Self = &Self {
         name: "gloo",
+        releases: "torch 2.9 and later",
         gpu: false,
         tags_select: true,
         pair_communicators: false,
@@ -82,14 +85,16 @@ impl Profile {
     /// The MPI standard.
     pub const MPI: &Self = &Self {
         name: "mpi",
+        releases: "any library that keeps to the MPI standard",
         self_send: SelfSend::Always,
         longer_receives: true,
         sources: evidence::MPI,
         ..*Self::GLOO
     };
-    /// NCCL, as `torch.distributed` drives it.
+    /// NCCL, as `torch.distributed` drives it up to torch 2.14.
     pub const NCCL: &Self = &Self {
         name: "nccl",
+        releases: "torch 2.9 to 2.14 without `device_id`; later, `nccl-legacy` or `TORCH_DIST_USE_NCCL2=0`",
         gpu: true,
         tags_select: false,
         pair_communicators: true,
@@ -106,9 +111,10 @@ impl Profile {
         longer_receives: false,
         sources: evidence::NCCL,
     };
-    /// NCCL under `torch.distributed`, with `device_id` given.
+    /// NCCL under `torch.distributed`, with `device_id` given or from torch 2.15 on.
     pub const NCCL_EAGER: &Self = &Self {
         name: "nccl-eager",
+        releases: "torch 2.15 and later; earlier, with `device_id`",
         pair_communicators: false,
         lazy_communicators: false,
         ..*Self::NCCL
@@ -116,6 +122,7 @@ impl Profile {
     /// oneCCL, as `torch.distributed` drives it.
     pub const XCCL: &Self = &Self {
         name: "xccl",
+        releases: "torch 2.9 and later",
         lazy_connections: false,
         batch_rounds: false,
         posts_may_block: true,
@@ -125,6 +132,7 @@ impl Profile {
     /// oneCCL, called directly.
     pub const ONECCL: &Self = &Self {
         name: "oneccl",
+        releases: "oneCCL 2021.15 to 2022.1",
         pair_communicators: false,
         lazy_communicators: false,
         posts_in_order: false,

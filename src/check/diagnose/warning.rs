@@ -13,7 +13,7 @@ use super::places::Places;
 use super::snippet::Drawing;
 use super::story::Story;
 use super::text::by_profiles;
-use super::{Outcome, deadlock, words};
+use super::{Diagnosis, Outcome, deadlock, words};
 
 /// The warnings under one profile.
 #[derive(Default)]
@@ -28,7 +28,9 @@ impl Warnings {
         let cautions = Checker::new(plan, profile, matching).cautions();
         let kinds = cautions.chunk_by(|a, b| discriminant(a) == discriminant(b));
         let cautions = kinds.map(|of_kind| (of_kind[0].clone(), of_kind.len())).collect();
-        Self { cautions, defects: fault::tripped(plan, matching, profile) }
+        let mut defects = fault::tripped(plan, matching, profile);
+        defects.retain(|tripped| !tripped.defect.is_obsolete());
+        Self { cautions, defects }
     }
 
     pub fn entries(&self, places: &Places<'_>) -> Vec<Entry> {
@@ -46,8 +48,8 @@ impl Warnings {
             }
         });
         let defects = self.defects.iter().map(|tripped| {
-            let [what, which, releases, way_around] = describe(places, tripped);
-            let message = format!("{what}; {which}; {releases}; {way_around}");
+            let [what, which, releases, workaround] = describe(places, tripped);
+            let message = format!("{what}; {which}; {releases}; {workaround}");
             Entry {
                 defect: Some(tripped.defect.name),
                 help: tripped.defect.way_around.into(),
@@ -73,6 +75,21 @@ pub(super) fn draw(places: &Places<'_>, outcomes: &[Outcome<'_>]) -> Vec<String>
     cautions.chain(draw_defects(places, outcomes)).map(Drawing::finish).collect()
 }
 
+impl Diagnosis<'_> {
+    /// Which releases the profiles describe, where a user could take the wrong verdict for theirs:
+    /// torch calls both of NCCL's profiles `nccl`.
+    pub fn release_note(&self) -> Option<String> {
+        let verdict_on = |wanted: &Profile| {
+            let outcome = self.outcomes.iter().find(|outcome| outcome.profile.name == wanted.name);
+            outcome.map(|outcome| outcome.report.verdict())
+        };
+        let both = [Profile::NCCL, Profile::NCCL_EAGER];
+        let [lazy, eager] = both.map(verdict_on);
+        let lines = both.map(|profile| format!("note: {profile} describes {}", profile.releases));
+        (lazy.is_some() && lazy != eager).then(|| lines.join("\n"))
+    }
+}
+
 fn draw_defects(places: &Places<'_>, outcomes: &[Outcome<'_>]) -> Option<Drawing> {
     let tripped =
         || outcomes.iter().flat_map(|o| o.warnings.defects.iter().map(|t| (o.profile, t)));
@@ -85,9 +102,9 @@ fn draw_defects(places: &Places<'_>, outcomes: &[Outcome<'_>]) -> Option<Drawing
     let mut drawing = Drawing::new(Level::WARNING, &title);
     for (defect, profiles) in defects {
         let (_, first) = tripped().find(|(_, tripped)| tripped.defect == defect)?;
-        let [what, which, releases, way_around] = describe(places, first);
+        let [what, which, releases, workaround] = describe(places, first);
         let what = format!("on {}: {what}", words::profiles(&profiles));
-        drawing = drawing.footer("note", &[what, which, releases, way_around]);
+        drawing = drawing.footer("note", &[what, which, releases, workaround]);
     }
     Some(drawing)
 }
