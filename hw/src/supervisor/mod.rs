@@ -149,9 +149,9 @@ impl Backend for Supervisor {
             return Err(BackendError::Failed("no ranks are running for this plan's world".into()));
         };
         setup.check_memory(plan)?;
-        let rival = self.supply.next_team().filter(|_| setup.uses_gpus());
+        let next_team = self.supply.next_team().filter(|_| setup.uses_gpus());
         let mut run = Run::new(setup, team, plan, &mut self.timeouts, patience);
-        let result = run.watch(rival);
+        let result = run.watch(next_team);
         self.failure_outputs = run.failure_outputs;
         if let Err(BackendError::OutOfMemory(_)) = result {
             self.supply.stop_starting_ahead(setup);

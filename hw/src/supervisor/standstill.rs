@@ -53,18 +53,18 @@ impl Standstill {
     }
 
     /// Whether the `busy` ranks have hung. It fails if something outside them holds them up.
-    /// `rival` is the next launch, if it shares their GPUs: what that costs them can't be measured.
+    /// `next_team` is the next launch, if it shares their GPUs: what that costs them can't be measured.
     pub fn is_hang(
         &mut self,
         team: &Team,
         busy: &[usize],
-        rival: Option<&NextTeam>,
+        next_team: Option<&NextTeam>,
     ) -> Result<bool, BackendError> {
         let now = Instant::now();
         let deadline = self.start + self.timeout.standstill;
-        if let Some(rival) = rival.filter(|rival| !rival.is_finished()) {
+        if let Some(next_team) = next_team.filter(|next_team| !next_team.is_finished()) {
             if now > deadline + NEXT_TEAM_TIME {
-                rival.cancel();
+                next_team.cancel();
             }
             self.accounts = None;
             self.next_check = now + TICK;

@@ -1,5 +1,7 @@
 //! One run: handing out a plan, and seeing what becomes of each rank.
 
+mod second_look;
+
 use std::time::{Duration, Instant};
 
 use p2pfuzz_schedule::plan::{StepId, StepKind};
@@ -17,9 +19,6 @@ use crate::protocol::{HEARTBEAT, Order, Program, Reply};
 
 /// How long the other ranks get to say where they are, after one has crashed or returned an error.
 const AFTERMATH: Duration = HEARTBEAT.saturating_mul(3);
-/// The pauses before each look at wrong reads. Every sender has finished before the first.
-const LOOK_PAUSES_MILLIS: [u64; 5] = [2, 8, 30, 60, 100];
-const LOOK_TIME: Duration = Duration::from_secs(10);
 const ERROR_CHARS: usize = 2000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,12 +73,12 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Hands out the plan, and tells what became of it. `rival` is as for [`Standstill::is_hang`].
-    pub fn watch(&mut self, rival: Option<&NextTeam>) -> Result<Observation, BackendError> {
+    /// Hands out the plan, and tells what became of it. `next_team` is as for [`Standstill::is_hang`].
+    pub fn watch(&mut self, next_team: Option<&NextTeam>) -> Result<Observation, BackendError> {
         self.team.is_whole = false;
         self.team.memory.plan_bytes = self.setup.host_bytes(self.plan);
         self.team.connections.pause = None;
-        let mut result = self.follow(rival);
+        let mut result = self.follow(next_team);
         if result.is_err() || !self.observation.is_clean() {
             let outputs = self.team.processes.outputs();
             result = self.setup.check_refusal(&outputs).and(result);
@@ -99,7 +98,7 @@ impl<'a> Run<'a> {
         Ok(self.take_observation())
     }
 
-    fn follow(&mut self, rival: Option<&NextTeam>) -> Result<(), BackendError> {
+    fn follow(&mut self, next_team: Option<&NextTeam>) -> Result<(), BackendError> {
         for rank in 0..self.states.len() {
             let program = Program::new(self.plan, rank as Rank);
             self.team.connections.send(rank, &Order::Run(program))?;
@@ -110,7 +109,7 @@ impl<'a> Run<'a> {
                 Some(event) => self.note(event)?,
                 None => {
                     let busy: Vec<_> = self.ranks_in(State::Busy).collect();
-                    if self.standstill.is_hang(self.team, &busy, rival)? {
+                    if self.standstill.is_hang(self.team, &busy, next_team)? {
                         return self.stop_the_rest();
                     }
                 }
@@ -216,54 +215,6 @@ impl<'a> Run<'a> {
 
     fn ranks_in(&self, state: State) -> impl Iterator<Item = usize> {
         (0..self.states.len()).filter(move |&rank| self.states[rank] == state)
-    }
-
-    /// Has wrong reads looked at again, after longer and longer pauses, until all have healed.
-    fn look_again(&mut self) -> Result<(), BackendError> {
-        let slack = self.timeouts.slack();
-        let mut pauses = LOOK_PAUSES_MILLIS.map(Duration::from_millis);
-        pauses[pauses.len() - 1] += slack;
-        for pause in pauses {
-            if self.ranks_with_wrong_reads().is_empty() {
-                break;
-            }
-            let resume = Instant::now() + pause;
-            while let Some(event) = self.team.connections.next(resume)? {
-                self.note(event)?;
-            }
-            self.look_once(LOOK_TIME + slack)?;
-        }
-        Ok(())
-    }
-
-    fn ranks_with_wrong_reads(&self) -> Vec<usize> {
-        let wrong = self.observation.diffs.iter().filter(|diff| !diff.healed);
-        let ranks = wrong.map(|diff| self.plan.rank_of(self.plan[diff.read].step) as usize);
-        let mut ranks: Vec<_> = ranks.filter(|&rank| self.states[rank] == State::Done).collect();
-        ranks.dedup();
-        ranks
-    }
-
-    fn look_once(&mut self, limit: Duration) -> Result<(), BackendError> {
-        let mut asked = self.ranks_with_wrong_reads();
-        for &rank in &asked {
-            self.team.connections.send(rank, &Order::LookAgain {})?;
-        }
-        let deadline = Instant::now() + limit;
-        while asked.iter().any(|&rank| self.states[rank] == State::Done) {
-            match self.team.connections.next(deadline)? {
-                Some(Event::Said(rank, reply)) if asked.contains(&rank) => {
-                    asked.retain(|&other| other != rank);
-                    // Whatever else a rank says now, its reads were wrong and didn't heal.
-                    let Reply::Healed { reads } = reply else { continue };
-                    let diffs = self.observation.diffs.iter_mut();
-                    diffs.for_each(|diff| diff.healed |= reads.contains(&diff.read));
-                }
-                Some(event) => self.note(event)?,
-                None => break,
-            }
-        }
-        Ok(())
     }
 
     /// Puts the rank to blame first, and says how it died. It fails if the cause lies outside.
