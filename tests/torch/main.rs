@@ -2,6 +2,8 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod outside;
+mod settings;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -113,6 +115,10 @@ fn each_mishap_is_observed_as_what_it_is() {
     let hang = observe(6, "").stops.remove(0);
     assert_eq!((error.rank, crash.rank, hang.rank, hang.kind), (1, 1, 1, StopKind::Stuck));
     assert!(matches!(message(6, "")[hang.step.unwrap()].kind, StepKind::Wait(_)));
+
+    assert!(!gloo.last_output().concat().contains("a warning"), "it is an earlier launch's");
+    run(&mut gloo, &message(4, "")).unwrap();
+    assert_eq!(gloo.last_output(), ["", "a warning from the library"]);
 
     let too_high = run(&mut gloo, &message(1 << 31, ""));
     assert!(matches!(too_high, Err(BackendError::Refused(_))), "{too_high:?}");

@@ -32,7 +32,12 @@ def land_after_the_read(data):
 
 
 def refuse(_):
+    print("a warning from the library", flush=True)
     raise RuntimeError("the library says no")
+
+
+def send_from_outside(*names):
+    os.system("; ".join(f"kill -{name} {os.getpid()}" for name in names))
 
 
 def receives():
@@ -46,6 +51,8 @@ def receives():
         refuse,
         lambda _: os.kill(os.getpid(), signal.SIGSEGV),
         lambda _: threading.Event().wait(),
+        lambda _: send_from_outside("KILL"),
+        lambda _: send_from_outside("STOP", "CONT"),
     ]
 
     class Handle:
@@ -106,6 +113,18 @@ def one_nvidia_gpu():
     dist.is_nccl_available = lambda: True
     torch.cuda.device_count = lambda: 1
     torch.cuda.get_device_name = lambda _: "Imaginary H200"
+
+
+def torch_2_15():
+    one_nvidia_gpu()
+    torch.__version__ = "2.15.0+cu130"
+
+
+def logs_imports():
+    """Each process that imports torch leaves a record of the settings that it did so with."""
+    names = ["NCCL_PROTO", "THP_MEM_ALLOC_ENABLE"]
+    with open(os.path.join(os.environ["RECORD"], "imports"), "a") as record:
+        print(*(os.environ.get(name, "-") for name in names), file=record)
 
 
 globals()[os.environ["SABOTAGE"]]()

@@ -10,10 +10,13 @@ import sys
 import torch
 
 
-def describe(backend: str, device: torch.device, prefixes: list[str]) -> dict[str, object]:
-    """The fields of the supervisor's `Description`."""
-    libraries = _mapped_libraries()
+def describe(
+    backend: str, device: torch.device, prefixes: list[str], known: dict[str, str]
+) -> dict[str, object]:
+    """The fields of the supervisor's `Description`, with the facts that are `known` already."""
+    libraries = mapped_libraries()
     facts = {
+        **known,
         "torch": str(torch.__version__),
         "python": platform.python_version(),
         "python-path": sys.executable,
@@ -43,7 +46,8 @@ def describe(backend: str, device: torch.device, prefixes: list[str]) -> dict[st
     }
 
 
-def _mapped_libraries() -> list[str]:
+def mapped_libraries() -> list[str]:
+    """The paths of the shared libraries in this process."""
     with open("/proc/self/maps", errors="replace") as maps:
         paths = {line[line.index("/") :].rstrip("\n") for line in maps if "/" in line}
     return sorted(path for path in paths if ".so" in os.path.basename(path))

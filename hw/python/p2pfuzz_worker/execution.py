@@ -12,7 +12,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .messages import Diff, GuardHit, Op, Run, Step, Trouble, Write
+from . import collectives
+from .messages import Call, Diff, GuardHit, Op, Run, Step, Trouble, Write
 from .payload import SHORT_BYTES, Payload
 from .verify import Guards, Snapshot, Verifier
 
@@ -32,7 +33,7 @@ _LAST_TAG = 2**31 - 1
 
 
 @dataclass
-class Equipment:
+class Resources:
     """What outlives a run."""
 
     device: torch.device
@@ -42,6 +43,8 @@ class Equipment:
     verifier: Verifier
     operands: list[Tensor]
     """What each group's collectives reduce. One whose handle is dropped may still write to it."""
+    no_floats: str | None
+    """Why floats must not be sent, if they mustn't."""
 
 
 class Execution:
@@ -50,27 +53,26 @@ class Execution:
     Nothing but `sync`, `barrier` and `finish` makes the host wait for the device.
     """
 
-    def __init__(self, equipment: Equipment, steps: list[Step]) -> None:
-        self.allocated_bytes = 0
-        self._equipment = equipment
+    def __init__(self, resources: Resources, steps: list[Step], calls: list[Call]) -> None:
+        self._resources = resources
+        self._calls = {call["post"]: call for call in calls}
         self._is_finished = False
         self._buffers: dict[int, Tensor] = {}
         self._guards: dict[int, Guards] = {}
         self._snapshots: list[Snapshot] = []
         self._handles: dict[int, list[Any]] = {}
         self._waits_left = Counter(step["wait"]["post"] for step in steps if "wait" in step)
-        equipment.payload.prepare(_runs_in(steps))
+        resources.payload.prepare(_runs_in(steps))
 
     def alloc(self, slot: int, len: int, front: int, write: Write, replaces: int | None) -> None:
         # Whether it takes the storage that it `replaces` is up to torch's allocator, as for users.
-        before, buffer, after = self._equipment.verifier.allocate(front, len)
-        self._equipment.payload.fill(buffer, write, 0)
+        before, buffer, after = self._resources.verifier.allocate(front, len)
+        self._resources.payload.fill(buffer, write, 0)
         self._buffers[slot] = buffer
         self._guards[slot] = Guards(slot, len, before, after)
-        self.allocated_bytes += len
 
     def fill(self, slot: int, offset: int, len: int, write: Write) -> None:
-        self._equipment.payload.fill(self._bytes(slot, offset, len), write, offset)
+        self._resources.payload.fill(self._bytes(slot, offset, len), write, offset)
 
     def read(self, read: int, slot: int, offset: int, len: int, expected: list[Run]) -> None:
         seen = self._bytes(slot, offset, len)
@@ -86,7 +88,7 @@ class Execution:
 
     def single(self, post: int, group: int, op: Op) -> None:
         call = dist.isend if op["send"] else dist.irecv
-        handle = call(self._tensor(op), op["peer"], self._equipment.groups[group], _tag(op))
+        handle = call(self._tensor(op), op["peer"], self._resources.groups[group], _tag(op))
         self._handles[post] = [handle]
 
     def batch(self, post: int, group: int, ops: list[Op]) -> None:
@@ -95,7 +97,7 @@ class Execution:
                 dist.isend if op["send"] else dist.irecv,
                 self._tensor(op),
                 op["peer"],
-                self._equipment.groups[group],
+                self._resources.groups[group],
                 _tag(op),
             )
             for op in ops
@@ -103,17 +105,20 @@ class Execution:
         self._handles[post] = dist.batch_isend_irecv(members)
 
     def collective(self, post: int, group: int) -> None:
-        operand, members = (
-            self._equipment.operands[group],
-            self._equipment.groups[group],
-        )
-        self._handles[post] = [dist.all_reduce(operand, group=members, async_op=True)]
+        members = self._resources.groups[group]
+        call = self._calls.get(post)
+        if call is None:
+            handle = dist.all_reduce(self._resources.operands[group], group=members, async_op=True)
+        else:
+            source, target = (op and self._tensor(op) for op in (call["input"], call["output"]))
+            handle = collectives.start(call, source, target, members)
+        self._handles[post] = [handle]
 
     def barrier(self, post: int, group: int) -> None:
         # Only an asynchronous one runs on the communicator's stream, behind its earlier posts.
-        device = self._equipment.device
+        device = self._resources.device
         ids = None if device.type == "cpu" else [device.index]
-        members = self._equipment.groups[group]
+        members = self._resources.groups[group]
         self._handles[post] = [dist.barrier(members, async_op=True, device_ids=ids)]
 
     def wait(self, post: int) -> None:
@@ -128,7 +133,7 @@ class Execution:
         self._handles.pop(post, None)
 
     def sync(self) -> None:
-        device = self._equipment.device
+        device = self._resources.device
         if device.type != "cpu":
             torch.get_device_module(device).synchronize(device)
 
@@ -145,7 +150,7 @@ class Execution:
 
     def verify(self) -> tuple[list[Diff], list[GuardHit]]:
         """The wrong reads and changed guards."""
-        return self._equipment.verifier.verify(self._snapshots, list(self._guards.values()))
+        return self._resources.verifier.verify(self._snapshots, list(self._guards.values()))
 
     def healed(self, wrong_reads: set[int]) -> list[int]:
         """Those of `wrong_reads` whose memory is still allocated and now holds what it should."""
@@ -155,7 +160,7 @@ class Execution:
             for old in self._snapshots
             if old.read in wrong_reads and old.slot in self._buffers
         ]
-        return [new.read for new in again if self._equipment.verifier.diff(new) is None]
+        return [new.read for new in again if self._resources.verifier.diff(new) is None]
 
     def _bytes(self, slot: int, offset: int, length: int) -> Tensor:
         buffer = self._buffers[slot]
@@ -163,7 +168,9 @@ class Execution:
 
     def _tensor(self, op: Op) -> Tensor:
         data = self._bytes(op["slot"], op["offset"], op["len"])
-        tensor = data.view(self._equipment.dtypes[op["dtype"]])
+        tensor = data.view(self._resources.dtypes[op["dtype"]])
+        if self._resources.no_floats and tensor.is_floating_point():
+            raise Trouble("refused", f"{self._resources.no_floats}\nunset it, or send integers")
         view = op["view"]
         return tensor if view is None else tensor.as_strided(view["shape"], view["strides"])
 

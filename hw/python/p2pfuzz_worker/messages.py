@@ -35,6 +35,17 @@ class Op(TypedDict):
     view: View | None
 
 
+class Call(TypedDict):
+    post: int
+    kind: str
+    input: Op | None
+    output: Op | None
+    root: int | None
+    reduction: str | None
+    sending: list[int] | None
+    receiving: list[int] | None
+
+
 class Diff(TypedDict):
     read: int
     first: int
@@ -60,6 +71,7 @@ class TestVector(TypedDict):
 class Config(TypedDict):
     eager: bool
     share_gpu: bool
+    no_floats: str | None
     scratch: str
     dtypes: dict[str, str]
     specials: dict[str, list[int]]

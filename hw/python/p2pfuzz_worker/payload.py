@@ -64,7 +64,7 @@ class Payload:
             size = getattr(torch, config["dtypes"][dtype]).itemsize
             twice = [_signed(value, size) for value in values * 2]
             self._specials[dtype] = torch.tensor(twice, dtype=_INTEGERS[size], device=device)
-        self._rehearse(config)
+        self._self_test(config)
 
     def prepare(self, runs: Iterable[Run]) -> None:
         """Makes short runs all at once, which costs less than making two of them one by one.
@@ -136,7 +136,7 @@ class Payload:
             )
         return self._scratches[words]
 
-    def _rehearse(self, config: Config) -> None:
+    def _self_test(self, config: Config) -> None:
         """Holds the device's arithmetic to the test vectors, at each alignment.
 
         That also loads the kernels of fills and reads. Loading one in mid-run would wait for the

@@ -8,14 +8,13 @@ import torch
 
 from . import world
 from .describe import describe
-from .execution import LIBRARY_STEPS, Equipment, Execution
+from .execution import LIBRARY_STEPS, Execution, Resources
 from .link import Link
-from .messages import Start, Step, Trouble
+from .messages import Call, Start, Step, Trouble
 from .payload import Payload
 from .verify import Verifier
 
-# After a run this large a GPU's cache is emptied, or it would be in mid-run, which synchronizes.
-_LARGE_RUN_BYTES = 256 << 20
+_LARGE_RUN_BYTES = 16 << 20
 _LONGEST_MESSAGE = 4000
 _OUT_OF_MEMORY = ("can't allocate memory", "OUT_OF_DEVICE_MEMORY", "OUT_OF_HOST_MEMORY")
 # A fault in a library's kernel surfaces in whichever call to the device comes next.
@@ -32,7 +31,7 @@ def serve(link: Link, backend: str) -> NoReturn:
         while True:
             name, fields = link.receive()
             if name == "run":
-                rank.run(fields["steps"])
+                rank.run(fields["steps"], fields.get("calls", []))
             else:
                 link.send("healed", reads=rank.look_again())
 
@@ -52,27 +51,30 @@ class Rank:
         device = world.choose_device(backend, start)
         payload = Payload(device, config)
         groups = world.join(backend, device, start, link)
-        self._equipment = Equipment(
+        self._facts = world.transport_facts(backend)
+        self._resources = Resources(
             device=device,
             groups=groups,
             dtypes={name: getattr(torch, long) for name, long in config["dtypes"].items()},
             payload=payload,
             verifier=Verifier(payload, config),
             operands=[torch.zeros(1, device=device) for _ in groups],
+            no_floats=config["no_floats"],
         )
 
     def describe(self) -> None:
-        device, prefixes = self._equipment.device, self._start["setting_prefixes"]
-        self._link.send("described", **describe(self._backend, device, prefixes))
+        device, prefixes = self._resources.device, self._start["setting_prefixes"]
+        self._link.send("described", **describe(self._backend, device, prefixes, self._facts))
 
-    def run(self, steps: list[Step]) -> None:
+    def run(self, steps: list[Step], calls: list[Call]) -> None:
         """Takes the steps, compares, and reports."""
         link = self._link
         cold = self._last is None
         link.step, kind = 0, ""
         try:
-            self._forget_last_run()
-            execution = self._last = Execution(self._equipment, steps)
+            self._last = None
+            self._make_room(steps)
+            execution = self._last = Execution(self._resources, steps, calls)
             for link.step, step in enumerate(steps):
                 ((kind, operands),) = step.items()
                 getattr(execution, kind)(**operands)
@@ -91,12 +93,22 @@ class Rank:
         """The last run's wrong reads whose data has arrived since."""
         return self._last.healed(self._wrong_reads) if self._last else []
 
-    def _forget_last_run(self) -> None:
-        device = self._equipment.device
-        large = self._last is not None and self._last.allocated_bytes > _LARGE_RUN_BYTES
-        self._last = None
-        if large and device.type != "cpu":
+    def _make_room(self, steps: list[Step]) -> None:
+        """Empties a GPU's cache, but only if torch might otherwise have to in mid-run.
+
+        That would synchronize, and could hang a sound schedule. A real free has set off defects
+        of its own, and no reproducer shows it, so the report says when there has been one.
+        """
+        device = self._resources.device
+        if device.type == "cpu":
+            return
+        needed = sum(
+            step[kind]["len"] for step in steps for kind in step.keys() & {"alloc", "read"}
+        )
+        if needed > _LARGE_RUN_BYTES and 2 * needed > world.free_memory(device):
             torch.get_device_module(device).empty_cache()
+            self._facts["empty-cache"] = "called before a run, as the GPU was nearly full"
+            self.describe()
 
     def _give_up(self, error: Exception, kind: str) -> NoReturn:
         """Blames the library only for what it can have done."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import socket
@@ -14,6 +15,7 @@ import torch
 import torch.distributed as dist
 
 from . import install
+from .describe import mapped_libraries
 from .link import Link
 from .messages import Start, Trouble
 
@@ -38,6 +40,15 @@ def choose_device(backend: str, start: Start) -> torch.device:
     device = torch.device(install.DEVICE_TYPES[backend], local_rank % gpus)
     torch.get_device_module(device).set_device(device)
     return device
+
+
+def free_memory(device: torch.device) -> int:
+    """The bytes of a GPU that neither torch's cache nor, where that is known, anything else has."""
+    if device.type == "cuda":
+        return int(torch.cuda.mem_get_info(device)[0])
+    # Not every Intel GPU can tell how much is free.
+    total = torch.xpu.get_device_properties(device).total_memory
+    return int(total - torch.xpu.memory_reserved(device))
 
 
 def share_cores() -> None:
@@ -87,6 +98,28 @@ def join(backend: str, device: torch.device, start: Start, link: Link) -> list[d
         dist.all_reduce(torch.zeros(1, device=device), group=dist.new_group(timeout=_NEVER))
         torch.xpu.synchronize()
     return [dist.group.WORLD, *groups]
+
+
+def transport_facts(backend: str) -> dict[str, str]:
+    """The transport that oneCCL took. Where it can't start MPI it takes OFI, and only warns."""
+    if backend != "xccl":
+        return {}
+    has_mpi = _is_mpi_running()
+    if os.environ.get("CCL_ATL_TRANSPORT") == "mpi" and not has_mpi:
+        message = (
+            "oneCCL was asked for its MPI transport, but couldn't start MPI and took OFI\n"
+            "run `pip install impi-rt`, and put its lib folder on LD_LIBRARY_PATH"
+        )
+        raise Trouble("missing", message)
+    return {"transport": "mpi" if has_mpi else "ofi"}
+
+
+def _is_mpi_running() -> bool:
+    is_running = ctypes.c_int(0)
+    for path in mapped_libraries():
+        if os.path.basename(path).startswith("libmpi.so") and not is_running.value:
+            ctypes.CDLL(path).MPI_Initialized(ctypes.byref(is_running))
+    return bool(is_running.value)
 
 
 def _store(start: Start, link: Link) -> dist.Store:

@@ -1,12 +1,13 @@
 //! `torch.distributed` as a backend, in the user's own Python.
 
 mod python;
+mod settings;
 mod worker;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use p2pfuzz_schedule::BackendError;
+use p2pfuzz_schedule::{BackendError, CollectiveKind, Feature};
 use serde::{Deserialize, Serialize};
 
 pub use python::{Probe, probe, pythons};
@@ -18,6 +19,7 @@ use crate::{Driver, Launcher, Options, Recipe, Session, Transport};
 const NCCL_SETUP: Duration = Duration::from_secs(4);
 /// oneCCL also compiles its kernels for the GPU as it first needs them.
 const XCCL_SETUP: Duration = Duration::from_secs(10);
+const EAGER_PROFILE: &str = "nccl-eager";
 
 /// A backend of `torch.distributed`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -50,7 +52,8 @@ pub struct Torch {
     pub backend: TorchBackend,
     /// The interpreter. Without one, [`pythons`] lists those that are tried.
     pub python: Option<PathBuf>,
-    /// On NCCL: give torch a `device_id`, so that it makes communicators at once.
+    /// On NCCL: give torch a `device_id`, so that it makes communicators at once. From torch
+    /// 2.15 on it does that in any case.
     pub eager: bool,
     /// On NCCL: let several ranks use one GPU, over NCCL's socket transport.
     pub share_gpu: bool,
@@ -84,6 +87,17 @@ impl Torch {
         self.eager && self.backend == TorchBackend::Nccl
     }
 
+    /// Whether this release of torch makes NCCL's communicators at once without being asked.
+    fn is_eager_release(&self, session: &Session, python: &Path, probe: Option<&Probe>) -> bool {
+        if self.backend != TorchBackend::Nccl {
+            return false;
+        }
+        // Ranks on other machines have Python at the same path.
+        let probe = probe.cloned().or_else(|| python::probe(session, python).ok());
+        let version = probe.and_then(|probe| probe.torch_version);
+        version.is_some_and(|version| settings::has_eager_nccl(&version, &user_setting))
+    }
+
     fn shares_gpu(&self) -> bool {
         self.share_gpu && self.backend == TorchBackend::Nccl
     }
@@ -98,6 +112,9 @@ impl Torch {
             ));
         }
         recipe.lazy_setup = NCCL_SETUP;
+        recipe.queued = true;
+        // By default NCCL doesn't say why it fails.
+        recipe.set_default("NCCL_DEBUG", "WARN");
         if options.listen.is_none() {
             recipe.set_default("NCCL_SOCKET_IFNAME", "lo");
         }
@@ -149,10 +166,11 @@ impl Driver for Torch {
     }
 
     fn profile(&self) -> String {
-        if self.is_eager() { "nccl-eager" } else { self.backend.name() }.into()
+        if self.is_eager() { EAGER_PROFILE } else { self.backend.name() }.into()
     }
 
     fn prepare(&self, session: &Session, options: &Options) -> Result<Recipe, BackendError> {
+        settings::check_rules(self.backend, &user_setting)?;
         // A probe costs an import of torch. Gloo has no devices to count, and ranks elsewhere may
         // have devices that this machine lacks. Both say for themselves what they miss.
         let counts_devices = self.backend != TorchBackend::Gloo && options.listen.is_none();
@@ -165,13 +183,27 @@ impl Driver for Torch {
         let mut recipe = Recipe::new(worker::command(&python, &["rank", self.backend.name()]));
         recipe.forker = Some(worker::command(&python, &["forker", self.backend.name()]));
         recipe.environment.insert(worker::SOURCE_VAR.into(), worker::source().into());
-        recipe.config = Config::new(self.is_eager(), self.shares_gpu(), session.dir()).to_json();
+        recipe.read_after_fork = settings::READ_AFTER_IMPORT.map(String::from).into();
+        recipe.features = CollectiveKind::ALL.iter().copied().map(Feature::Collective).collect();
+
+        let is_eager = self.is_eager() || self.is_eager_release(session, &python, probe.as_ref());
+        recipe.profile = is_eager.then(|| EAGER_PROFILE.into());
+        let no_floats = settings::nan_check(self.backend, &user_setting);
+        recipe.exclusions =
+            no_floats.as_deref().map(settings::float_exclusions).unwrap_or_default();
+        recipe.config =
+            Config::new(is_eager, self.shares_gpu(), no_floats, session.dir()).to_json();
         recipe.max_ranks = probe.as_ref().map(|probe| probe.devices(self.backend).len() as u32);
         match self.backend {
             TorchBackend::Gloo => recipe.uses_host_memory = true,
             TorchBackend::Nccl => self.set_up_nccl(&mut recipe, options)?,
             TorchBackend::Xccl => self.set_up_xccl(&mut recipe, options, probe.as_ref())?,
         }
+        recipe.settings.extend(settings::to_vary(self.backend, self.shares_gpu(), &user_setting));
         Ok(recipe)
     }
+}
+
+fn user_setting(name: &str) -> Option<String> {
+    std::env::var(name).ok()
 }

@@ -19,8 +19,9 @@ macro_rules! modules {
     };
 }
 
-const MODULES: [(&str, &str); 12] = modules![
+const MODULES: [(&str, &str); 13] = modules![
     "boot",
+    "collectives",
     "describe",
     "execution",
     "forker",
@@ -55,6 +56,8 @@ pub(super) fn command(python: &Path, arguments: &[&str]) -> Vec<OsString> {
 pub(super) struct Config {
     eager: bool,
     share_gpu: bool,
+    /// Why floats must not be sent, if they mustn't.
+    no_floats: Option<String>,
     scratch: String,
     dtypes: BTreeMap<Dtype, &'static str>,
     specials: BTreeMap<Dtype, [u64; 8]>,
@@ -66,11 +69,12 @@ pub(super) struct Config {
 }
 
 impl Config {
-    pub fn new(eager: bool, share_gpu: bool, scratch: &Path) -> Self {
+    pub fn new(eager: bool, share_gpu: bool, no_floats: Option<String>, scratch: &Path) -> Self {
         let dtypes = Dtype::ALL.iter().copied();
         Self {
             eager,
             share_gpu,
+            no_floats,
             scratch: scratch.to_string_lossy().into_owned(),
             dtypes: dtypes.clone().map(|dtype| (dtype, dtype.torch_name())).collect(),
             specials: dtypes.filter_map(|d| Some((d, payload::special_values(d)?))).collect(),
@@ -111,6 +115,7 @@ mod tests {
     fn the_link_speaks_this_protocol() {
         let link = BTreeMap::from(MODULES)["link"];
         assert!(link.contains(&format!("\nVERSION = {}\n", protocol::VERSION)));
+        assert!(link.contains(protocol::CONTINUED_KEY) && link.contains(protocol::OUTPUT_VAR));
         let places = protocol::PLACE_VARS.map(|place| format!("    {place:?},\n")).concat();
         assert!(link.contains(&places), "{places}");
     }

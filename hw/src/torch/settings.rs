@@ -1,0 +1,180 @@
+//! The variables of torch and its libraries: those to vary, and those that change what is valid.
+
+use p2pfuzz_schedule::{BackendError, CollectiveKind, Dtype, Exclusion, Setting};
+
+use super::TorchBackend;
+
+/// A variable, and its valid values other than the default.
+type Choices = (&'static str, &'static [&'static str]);
+
+// Nothing here picks an interface or a host, or changes a rule of the backend's profile.
+
+/// From "Environment Variables" in NCCL's user guide. `LL128` corrupts data on hardware that
+/// doesn't support it, so `NCCL_PROTO` never asks for it.
+const NCCL: &[Choices] = &[
+    ("NCCL_ALLOC_P2P_NET_LL_BUFFERS", &["1"]),
+    ("NCCL_BUFFSIZE", &["1048576", "16777216"]),
+    ("NCCL_MAX_NCHANNELS", &["1"]),
+    ("NCCL_NET_SHARED_BUFFERS", &["0"]),
+    ("NCCL_NSOCKS_PERTHREAD", &["4"]),
+    ("NCCL_NTHREADS", &["128", "256"]),
+    ("NCCL_P2P_LL_THRESHOLD", &["1024", "65536"]),
+    ("NCCL_P2P_NET_CHUNKSIZE", &["32768", "262144"]),
+    ("NCCL_PROTO", &["Simple", "LL"]),
+    ("NCCL_RUNTIME_CONNECT", &["0"]),
+    ("NCCL_SOCKET_NTHREADS", &["2"]),
+];
+/// From the same page. They matter only between the GPUs of one machine.
+const NCCL_BETWEEN_GPUS: &[Choices] = &[("NCCL_P2P_DISABLE", &["1"]), ("NCCL_SHM_DISABLE", &["1"])];
+/// From torch's pages on its NCCL variables and on CUDA's memory management.
+const TORCH_ON_NCCL: &[Choices] = &[
+    ("TORCH_NCCL_CUDA_EVENT_CACHE", &["0"]),
+    ("TORCH_NCCL_HIGH_PRIORITY", &["1"]),
+    ("TORCH_NCCL_USE_COMM_NONBLOCKING", &["1"]),
+    ("PYTORCH_CUDA_ALLOC_CONF", &["expandable_segments:True", "backend:cudaMallocAsync"]),
+];
+/// From `ProcessGroupXCCL.hpp` in intel/torch-xpu-ops, and torch's allocator for all devices.
+const TORCH_ON_XCCL: &[Choices] = &[
+    ("TORCH_XCCL_HIGH_PRIORITY", &["1"]),
+    ("TORCH_XCCL_XPU_EVENT_CACHE", &["0"]),
+    (ALLOCATOR, &["expandable_segments:True"]),
+];
+/// Huge pages for large tensors, from `c10/core/impl/alloc_cpu.cpp`. Gloo's own variables pick an
+/// interface, need certificates, or are among [`BLOCKING`].
+const TORCH_ON_GLOO: &[Choices] = &[("THP_MEM_ALLOC_ENABLE", &["1"])];
+const ALLOCATOR: &str = "PYTORCH_ALLOC_CONF";
+
+/// How the names begin of the variables that are read when a communicator is made, and not when
+/// torch is imported.
+pub(super) const READ_AFTER_IMPORT: [&str; 4] = ["NCCL_", "CCL_", "TORCH_NCCL_", "TORCH_XCCL_"];
+
+/// Variables that make the host wait where the backend's profile says that it goes on, so that a
+/// sound schedule can deadlock. The `xccl` profile already lets any post block.
+const BLOCKING: [(&str, &[TorchBackend], &str); 5] = [
+    ("TORCH_NCCL_BLOCKING_WAIT", &[TorchBackend::Nccl], "`wait`"),
+    ("NCCL_BLOCKING_WAIT", &[TorchBackend::Nccl], "`wait`"),
+    ("CUDA_LAUNCH_BLOCKING", &[TorchBackend::Nccl], "each post"),
+    ("TORCH_DISTRIBUTED_DEBUG", &[TorchBackend::Nccl, TorchBackend::Gloo], "each collective"),
+    ("TORCH_GLOO_LAZY_INIT", &[TorchBackend::Gloo], "the first message to a peer"),
+];
+
+/// Looks up one of the user's variables.
+pub(super) type UserSettings<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// What a campaign may vary, besides oneCCL's own settings.
+pub(super) fn to_vary(backend: TorchBackend, shares_gpu: bool, user: UserSettings) -> Vec<Setting> {
+    let tables: &[&[Choices]] = match backend {
+        TorchBackend::Nccl if shares_gpu => &[NCCL, TORCH_ON_NCCL],
+        TorchBackend::Nccl => &[NCCL, NCCL_BETWEEN_GPUS, TORCH_ON_NCCL],
+        TorchBackend::Xccl => &[TORCH_ON_XCCL],
+        TorchBackend::Gloo => &[TORCH_ON_GLOO],
+    };
+    // The allocator's options have two names, and one would override the other.
+    let is_users = |name: &str| name.ends_with("_ALLOC_CONF") && user(ALLOCATOR).is_some();
+    let choices = tables.concat().into_iter().filter(|(name, _)| !is_users(name));
+    choices.map(|(name, values)| Setting::new(name, values.iter().copied())).collect()
+}
+
+/// `NAME=value`, if the user has turned on the variable.
+fn turned_on(name: &str, user: UserSettings) -> Option<String> {
+    let value = user(name)?;
+    // `DETAIL` is the one level of `TORCH_DISTRIBUTED_DEBUG` that checks collectives.
+    let is_on = ["1", "y", "yes", "t", "true", "detail"].contains(&value.to_lowercase().as_str());
+    is_on.then(|| format!("{name}={value}"))
+}
+
+/// Fails if a setting of the user's gives the backend rules that no profile describes.
+pub(super) fn check_rules(backend: TorchBackend, user: UserSettings) -> Result<(), BackendError> {
+    for (name, backends, what) in BLOCKING {
+        if let Some(setting) = turned_on(name, user).filter(|_| backends.contains(&backend)) {
+            return Err(BackendError::Refused(format!(
+                "{setting} makes {what} block the host, so a sound schedule could hang \
+                 through no fault of {}\nunset {name} for this run",
+                backend.name()
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Whether torch's `nccl` is the implementation that makes one communicator for each group, at
+/// once. It is the default from torch 2.15 on, and optional in 2.14.
+pub(super) fn has_eager_nccl(torch_version: &str, user: UserSettings) -> bool {
+    let release: Vec<u32> = torch_version.split('.').take(2).flat_map(str::parse).collect();
+    match user("TORCH_DIST_USE_NCCL2").as_deref() {
+        Some("0") => false,
+        Some("1") => release >= vec![2, 14],
+        _ => release >= vec![2, 15],
+    }
+}
+
+/// Why no floats can be sent, if the user has torch look for NaNs in them. Payloads are arbitrary
+/// bits, so those of any float type hold NaNs, with `specials` or without.
+pub(super) fn nan_check(backend: TorchBackend, user: UserSettings) -> Option<String> {
+    let own = format!("TORCH_{}_NAN_CHECK", backend.name().to_uppercase());
+    let own = turned_on(&own, user).filter(|_| backend != TorchBackend::Gloo);
+    let setting = own.or_else(|| turned_on("TORCH_DIST_NAN_CHECK", user))?;
+    Some(format!("{setting} makes NaNs an error, and float payloads hold some"))
+}
+
+/// Every message of floats, in a send or in a collective.
+pub(super) fn float_exclusions(reason: &str) -> Vec<Exclusion> {
+    let moving = CollectiveKind::ALL.iter().filter(|kind| !kind.reduces());
+    let collectives = moving.map(|kind| format!("{}, ", kind.name().replace('_', "-")));
+    let mut exclusions = Vec::new();
+    for call in std::iter::once(String::new()).chain(collectives) {
+        let floats = Dtype::ALL.iter().filter(|dtype| dtype.is_float());
+        exclusions
+            .extend(floats.map(|dtype| Exclusion::new(format!("{call}dtype={dtype}"), reason)));
+    }
+    exclusions
+}
+
+#[cfg(test)]
+mod tests {
+    use TorchBackend::{Gloo, Nccl, Xccl};
+
+    use super::*;
+
+    fn only(setting: &str) -> impl Fn(&str) -> Option<String> {
+        move |name| Some(setting.strip_prefix(name)?.strip_prefix('=')?.into())
+    }
+
+    #[test]
+    fn the_release_and_one_variable_decide_which_nccl_it_is() {
+        for (version, setting, is_eager) in [
+            ("2.9.1+cu128", "", false),
+            ("2.13.0", "TORCH_DIST_USE_NCCL2=1", false),
+            ("2.14.0", "", false),
+            ("2.14.0", "TORCH_DIST_USE_NCCL2=1", true),
+            ("2.15.0.dev20261002+cu134", "", true),
+            ("2.15.0", "TORCH_DIST_USE_NCCL2=0", false),
+            ("3.0.0", "", true),
+        ] {
+            assert_eq!(has_eager_nccl(version, &only(setting)), is_eager, "{version} {setting}");
+        }
+    }
+
+    #[test]
+    fn a_setting_counts_only_for_its_backend_and_when_it_is_on() {
+        assert!(nan_check(Nccl, &only("TORCH_NCCL_NAN_CHECK=1")).is_some());
+        assert!(nan_check(Xccl, &only("TORCH_XCCL_NAN_CHECK=True")).is_some());
+        assert!(nan_check(Gloo, &only("TORCH_DIST_NAN_CHECK=1")).is_some());
+        assert!(nan_check(Nccl, &only("TORCH_NCCL_NAN_CHECK=0")).is_none());
+        assert!(nan_check(Gloo, &only("TORCH_NCCL_NAN_CHECK=1")).is_none());
+
+        assert!(check_rules(Nccl, &only("TORCH_NCCL_BLOCKING_WAIT=1")).is_err());
+        assert!(check_rules(Gloo, &only("TORCH_NCCL_BLOCKING_WAIT=1")).is_ok());
+        assert!(check_rules(Gloo, &only("TORCH_DISTRIBUTED_DEBUG=DETAIL")).is_err());
+        assert!(check_rules(Gloo, &only("TORCH_DISTRIBUTED_DEBUG=INFO")).is_ok());
+    }
+
+    #[test]
+    fn the_users_allocator_options_are_not_overridden_under_their_other_name() {
+        let varies_allocator = |setting| {
+            let settings = to_vary(Nccl, true, &only(setting));
+            settings.iter().any(|setting| setting.name.contains("ALLOC_CONF"))
+        };
+        assert!(varies_allocator("") && !varies_allocator("PYTORCH_ALLOC_CONF=x"));
+    }
+}
