@@ -31,6 +31,10 @@ const SENTENCES: &[(&str, &str)] = &[
     ("~ op in its batch", "batch-ops~"),
     ("~ ops in its batch", "batch-ops~"),
     ("~ messages on its channel", "nth~"),
+    ("~ message on its channel", "nth~"),
+    ("~ message of its channel in one batch", "chunks~"),
+    ("~ messages of its channel in one batch", "chunks~"),
+    ("a second message like it, in flight on its channel", "in-flight>=2"),
     ("among the first # on its channel", "nth<=#"),
     ("# ops in flight on one rank", "in-flight>=#"),
     ("~ op in flight on one rank", "in-flight~"),
@@ -61,6 +65,9 @@ pub fn read(sentence: &str) -> Option<Vec<Condition>> {
 fn translate(sentence: &str) -> Option<String> {
     if let Some(dtype) = sentence.strip_prefix("dtype ") {
         return Some(format!("dtype={dtype}"));
+    }
+    if let Some(flag) = sentence.strip_suffix(" at both ends").and_then(translate) {
+        return Some(format!("send.{flag}, recv.{flag}"));
     }
     for (words, end) in ENDS {
         if let Some(flag) = sentence.strip_suffix(words) {

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use p2pfuzz::campaign::{Event, Summary};
 use p2pfuzz::finding::{self, Finding, Known, Saved};
@@ -53,6 +53,9 @@ pub struct CampaignArgs {
     /// Also try what GPU libraries don't clearly promise: ends that batch their messages differently
     #[arg(long)]
     pub unpromised: bool,
+    /// Give each launch a few of the library's documented settings, on top of your own
+    #[arg(long)]
+    pub vary_settings: bool,
 }
 
 /// A campaign that has ended.
@@ -76,6 +79,7 @@ impl CampaignArgs {
         campaign.max_findings = self.max_findings.map(NonZeroUsize::get);
         campaign.max_memory = self.max_memory.unwrap_or_else(|| default_memory(self.jobs.into()));
         campaign.unpromised = self.unpromised;
+        campaign.vary_settings = self.vary_settings;
         campaign.interrupt = interrupt::flag();
         Ok(campaign)
     }
@@ -94,13 +98,16 @@ pub fn conduct(
     let simulated = target.simulated;
     let progress = Progress::new(&campaign, simulated);
     let (mut saved, mut unsaved, mut so_far) = (Vec::new(), None, None);
+    let time = campaign.length(simulated).0;
+    let deadline =
+        time.and_then(|time| Instant::now().checked_add(time.checked_add(campaign.grace)?));
     let outcome = campaign.run_jobs(&mut backends, |event| {
         progress.show(event);
         if let Event::CutShort(summary) = event {
             so_far = Some(summary.clone());
         }
         let Event::Found(finding) = event else { return };
-        match save(finding, backend, out, &progress) {
+        match save(finding, backend, out, deadline, &progress) {
             Ok(folder) => saved.push(folder),
             Err(error) => {
                 progress.aside(|| {
@@ -129,14 +136,17 @@ fn save(
     finding: &Finding,
     backend: &BackendArgs,
     out: &Path,
+    deadline: Option<Instant>,
     progress: &Progress,
 ) -> Result<Saved, Error> {
     let unwritable = |error: finding::SaveError| Error::Usage(error.to_string());
     let mut saved = finding::save(finding, out).map_err(unwritable)?;
     let (symptom, dir) = (finding.failure.symptom, report::escape::path(&saved.dir));
-    progress.aside(|| output::log(format_args!("found: {symptom}, saved in {dir}")));
+    let heading = if finding.is_evidence() { "found" } else { "seen once, unconfirmed" };
+    progress.aside(|| output::log(format_args!("{heading}: {symptom}, saved in {dir}")));
     progress.say("running its reproducer");
-    saved.try_reproducer(finding, &backend.options()?).map_err(unwritable)?;
+    let limit = deadline.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
+    saved.try_reproducer_within(finding, &backend.options()?, limit).map_err(unwritable)?;
     Ok(saved)
 }
 
@@ -170,13 +180,7 @@ pub fn parse_time(text: &str) -> Result<Duration, String> {
 /// Enough for a message of over 1 GiB, unless the kernel would have to kill a rank for it.
 pub fn default_memory(jobs: u64) -> u64 {
     const WANTED: u64 = 8 << 30;
-    let read = |path| std::fs::read_to_string(path).ok();
-    let free = read("/proc/meminfo").and_then(|text| {
-        let line = text.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-        Some(line.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
-    });
-    let container = read("/sys/fs/cgroup/memory.max").and_then(|text| text.trim().parse().ok());
-    free.into_iter().chain(container).map(|bytes| bytes / 3 / jobs).fold(WANTED, u64::min)
+    p2pfuzz::hw::available_memory().map_or(WANTED, |free| WANTED.min(free / 3 / jobs))
 }
 
 impl From<p2pfuzz::Error> for Error {

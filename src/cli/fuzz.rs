@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use indicatif::HumanCount;
+use p2pfuzz::finding::Finding;
 use p2pfuzz::report::{self, escape};
+use p2pfuzz::words::count;
 use p2pfuzz::{Campaign, Document};
 use serde_json::json;
 
@@ -44,7 +45,9 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
     let mut backend = args.backend.open()?;
     let from = args.from.as_deref().map(Document::load).transpose()?;
     if let Some(document) = &from {
-        run::require_ok(document, p2pfuzz::Runner::new(&mut *backend)?.profile())?;
+        let runner = p2pfuzz::Runner::new(&mut *backend)?;
+        run::require_ok(document, runner.profile())?;
+        run::refuse_excluded(document, &runner)?;
     }
     drop(backend);
     let mut campaign = args.campaign.campaign()?;
@@ -56,14 +59,27 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
     let started = Instant::now();
     let conducted = conduct(&campaign, &args.backend, args.campaign.jobs, &args.campaign.out)?;
     if args.json {
-        output::json(&to_json(&campaign, &conducted))?;
+        output::json(&to_json(&args, &campaign, &conducted))?;
     } else {
         output::print(to_text(&args, &campaign, &conducted, started))?;
     }
-    conducted.error.map_or(Ok(Outcome::of(!conducted.saved.is_empty(), args.expect_failure)), Err)
+    let Conducted { summary, error, .. } = conducted;
+    let has_evidence = summary.findings.iter().any(Finding::is_evidence);
+    match error {
+        Some(error) => Err(error),
+        None if summary.schedules == 0 => {
+            Err(Error::Tester("no schedule was run, so nothing was tested".into()))
+        }
+        None if !has_evidence && !summary.findings.is_empty() => Err(Error::Tester(
+            "the only failures are unconfirmed: they never came back, and may have had an outside cause"
+                .into(),
+        )),
+        None => Ok(Outcome::of(has_evidence, args.expect_failure)),
+    }
 }
 
-fn to_json(campaign: &Campaign, Conducted { summary, saved, .. }: &Conducted) -> serde_json::Value {
+fn to_json(args: &Args, campaign: &Campaign, conducted: &Conducted) -> serde_json::Value {
+    let Conducted { summary, saved, .. } = conducted;
     let known = campaign.known.iter().zip(&summary.known).map(|(known, replay)| {
         json!({
             "dir": known.dir.to_string_lossy(),
@@ -81,14 +97,13 @@ fn to_json(campaign: &Campaign, Conducted { summary, saved, .. }: &Conducted) ->
         "known": known.collect::<Vec<_>>(),
         "coverage": summary.coverage,
         "interrupted": summary.interrupted,
+        "notes": summary.notes,
+        "emulated": args.backend.is_emulated(),
     })
 }
 
 fn to_text(args: &Args, campaign: &Campaign, conducted: &Conducted, started: Instant) -> String {
     let Conducted { summary, saved, .. } = conducted;
-    let count = |number: u64, noun: &str| {
-        format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
-    };
     let (schedules, messages) =
         (count(summary.schedules, "schedule"), count(summary.messages, "message"));
     // A campaign that stopped at its first findings has missed nearly everything, and says so briefly.
@@ -104,10 +119,14 @@ fn to_text(args: &Args, campaign: &Campaign, conducted: &Conducted, started: Ins
         coverage,
         known_lines(&campaign.known, summary),
     );
+    let emulated = args.backend.is_emulated().then_some(run::EMULATED);
+    for note in summary.notes.iter().map(String::as_str).chain(emulated) {
+        text += &format!("note: {}\n", escape::line(note));
+    }
     for (finding, saved) in summary.findings.iter().zip(saved) {
         text += &format!("\n{}\n", report::summary(finding, saved).trim_end());
     }
-    if saved.is_empty() && conducted.error.is_none() {
+    if saved.is_empty() && conducted.error.is_none() && summary.schedules > 0 {
         let words =
             ["p2pfuzz".into(), "fuzz".into()].into_iter().chain(args.backend.target().arguments);
         let longer = escape::command(words.chain(["--time".into(), "10m".into()]));

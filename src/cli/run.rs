@@ -8,6 +8,7 @@ use p2pfuzz::report::escape;
 use p2pfuzz::schedule::BackendError;
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::check::{Verdict, check};
+use p2pfuzz::words::count;
 use p2pfuzz::{Document, Runner, Tally, diagnose};
 use serde::Serialize;
 
@@ -21,6 +22,8 @@ Examples:
   p2pfuzz run findings/late/minimal.p2p --backend oneccl --device cpu --transport mpi --repeat 20
 
 A schedule that isn't ok for the backend is refused, with exit code 2.";
+
+pub const EMULATED: &str = "the GPUs were emulated, and real ones may differ";
 
 /// Run schedules on a backend, and compare every byte with the model
 #[derive(clap::Args)]
@@ -71,6 +74,7 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
         let verdict = check(&document.plan, runner.profile()).verdict();
         let mut tally = Tally::default();
         if verdict == Verdict::Ok || args.force {
+            refuse_excluded(document, &runner)?;
             tally = repeat(&mut runner, document, &args)?;
             if !args.json {
                 output::print(describe(document, verdict, &tally, &args))?;
@@ -86,13 +90,31 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
         results.push(FileResult { file, verdict, runs, failures, symptom, summary });
     }
     if args.json {
-        output::json(&serde_json::json!({ "version": 1, "results": results }))?;
+        let emulated = args.backend.is_emulated();
+        output::json(
+            &serde_json::json!({ "version": 1, "results": results, "emulated": emulated }),
+        )?;
+    } else if args.backend.is_emulated() {
+        output::print(format!("note: {EMULATED}\n"))?;
     }
     let has_failed = results.iter().any(|result| result.failures > 0);
     match refusal {
         Some(error) => Err(error),
         None if !has_failed && is_interrupted() => Err(BackendError::Interrupted.into()),
         None => Ok(Outcome::of(has_failed, args.expect_failure)),
+    }
+}
+
+/// Refuses a schedule that the user's own settings make invalid.
+pub fn refuse_excluded(document: &Document, runner: &Runner) -> Result<(), Error> {
+    match runner.exclusion_of(&document.plan)? {
+        Some(exclusion) => Err(Error::Usage(format!(
+            "{} is refused: it has a message with `{}`, and {}",
+            escape::line(&document.name),
+            exclusion.conditions,
+            exclusion.reason
+        ))),
+        None => Ok(()),
     }
 }
 
@@ -117,9 +139,9 @@ fn repeat(runner: &mut Runner, document: &Document, args: &Args) -> Result<Tally
 
 fn describe(document: &Document, verdict: Verdict, tally: &Tally, args: &Args) -> String {
     let (name, Tally { runs, failures, .. }) = (escape::line(&document.name), tally);
-    let noun = if *runs == 1 { "run" } else { "runs" };
+    let runs = count(runs, "run");
     let Some(failure) = &tally.first_failure else {
-        return format!("{name}: passed {runs} {noun}\n");
+        return format!("{name}: passed {runs}\n");
     };
     let advice = if verdict == Verdict::Ok {
         let words = ["p2pfuzz".into(), "shrink".into(), document.name.clone()];
@@ -131,7 +153,7 @@ fn describe(document: &Document, verdict: Verdict, tally: &Tally, args: &Args) -
         format!("the schedule's own verdict is {verdict}, so this says nothing about the backend")
     };
     let (symptom, summary) = (failure.symptom, escape::line(&failure.summary));
-    format!("{name}: {symptom} in {failures} of {runs} {noun}\n  {summary}\n  {advice}\n")
+    format!("{name}: {symptom} in {failures} of {runs}\n  {summary}\n  {advice}\n")
 }
 
 /// Refuses a schedule whose failure would say nothing about a backend, and shows why.

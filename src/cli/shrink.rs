@@ -8,6 +8,7 @@ use p2pfuzz::schedule::{BackendError, Plan, Schedule};
 use p2pfuzz::shrink::{Limits, Shrunk, shrink};
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::check::check;
+use p2pfuzz::words::count;
 use p2pfuzz::{Document, Runner, reduce};
 use serde_json::{Value, json};
 
@@ -99,6 +100,7 @@ fn backends_failure(document: &Document, args: &Args) -> Result<Option<Minimal>,
     let mut backend = args.backend.open()?;
     let mut runner = Runner::new(&mut *backend)?;
     run::require_ok(document, runner.profile())?;
+    run::refuse_excluded(document, &runner)?;
     let mut limits = Limits::default();
     limits.deadline = args.time.and_then(|time| Instant::now().checked_add(time));
     limits.interrupt = interrupt::flag();
@@ -110,12 +112,24 @@ fn backends_failure(document: &Document, args: &Args) -> Result<Option<Minimal>,
         let is_interrupted = limits.interrupt.load(std::sync::atomic::Ordering::Relaxed);
         return if is_interrupted { Err(BackendError::Interrupted.into()) } else { Ok(None) };
     };
-    let Shrunk { minimal, failure, shrink_runs, confirmation, .. } = shrunk;
+    let Shrunk { minimal, failure, shrink_runs, confirmation, is_minimal, .. } = shrunk;
     let (symptom, failures, runs) = (failure.symptom, confirmation.failures, confirmation.runs);
-    let unconfirmed = if failures == 0 { ", so unconfirmed" } else { "" };
-    Ok(Some(Minimal {
-        schedule: minimal,
-        headline: format!("{symptom} in {failures} of {runs} runs{unconfirmed}"),
-        details: json!({ "symptom": symptom, "shrink_runs": shrink_runs, "failures": failures, "runs": runs }),
-    }))
+    let emulated = args.backend.is_emulated();
+    let mut headline = format!("{symptom} in {failures} of {}", count(runs, "run"));
+    for (applies, remark) in [
+        (failures == 0, ", so unconfirmed"),
+        (!is_minimal, "; time ran out, so a smaller schedule may fail too"),
+        (emulated, "; on emulated GPUs"),
+    ] {
+        headline.extend(applies.then_some(remark));
+    }
+    let details = json!({
+        "symptom": symptom,
+        "shrink_runs": shrink_runs,
+        "failures": failures,
+        "runs": runs,
+        "fully_shrunk": is_minimal,
+        "emulated": emulated,
+    });
+    Ok(Some(Minimal { schedule: minimal, headline, details }))
 }

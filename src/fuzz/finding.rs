@@ -78,6 +78,12 @@ impl Finding {
         self.failures > 0
     }
 
+    /// Whether it counts against the backend. Wrong bytes do, even if they were seen only once. A
+    /// hang or a death has to come back, since something outside the library may have caused it.
+    pub fn is_evidence(&self) -> bool {
+        self.is_confirmed() || !self.failure.symptom.is_stop()
+    }
+
     /// How many runs should show the failure a few times.
     pub(crate) fn repeats_to_see_it(&self) -> u32 {
         const FAILURES_WANTED: u32 = 5;
@@ -101,7 +107,7 @@ pub struct Target {
     pub simulated: bool,
 }
 
-/// What a failure needs, and the ways around it.
+/// What a failure needs, and its workarounds.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Explanation {
@@ -111,7 +117,7 @@ pub struct Explanation {
     pub untested: Vec<String>,
     /// The same as conditions of the fault language, joined by commas.
     pub conditions: String,
-    /// Each change that made it pass, the most useful first.
+    /// Each change that made it pass, the narrowest first.
     pub passes_when: Vec<Workaround>,
     /// Whether a fresh schedule, built from the conditions alone, failed too. If it passed, the
     /// failure needs something more. Nothing if that wasn't tried.

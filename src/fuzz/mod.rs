@@ -1,11 +1,23 @@
-//! Is it the backend? Generates schedules, compares, shrinks and explains.
+//! Is it the backend? Generates schedules, compares what comes back, shrinks and explains.
+//!
+//! A [`campaign`] draws [`scenario`]s from [`generate`] and gives them to a [`runner`], which has
+//! [`compare`] name each failure. [`shrink`] and [`explain`] then put questions to the [`oracle`],
+//! and the result is a [`finding`]. [`signature`] says whether two failures are the same, and
+//! [`steer`] keeps later schedules away from the known ones. Nothing here names a library or a
+//! defect.
 
 pub mod campaign;
+mod candidate;
 pub mod compare;
+mod cost;
 mod explain;
 pub mod finding;
 pub mod generate;
+mod oracle;
+mod property;
 pub mod runner;
 mod scenario;
 pub mod shrink;
+mod signature;
 mod soundness;
+mod steer;

@@ -1,14 +1,25 @@
 //! Runs schedules on a backend and compares what comes back with the model.
 
+use std::time::{Duration, Instant};
+
 use p2pfuzz_schedule::plan::Lowering;
 use p2pfuzz_schedule::{
-    Backend, BackendError, Capabilities, Invalid, Launch, Patience, Plan, Schedule, Switch, World,
+    Backend, BackendError, Capabilities, Exclusion, Invalid, Launch, Patience, Plan, Schedule,
+    Switch, World,
 };
 use p2pfuzz_sim::check::Verdict;
+use p2pfuzz_sim::fault::Facts;
 use p2pfuzz_sim::predict::Predictor;
 use p2pfuzz_sim::{Matching, Profile};
 
 use crate::fuzz::compare::{Failure, classify};
+use crate::fuzz::cost::Costs;
+use crate::fuzz::steer::{Avoided, trips};
+
+/// How often a run is tried when its ranks are disturbed from outside or don't start.
+const ATTEMPTS: u32 = 6;
+/// Of those, how many may be launches that failed by themselves.
+const LAUNCH_ATTEMPTS: u32 = 2;
 
 /// Why a schedule could not be tested. Never a finding.
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +64,17 @@ impl Tally {
         self.first_failure = self.first_failure.take().or(outcome);
     }
 
+    pub(crate) fn merge(&mut self, other: Self) {
+        self.runs += other.runs;
+        self.failures += other.failures;
+        self.first_failure = self.first_failure.take().or(other.first_failure);
+    }
+
+    /// Whether it has failed, and has never passed.
+    pub(crate) fn is_steady(&self) -> bool {
+        self.failures > 0 && self.failures == self.runs
+    }
+
     /// The share of the runs that failed.
     pub fn rate(&self) -> f64 {
         f64::from(self.failures) / f64::from(self.runs.max(1))
@@ -88,6 +110,18 @@ pub struct Runner<'a> {
     predictor: Predictor,
     pub(crate) matching: Matching,
     pub(crate) plan: Plan,
+    pub(crate) costs: Costs,
+    /// What all runs have cost, and what all launches have.
+    pub(crate) run_time: Duration,
+    pub(crate) launch_time: Duration,
+    /// How many runs the current ranks have made.
+    age: u32,
+    /// Whether to go on with the same ranks after wrong data, where the backend allows it.
+    pub(crate) keeps_ranks: bool,
+    /// If another launch of the same world will probably follow: its variables.
+    pub(crate) next_switch: Option<Switch>,
+    /// Why runs had to be tried again, for the campaign's summary.
+    pub(crate) setbacks: Vec<String>,
 }
 
 impl<'a> Runner<'a> {
@@ -97,6 +131,7 @@ impl<'a> Runner<'a> {
         Ok(Self {
             profile: Profile::named(&capabilities.profile)?,
             backend,
+            costs: Costs::of(&capabilities),
             capabilities,
             patience: Patience::Long,
             launch: Launch::new(World::default(), 0),
@@ -105,6 +140,12 @@ impl<'a> Runner<'a> {
             predictor: Predictor::default(),
             matching: Matching::default(),
             plan: Plan::default(),
+            run_time: Duration::ZERO,
+            launch_time: Duration::ZERO,
+            age: 0,
+            keeps_ranks: false,
+            next_switch: None,
+            setbacks: Vec::new(),
         })
     }
 
@@ -123,6 +164,18 @@ impl<'a> Runner<'a> {
         self.backend
     }
 
+    /// The first of the backend's exclusions that a message of `plan` meets.
+    pub fn exclusion_of(&self, plan: &Plan) -> Result<Option<&Exclusion>, Invalid> {
+        let exclusions = &self.capabilities.exclusions;
+        let facts = if exclusions.is_empty() { Vec::new() } else { Facts::of(plan, self.profile) };
+        for exclusion in exclusions {
+            if trips(&[Avoided::exclusion(&exclusion.conditions.parse()?)], &facts) {
+                return Ok(Some(exclusion));
+            }
+        }
+        Ok(None)
+    }
+
     /// Gives the next run fresh ranks, with cold communicators.
     pub fn restart(&mut self) {
         self.next_write = None;
@@ -130,8 +183,22 @@ impl<'a> Runner<'a> {
 
     /// Like [`Runner::restart`]. Later launches take the seeds that follow `seed`.
     pub fn reseed(&mut self, seed: u64) {
-        self.launch.seed = seed;
+        self.set_seed(seed);
         self.restart();
+    }
+
+    /// Later launches take the seeds that follow `seed`.
+    pub(crate) fn set_seed(&mut self, seed: u64) {
+        self.launch.seed = seed;
+    }
+
+    pub(crate) fn switch(&self) -> &Switch {
+        &self.launch.switch
+    }
+
+    /// How many runs the ranks have made that the next run of `world` would get.
+    pub(crate) fn age_for(&self, world: &World) -> u32 {
+        if self.next_write.is_some() && self.launch.world == *world { self.age } else { 0 }
     }
 
     /// Sets these variables in the ranks of all later runs.
@@ -175,18 +242,60 @@ impl<'a> Runner<'a> {
         let first_write = match usable.filter(|_| self.launch.world == self.plan.world) {
             Some(next) => next,
             None => {
-                self.launch.world.clone_from(&self.plan.world);
-                self.launch.seed = self.launch.seed.wrapping_add(1);
-                self.backend.launch(&self.launch)?;
+                self.launch_ranks()?;
                 1
             }
         };
         self.plan.renumber_writes(first_write);
+        let started = self.costs.is_measured.then(Instant::now);
         let observation = self.backend.run(&self.plan, self.patience)?;
-        if observation.is_clean() {
+        self.run_time += started.map_or_else(|| self.costs.of_run(&self.plan), |it| it.elapsed());
+        self.age += 1;
+
+        let survives = self.keeps_ranks && self.capabilities.survives_wrong_data;
+        if observation.is_clean() || (survives && observation.stops.is_empty()) {
             self.next_write = Some(self.plan.writes.end);
-            return Ok(None);
         }
         Ok(classify(schedule, &self.plan, self.profile, observation))
+    }
+
+    /// Like [`Runner::run_prepared`], but it tries again where an error says nothing of the plan.
+    pub(crate) fn run_with_retries(
+        &mut self,
+        schedule: &Schedule,
+    ) -> Result<Option<Failure>, Error> {
+        let mut failed_launches = 0;
+        for _ in 1..ATTEMPTS {
+            match self.run_prepared(schedule) {
+                Err(Error::Backend(BackendError::Disturbed(cause))) => self.note_setback(&cause),
+                Err(Error::Backend(BackendError::Failed(cause)))
+                    if failed_launches + 1 < LAUNCH_ATTEMPTS =>
+                {
+                    failed_launches += 1;
+                    self.note_setback(&cause);
+                }
+                outcome => return outcome,
+            }
+        }
+        self.run_prepared(schedule)
+    }
+
+    pub(crate) fn note_setback(&mut self, cause: &str) {
+        self.setbacks.push(cause.lines().next().unwrap_or_default().into());
+    }
+
+    fn launch_ranks(&mut self) -> Result<(), BackendError> {
+        self.launch.world.clone_from(&self.plan.world);
+        self.launch.seed = self.launch.seed.wrapping_add(1);
+        self.age = 0;
+        let started = self.costs.is_measured.then(Instant::now);
+        self.backend.launch(&self.launch)?;
+        self.launch_time += started.map_or(self.costs.launch, |it| it.elapsed());
+        if let Some(switch) = self.next_switch.as_ref().filter(|_| !self.costs.launch_is_cheap()) {
+            let mut next = self.launch.clone();
+            next.switch = switch.clone();
+            self.backend.expect_launch(&next);
+        }
+        Ok(())
     }
 }

@@ -98,18 +98,18 @@ fn a_machine_too_slow_for_short_deadlines_does_not_mislead_the_shrinker() {
     assert!(minimal.contains("u8[1001]"), "{minimal}");
 }
 
-/// The simulator passed off as real. It refuses messages above a size, and adds up the others.
+/// The simulator passed off as real. It refuses messages above a size, and counts the huge ones.
 struct Cramped {
     simulator: Simulator,
     most_bytes: Option<u64>,
     refusals: u32,
-    bytes: u64,
+    huge_runs: u32,
 }
 
 impl Cramped {
     fn new(most_bytes: Option<u64>) -> Self {
         let simulator = Simulator::new(Profile::ONECCL, Vec::new());
-        Self { simulator, most_bytes, refusals: 0, bytes: 0 }
+        Self { simulator, most_bytes, refusals: 0, huge_runs: 0 }
     }
 }
 
@@ -128,7 +128,7 @@ impl Backend for Cramped {
             self.refusals += 1;
             return Err(BackendError::Refused("out of memory".into()));
         }
-        self.bytes += sizes().sum::<u64>() / 2;
+        self.huge_runs += u32::from(sizes().any(|bytes| bytes > 1 << 30));
         self.simulator.run(plan, patience)
     }
 }
@@ -146,11 +146,11 @@ fn gigabytes_are_tried_but_do_not_crowd_out_small_schedules() {
     campaign.max_memory = 8 << 30;
     let summary = campaign.run(&mut backend, |_| {}).unwrap();
     assert!(summary.coverage.covered().contains(&"over 1 GiB"), "{}", summary.coverage);
-    assert!(backend.bytes < 6 << 30, "{} bytes", backend.bytes);
+    assert!(backend.huge_runs <= 15, "{} runs", backend.huge_runs);
 }
 
 #[test]
-fn a_failure_of_young_ranks_gets_no_false_way_around() {
+fn a_failure_of_young_ranks_gets_no_false_workaround() {
     struct Warming(Simulator, u32);
     impl Backend for Warming {
         fn capabilities(&self) -> Capabilities {
@@ -194,6 +194,6 @@ fn only_a_switch_that_cures_is_offered() {
     let ways = &summary.findings[0].explanation.passes_when;
     assert_eq!(
         ways.iter().map(|way| &way.description).collect::<Vec<_>>(),
-        ["CURE=1", "unbatched"]
+        ["unbatched", "CURE=1"]
     );
 }

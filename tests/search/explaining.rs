@@ -24,11 +24,11 @@ fn the_conditions_are_those_of_the_fault() {
 }
 
 #[test]
-fn each_way_around_really_passes() {
+fn each_workaround_really_passes() {
     let fault = "oneccl-serial-group";
     let ways = first_finding(Profile::ONECCL, fault, 1).explanation.passes_when;
     let descriptions: Vec<_> = ways.iter().map(|way| way.description.as_str()).collect();
-    assert_eq!(descriptions, ["unbatched", "send listed first"]);
+    assert_eq!(descriptions, ["send listed first", "each op in a batch of its own", "unbatched"]);
 
     let mut backend = Simulator::new(Profile::ONECCL, vec![fault.parse().unwrap()]);
     let mut runner = Runner::new(&mut backend).unwrap();

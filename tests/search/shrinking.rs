@@ -1,7 +1,15 @@
 //! The shrinker reaches the true minimum, and the same one from any start.
 
-use p2pfuzz::schedule::{Direction, Plan};
+use std::cell::Cell;
+use std::rc::Rc;
+
+use p2pfuzz::Campaign;
+use p2pfuzz::campaign::Event;
+use p2pfuzz::schedule::{
+    Backend, BackendError, Capabilities, Direction, Launch, Observation, Patience, Plan,
+};
 use p2pfuzz::sim::Profile;
+use p2pfuzz::sim::machine::Simulator;
 
 use crate::common::{case, p2pfuzz};
 use crate::first_finding;
@@ -77,12 +85,41 @@ fn a_failure_that_needs_earlier_schedules_takes_them_along() {
     assert_eq!(finding.minimal.messages(), 2001);
 }
 
+/// The simulator, counting its runs of over 1,000 ops.
+struct LongRuns(Simulator, Rc<Cell<u32>>);
+
+impl Backend for LongRuns {
+    fn capabilities(&self) -> Capabilities {
+        self.0.capabilities()
+    }
+
+    fn launch(&mut self, launch: &Launch) -> Result<(), BackendError> {
+        self.0.launch(launch)
+    }
+
+    fn run(&mut self, plan: &Plan, patience: Patience) -> Result<Observation, BackendError> {
+        self.1.update(|runs| runs + u32::from(plan.ops.len() > 1000));
+        self.0.run(plan, patience)
+    }
+}
+
 #[test]
-fn a_hang_deep_in_a_long_run_is_redrawn_rather_than_whittled() {
+fn a_hang_deep_in_a_long_run_is_bisected_rather_than_cut_piece_by_piece() {
     for (profile, seed) in [(Profile::NCCL, 1), (Profile::XCCL, 2), (Profile::GLOO, 3)] {
-        let finding = first_finding(profile, "hang if nth>3000", seed);
-        assert_eq!(finding.minimal.messages(), 3001, "{profile}");
-        assert!(finding.shrink_runs <= 100, "{profile}: {} runs", finding.shrink_runs);
+        let fault = "hang if nth>3000".parse().unwrap();
+        let mut backend = LongRuns(Simulator::new(profile, vec![fault]), Rc::default());
+        let long_runs = backend.1.clone();
+        let mut campaign = Campaign::new(seed);
+        campaign.max_findings = Some(1);
+        let mut shrinking = 0..0;
+        let summary = campaign.run(&mut backend, |event| match event {
+            Event::Shrinking(_) => shrinking.start = long_runs.get(),
+            Event::Explaining(_) => shrinking.end = long_runs.get(),
+            _ => {}
+        });
+        assert_eq!(summary.unwrap().findings[0].minimal.messages(), 3001, "{profile}");
+        // 150 of them measure and confirm the rate.
+        assert!(shrinking.len() <= 250, "{profile}: {} long runs", shrinking.len());
     }
 }
 

@@ -104,6 +104,7 @@ impl Backend for Supervisor {
             capabilities.switches = recipe.switches.clone();
             capabilities.features = recipe.features.clone();
             capabilities.queued = recipe.queued;
+            capabilities.survives_wrong_data = true;
             capabilities.exclusions = recipe.exclusions.clone();
             capabilities.settings = recipe.settings.clone();
             capabilities.settings.retain(|setting| !recipe.is_set(&setting.name));

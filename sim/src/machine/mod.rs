@@ -109,6 +109,7 @@ impl Backend for Simulator {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::new("sim", self.profile.name);
         capabilities.simulated = true;
+        capabilities.queued = true;
         capabilities.features =
             Feature::all().filter(|it| !matches!(it, Feature::GroupProfile(_))).collect();
         capabilities

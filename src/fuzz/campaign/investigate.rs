@@ -1,176 +1,194 @@
-//! From a failure that no known cause accounts for to a finding, or to one more cause of an old one.
+//! From a failure to a new finding, or to one more form of an old one.
 
-use std::time::Instant;
+use p2pfuzz_schedule::{Patience, Switch};
 
-use p2pfuzz_schedule::{Backend, Schedule};
-use p2pfuzz_sim::Profile;
-use p2pfuzz_sim::fault::{Conditions, Defect, Facts, Known};
-
-use super::cause::{Cause, Owner};
-use super::ledger::Ledger;
-use super::{Campaign, Event};
-use crate::fuzz::compare::{Failure, Symptom};
+use super::Event;
+use super::state::{Cause, Owner, State};
+use crate::fuzz::candidate::Case;
+use crate::fuzz::compare::Symptom;
 use crate::fuzz::explain::{curing_switches, explain, resembles};
-use crate::fuzz::finding::Finding;
+use crate::fuzz::finding::{Explanation, Finding};
+use crate::fuzz::oracle::Oracle;
 use crate::fuzz::runner::{Error, Runner};
-use crate::fuzz::shrink::lab::{Lab, facts_of};
-use crate::fuzz::shrink::{Limits, Shrunk, Sighting, minimize, require_ok};
+use crate::fuzz::shrink::{FirstFailure, Limits, Shrunk, minimize};
+use crate::fuzz::signature::Signature;
 use crate::fuzz::soundness::Soundness;
 
-impl Ledger<'_> {
-    pub fn investigate(
-        &mut self,
-        campaign: &Campaign,
-        backend: &mut dyn Backend,
-        sighting: Sighting,
-    ) -> Result<(), Error> {
-        let mut runner = Runner::new(backend)?;
-        let profile = runner.profile();
-        require_ok(&sighting.schedule, profile).map_err(|error| {
-            Error::Tester(format!(
-                "p2pfuzz made an unsound schedule ({error}):\n{}",
-                sighting.schedule
-            ))
-        })?;
-        let facts = facts_of(&sighting.schedule, profile);
-        if let Some(cause) = self.measured_cause(&sighting, &facts) {
-            self.count_duplicate(cause.owner);
-            self.add_cause(cause);
+impl State<'_> {
+    pub fn investigate(&mut self, runner: &mut Runner, first: &FirstFailure) -> Result<(), Error> {
+        if first.case.candidate.soundness == Soundness::Faulty {
+            let schedule = &first.case.candidate.schedule;
+            return Err(Error::Tester(format!("p2pfuzz made an unsound schedule:\n{schedule}")));
+        }
+        if let Some(owner) = self.cause_of(first) {
+            self.count_duplicate(owner);
             return Ok(());
         }
-        (self.listener)(Event::Shrinking(&sighting.failure));
-
-        let deadline =
-            self.ground.limits.deadline.map(|end| end.max(Instant::now() + campaign.grace));
-        let mut lab = Lab::new(
-            &mut runner,
-            &sighting.failure,
-            Limits { deadline, ..self.ground.limits.clone() },
-        );
-        let conditions = self.causes.iter().map(|cause| cause.conditions.clone());
-        lab.known_causes =
-            conditions.filter(|known| !facts.iter().any(|it| known.hold(it))).collect();
-        if campaign.unpromised {
-            lab.least_soundness = Soundness::Unpromised;
+        if self.has_enough() {
+            return Ok(());
         }
-        let shrunk = minimize(&mut lab, sighting);
-        let environment = lab.runner.backend().environment();
+        let causes = self.causes.len();
+        self.study(runner, first, true)?;
+        // Shrinking may have ended at another defect than the one that was seen. With that one
+        // avoided, the first gets a second chance, since it may not come again.
+        let has_strayed =
+            self.causes.get(causes).is_some_and(|new| !first.is_caught_by(&new.avoided));
+        if has_strayed && !self.has_enough() && !self.config.limits.is_reached() {
+            self.study(runner, first, false)?;
+        }
+        Ok(())
+    }
 
+    fn cause_of(&self, first: &FirstFailure) -> Option<Owner> {
+        let FirstFailure { case, facts, settings, .. } = first;
+        let explains = |cause: &&Cause| cause.signature.explains(&case.failure, facts, settings);
+        self.causes.iter().find(explains).map(|cause| cause.owner)
+    }
+
+    fn study(
+        &mut self,
+        runner: &mut Runner,
+        first: &FirstFailure,
+        keeps_unconfirmed: bool,
+    ) -> Result<(), Error> {
+        (self.listener)(Event::Shrinking(&first.case.failure));
+        let was_impatient = runner.patience == Patience::Normal;
+        runner.set_switch(&first.settings);
+        let mut oracle = self.oracle(runner, first);
+        let (shrunk, case) = minimize(&mut oracle, first);
+        if shrunk.confirmation.failures > 0 {
+            self.conclude(&mut oracle, shrunk, &case);
+        } else if was_impatient && case.failure.symptom == Symptom::Hang {
+            self.is_slow_machine = true;
+            oracle
+                .runner
+                .note_setback("a run missed the short deadline once, and never the long one");
+        } else if keeps_unconfirmed {
+            oracle.runner.set_switch(&first.settings);
+            self.keep_unconfirmed(&oracle, shrunk);
+        }
+        let outcome = oracle.finish();
+        runner.set_switch(&Switch::default());
+        self.note_setbacks(runner.setbacks.drain(..));
+        outcome
+    }
+
+    fn oracle<'o, 'b>(&self, runner: &'o mut Runner<'b>, first: &FirstFailure) -> Oracle<'o, 'b> {
+        let config = &self.config;
+        let deadline = config.limits.deadline.and_then(|end| end.checked_add(self.campaign.grace));
+        let max_memory = config.limits.max_memory.min(self.max_memory.max(first.memory()));
+        let limits = Limits { deadline, max_memory, ..config.limits.clone() };
+        let mut oracle = Oracle::new(runner, &first.case.failure, limits);
+        if self.campaign.unpromised {
+            oracle.least_soundness = Soundness::Unpromised;
+        }
+        // A defect that the suspects trip can't be avoided without losing them.
+        let is_avoidable =
+            |cause: &&Cause| cause.avoided.has_workaround() || !first.is_caught_by(&cause.avoided);
+        let causes = self.causes.iter().filter(|it| it.signature.applies_under(&first.settings));
+        oracle.avoided.extend(causes.filter(is_avoidable).map(|cause| cause.avoided.clone()));
+        oracle.avoided.extend(config.exclusions.iter().cloned());
+        oracle
+    }
+
+    /// Explains a confirmed failure, and makes a finding of it unless it is an old one.
+    fn conclude(&mut self, oracle: &mut Oracle, shrunk: Shrunk, case: &Case) {
         (self.listener)(Event::Explaining(&shrunk.minimal));
+        let (environment, output) = (oracle.environment.clone(), oracle.output.clone());
+        let (mut explanation, conditions) = explain(oracle, case);
+        let mut signature = Signature::of(&case.failure);
+        signature.settings = oracle.runner.switch().clone();
+        signature.is_flaky = oracle.is_flaky(case);
+        let is_pinned_down = conditions.is_some();
+        signature.conditions = conditions.unwrap_or_default();
+
+        let earlier = match is_rejection(&signature, &explanation, case) {
+            true => {
+                let note =
+                    format!("the library rejects {}: {}", signature.settings, case.failure.summary);
+                oracle.runner.note_setback(&note);
+                Some(Owner::Rejected)
+            }
+            false => self.earlier_form(&signature, case),
+        };
+        let settings = signature.settings.clone();
+        if is_pinned_down {
+            self.add_cause(
+                earlier.unwrap_or(Owner::Finding(self.summary.findings.len())),
+                signature,
+            );
+        }
+        if let Some(owner) = earlier {
+            return self.count_duplicate(owner);
+        }
+        explanation.passes_when.extend(curing_switches(oracle, case));
+        explanation.is_cut_short = oracle.is_halted();
         // A schedule that is still large resembles much, by chance.
-        let is_minimal = !lab.is_halted();
-        let (mut explanation, conditions) = explain(&mut lab, &shrunk);
-        let defect = known_defect(&shrunk.minimal, &shrunk.failure, profile);
-        let earlier = self.same_defect(campaign, &shrunk, conditions.as_ref(), defect);
-        let owner = earlier.unwrap_or(Owner::Finding(self.summary.findings.len()));
-        if let Some(conditions) = conditions {
-            self.add_cause(Cause { owner, symptom: shrunk.failure.symptom, conditions });
+        let defect = shrunk.is_minimal.then(|| resembles(case, oracle.profile(), &environment));
+        self.report(Finding {
+            explanation,
+            resembles: defect.flatten().map(|defect| defect.name),
+            environment,
+            output,
+            settings,
+            ..self.finding(oracle, shrunk)
+        });
+    }
+
+    /// The finding that a minimal case is another form of.
+    fn earlier_form(&self, signature: &Signature, case: &Case) -> Option<Owner> {
+        let is_same = |cause: &&Cause| {
+            cause.signature.explains(&case.failure, &case.candidate.facts, &signature.settings)
+                || cause.signature.covers(signature)
+                || signature.covers(&cause.signature)
+        };
+        let schedule = &case.candidate.schedule;
+        let has_same_text = |old: &Finding| old.is_confirmed() && old.minimal == *schedule;
+        let by_cause = self.causes.iter().find(is_same).map(|cause| cause.owner);
+        by_cause
+            .or_else(|| self.summary.findings.iter().position(has_same_text).map(Owner::Finding))
+            .or_else(|| {
+                self.campaign.known.iter().position(|it| it.minimal == *schedule).map(Owner::Known)
+            })
+    }
+
+    /// Failures that never came back can't be told apart, so one of each kind stands for all.
+    fn keep_unconfirmed(&mut self, oracle: &Oracle, shrunk: Shrunk) {
+        let is_alike = |old: &Finding| {
+            !old.is_confirmed() && Signature::of(&old.failure).looks_like(&shrunk.failure)
+        };
+        match self.summary.findings.iter().position(is_alike) {
+            Some(index) => self.count_duplicate(Owner::Finding(index)),
+            None => self.report(self.finding(oracle, shrunk)),
         }
-        let error = lab.take_error();
-        if earlier.is_some() {
-            self.count_duplicate(owner);
-            return error.map_or(Ok(()), Err);
-        }
-        if error.is_none() && shrunk.confirmation.failures > 0 {
-            explanation.passes_when.splice(0..0, curing_switches(&mut lab, &shrunk.minimal));
-        }
-        let Shrunk { minimal, failure, original, shrink_runs, confirmation, .. } = shrunk;
-        let finding = Finding {
-            target: campaign.target_or(lab.runner.capabilities()),
-            profile,
-            minimal,
-            failure,
+    }
+
+    fn finding(&self, oracle: &Oracle, shrunk: Shrunk) -> Finding {
+        let Shrunk { minimal, failure, original, shrink_runs, confirmation, is_minimal } = shrunk;
+        Finding {
             original,
             found_after: self.summary.schedules,
             shrink_runs,
             failures: confirmation.failures,
             runs: confirmation.runs,
-            duplicates: 0,
-            explanation,
-            resembles: defect.filter(|_| is_minimal).map(|defect| defect.name),
-            environment,
-            settings: Default::default(),
-            output: lab.runner.backend().last_output(),
+            environment: oracle.environment.clone(),
+            output: oracle.output.clone(),
+            settings: oracle.runner.switch().clone(),
             is_minimal,
-        };
+            ..Finding::new(self.config.target.clone(), oracle.profile(), minimal, failure)
+        }
+    }
+
+    fn report(&mut self, finding: Finding) {
         (self.listener)(Event::Found(&finding));
         self.summary.findings.push(finding);
-        error.map_or(Ok(()), Err)
-    }
-
-    /// Whether the model of `defect` was measured on the very library under test.
-    fn is_measured_here(&self, defect: &Defect) -> bool {
-        let space = &self.ground.space;
-        space.costly && defect.known == Known::Measured && defect.affects(space.profile)
-    }
-
-    /// A finding's needs are those of one minimal schedule. Where it has turned out to be a
-    /// measured defect, that defect may account for `sighting` too, which saves minutes of shrinking.
-    fn measured_cause(&self, sighting: &Sighting, facts: &[Facts]) -> Option<Cause> {
-        let Sighting { schedule, failure, .. } = sighting;
-        self.summary.findings.iter().enumerate().find_map(|(index, finding)| {
-            let defect =
-                Defect::named(finding.resembles?).filter(|it| self.is_measured_here(it))?;
-            let (owner, symptom) = (Owner::Finding(index), finding.failure.symptom);
-            let cause = Cause { owner, symptom, conditions: defect.fault().conditions };
-            let is_it = cause.explains(failure, facts)
-                || known_defect(schedule, failure, self.ground.space.profile) == Some(defect);
-            is_it.then_some(cause)
-        })
-    }
-
-    /// The earlier finding that `shrunk` is another form of.
-    fn same_defect(
-        &self,
-        campaign: &Campaign,
-        shrunk: &Shrunk,
-        conditions: Option<&Conditions>,
-        defect: Option<&Defect>,
-    ) -> Option<Owner> {
-        let (profile, failure) = (self.ground.space.profile, &shrunk.failure);
-        let facts = facts_of(&shrunk.minimal, profile);
-        if let Some(cause) = self.causes.iter().find(|cause| cause.explains(failure, &facts)) {
-            return Some(cause.owner);
-        }
-        // A message that two known defects harm at once can look like another message.
-        let harms = |facts| {
-            self.causes.iter().filter(move |it| !it.symptom.is_stop() && it.conditions.hold(facts))
-        };
-        let twice_harmed = facts.iter().find_map(|facts| harms(facts).nth(1));
-        if let Some(cause) = twice_harmed.filter(|_| failure.symptom == Symptom::WrongMessage) {
-            return Some(cause.owner);
-        }
-        // A model that was measured on this very library says more than symptoms do.
-        let measured = defect.filter(|defect| self.is_measured_here(defect));
-        let is_same = |symptom: Symptom, minimal: &Schedule| {
-            let has_same_needs = conditions.is_some_and(|needs| {
-                !needs.0.is_empty() && facts_of(minimal, profile).iter().any(|it| needs.hold(it))
-            });
-            let has_same_model =
-                || measured.is_some() && resembles(minimal, symptom, &[], profile) == measured;
-            (failure.could_be(symptom) && (*minimal == shrunk.minimal || has_same_needs))
-                || has_same_model()
-        };
-        let matches = |old: &Finding| match old.failures {
-            0 => shrunk.confirmation.failures == 0 && old.failure.symptom == failure.symptom,
-            _ => is_same(old.failure.symptom, &old.minimal),
-        };
-        let own = self.summary.findings.iter().position(matches).map(Owner::Finding);
-        own.or_else(|| {
-            campaign
-                .known
-                .iter()
-                .position(|old| is_same(old.symptom, &old.minimal))
-                .map(Owner::Known)
-        })
     }
 }
 
-fn known_defect(
-    schedule: &Schedule,
-    failure: &Failure,
-    profile: &'static Profile,
-) -> Option<&'static Defect> {
-    let mut symptoms = [failure.symptom].into_iter().chain(failure.alternatives.iter().copied());
-    symptoms.find_map(|symptom| resembles(schedule, symptom, &failure.suspects, profile))
+/// Whether, with these settings, the library refuses even the plainest message.
+fn is_rejection(signature: &Signature, explanation: &Explanation, case: &Case) -> bool {
+    !signature.settings.0.is_empty()
+        && matches!(case.failure.symptom, Symptom::Error | Symptom::Crash)
+        && explanation.needs.is_empty()
+        && explanation.conditions_suffice == Some(true)
 }

@@ -1,26 +1,28 @@
 //! The main job: generate, run, compare, shrink, explain, and go on.
 
 mod canary;
-mod cause;
+mod config;
 mod investigate;
-mod ledger;
+mod job;
+mod jobs;
 mod opening;
-mod stint;
+mod shard;
+mod source;
+mod state;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use p2pfuzz_schedule::{Backend, BackendError, Capabilities, Invalid, Plan, Schedule};
+use p2pfuzz_schedule::{Backend, BackendError, Invalid, Schedule};
 
 use crate::fuzz::compare::Failure;
 use crate::fuzz::finding::{Finding, Known, Target};
-use crate::fuzz::generate::{Coverage, Space};
+use crate::fuzz::generate::Coverage;
 use crate::fuzz::runner::{Error, Runner};
-use crate::fuzz::scenario::Scenario;
-use crate::fuzz::shrink::{Limits, Sighting, require_ok};
-use ledger::Ledger;
-use stint::Ground;
+use config::Config;
+use jobs::Jobs;
+use state::State;
 
 /// What to search, and for how long. It ends at the first limit that it reaches.
 ///
@@ -42,19 +44,22 @@ pub struct Campaign {
     pub seed: u64,
     /// The most ranks in a schedule.
     pub max_ranks: u32,
-    /// How long to search. With neither this nor `runs`: 100,000 schedules on the simulator, and
+    /// How long to search, from when the ranks have started and earlier findings have been
+    /// replayed. With neither this nor `runs`: 100,000 schedules on the simulator, and
     /// a minute on a real backend.
     pub time: Option<Duration>,
-    /// How long a failure may take to shrink and explain, even past `time`.
+    /// How long past `time` a failure may be shrunk and explained. It is then still confirmed.
     pub grace: Duration,
     /// The most schedules to run, not counting those of shrinking.
     pub runs: Option<u64>,
-    /// The most new findings.
+    /// The most new findings, not counting those that are [no evidence](Finding::is_evidence).
     pub max_findings: Option<usize>,
     /// The most bytes that all ranks of a schedule may take together on a real backend.
     pub max_memory: u64,
-    /// See [`Space::unpromised`].
+    /// See [`Space::unpromised`](crate::generate::Space::unpromised).
     pub unpromised: bool,
+    /// Whether each launch gets a few of the backend's documented settings.
+    pub vary_settings: bool,
     /// Schedules to run as they are before any other, each on a fresh launch.
     pub first: Vec<Schedule>,
     /// A schedule to run and then mutate, instead of generating any.
@@ -121,11 +126,12 @@ impl Campaign {
             seed,
             max_ranks: 4,
             time: None,
-            grace: Duration::from_secs(90),
+            grace: Duration::from_secs(60),
             runs: None,
             max_findings: None,
             max_memory: 1 << 30,
             unpromised: false,
+            vary_settings: false,
             first: Vec::new(),
             from: None,
             known: Vec::new(),
@@ -149,12 +155,7 @@ impl Campaign {
         backend: &mut dyn Backend,
         mut listener: impl FnMut(Event),
     ) -> Result<Summary, Error> {
-        self.drive(
-            &mut [backend],
-            |backends| &mut *backends[0],
-            |ledger, backends| ledger.search(backends[0]),
-            &mut listener,
-        )
+        self.run_on(Jobs::One(Box::new(Runner::new(backend)?)), &mut listener)
     }
 
     /// Runs it on several copies of a backend at once. On the simulator, and with no time limit,
@@ -167,110 +168,24 @@ impl Campaign {
         match backends {
             [] => Err(Invalid::new("a campaign needs at least one job").into()),
             [only] => self.run(&mut **only, listener),
-            _ => self.drive(
-                backends,
-                |all| &mut *all[0],
-                |ledger, all| ledger.search_in_parallel(all),
-                &mut listener,
-            ),
+            _ => self.run_on(Jobs::Many(backends), &mut listener),
         }
     }
 
-    fn drive<B>(
-        &self,
-        backends: &mut [B],
-        first_of: fn(&mut [B]) -> &mut dyn Backend,
-        search: fn(&mut Ledger, &mut [B]) -> Result<Vec<Sighting>, Error>,
-        listener: &mut dyn FnMut(Event),
-    ) -> Result<Summary, Error> {
-        let ground = self.ground(&Runner::new(first_of(backends))?)?;
-        let summary = Summary {
-            schedules: 0,
-            messages: 0,
-            coverage: Coverage::new(&ground.space),
-            findings: Vec::new(),
-            known: vec![Replay::default(); self.known.len()],
-            interrupted: false,
-            notes: Vec::new(),
-        };
-        let runs = self.length(!ground.space.costly).1.unwrap_or(u64::MAX);
-        let mut ledger = Ledger {
-            ground: &ground,
-            summary,
-            causes: Arc::new([]),
-            runs,
-            listener,
-            stints: 0,
-            bytes: 0,
-        };
-        let mut work = || {
-            ledger.open(self, first_of(backends))?;
-            while !self.has_enough(&ledger) {
-                let sightings = search(&mut ledger, backends)?;
-                if sightings.is_empty() {
-                    break;
-                }
-                for sighting in sightings {
-                    if !self.has_enough(&ledger) {
-                        ledger.investigate(self, first_of(backends), sighting)?;
-                    }
-                }
+    fn run_on(&self, mut jobs: Jobs, listener: &mut dyn FnMut(Event)) -> Result<Summary, Error> {
+        let config = jobs.with_runner(|runner| Config::new(self, runner))?;
+        let mut state = State::new(self, config, listener);
+        let outcome = state.run(&mut jobs);
+        let State { mut summary, listener, .. } = state;
+        match outcome {
+            Ok(()) | Err(Error::Backend(BackendError::Interrupted)) => {
+                summary.interrupted = self.interrupt.load(Ordering::Relaxed);
+                Ok(summary)
             }
-            Ok(())
-        };
-        match work() {
-            Ok(()) | Err(Error::Backend(BackendError::Interrupted)) => Ok(Summary {
-                interrupted: self.interrupt.load(Ordering::Relaxed),
-                ..ledger.summary
-            }),
             Err(error) => {
-                (ledger.listener)(Event::CutShort(&ledger.summary));
+                listener(Event::CutShort(&summary));
                 Err(error)
             }
         }
-    }
-
-    fn has_enough(&self, ledger: &Ledger) -> bool {
-        self.max_findings.is_some_and(|most| ledger.summary.findings.len() >= most)
-    }
-
-    fn ground(&self, runner: &Runner) -> Result<Ground, Error> {
-        let (profile, capabilities) = (runner.profile(), runner.capabilities());
-        let costly = !capabilities.simulated;
-        let mut space = Space::new(profile);
-        space.max_ranks = self.max_ranks.min(capabilities.max_ranks.unwrap_or(u32::MAX));
-        space.max_memory = if costly { self.max_memory } else { u64::MAX };
-        (space.unpromised, space.costly) = (self.unpromised, costly);
-        if let Some(obstacle) = space.obstacle() {
-            return Err(Invalid::new(obstacle).into());
-        }
-        self.first
-            .iter()
-            .chain(&self.from)
-            .try_for_each(|schedule| require_ok(schedule, profile))?;
-        let base = self
-            .from
-            .as_ref()
-            .map(Plan::lower)
-            .transpose()?
-            .map(|plan| Scenario::lift(&plan, profile));
-        if base.as_ref().is_some_and(|base| base.messages.is_empty()) {
-            return Err(Invalid::new("the schedule to mutate has no messages").into());
-        }
-        let limits = Limits {
-            deadline: self.length(!costly).0.and_then(|time| Instant::now().checked_add(time)),
-            interrupt: self.interrupt.clone(),
-            max_ranks: space.max_ranks,
-            max_memory: space.max_memory.max(base.as_ref().map_or(0, Scenario::memory)),
-        };
-        Ok(Ground { seed: self.seed, space, base, limits })
-    }
-
-    fn target_or(&self, capabilities: &Capabilities) -> Target {
-        self.target.clone().unwrap_or_else(|| Target {
-            name: capabilities.name.clone(),
-            arguments: Vec::new(),
-            simulated: capabilities.simulated,
-        })
     }
 }

@@ -1,72 +1,98 @@
 //! What comes before the search: the canary, earlier findings, and the user's own schedules.
 
-use p2pfuzz_schedule::{Backend, BackendError, Schedule};
-use p2pfuzz_sim::fault::Facts;
+use std::sync::Arc;
 
-use super::cause::{Cause, Owner};
-use super::ledger::Ledger;
-use super::{Campaign, canary};
+use p2pfuzz_schedule::{BackendError, Plan, Schedule, Switch};
+
+use super::canary;
+use super::state::{Owner, State};
+use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::finding::Known;
 use crate::fuzz::generate::Features;
+use crate::fuzz::property::describe;
 use crate::fuzz::runner::{Error, Runner};
-use crate::fuzz::shrink::{Limits, Sighting, require_ok};
+use crate::fuzz::scenario::Scenario;
+use crate::fuzz::shrink::FirstFailure;
+use crate::fuzz::signature::Signature;
+use crate::fuzz::soundness::require_ok;
 
-impl Ledger<'_> {
-    pub fn open(&mut self, campaign: &Campaign, backend: &mut dyn Backend) -> Result<(), Error> {
-        let space = &self.ground.space;
-        if space.costly {
-            canary::sing(&mut Runner::new(backend)?, space.max_ranks.min(2))?;
-        }
+impl State<'_> {
+    pub fn open(&mut self, runner: &mut Runner) -> Result<(), Error> {
+        let campaign = self.campaign;
+        runner.keeps_ranks = true;
+        runner.next_switch = Some(Switch::default());
+        canary::run(runner, self.config.first_world().ranks)?;
+        runner.next_switch = None;
+        runner.keeps_ranks = false;
         for (index, known) in campaign.known.iter().enumerate() {
-            let still_fails = replay(known, &mut Runner::new(backend)?, &self.ground.limits)?;
-            self.summary.known[index].still_fails = still_fails;
-            let conditions = known.conditions.parse().ok().filter(|_| !known.conditions.is_empty());
-            if let Some(conditions) = conditions.filter(|_| still_fails != Some(false)) {
-                self.add_cause(Cause {
-                    owner: Owner::Known(index),
-                    symptom: known.symptom,
-                    conditions,
-                });
+            self.replay(index, known, runner)?;
+        }
+        Arc::get_mut(&mut self.config).expect("no job has it yet").start_clock();
+        for schedule in campaign.first.iter().chain(&campaign.from) {
+            if !self.has_enough() && self.summary.schedules < self.config.runs {
+                self.run_as_given(runner, schedule)?;
             }
         }
-        for schedule in campaign.first.iter().chain(&campaign.from) {
-            if !campaign.has_enough(self) && self.summary.schedules < self.runs {
-                self.run_as_given(campaign, backend, schedule)?;
-            }
+        self.note_setbacks(runner.setbacks.drain(..));
+        Ok(())
+    }
+
+    /// Notes whether an earlier finding still fails, and steers around it unless it has passed.
+    fn replay(&mut self, index: usize, known: &Known, runner: &mut Runner) -> Result<(), Error> {
+        let mut signature = Signature::new(known.symptom);
+        signature.settings = known.settings.clone();
+        signature.is_flaky = known.failures < known.runs;
+        let limits = &self.config.limits;
+        let mut still_fails = None;
+        let is_valid = require_ok(&known.minimal, runner.profile()).is_ok()
+            && runner.exclusion_of(&Plan::lower(&known.minimal)?)?.is_none();
+        if is_valid {
+            runner.set_switch(&known.settings);
+            still_fails = match FirstFailure::provoke(runner, &known.minimal, limits) {
+                Ok(None) if limits.is_reached() => None,
+                Ok(failure) => {
+                    Some(failure.is_some_and(|it| signature.looks_like(&it.case.failure)))
+                }
+                Err(Error::Backend(BackendError::Refused(_) | BackendError::OutOfMemory(_))) => {
+                    None
+                }
+                Err(error) => return Err(error),
+            };
+            runner.set_switch(&Switch::default());
+            runner.restart();
+        }
+        self.summary.known[index].still_fails = still_fails;
+        // A flaky failure that didn't show in a few seconds may well be there still.
+        let is_gone = still_fails == Some(false) && !signature.is_flaky;
+        if let Ok(conditions) = known.conditions.parse()
+            && !known.conditions.is_empty()
+            && !is_gone
+        {
+            signature.conditions = conditions;
+            self.add_cause(Owner::Known(index), signature);
         }
         Ok(())
     }
 
-    fn run_as_given(
-        &mut self,
-        campaign: &Campaign,
-        backend: &mut dyn Backend,
-        schedule: &Schedule,
-    ) -> Result<(), Error> {
-        let mut runner = Runner::new(backend)?;
-        let outcome = runner.run(schedule)?;
-        let facts = Facts::of(&runner.plan, runner.profile());
-        facts.iter().for_each(|facts| self.summary.coverage.record(Features::of(facts, 0)));
+    fn run_as_given(&mut self, runner: &mut Runner, schedule: &Schedule) -> Result<(), Error> {
+        runner.restart();
+        runner.prepare(schedule)?;
+        if runner.exclusion_of(&runner.plan)?.is_some() {
+            return Ok(());
+        }
+        let outcome = runner.run_with_retries(schedule)?;
+        runner.restart();
+        let candidate = Candidate::of_schedule(schedule.clone(), runner.profile())?;
+        let lifted = Scenario::lift(&candidate.plan, runner.profile());
+        for message in describe(&lifted, &candidate.facts) {
+            self.summary.coverage.record(Features::of(&message));
+        }
         self.summary.schedules += 1;
-        self.summary.messages += facts.len() as u64;
-
-        let Some(failure) = outcome else { return Ok(()) };
-        let sighting =
-            Sighting { schedule: schedule.clone(), scenario: None, history: Vec::new(), failure };
-        self.investigate(campaign, backend, sighting)
-    }
-}
-
-/// Whether an earlier finding still fails as it did; nothing if it can't be run on this backend.
-fn replay(known: &Known, runner: &mut Runner, limits: &Limits) -> Result<Option<bool>, Error> {
-    if require_ok(&known.minimal, runner.profile()).is_err() {
-        return Ok(None);
-    }
-    let limits = Limits { deadline: None, ..limits.clone() };
-    match Sighting::provoke(runner, &known.minimal, &limits) {
-        Ok(None) if limits.is_reached() => Ok(None),
-        Ok(sighting) => Ok(Some(sighting.is_some_and(|it| it.failure.could_be(known.symptom)))),
-        Err(Error::Backend(BackendError::Refused(_))) => Ok(None),
-        Err(error) => Err(error),
+        self.summary.messages += candidate.facts.len() as u64;
+        match outcome {
+            Some(failure) => self
+                .investigate(runner, &FirstFailure::alone(Case { candidate, failure, spec: None })),
+            None => Ok(()),
+        }
     }
 }

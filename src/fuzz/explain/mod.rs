@@ -1,122 +1,96 @@
-//! Finds out, by experiment on a minimal schedule, what its failure needs and what makes it pass.
+//! Finds out, by experiment on a minimal case, what its failure needs and what makes it pass.
 //!
-//! Each experiment changes one thing. A change counts as a way around only if it runs clean so
-//! often that the failure would have shown 999 times in 1,000.
+//! Each experiment takes one thing away. That thing is called a need only if the experiment was
+//! seen to pass while all other needs still held. If it failed some other way, or couldn't be
+//! run, the thing is listed as untested.
 
-mod bounds;
+mod content;
+mod counts;
+mod defaults;
+mod fresh;
+mod label;
+mod properties;
 mod ranks;
-mod resemble;
-mod traits;
+mod switches;
 
-use std::cmp::Reverse;
+use p2pfuzz_schedule::Schedule;
+use p2pfuzz_sim::fault::{Condition, Conditions};
 
-use p2pfuzz_schedule::{Schedule, Switch};
-use p2pfuzz_sim::fault::{Condition, Conditions, Facts};
+pub(crate) use label::resembles;
+pub(crate) use switches::curing_switches;
 
-pub(crate) use resemble::resembles;
-
+use crate::fuzz::candidate::{Candidate, Case};
+use crate::fuzz::compare::Failure;
 use crate::fuzz::finding::{Explanation, Workaround};
-use crate::fuzz::scenario::{MessageId, Scenario};
-use crate::fuzz::shrink::Shrunk;
-use crate::fuzz::shrink::lab::{Answer, Lab, facts_of, runs_to_see};
-use crate::fuzz::shrink::sketch::Sketch;
+use crate::fuzz::oracle::{Answer, Oracle};
+use crate::fuzz::property::{Described, Properties};
+use crate::fuzz::scenario::Scenario;
 
-/// The explanation, and its conditions if they tell which messages are at risk. Trying the backend's
-/// switches is a step of its own, since each takes a launch.
-pub(crate) fn explain(lab: &mut Lab, shrunk: &Shrunk) -> (Explanation, Option<Conditions>) {
-    let facts = facts_of(&shrunk.minimal, lab.profile());
-    let (Some(scenario), Some(culprit)) = (&shrunk.scenario, culprit(&facts, shrunk)) else {
+/// The explanation of `case`, and the conditions that tell which messages are at risk, if any do.
+/// Those include the untested ones, so that they claim no more messages than was shown.
+pub(crate) fn explain(oracle: &mut Oracle, case: &Case) -> (Explanation, Option<Conditions>) {
+    let (Some(scenario), Some(subject)) = (&case.candidate.scenario, case.subject()) else {
         return (Explanation::default(), None);
     };
-    let mut study = Study {
-        lab,
-        shrunk,
+    let mut experiments = Experiments {
+        oracle,
+        case,
         scenario,
-        facts: culprit,
-        message: scenario.messages_by_op()[culprit.recv.index()],
-        explanation: Explanation::default(),
-        conditions: Conditions::default(),
+        subject,
+        needs: Vec::new(),
+        needed_properties: Properties::default(),
+        untested: Vec::new(),
+        workarounds: Vec::new(),
     };
-    study.study_traits();
-    study.study_counts();
-    study.study_size();
-    study.study_dtype();
-    study.study_ranks();
-    let Study { lab, explanation, conditions, .. } = study;
-    // An experiment that was never made would count as showing a need.
-    if lab.is_halted() {
-        return (Explanation::default(), None);
-    }
-    // No conditions at all would claim every failure, which only a lone plain message justifies.
-    let is_pinned_down = !conditions.0.is_empty() || facts.len() == 1;
-    (
-        Explanation { conditions: conditions.to_string(), ..explanation },
-        is_pinned_down.then_some(conditions),
-    )
-}
+    // What shrinking couldn't remove comes first: those experiments pass, and cost no launch.
+    experiments.try_properties();
+    experiments.try_lower_counts();
+    experiments.try_smaller();
+    experiments.try_defaults();
+    experiments.try_higher_counts();
+    let conditions_suffice = experiments.try_fresh_schedule();
 
-/// The backend's switches that make `minimal` pass.
-pub(crate) fn curing_switches(lab: &mut Lab, minimal: &Schedule) -> Vec<Workaround> {
-    let switches = lab.runner.capabilities().switches.clone();
-    let cures = switches.into_iter().filter_map(|switch| {
-        lab.runner.set_switch(&switch);
-        lab.forget_answers();
-        let answer = put_to_test(lab, minimal);
-        // That the ranks won't start with some switch is no reason to lose the finding.
-        lab.take_error();
-        let Answer::Passes(runs) = answer else { return None };
-        Some(Workaround {
-            description: switch.to_string(),
-            schedule: minimal.clone(),
-            switch,
-            runs,
-        })
-    });
-    let cures = cures.collect();
-    lab.runner.set_switch(&Switch::default());
-    cures
-}
-
-fn put_to_test(lab: &mut Lab, schedule: &Schedule) -> Answer {
-    let least = runs_to_see(lab.rate);
-    if lab.rate < 1.0 && !lab.is_simulated() {
-        return lab.ask_on_fresh_launches(schedule, least);
-    }
-    lab.ask(schedule, lab.repeats(schedule.messages()).max(least), least)
-}
-
-/// The message that has most to do with the failure: the one that was sketched, or else the one
-/// with the most unusual facts, since shrinking has made the others plain.
-fn culprit(facts: &[Facts], shrunk: &Shrunk) -> Option<Facts> {
-    if let Some(Sketch { message, nth, .. }) = shrunk.sketch {
-        return facts.iter().find(|facts| (facts.src, facts.nth) == (message.source, nth)).copied();
-    }
-    let oddness = |facts: &&Facts| {
-        let place = shrunk.failure.suspects.iter().position(|&suspect| suspect == facts.recv);
-        // Where a rank stops, every unfinished message is a suspect, and only the last was needed.
-        let age = if shrunk.failure.symptom.is_stop() { facts.nth } else { 0 };
-        let flags = facts.flags().bits().count_ones();
-        (facts.bytes != 1, facts.dtype, flags, place.is_some(), age, Reverse(place))
+    let Experiments { oracle, needs, untested, workarounds, .. } = experiments;
+    let words = |claims: &[Claim]| claims.iter().map(|claim| claim.words.clone()).collect();
+    let at_risk = conditions_of(needs.iter().chain(&untested));
+    let explanation = Explanation {
+        needs: words(&needs),
+        untested: words(&untested),
+        conditions: conditions_of(&needs).to_string(),
+        passes_when: workarounds,
+        conditions_suffice,
+        is_cut_short: oracle.is_halted(),
     };
-    facts.iter().max_by_key(oddness).copied()
+    // No conditions at all claim every message, which only a failure of the plainest one justifies.
+    let is_pinned_down = !at_risk.0.is_empty() || conditions_suffice == Some(true);
+    (explanation, is_pinned_down.then_some(at_risk))
 }
 
-struct Study<'s, 'a, 'b> {
-    lab: &'s mut Lab<'a, 'b>,
-    shrunk: &'s Shrunk,
-    scenario: &'s Scenario,
-    /// Those of the culprit. Every condition that is noted holds of them.
-    facts: Facts,
-    message: MessageId,
-    explanation: Explanation,
-    conditions: Conditions,
+/// Something that the failure needs, or may need.
+#[derive(Clone, Debug)]
+struct Claim {
+    words: String,
+    /// The same in the fault language, as far as that has words for it.
+    conditions: Vec<Condition>,
 }
 
-/// What became of a changed scenario.
+impl Claim {
+    fn new(words: impl Into<String>, conditions: impl IntoIterator<Item = Condition>) -> Self {
+        Self { words: words.into(), conditions: conditions.into_iter().collect() }
+    }
+}
+
+fn conditions_of<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> Conditions {
+    claims.into_iter().flat_map(|claim| claim.conditions.iter().copied()).collect()
+}
+
 enum Outcome {
-    StillFails,
+    Fails(Box<(Candidate, Failure)>),
+    /// With the number of clean runs.
     Passes(Box<Schedule>, u32),
     Unclear,
+    /// The change took a known need away as well, so it wasn't run.
+    Confounded,
 }
 
 impl Outcome {
@@ -124,41 +98,61 @@ impl Outcome {
         matches!(self, Self::Passes(..))
     }
 
-    fn still_fails(&self) -> bool {
-        matches!(self, Self::StillFails)
+    fn fails(&self) -> bool {
+        matches!(self, Self::Fails(_))
     }
 }
 
-impl Study<'_, '_, '_> {
+struct Experiments<'e, 'a, 'b> {
+    oracle: &'e mut Oracle<'a, 'b>,
+    case: &'e Case,
+    scenario: &'e Scenario,
+    /// The message that the claims are about.
+    subject: Described,
+    needs: Vec<Claim>,
+    needed_properties: Properties,
+    untested: Vec<Claim>,
+    workarounds: Vec<Workaround>,
+}
+
+impl Experiments<'_, '_, '_> {
+    /// Runs the minimal scenario with `edit` made to it.
     fn try_edit(&mut self, edit: impl FnOnce(&mut Scenario)) -> Outcome {
         self.try_scenario(self.scenario.edited(edit))
     }
 
-    fn try_scenario(&mut self, changed: Scenario) -> Outcome {
-        let admitted = self.lab.admit(changed).filter(|(changed, _)| changed != self.scenario);
-        let Some((_, schedule)) = admitted else { return Outcome::Unclear };
-        match put_to_test(self.lab, &schedule) {
-            Answer::Fails(_) => Outcome::StillFails,
-            Answer::Passes(runs) => Outcome::Passes(Box::new(schedule), runs),
+    /// Runs a scenario in which some message still has every need that is known.
+    fn try_scenario(&mut self, scenario: Scenario) -> Outcome {
+        let needs = conditions_of(&self.needs);
+        match self.oracle.admit(scenario) {
+            Some(candidate) if candidate.facts.iter().any(|facts| needs.hold(facts)) => {
+                self.run(candidate, 1.0)
+            }
+            Some(_) => Outcome::Confounded,
+            None => Outcome::Unclear,
+        }
+    }
+
+    /// A pass has to hold even if the change has only made the failure `rarer` times as rare.
+    fn run(&mut self, candidate: Candidate, rarer: f64) -> Outcome {
+        match self.oracle.prove(&candidate, rarer) {
+            Answer::Fails(failure) => Outcome::Fails(Box::new((candidate, failure))),
+            Answer::Passes(runs) => Outcome::Passes(Box::new(candidate.schedule), runs),
             Answer::Unclear => Outcome::Unclear,
         }
     }
 
-    fn note_need(
-        &mut self,
-        words: impl Into<String>,
-        conditions: impl IntoIterator<Item = Condition>,
-    ) {
-        self.explanation.needs.push(words.into());
-        self.conditions.0.extend(conditions);
-    }
-
-    /// Notes a way around, if that is what `outcome` is.
-    fn note_way_around(&mut self, words: impl Into<String>, outcome: Outcome) {
-        if let Outcome::Passes(schedule, runs) = outcome {
-            let (description, switch) = (words.into(), Switch::default());
-            let way = Workaround { description, schedule: *schedule, switch, runs };
-            self.explanation.passes_when.push(way);
+    /// Notes what the removal of `claim` has shown, and says whether it is a need.
+    fn conclude(&mut self, claim: Claim, workaround: impl Into<String>, outcome: Outcome) -> bool {
+        let is_need = outcome.passes();
+        match outcome {
+            Outcome::Passes(schedule, runs) => {
+                self.needs.push(claim);
+                self.workarounds.push(Workaround::new(workaround, *schedule, runs));
+            }
+            Outcome::Unclear => self.untested.push(claim),
+            Outcome::Fails(_) | Outcome::Confounded => {}
         }
+        is_need
     }
 }

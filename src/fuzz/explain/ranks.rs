@@ -3,76 +3,92 @@
 use p2pfuzz_schedule::Rank;
 use p2pfuzz_sim::fault::{Comparison, Condition, Quantity};
 
-use super::{Outcome, Study};
-use crate::fuzz::scenario::Item;
+use super::{Claim, Experiments, Outcome};
+use crate::fuzz::scenario::Scenario;
+use crate::words;
 
 /// Every pair of this many ranks is tried, and of the failure's own.
 const MOST_RANKS: u32 = 4;
 
-impl Study<'_, '_, '_> {
-    pub(super) fn study_ranks(&mut self) {
-        let own = (self.facts.src, self.facts.dst);
+/// A sender and a receiver.
+type Pair = (Rank, Rank);
+
+/// Moves the two ranks of `own` to those of `other`, and the rest to the places that are left.
+pub(super) fn move_between(scenario: &mut Scenario, own: Pair, other: Pair) {
+    let ranks = scenario.world.ranks.max(other.0.max(other.1) + 1);
+    let mut free = (0..ranks).filter(|&rank| rank != other.0 && rank != other.1);
+    let place = |rank| match rank {
+        _ if rank == own.0 => Some(other.0),
+        _ if rank == own.1 => Some(other.1),
+        _ => free.next(),
+    };
+    let places: Vec<_> = (0..scenario.world.ranks).map(place).collect();
+    if ranks > scenario.world.ranks {
+        scenario.remove_collectives(|_, _| true);
+    }
+    scenario.move_ranks(ranks, &places);
+}
+
+impl Experiments<'_, '_, '_> {
+    pub(super) fn try_other_ranks(&mut self) {
+        let own = (self.subject.facts.src, self.subject.facts.dst);
         let mut ranks: Vec<_> =
-            (0..self.lab.limits.max_ranks.min(MOST_RANKS)).chain([own.0, own.1]).collect();
+            (0..self.oracle.limits.max_ranks.min(MOST_RANKS)).chain([own.0, own.1]).collect();
         ranks.sort_unstable();
         ranks.dedup();
-        let is_own = |rank| rank == own.0 || rank == own.1;
-        let stays_between =
-            self.scenario.messages.iter().all(|m| is_own(m.source) && is_own(m.destination));
-        if !stays_between {
-            return;
-        }
         let every_pair = ranks.iter().flat_map(|&source| ranks.iter().map(move |&to| (source, to)));
-        let pairs: Vec<_> =
-            every_pair.filter(|pair| (pair.0 == pair.1) == (own.0 == own.1)).collect();
-        // On hardware each probe costs a launch. If a pair unlike its own fails too, ranks don't matter.
-        let unlike = pairs.iter().rev().find(|pair| pair.0 != own.0 && pair.1 != own.1);
-        if !self.lab.is_simulated() && !unlike.is_some_and(|&pair| self.try_between(pair).passes())
-        {
-            return;
-        }
-        let mut failing = pairs;
-        failing.retain(|&pair| pair == own || !self.try_between(pair).passes());
+        let pairs = every_pair.filter(|pair| (pair.0 == pair.1) == (own.0 == own.1));
 
-        let (sources, destinations): (Vec<_>, Vec<_>) = failing.into_iter().unzip();
-        for (quantity, role, these, others) in [
-            (Quantity::Src, "sender", &sources, &destinations),
-            (Quantity::Dst, "receiver", &destinations, &sources),
-        ] {
-            // A rank that is always at the other end can't be at this one too.
-            let is_taken = |rank| own.0 != own.1 && others.iter().all(|&other| other == rank);
-            let spared: Vec<_> = ranks
-                .iter()
-                .copied()
-                .filter(|&rank| !these.contains(&rank) && !is_taken(rank))
-                .collect();
-            let compare =
-                |comparison, rank: Rank| Condition::Compare(quantity, comparison, rank.into());
-            if spared.is_empty() {
-                continue;
-            } else if these.iter().all(|&rank| rank == these[0]) {
-                let words = format!("rank {} as the {role}", these[0]);
-                self.note_need(words, [compare(Comparison::Equal, these[0])]);
-            } else {
-                let names: Vec<_> = spared.iter().map(Rank::to_string).collect();
-                let words = format!("a {role} other than rank {}", names.join(" or "));
-                self.note_need(
-                    words,
-                    spared.iter().map(|&rank| compare(Comparison::NotEqual, rank)),
-                );
+        // A pair that can't have the other needs says nothing either way.
+        let mut passing = Vec::new();
+        let mut others = vec![own];
+        for pair in pairs.filter(|&pair| pair != own) {
+            match self.try_edit(|scenario| move_between(scenario, own, pair)) {
+                Outcome::Passes(..) => passing.push(pair),
+                Outcome::Fails(_) | Outcome::Unclear => others.push(pair),
+                Outcome::Confounded => {}
             }
         }
+        self.conclude_ranks(Quantity::Src, &ranks, &passing, &others);
+        self.conclude_ranks(Quantity::Dst, &ranks, &passing, &others);
     }
 
-    /// In the smallest world that has both ranks and is no smaller than the minimal one.
-    fn try_between(&mut self, (source, destination): (Rank, Rank)) -> Outcome {
-        let own = (self.facts.src, self.facts.dst);
-        let ranks = self.scenario.world.ranks.max(source.max(destination) + 1);
-        self.try_edit(|scenario| {
-            scenario.retain_items(|item| !matches!(item, Item::Collective(..) | Item::Barrier(_)));
-            let mut places = vec![None; scenario.world.ranks as usize];
-            (places[own.0 as usize], places[own.1 as usize]) = (Some(source), Some(destination));
-            scenario.move_ranks(ranks, &places);
-        })
+    /// Notes the ranks that are spared in one role. `others` are the pairs not seen to pass.
+    fn conclude_ranks(
+        &mut self,
+        role: Quantity,
+        ranks: &[Rank],
+        passing: &[Pair],
+        others: &[Pair],
+    ) {
+        let in_role = |pair: &Pair| if role == Quantity::Src { pair.0 } else { pair.1 };
+        let peer = |pair: &Pair| if role == Quantity::Src { pair.1 } else { pair.0 };
+        // A pass speaks of this role only if its other rank can fail in the other role.
+        let tells_of_role = |pair: &&Pair| others.iter().any(|other| peer(other) == peer(pair));
+        let is_spared = |rank: &Rank| {
+            passing.iter().filter(tells_of_role).any(|pair| in_role(pair) == *rank)
+                && others.iter().all(|pair| in_role(pair) != *rank)
+        };
+        let is_spared_self =
+            |rank: &Rank| role == Quantity::Src && passing.contains(&(*rank, *rank));
+        let spared: Vec<_> =
+            ranks.iter().copied().filter(|rank| is_spared(rank) || is_spared_self(rank)).collect();
+
+        let name = if role == Quantity::Src { "sender" } else { "receiver" };
+        let compare = |comparison, rank: Rank| Condition::Compare(role, comparison, rank.into());
+        let first = in_role(&others[0]);
+        if spared.is_empty() {
+            return;
+        }
+        self.needs.push(match others.iter().all(|pair| in_role(pair) == first) {
+            true => Claim::new(
+                format!("rank {first} as the {name}"),
+                [compare(Comparison::Equal, first)],
+            ),
+            false => Claim::new(
+                format!("a {name} other than rank {}", words::or(&spared)),
+                spared.iter().map(|&rank| compare(Comparison::NotEqual, rank)),
+            ),
+        });
     }
 }

@@ -11,11 +11,12 @@ use p2pfuzz_schedule::{Direction, GroupId, Rank};
 use p2pfuzz_sim::profile::SelfSend;
 use rand::Rng;
 
-use super::setting::Focus;
-use super::style::{Quirks, Style, draw_dtype};
-use super::{Random, Setting, Space, sizes};
+use super::style::{Choices, Options, Posting, Routes, Style, Wide, draw_dtype};
+use super::topology::Focus;
+use super::{Random, Space, Topology, sizes};
+use crate::fuzz::property::{Layout, Properties};
 use crate::fuzz::scenario::{
-    End, Item, Memory, Message, MessageId, PostKey, Scenario, Storage, Touch,
+    BUSY_BYTES, DIRECTIONS, End, Item, Message, MessageId, PostKey, Scenario, Usage,
 };
 
 #[derive(Debug, Default)]
@@ -33,36 +34,41 @@ pub(super) struct Scratch {
 
 pub(super) struct Composer<'a> {
     pub space: &'a Space,
-    pub setting: &'a Setting,
+    pub options: &'a Options,
+    pub topology: &'a Topology,
     pub style: &'a Style,
     pub random: &'a mut Random,
     pub scratch: &'a mut Scratch,
     pub scenario: &'a mut Scenario,
 }
 
-/// Where the messages of one phase go.
+/// Where the messages of one phase go, and how they are posted.
 #[derive(Clone, Copy)]
 struct Phase {
     group: GroupId,
-    batched: bool,
+    posting: Posting,
     focus: Option<Focus>,
-    /// A rank that is at one end of every message.
-    hub: Option<Rank>,
+    wide: Option<Wide>,
+    /// The two ranks that a wide phase's [`Routes`] refer to.
+    pair: (Rank, Rank),
 }
 
 impl Composer<'_> {
     pub fn compose(&mut self) {
-        let ranks = self.setting.world.ranks as usize;
+        let world = &self.topology.world;
+        let ranks = world.ranks as usize;
         let (scenario, scratch) = (&mut *self.scenario, &mut *self.scratch);
-        if scenario.world != self.setting.world {
-            scenario.world = self.setting.world.clone();
+        if scenario.world != *world {
+            scenario.world = world.clone();
         }
         scenario.messages.clear();
         scenario.programs.resize_with(ranks, Vec::new);
         scenario.programs.iter_mut().for_each(Vec::clear);
+        scenario.sleep_millis = self.style.sleep_millis;
         scratch.deferred.resize_with(ranks, Vec::new);
         scratch.created.clear();
-        scratch.memory_left = self.space.max_memory;
+        let busy_memory = if self.options.may_be_busy { BUSY_BYTES * ranks as u64 } else { 0 };
+        scratch.memory_left = self.space.max_memory.saturating_sub(busy_memory);
 
         for phase in 0..self.style.phases {
             self.phase(self.style.wide.filter(|_| phase == 0));
@@ -72,8 +78,8 @@ impl Composer<'_> {
         }
     }
 
-    fn roll(&mut self) -> Quirks {
-        self.style.roll(self.random)
+    fn choose(&mut self) -> Choices {
+        self.style.choose(self.random)
     }
 
     fn program(&mut self, rank: Rank) -> &mut Vec<Item> {
@@ -81,66 +87,106 @@ impl Composer<'_> {
     }
 
     fn draw_member(&mut self, group: GroupId) -> Rank {
-        let world = &self.setting.world;
+        let world = &self.topology.world;
         world.member(group, self.random.random_range(0..world.size(group)))
     }
 
-    fn phase(&mut self, wide: Option<u32>) {
-        let quirks = self.roll();
-        self.scenario.allocate_late = quirks.contains(Quirks::ALLOCATE_LATE);
-        let phase = self.draw_phase(quirks, wide.is_some());
-        let messages = self.draw_messages(phase, wide);
+    /// Another member than `one`, unless that is the only one.
+    fn draw_peer(&mut self, group: GroupId, one: Rank) -> Rank {
+        let world = &self.topology.world;
+        let last = world.size(group) - 1;
+        if last == 0 {
+            return one;
+        }
+        let drawn = world.member(group, self.random.random_range(0..last));
+        if drawn == one { world.member(group, last) } else { drawn }
+    }
+
+    fn phase(&mut self, wide: Option<Wide>) {
+        let Choices { layout, properties } = self.choose();
+        self.scenario.allocate_late = layout.contains(Layout::ALLOCATE_LATE);
+        let phase = self.draw_phase(layout, wide);
+        let messages = self.draw_messages(phase);
         if messages.is_empty() {
             return;
         }
-        self.interlude(quirks, phase, messages.clone());
-        if phase.batched {
-            self.post_batches(quirks, messages);
-        } else {
-            messages.for_each(|message| self.post_singles(message));
+        self.meet_first(layout, phase, messages.clone());
+        self.scratch.phase_starts.clear();
+        self.scratch.phase_starts.extend(self.scenario.programs.iter().map(Vec::len));
+        match phase.posting {
+            Posting::OneBatch => self.post_batches(layout, messages.clone()),
+            _ => messages.clone().for_each(|message| self.post_singly(phase, message)),
+        }
+        for property in (properties & self.options.of_phases).iter() {
+            let direction = property.ends[self.random.random_range(0..property.ends.len())];
+            self.edit_an_end(messages.clone(), direction, |message, usage| {
+                property.force.apply(message, usage, 0);
+            });
+        }
+        if layout.contains(Layout::SYNC) {
+            let direction = DIRECTIONS[self.random.random_range(0..2)];
+            self.edit_an_end(messages, direction, |_, usage| usage.synced = true);
         }
     }
 
-    fn draw_phase(&mut self, quirks: Quirks, is_wide: bool) -> Phase {
-        let world = &self.setting.world;
-        let must_batch = is_wide && self.style.wide_is_batched;
-        let focus = (self.setting.focus)
-            .filter(|focus| (focus.batched || !must_batch) && self.random.random_ratio(7, 8));
+    fn draw_phase(&mut self, layout: Layout, wide: Option<Wide>) -> Phase {
+        let world = &self.topology.world;
+        let wide_posting = wide.map(|wide| wide.posting);
+        let suits =
+            |focus: &Focus| wide_posting.is_none_or(|it| focus.batched != (it == Posting::Singles));
+        let focus = self.topology.focus.filter(|it| suits(it) && self.random.random_ratio(7, 8));
         let group = match (focus, world.groups.len()) {
             (Some(focus), _) => focus.group,
-            (None, groups @ 1..) if quirks.contains(Quirks::SUBGROUP) => {
+            (None, groups @ 1..) if layout.contains(Layout::SUBGROUP) => {
                 GroupId::declared(self.random.random_range(0..groups))
             }
             (None, _) => GroupId::WORLD,
         };
-        let batched = match focus {
-            Some(focus) => focus.batched,
-            None if is_wide => must_batch,
-            None => quirks.contains(Quirks::BATCHED),
-        } || world.size(group) == 1;
-        let hub =
-            is_wide.then(|| focus.map_or_else(|| self.draw_member(group), |focus| focus.source));
-        Phase { group, batched, focus, hub }
+        let batched = focus.map_or(layout.contains(Layout::BATCHED), |focus| focus.batched);
+        let is_to_self = focus.is_some_and(|focus| focus.source == focus.destination);
+        let posting = match wide_posting {
+            _ if world.size(group) == 1 || is_to_self => Posting::OneBatch,
+            Some(posting) => posting,
+            None if batched => Posting::OneBatch,
+            None => Posting::Singles,
+        };
+        let pair = match (wide, focus) {
+            (None, _) => (0, 0),
+            (_, Some(focus)) => (focus.source, focus.destination),
+            (_, None) => {
+                let one = self.draw_member(group);
+                (one, self.draw_peer(group, one))
+            }
+        };
+        Phase { group, posting, focus, wide, pair }
     }
 
-    fn draw_messages(&mut self, phase: Phase, wide: Option<u32>) -> Range<MessageId> {
+    fn draw_messages(&mut self, phase: Phase) -> Range<MessageId> {
         let first = self.scenario.messages.len();
-        // With no wide batches to help, an unbatched channel needs longer phases to age as fast.
-        let stretch = if phase.focus.is_some() && !phase.batched { 3 } else { 1 };
-        let mut ops_left = wide
-            .unwrap_or_else(|| self.random.random_range(1..=self.style.phase_messages * stretch));
+        let stretch = match phase.focus {
+            None => 1,
+            // With no wide batches to help, an unbatched channel needs longer phases.
+            Some(focus) => self.style.focus_stretch * if focus.batched { 2 } else { 3 },
+        };
+        let mut ops_left = match phase.wide {
+            Some(wide) => wide.ops,
+            None => self.random.random_range(1..=self.style.phase_messages * stretch),
+        };
+        let may_be_to_self =
+            phase.posting == Posting::OneBatch || self.space.profile.self_send == SelfSend::Always;
         while ops_left > 0 && self.scratch.memory_left >= Message::memory_for(8) {
-            let mut quirks = self.roll();
-            let self_is_single = self.space.profile.self_send == SelfSend::Always;
-            if !(phase.batched || self_is_single) || (wide.is_some() && ops_left == 1) {
-                quirks -= Quirks::TO_SELF;
+            let mut choices = self.choose();
+            // A send to self is two of a wide phase's ops.
+            if !may_be_to_self || (phase.wide.is_some() && ops_left == 1) {
+                choices.layout -= Layout::TO_SELF;
             }
             let previous = self.scenario.messages[first..].last().copied();
-            let (source, destination) = self.draw_route(phase, quirks, previous);
+            let (source, destination) = self.draw_route(phase, choices.layout, previous);
             let route = Message::plain(source, destination, phase.group);
-            let message = self.draw_content(route, quirks);
+            let message = self.draw_content(route, choices);
             self.scratch.memory_left -= Message::memory_for(message.bytes());
-            ops_left = ops_left.saturating_sub(1 + u32::from(wide.is_some() && message.is_self()));
+            let ops = 1 + u32::from(phase.wide.is_some() && message.is_self());
+            ops_left = ops_left.saturating_sub(ops);
             self.scenario.messages.push(message);
         }
         first as MessageId..self.scenario.messages.len() as MessageId
@@ -149,32 +195,37 @@ impl Composer<'_> {
     fn draw_route(
         &mut self,
         phase: Phase,
-        quirks: Quirks,
+        layout: Layout,
         previous: Option<Message>,
     ) -> (Rank, Rank) {
+        let (first, second) = phase.pair;
+        match phase.wide.map(|wide| wide.routes) {
+            Some(Routes::OneChannel) => return (first, second),
+            Some(Routes::BothWays) if previous.is_some_and(|it| it.source == first) => {
+                return (second, first);
+            }
+            Some(Routes::BothWays) => return (first, second),
+            Some(Routes::Hub) | None => {}
+        }
         if let Some(focus) = phase.focus.filter(|_| self.random.random_ratio(3, 4)) {
             return (focus.source, focus.destination);
         }
-        let is_repeatable = |previous: &Message| !previous.is_self();
-        if let Some(previous) = previous.filter(is_repeatable)
-            && quirks.contains(Quirks::SAME_CHANNEL)
+        if let Some(previous) = previous.filter(|previous| !previous.is_self())
+            && layout.contains(Layout::SAME_CHANNEL)
         {
             return (previous.source, previous.destination);
         }
-        let world = &self.setting.world;
-        let one = phase.hub.unwrap_or_else(|| self.draw_member(phase.group));
-        let size = world.size(phase.group);
-        if size == 1 || quirks.contains(Quirks::TO_SELF) {
+        let one = if phase.wide.is_some() { first } else { self.draw_member(phase.group) };
+        if layout.contains(Layout::TO_SELF) {
             return (one, one);
         }
-        let drawn = world.member(phase.group, self.random.random_range(0..size - 1));
-        let other = if drawn == one { world.member(phase.group, size - 1) } else { drawn };
-        if phase.hub.is_some() && self.random.random() { (other, one) } else { (one, other) }
+        let other = self.draw_peer(phase.group, one);
+        if phase.wide.is_some() && self.random.random() { (other, one) } else { (one, other) }
     }
 
-    fn draw_content(&mut self, route: Message, quirks: Quirks) -> Message {
+    fn draw_content(&mut self, route: Message, choices: Choices) -> Message {
         let (dtype, elements) = match self.scenario.messages.last() {
-            Some(previous) if quirks.contains(Quirks::SAME_SIZE) => {
+            Some(previous) if choices.layout.contains(Layout::SAME_SIZE) => {
                 (previous.dtype, previous.elements)
             }
             _ => {
@@ -183,77 +234,91 @@ impl Composer<'_> {
             }
         };
         let fitting = Message::largest_in(self.scratch.memory_left) >> dtype.size().ilog2();
-        let tagged = quirks.contains(Quirks::TAGGED);
-        Message {
-            dtype,
-            elements: if quirks.contains(Quirks::EMPTY) { 0 } else { elements.min(fitting) },
-            tag: if tagged { self.random.random_range(1..=3) } else { 0 },
-            specials: quirks.contains(Quirks::SPECIALS),
-            transposed: quirks.contains(Quirks::TRANSPOSED),
-            longer_receive: quirks.contains(Quirks::LONGER_RECEIVE),
-            ..route
+        let is_empty = choices.layout.contains(Layout::EMPTY);
+        let elements = if is_empty { 0 } else { elements.min(fitting) };
+        let mut message = Message { dtype, elements, ..route };
+        let properties = choices.properties & self.options.of_messages;
+        self.force(properties, &mut message, &mut Usage::default());
+        message
+    }
+
+    fn force(&mut self, properties: Properties, message: &mut Message, usage: &mut Usage) {
+        for property in properties.iter() {
+            property.force.apply(message, usage, self.random.random());
         }
     }
 
-    fn draw_end(&mut self, message: MessageId, direction: Direction, post: PostKey) -> End {
-        let quirks = self.roll();
-        let first_of =
-            |choices: &[Quirks]| choices.iter().position(|&quirk| quirks.contains(quirk));
-        let storage = first_of(&[Quirks::SHARED, Quirks::REUSED, Quirks::ADJACENT])
-            .map_or(Storage::Fresh, |i| [Storage::Shared, Storage::Reused, Storage::Adjacent][i]);
-        let touch = first_of(&[Quirks::OVERWRITE, Quirks::READ])
-            .map_or(Touch::Nothing, |i| [Touch::Overwrite, Touch::Read][i]);
-        let misaligned = quirks.contains(Quirks::MISALIGNED);
-        let lead = if misaligned { self.random.random_range(1..16) } else { 0 };
-        End { direction, batched: false, post, message, memory: Memory { lead, storage, touch } }
+    /// Appends an end to its rank's program, in the post that has the key `post`. A post's key is
+    /// the place of its first end.
+    fn push_end(&mut self, id: MessageId, direction: Direction, post: PostKey, batched: bool) {
+        let mut message = *self.scenario.message(id);
+        let rank = message.rank(direction);
+        let mut possible = self.options.of_ends[direction as usize];
+        if self.program(rank).len() == post as usize {
+            possible |= self.options.of_posts;
+        }
+        let properties = self.choose().properties & possible;
+        let mut usage = Usage::default();
+        self.force(properties, &mut message, &mut usage);
+        self.program(rank).push(Item::End(End { direction, batched, post, message: id, usage }));
     }
 
-    /// What comes before the posts of a phase.
-    fn interlude(&mut self, quirks: Quirks, phase: Phase, messages: Range<MessageId>) {
+    /// Edits the end of this direction of a random one of the phase's `messages`.
+    fn edit_an_end(
+        &mut self,
+        messages: Range<MessageId>,
+        direction: Direction,
+        edit: impl FnOnce(&mut Message, &mut Usage),
+    ) {
+        let id = self.random.random_range(messages);
+        let message = &mut self.scenario.messages[id as usize];
+        let rank = message.rank(direction) as usize;
+        let items = &mut self.scenario.programs[rank][self.scratch.phase_starts[rank]..];
+        let mut ends = items.iter_mut().filter_map(Item::end_mut);
+        let end = ends.find(|end| end.message == id && end.direction == direction);
+        edit(message, &mut end.expect("the phase has both ends of its messages").usage);
+    }
+
+    /// Starts some phases with a barrier or a collective. A lazy communicator needs one if not all
+    /// of its members take part in its first batch.
+    fn meet_first(&mut self, layout: Layout, phase: Phase, messages: Range<MessageId>) {
         let group = phase.group;
+        let is_batched = phase.posting != Posting::Singles;
         let is_uncreated = self.space.profile.lazy_communicators
-            && phase.batched
+            && is_batched
             && !self.scratch.created.contains(&group);
-        let meets = quirks.intersects(Quirks::BARRIER | Quirks::COLLECTIVE)
-            || (is_uncreated && !self.involves_all(group, messages.clone()));
-        if meets || phase.batched {
+        let all_take_part =
+            || phase.posting == Posting::OneBatch && self.involves_all(group, messages);
+        let meets = layout.intersects(Layout::BARRIER | Layout::COLLECTIVE)
+            || (is_uncreated && !all_take_part());
+        if meets || is_batched {
             self.scratch.created.push(group);
         }
-        for rank in self.setting.world.members(group).filter(|_| meets) {
+        for rank in self.topology.world.members(group).filter(|_| meets) {
             let post = self.program(rank).len() as PostKey;
-            if quirks.contains(Quirks::BARRIER) {
+            if layout.contains(Layout::BARRIER) {
                 self.program(rank).push(Item::Barrier(group));
             } else {
                 self.program(rank).push(Item::Collective(post, group));
                 self.finish(rank, post);
             }
         }
-        if quirks.contains(Quirks::SYNC) {
-            let rank = self.draw_member(group);
-            self.program(rank).push(Item::Sync);
-        }
-        if quirks.contains(Quirks::LATE_RANK) {
-            let message = self.scenario.message(self.random.random_range(messages));
-            let rank = if self.random.random() { message.source } else { message.destination };
-            let micros = self.random.random_range(1..=5) * 1000;
-            self.program(rank).push(Item::Sleep(micros));
-        }
     }
 
     fn involves_all(&self, group: GroupId, messages: Range<MessageId>) -> bool {
         let messages = &self.scenario.messages[messages.start as usize..messages.end as usize];
         let has_end = |rank| messages.iter().any(|m| m.source == rank || m.destination == rank);
-        self.setting.world.members(group).all(has_end)
+        self.topology.world.members(group).all(has_end)
     }
 
-    fn post_singles(&mut self, id: MessageId) {
+    fn post_singly(&mut self, phase: Phase, id: MessageId) {
         let message = *self.scenario.message(id);
-        for direction in [Direction::Send, Direction::Recv] {
+        let holds_waits = phase.wide.is_some_and(|wide| wide.holds_waits);
+        for direction in DIRECTIONS {
             let rank = message.rank(direction);
             let post = self.program(rank).len() as PostKey;
-            let end = self.draw_end(id, direction, post);
-            self.program(rank).push(Item::End(end));
-            if message.is_self() && direction == Direction::Send {
+            self.push_end(id, direction, post, phase.posting == Posting::BatchEach);
+            if holds_waits || (message.is_self() && direction == Direction::Send) {
                 self.scratch.deferred[rank as usize].push(post);
             } else {
                 self.finish(rank, post);
@@ -261,26 +326,23 @@ impl Composer<'_> {
         }
     }
 
-    fn post_batches(&mut self, quirks: Quirks, messages: Range<MessageId>) {
-        self.scratch.phase_starts.clear();
-        self.scratch.phase_starts.extend(self.scenario.programs.iter().map(Vec::len));
+    fn post_batches(&mut self, layout: Layout, messages: Range<MessageId>) {
         for id in messages.clone() {
-            for direction in [Direction::Send, Direction::Recv] {
+            for direction in DIRECTIONS {
                 let rank = self.scenario.message(id).rank(direction);
                 let post = self.scratch.phase_starts[rank as usize] as PostKey;
-                let end = self.draw_end(id, direction, post);
-                self.program(rank).push(Item::End(End { batched: true, ..end }));
+                self.push_end(id, direction, post, true);
             }
         }
-        for rank in 0..self.setting.world.ranks {
+        for rank in 0..self.topology.world.ranks {
             let start = self.scratch.phase_starts[rank as usize];
             if self.program(rank).len() == start {
                 continue;
             }
-            if quirks.contains(Quirks::SHUFFLED) {
+            if layout.contains(Layout::SHUFFLED) {
                 self.shuffle(rank, start, messages.len() as u32);
             }
-            if quirks.contains(Quirks::MIXED_POSTING) && self.random.random() {
+            if layout.contains(Layout::MIXED_POSTING) && self.random.random() {
                 self.split_batch(rank, start);
             } else {
                 self.finish(rank, start as PostKey);
@@ -318,21 +380,14 @@ impl Composer<'_> {
         posts.for_each(|post| self.finish(rank, post));
     }
 
-    /// Waits for a post, now or later, or lets go of it.
+    /// Waits for a post: now, later or never.
     fn finish(&mut self, rank: Rank, post: PostKey) {
-        let quirks = self.roll();
-        let defers = self.style.deferring_ranks >> (rank % 64) & 1 == 1;
-        if quirks.contains(Quirks::DROPPED) {
-            if quirks.contains(Quirks::DEFERRED_WAIT) {
-                return;
-            }
-            self.program(rank).push(Item::Drop(post));
+        let layout = self.choose().layout;
+        if layout.contains(Layout::NEVER_WAITED) {
             return;
         }
-        if quirks.contains(Quirks::SECOND_WAIT) {
-            self.scratch.deferred[rank as usize].push(post);
-        }
-        if defers && quirks.contains(Quirks::DEFERRED_WAIT) {
+        let may_defer = self.style.deferring_ranks >> (rank % 64) & 1 == 1;
+        if may_defer && layout.contains(Layout::DEFERRED_WAIT) {
             self.scratch.deferred[rank as usize].push(post);
             return;
         }

@@ -22,10 +22,10 @@ impl Coverage {
     pub(crate) fn new(space: &Space) -> Self {
         let within = Features::within(space);
         let possible = std::array::from_fn(|index| match Features::nth(index) {
-            feature if within.contains(feature) => within - feature.excluded_by(space),
-            _ => Features::empty(),
+            feature if within.contains(feature) => within - Features::excluded_by(index, space),
+            _ => Features::NONE,
         });
-        Self { possible, seen: [Features::empty(); COUNT] }
+        Self { possible, seen: [Features::NONE; COUNT] }
     }
 
     pub(crate) fn record(&mut self, features: Features) {
@@ -36,16 +36,25 @@ impl Coverage {
         self.seen.iter_mut().zip(other.seen).for_each(|(mine, theirs)| *mine |= theirs);
     }
 
-    /// A pair within `attainable` that no message has had, or nothing: the fewer such pairs are
-    /// left, the more often nothing.
-    pub(crate) fn draw_gap(&self, attainable: Features, random: &mut Random) -> Features {
+    /// Draws a feature, and then a partner that no message has had with it, both `attainable`.
+    /// Half of the draws give nothing, and so do more as the gaps close.
+    pub(crate) fn draw_gap(
+        &self,
+        random: &mut Random,
+        attainable: impl FnOnce(&mut Random) -> Features,
+    ) -> Features {
         let index = random.random_range(0..2 * COUNT);
-        if index >= COUNT || !attainable.contains(Features::nth(index)) {
-            return Features::empty();
+        if index >= COUNT || self.seen[index].contains(self.possible[index]) {
+            return Features::NONE;
         }
-        let partner =
-            ((self.possible[index] & attainable) - self.seen[index]).indices().choose(random);
-        partner.map_or(Features::empty(), |other| Features::nth(index) | Features::nth(other))
+        let attainable = attainable(random);
+        let gaps = (self.possible[index] & attainable) - self.seen[index];
+        match gaps.indices().choose(random) {
+            Some(other) if attainable.contains(Features::nth(index)) => {
+                Features::nth(index) | Features::nth(other)
+            }
+            _ => Features::NONE,
+        }
     }
 
     pub(crate) fn is_complete(&self) -> bool {
@@ -57,7 +66,7 @@ impl Coverage {
     }
 
     fn features(&self, seen: bool) -> Vec<&'static str> {
-        let possible = (0..COUNT).filter(|&index| !self.possible[index].is_empty());
+        let possible = (0..COUNT).filter(|&index| self.possible[index] != Features::NONE);
         possible.filter(|&index| self.is_seen(index, index) == seen).map(Features::name).collect()
     }
 
@@ -78,7 +87,10 @@ impl Coverage {
 
     /// The features that the profile or the limits rule out.
     pub fn out_of_reach(&self) -> Vec<&'static str> {
-        (0..COUNT).filter(|&index| self.possible[index].is_empty()).map(Features::name).collect()
+        (0..COUNT)
+            .filter(|&index| self.possible[index] == Features::NONE)
+            .map(Features::name)
+            .collect()
     }
 
     /// The pairs of covered features that no one message has had together.

@@ -6,11 +6,13 @@
 mod compose;
 mod coverage;
 mod feature;
+mod growth;
+mod load;
 mod mutate;
-mod setting;
 mod sizes;
 mod strategy;
 mod style;
+mod topology;
 
 use p2pfuzz_schedule::Schedule;
 use p2pfuzz_sim::Profile;
@@ -20,12 +22,13 @@ use rand_chacha::ChaCha8Rng;
 
 pub use coverage::Coverage;
 pub(crate) use feature::Features;
-pub(crate) use setting::Setting;
+pub(crate) use load::Load;
 pub use strategy::schedules;
+pub(crate) use topology::Topology;
 
 use crate::fuzz::scenario::{Message, Scenario};
 use compose::Composer;
-use style::Style;
+use style::{Options, Style};
 
 /// Stable across releases of `rand`, as its standard generator is not.
 pub(crate) type Random = ChaCha8Rng;
@@ -47,13 +50,22 @@ pub struct Space {
     pub unpromised: bool,
     /// Whether bytes and sleeps take real time, so that large and slow schedules should be rare.
     pub costly: bool,
+    /// Whether to keep a device busy with a large fill ahead of some posts.
+    pub queued: bool,
 }
 
 impl Space {
     /// Up to four ranks and any size: the space for the simulator.
     pub fn new(profile: &'static Profile) -> Self {
-        let (min_ranks, max_ranks, max_memory) = (1, 4, u64::MAX);
-        Self { profile, min_ranks, max_ranks, max_memory, unpromised: false, costly: false }
+        Self {
+            profile,
+            min_ranks: 1,
+            max_ranks: 4,
+            max_memory: u64::MAX,
+            unpromised: false,
+            costly: false,
+            queued: false,
+        }
     }
 
     /// The schedule that `seed` gives in this release.
@@ -63,9 +75,9 @@ impl Space {
 
     fn scenario(&self, seed: u64) -> Scenario {
         let mut generator = Generator::new(self.clone(), Random::seed_from_u64(seed));
-        let setting = Setting::draw(self, &mut generator.random);
+        let topology = Topology::draw(self, &mut generator.random);
         let mut scenario = Scenario::default();
-        generator.generate(&setting, 0, Features::empty(), &mut scenario);
+        generator.generate(&topology, 0, Features::NONE, &mut scenario);
         scenario
     }
 
@@ -94,45 +106,61 @@ const SIMULATED_WORKLOAD_ONE_IN: u32 = 1024;
 pub(crate) struct Generator {
     space: Space,
     pub random: Random,
+    options: Options,
     scratch: compose::Scratch,
 }
 
 impl Generator {
     pub fn new(space: Space, random: Random) -> Self {
-        Self { space, random, scratch: compose::Scratch::default() }
+        let options = Options::of(&space);
+        Self { space, random, options, scratch: compose::Scratch::default() }
     }
 
     /// Replaces `scenario` with a campaign's `turn`-th, leaning toward the `wanted` features.
     pub fn generate(
         &mut self,
-        setting: &Setting,
+        topology: &Topology,
         turn: u64,
         wanted: Features,
         scenario: &mut Scenario,
     ) {
-        let width = style::swept_width(turn, self.space.costly);
-        let wanted = if width.is_some() { Features::empty() } else { wanted };
-        let one_in = if self.space.costly { WORKLOAD_ONE_IN } else { SIMULATED_WORKLOAD_ONE_IN };
-        if wanted.is_empty()
-            && width.is_none()
-            && self.random.random_ratio(1, one_in)
-            && let Some(workload) = mutate::workload(&self.space, &setting.world, &mut self.random)
+        let Self { space, random, options, .. } = self;
+        let wide = growth::wide_phase(turn, space.costly, random);
+        let one_in = if space.costly { WORKLOAD_ONE_IN } else { SIMULATED_WORKLOAD_ONE_IN };
+        if wanted == Features::NONE
+            && wide.is_none()
+            && random.random_ratio(1, one_in)
+            && let Some(workload) = mutate::workload(space, &topology.world, random)
         {
             *scenario = workload;
             return;
         }
-        let mut style = Style::draw(&self.space, width, &mut self.random);
-        style.force(wanted, &self.space, &mut self.random);
-        let Self { space, random, scratch, .. } = self;
-        Composer { space, setting, style: &style, random, scratch, scenario }.compose();
-        if space.unpromised {
-            mutate::regroup(scenario, space, random);
+        let mut style = Style::draw(space, options, wide, random);
+        style.focus_stretch = growth::focus_stretch(turn, space.costly);
+        if wide.is_none() && wanted != Features::NONE {
+            style.aim_for(wanted, space, options, random);
         }
+        self.compose(topology, &style, scenario);
+        if self.space.unpromised {
+            mutate::regroup(scenario, &self.space, &mut self.random);
+        }
+    }
+
+    /// Replaces `scenario` with one that puts `load` on the backend.
+    pub fn generate_load(&mut self, topology: &Topology, load: Load, scenario: &mut Scenario) {
+        let style = load.style(&self.space, &self.options, &mut self.random);
+        self.compose(topology, &style, scenario);
+    }
+
+    fn compose(&mut self, topology: &Topology, style: &Style, scenario: &mut Scenario) {
+        let Self { space, random, options, scratch } = self;
+        Composer { space, options, topology, style, random, scratch, scenario }.compose();
     }
 
     /// Replaces [`Space::max_memory`].
     pub fn limit_memory(&mut self, bytes: u64) {
         self.space.max_memory = bytes;
+        self.options = Options::of(&self.space);
     }
 
     /// A variation of `base` that is as sound as it is.

@@ -2,11 +2,12 @@
 
 use p2pfuzz_schedule::{Direction, Plan, World};
 use rand::Rng;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::style::draw_dtype;
 use super::{Random, Space, sizes};
-use crate::fuzz::scenario::{Item, Message, Scenario, Storage, Touch};
+use crate::fuzz::property::{Property, Scope};
+use crate::fuzz::scenario::{Item, Message, Scenario};
 use crate::fuzz::soundness::Soundness;
 use crate::input::workload::{self, Pattern};
 
@@ -15,10 +16,10 @@ type Mutation = fn(&mut Scenario, &Space, &mut Random);
 const MUTATIONS: [Mutation; 9] = [
     resize,
     thin_out,
-    delay_a_rank,
     reorder_batches,
-    change_memory,
-    change_memory,
+    force_a_property,
+    force_a_property,
+    force_a_property,
     |scenario, _, _| scenario.unbatch(),
     |scenario, _, _| scenario.allocate_late ^= true,
     |scenario, _, _| scenario.remove_collectives(|_, _| true),
@@ -33,16 +34,14 @@ pub(super) fn workload(space: &Space, world: &World, random: &mut Random) -> Opt
     let options = workload::Options::new(world.ranks, random.random_range(1..=2));
     let schedule = Pattern::ALL.choose(random)?.build(&options).ok()?;
     let mut scenario = Scenario::lift(&Plan::lower(&schedule).ok()?, space.profile);
-    while let Some(group) = scenario.world.group_ids().nth(1) {
-        scenario.dissolve_group(group);
-    }
+    scenario.dissolve_groups();
     scenario.world = world.clone();
     resize(&mut scenario, space, random);
     is_within(&scenario, space, soundness_wanted(space)).then(|| mutate(scenario, space, random))
 }
 
 pub(super) fn mutate(mut scenario: Scenario, space: &Space, random: &mut Random) -> Scenario {
-    // What the base itself leans on, its variations may lean on too.
+    // A variation may be as unpromised as the base is.
     let least = soundness_wanted(space).min(scenario.soundness(space.profile));
     for _ in 0..random.random_range(1..=3) {
         let mutation = MUTATIONS[random.random_range(0..MUTATIONS.len())];
@@ -99,16 +98,6 @@ fn thin_out(scenario: &mut Scenario, _: &Space, random: &mut Random) {
     scenario.retain_messages(|id| stays[id as usize]);
 }
 
-fn delay_a_rank(scenario: &mut Scenario, _: &Space, random: &mut Random) {
-    let rank = random.random_range(0..scenario.programs.len());
-    let program = &mut scenario.programs[rank];
-    let at = random.random_range(0..=program.len());
-    let post_start = (1..=at)
-        .rev()
-        .find(|&i| !program.get(i).is_some_and(|item| program[i - 1].same_post(item)));
-    program.insert(post_start.unwrap_or(0), Item::Sleep(random.random_range(1..=5) * 1000));
-}
-
 fn reorder_batches(scenario: &mut Scenario, _: &Space, random: &mut Random) {
     match [Some(Direction::Send), Some(Direction::Recv), None][random.random_range(0..3)] {
         Some(first) => scenario.list_first(first),
@@ -116,15 +105,11 @@ fn reorder_batches(scenario: &mut Scenario, _: &Space, random: &mut Random) {
     }
 }
 
-fn change_memory(scenario: &mut Scenario, _: &Space, random: &mut Random) {
-    let (change, one_in) = (random.random_range(0..5), random.random_range(1..=3));
-    for end in scenario.ends_mut().filter(|_| random.random_ratio(1, one_in)) {
-        match change {
-            0 => end.memory.lead = 1,
-            1 => end.memory.storage = Storage::Reused,
-            2 => end.memory.storage = Storage::Shared,
-            3 => end.memory.touch = Touch::Read,
-            _ => end.memory.touch = Touch::Overwrite,
-        }
-    }
+fn force_a_property(scenario: &mut Scenario, space: &Space, random: &mut Random) {
+    let can_be_forced = |it: &Property| it.scope != Scope::Layout && (it.allowed)(space);
+    let Some(property) = Property::all().filter(can_be_forced).choose(random) else { return };
+    let count = scenario.messages.len().max(1) as u32;
+    let one_in = if property.scope == Scope::Phase { count } else { random.random_range(1..=3) };
+    let chosen: Vec<_> = (0..count).map(|_| random.random_ratio(1, one_in)).collect();
+    property.edit(property.force, scenario, |end| chosen[end.message as usize]);
 }

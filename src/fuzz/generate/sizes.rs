@@ -35,9 +35,10 @@ const BOUNDARIES: [u64; 18] = [
 
 /// The bytes of the messages of one schedule.
 pub(super) fn draw_range(costly: bool, random: &mut Random) -> RangeInclusive<u64> {
-    // Where bytes take time, each class gets a similar share of it.
+    // Where bytes take time, each class gets a similar share of it. Gigabytes come as a `Load`.
     let largest = match (costly, random.random_range(0..4096)) {
-        (true, 0) | (false, 0..3072) => 4 * GIB,
+        (false, 0..3072) => 64 * GIB,
+        (true, 0) => 256 * MIB,
         (true, 1..16) => 16 * MIB,
         (true, 16..256) => 1_228_800,
         _ => 64 * KIB,
@@ -49,21 +50,21 @@ pub(super) fn draw_range(costly: bool, random: &mut Random) -> RangeInclusive<u6
 pub(super) fn draw_elements(bytes: &RangeInclusive<u64>, dtype: Dtype, random: &mut Random) -> u64 {
     let (least, most) = (*bytes.start(), *bytes.end());
     let shift = dtype.size().trailing_zeros();
-    let dice: u32 = random.random();
-    let drawn = match dice % 8 {
-        0 | 1 => u64::from(dice / 8 % 16 + 1) << shift,
-        2 | 3 => near_boundary(most, dtype, dice / 8),
+    let bits: u32 = random.random();
+    let drawn = match bits % 8 {
+        0 | 1 => u64::from(bits / 8 % 16 + 1) << shift,
+        2 | 3 => near_boundary(most, dtype, bits / 8),
         _ => log_uniform(least..=most, random),
     };
     let fewest = (least + dtype.size() - 1) >> shift;
     (drawn >> shift).max(fewest).min(most >> shift).max(1)
 }
 
-fn near_boundary(most: u64, dtype: Dtype, dice: u32) -> u64 {
+fn near_boundary(most: u64, dtype: Dtype, bits: u32) -> u64 {
     let reachable = BOUNDARIES.partition_point(|&boundary| boundary <= most).max(1);
-    let boundary = BOUNDARIES[(dice / 5 % reachable as u32) as usize];
+    let boundary = BOUNDARIES[(bits / 5 % reachable as u32) as usize];
     let step = dtype.size();
-    [boundary, boundary - step, boundary + step, boundary - 16, boundary + 16][(dice % 5) as usize]
+    [boundary, boundary - step, boundary + step, boundary - 16, boundary + 16][(bits % 5) as usize]
 }
 
 /// As likely to have any number of bits as any other. The range starts at 1 or more.

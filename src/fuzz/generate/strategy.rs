@@ -56,7 +56,7 @@ struct Shrinking {
     /// The simplest that is known to fail.
     failing: Scenario,
     current: Scenario,
-    /// The remaining simplifications of `failing`, the boldest last.
+    /// The remaining simplifications of `failing`, the largest last.
     untried: Vec<Scenario>,
 }
 

@@ -3,196 +3,225 @@
 use std::ops::RangeInclusive;
 
 use p2pfuzz_schedule::Dtype;
-use p2pfuzz_sim::Profile;
+use p2pfuzz_sim::fault::{Flag, Quantity};
 use p2pfuzz_sim::profile::SelfSend;
 use rand::Rng;
 
-use super::feature::{self, Features};
+use super::feature::Features;
 use super::{Random, Space, sizes};
+use crate::fuzz::property::{Frequency, Layout, Properties, Property, Scope};
+use crate::fuzz::scenario::{BUSY_BYTES, DIRECTIONS};
 
-bitflags::bitflags! {
-    /// The ways in which a message, a post or a phase can differ from the plainest one.
-    #[derive(Clone, Copy, Debug)]
-    pub(super) struct Quirks: u32 {
-        const TO_SELF = 1 << 0;
-        const SAME_CHANNEL = 1 << 1;
-        const SAME_SIZE = 1 << 2;
-        const EMPTY = 1 << 3;
-        const SPECIALS = 1 << 4;
-        const TRANSPOSED = 1 << 5;
-        const TAGGED = 1 << 6;
-        const LONGER_RECEIVE = 1 << 7;
+/// These hide other defects, by ordering the ranks or by failing first.
+const RARE_LAYOUT: Layout = Layout::TO_SELF
+    .union(Layout::EMPTY)
+    .union(Layout::NEVER_WAITED)
+    .union(Layout::COLLECTIVE)
+    .union(Layout::BARRIER)
+    .union(Layout::SYNC);
+/// On a real backend, the most bytes in a message of a wide phase.
+const WIDE_BYTES: u64 = 16 * sizes::KIB;
 
-        const MISALIGNED = 1 << 8;
-        const REUSED = 1 << 9;
-        const SHARED = 1 << 10;
-        const ADJACENT = 1 << 11;
-        const READ = 1 << 12;
-        const OVERWRITE = 1 << 13;
+/// The ways in which a phase, a message, a post or an end differs from the simplest one.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Choices {
+    pub layout: Layout,
+    pub properties: Properties,
+}
 
-        const DEFERRED_WAIT = 1 << 14;
-        const SECOND_WAIT = 1 << 15;
-        const DROPPED = 1 << 16;
+impl Choices {
+    #[inline]
+    fn from_bits(bits: u64) -> Self {
+        let layout = Layout::from_bits_retain((bits >> 32) as u32);
+        Self { layout, properties: Properties(bits as u32) }
+    }
 
-        const BATCHED = 1 << 17;
-        const SHUFFLED = 1 << 18;
-        const MIXED_POSTING = 1 << 19;
-        const SUBGROUP = 1 << 20;
-        const COLLECTIVE = 1 << 21;
-        const BARRIER = 1 << 22;
-        const SYNC = 1 << 23;
-        const LATE_RANK = 1 << 24;
-        const ALLOCATE_LATE = 1 << 25;
+    #[inline]
+    fn bits(self) -> u64 {
+        u64::from(self.layout.bits()) << 32 | u64::from(self.properties.0)
     }
 }
 
-impl Quirks {
-    /// These hide other defects, by ordering the ranks or by failing first.
-    const RARE: Self = Self::TO_SELF
-        .union(Self::EMPTY)
-        .union(Self::SECOND_WAIT)
-        .union(Self::DROPPED)
-        .union(Self::COLLECTIVE)
-        .union(Self::BARRIER)
-        .union(Self::SYNC);
+/// What a space allows, sorted for the generator once.
+#[derive(Debug)]
+pub(super) struct Options {
+    allowed: Choices,
+    rare: Choices,
+    slow: Properties,
+    pub of_phases: Properties,
+    pub of_messages: Properties,
+    pub of_posts: Properties,
+    /// Of sends, then of receives.
+    pub of_ends: [Properties; 2],
+    pub may_be_busy: bool,
+}
 
-    fn allowed_by(profile: &Profile) -> Self {
-        let mut allowed = Self::all();
-        allowed.set(Self::TO_SELF, profile.self_send != SelfSend::Never);
-        allowed.set(Self::TRANSPOSED, profile.dense_views);
-        allowed.set(Self::LONGER_RECEIVE, profile.longer_receives);
-        allowed.set(Self::DROPPED, !profile.must_wait);
-        allowed.set(Self::MIXED_POSTING, !profile.posts_may_block && !profile.posts_in_order);
-        allowed
+impl Options {
+    pub fn of(space: &Space) -> Self {
+        let profile = space.profile;
+        let mut layout = Layout::all();
+        layout.set(Layout::TO_SELF, profile.self_send != SelfSend::Never);
+        layout.set(Layout::NEVER_WAITED, !profile.must_wait);
+        layout.set(Layout::MIXED_POSTING, !profile.posts_may_block && !profile.posts_in_order);
+        let properties = Properties::select(|it| (it.allowed)(space));
+        let with_frequency = |frequency| Properties::select(|it| it.frequency == frequency);
+        let with_scope = |scope| Properties::select(|it| it.scope == scope);
+        Self {
+            allowed: Choices { layout, properties },
+            rare: Choices { layout: RARE_LAYOUT, properties: with_frequency(Frequency::Rare) },
+            slow: with_frequency(Frequency::Slow),
+            of_phases: with_scope(Scope::Phase),
+            of_messages: with_scope(Scope::Message),
+            of_posts: with_scope(Scope::Post),
+            of_ends: DIRECTIONS.map(|end| {
+                with_scope(Scope::End) & Properties::select(|it| it.ends.contains(&end))
+            }),
+            may_be_busy: properties.contains(Property::of(Flag::Busy)),
+        }
     }
 
-    fn random(random: &mut Random) -> Self {
-        Self::from_bits_retain(random.random())
+    /// The space's memory, less what busy work may take.
+    pub fn memory_for_messages(&self, space: &Space) -> u64 {
+        let busy_ranks = if self.may_be_busy { space.max_ranks } else { 0 };
+        space.max_memory - u64::from(busy_ranks) * BUSY_BYTES
     }
 }
 
-const FORCED_BY: [(Features, Quirks); 15] = [
-    (Features::BATCHED, Quirks::BATCHED),
-    (Features::EMPTY, Quirks::EMPTY),
-    (Features::TO_SELF, Quirks::TO_SELF.union(Quirks::BATCHED)),
-    (Features::SUBGROUP, Quirks::SUBGROUP),
-    (Features::MISALIGNED, Quirks::MISALIGNED),
-    (Features::REUSED, Quirks::REUSED),
-    (Features::SHARED, Quirks::SHARED.union(Quirks::SAME_SIZE).union(Quirks::SAME_CHANNEL)),
-    (Features::OVERWRITTEN, Quirks::OVERWRITE),
-    (Features::SPECIALS, Quirks::SPECIALS),
-    (Features::STRIDED, Quirks::TRANSPOSED),
-    (Features::TAGGED, Quirks::TAGGED),
-    (Features::SECOND_WAIT, Quirks::SECOND_WAIT),
-    (Features::DROPPED, Quirks::DROPPED),
-    (Features::RECV_FIRST, Quirks::BATCHED.union(Quirks::SHUFFLED)),
-    (Features::LATE_SENDER.union(Features::LATE_RECEIVER), Quirks::LATE_RANK),
-];
+/// A phase in which one rank has many ops.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Wide {
+    pub ops: u32,
+    pub posting: Posting,
+    pub routes: Routes,
+    /// Whether no post is waited for until all are posted.
+    pub holds_waits: bool,
+}
 
-/// The widest batch. It is prime, so that a sweep with any stride visits every width.
-const WIDEST: u64 = 1103;
-/// Near the golden section of [`WIDEST`], which keeps any stretch of the sweep evenly spread.
-const SWEEP_STRIDE: u64 = 682;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Posting {
+    OneBatch,
+    Singles,
+    /// Each op in a batch of its own.
+    BatchEach,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Routes {
+    /// Between one rank and any other.
+    Hub,
+    OneChannel,
+    /// Back and forth between two ranks.
+    BothWays,
+}
 
 #[derive(Clone, Debug)]
 pub(super) struct Style {
-    /// Each happens a quarter of the time.
-    enabled: Quirks,
-    /// Each happens three quarters of the time.
-    frequent: Quirks,
+    /// Each is chosen a quarter of the time.
+    pub enabled: Choices,
+    /// Those of them that are chosen three quarters of the time.
+    pub frequent: Choices,
     pub phases: u32,
     /// The most messages in an ordinary phase.
     pub phase_messages: u32,
-    /// The number of ops that one rank has in the first phase, where that is to be many.
-    pub wide: Option<u32>,
-    /// Whether a wide phase is one batch rather than a long run of unbatched ops.
-    pub wide_is_batched: bool,
+    /// How many times that a phase on the launch's favoured channel has.
+    pub focus_stretch: u32,
+    /// The first phase, where that is wide.
+    pub wide: Option<Wide>,
     /// The dtype of all messages, or else each has its own.
     pub dtype: Option<Dtype>,
     pub bytes: RangeInclusive<u64>,
+    pub sleep_millis: u32,
     /// Bit `r % 64` says whether rank `r` ever defers a wait.
     pub deferring_ranks: u64,
 }
 
 impl Style {
-    pub fn draw(space: &Space, swept_width: Option<u32>, random: &mut Random) -> Self {
-        let is_rather_wide = random.random_ratio(1, if space.costly { 128 } else { 48 });
-        let wide = swept_width
-            .or_else(|| is_rather_wide.then(|| sizes::log_uniform(8..=128, random) as u32));
-        let mut enabled = Quirks::random(random) - (Quirks::RARE & Quirks::random(random));
-        if space.costly && random.random_ratio(3, 4) {
-            enabled -= Quirks::LATE_RANK;
-        }
+    pub fn draw(space: &Space, options: &Options, wide: Option<Wide>, random: &mut Random) -> Self {
+        let mut bits = random.random::<u64>() & !(options.rare.bits() & random.random::<u64>());
         if wide.is_some() {
             // Wide phases are few, so each should hold most kinds of message.
-            enabled |= Quirks::random(random);
+            bits |= random.random::<u64>() & !options.rare.bits();
         }
-        enabled = (enabled | Quirks::BATCHED) & Quirks::allowed_by(space.profile);
-        let dice: u32 = random.random();
-        let has_one_dtype = dice & 3 == 0 && wide.is_none();
-        Self {
+        let mut enabled = Choices::from_bits(bits & options.allowed.bits());
+        enabled.layout |= Layout::BATCHED;
+        if space.costly && random.random_ratio(7, 8) {
+            enabled.properties = enabled.properties - options.slow;
+        }
+        let picks: u32 = random.random();
+        let has_one_dtype = picks & 3 == 0 && wide.is_none();
+        let mut style = Self {
             enabled,
-            frequent: enabled & Quirks::random(random),
-            phases: [1, 1, 2, 3][(dice >> 2 & 3) as usize],
-            phase_messages: [1, 2, 2, 3, 3, 4, 4, 10][(dice >> 4 & 7) as usize],
-            wide,
-            wide_is_batched: swept_width.is_some() || dice >> 7 & 3 != 0,
+            frequent: Choices::from_bits(random.random()),
+            phases: [1, 1, 2, 3][(picks >> 2 & 3) as usize],
+            phase_messages: [1, 2, 2, 3, 3, 4, 4, 10][(picks >> 4 & 7) as usize],
+            focus_stretch: 1,
+            wide: None,
             dtype: has_one_dtype.then(|| draw_dtype(random)),
-            bytes: sizes::draw_range(space.costly && wide.is_none(), random),
+            bytes: sizes::draw_range(space.costly, random),
+            sleep_millis: 1 + (picks >> 7 & 3),
             deferring_ranks: random.random::<u64>() | random.random::<u64>(),
-        }
-        .kept_cheap(space)
+        };
+        style.widen(wide, space);
+        style
     }
 
-    fn kept_cheap(mut self, space: &Space) -> Self {
-        if space.costly && self.wide.is_some() {
-            self.bytes = 1..=16 * sizes::KIB;
+    fn widen(&mut self, wide: Option<Wide>, space: &Space) {
+        self.wide = wide;
+        if space.costly && wide.is_some() {
+            self.bytes = 1..=WIDE_BYTES;
         }
-        self
     }
 
     /// Makes it likely that one message has all the `wanted` features.
-    pub fn force(&mut self, wanted: Features, space: &Space, random: &mut Random) {
-        if wanted.is_empty() {
-            return;
+    pub fn aim_for(
+        &mut self,
+        wanted: Features,
+        space: &Space,
+        options: &Options,
+        random: &mut Random,
+    ) {
+        let mut forced = Choices { layout: Layout::empty(), properties: wanted.properties() };
+        forced.properties.iter().for_each(|property| forced.layout |= property.layout);
+        if forced.layout.contains(Layout::TO_SELF) {
+            forced.layout |= Layout::BATCHED;
         }
-        for (_, quirks) in FORCED_BY.iter().filter(|(feature, _)| wanted.intersects(*feature)) {
-            self.enabled |= *quirks & Quirks::allowed_by(space.profile);
-            self.frequent |= *quirks;
-        }
-        if wanted.contains(Features::UNBATCHED) {
-            self.enabled -= Quirks::BATCHED;
-        }
-        if wanted.contains(Features::CROWDED) {
+        if wanted.range_of(Quantity::InFlight).is_some() {
             self.phase_messages = self.phase_messages.max(8);
-            self.enabled |= Quirks::DEFERRED_WAIT;
-            self.frequent |= Quirks::DEFERRED_WAIT;
+            forced.layout |= Layout::DEFERRED_WAIT;
+        }
+        if let Some(widths) = wanted.range_of(Quantity::BatchOps) {
+            let (least, most) = widths.into_inner();
+            let ops = random.random_range(least..=most.min(least + 100)) as u32;
+            let wide =
+                Wide { ops, posting: Posting::OneBatch, routes: Routes::Hub, holds_waits: false };
+            self.widen(Some(wide), space);
+        }
+        match wanted.range_of(Quantity::Bytes).map(RangeInclusive::into_inner) {
+            Some((0, _)) => forced.layout |= Layout::EMPTY,
+            Some((least, most)) => self.bytes = least..=most.min(least * 16),
+            None => {}
         }
         self.dtype = wanted.dtype().or(self.dtype);
-        self.wide = feature::wanted_range(&feature::WIDTHS, wanted)
-            .filter(|widths| *widths.start() > feature::SMALL_BATCH_OPS)
-            .map(|widths| random.random_range(*widths.start()..=WIDEST.min(*widths.end())) as u32);
-        self.wide_is_batched = true;
-        *self = self.clone().kept_cheap(space);
-        if let Some(bytes) = feature::wanted_range(&feature::SIZES, wanted - Features::EMPTY) {
-            self.bytes = *bytes.start()..=*bytes.end().min(&(bytes.start() * 64));
+        self.enabled =
+            Choices::from_bits((self.enabled.bits() | forced.bits()) & options.allowed.bits());
+        self.frequent = Choices::from_bits(self.frequent.bits() | forced.bits());
+        if forced.properties.contains(Property::of(Flag::Single)) {
+            self.enabled.layout -= Layout::BATCHED;
         }
     }
 
-    /// The quirks of one message, end, post or phase.
-    pub fn roll(&self, random: &mut Random) -> Quirks {
-        let (a, b) = (Quirks::random(random), Quirks::random(random));
-        self.enabled & ((a & b) | (self.frequent & (a | b)))
+    /// The choices for one phase, message, post or end.
+    #[inline]
+    pub fn choose(&self, random: &mut Random) -> Choices {
+        let first: u64 = random.random();
+        // A second random word would take a tenth of the generator's time.
+        let second = first.wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29);
+        let quarter = first & second;
+        let three_quarters = first | second;
+        Choices::from_bits(
+            self.enabled.bits() & (quarter | (self.frequent.bits() & three_quarters)),
+        )
     }
-}
-
-/// The width that a campaign's `turn`-th schedule is due. A defect may sit at one exact width, so
-/// widths are swept rather than drawn: briskly once, and from then on at leisure.
-pub(super) fn swept_width(turn: u64, costly: bool) -> Option<u32> {
-    const BRISK: u64 = 90;
-    let period = if costly || turn >= BRISK * WIDEST { 8 * BRISK } else { BRISK };
-    let step = (turn % period == period - 1).then_some(turn / period)?;
-    Some((step % WIDEST * SWEEP_STRIDE % WIDEST) as u32 + 1)
 }
 
 pub(super) fn draw_dtype(random: &mut Random) -> Dtype {

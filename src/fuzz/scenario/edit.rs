@@ -3,7 +3,7 @@
 use p2pfuzz_schedule::{Direction, GroupId, Rank};
 use rustc_hash::FxHashMap;
 
-use super::{End, Item, MessageId, PostKey, Scenario};
+use super::{End, Item, MessageId, PostKey, SLEEP_MILLIS, Scenario};
 
 impl Scenario {
     /// A normalized copy with `edit` made to it.
@@ -30,6 +30,9 @@ impl Scenario {
             }
         }
         self.messages = messages;
+        if !self.ends().any(|end| end.usage.late) {
+            self.sleep_millis = SLEEP_MILLIS;
+        }
     }
 
     pub fn retain_items(&mut self, keep: impl Fn(&Item) -> bool) {
@@ -41,14 +44,16 @@ impl Scenario {
         self.retain_items(|item| item.end().is_none_or(|end| keep(end.message)));
     }
 
-    /// Runs `later` after this one, in the same world, with everything finished in between.
+    /// Runs `later` after this one, in the same world, with a `sync` in between.
     pub fn append(&mut self, later: &Self) {
         let first_message = self.messages.len() as MessageId;
         self.messages.extend(&later.messages);
         for (program, more) in self.programs.iter_mut().zip(&later.programs) {
             let mut more = more.clone();
             more.iter_mut().filter_map(Item::end_mut).for_each(|end| end.message += first_message);
-            program.push(Item::Sync);
+            if let Some(first) = more.iter_mut().find_map(Item::end_mut) {
+                first.usage.synced = true;
+            }
             extend_program(program, more);
         }
     }
@@ -102,7 +107,20 @@ impl Scenario {
         }
     }
 
-    /// Removes the collectives and barriers that `remove` picks by group and turn.
+    /// Moves every message to `world`, and removes the other groups.
+    pub fn dissolve_groups(&mut self) {
+        while !self.world.groups.is_empty() {
+            self.dissolve_group(GroupId::declared(0));
+        }
+    }
+
+    /// Makes every rank a member of every group, so that group ranks equal global ranks.
+    pub fn fill_groups(&mut self) {
+        self.remove_collectives(|group, _| group != GroupId::WORLD);
+        self.world.groups.fill((0..self.world.ranks).collect());
+    }
+
+    /// Removes the collectives and barriers that `remove` picks by group and position.
     pub fn remove_collectives(&mut self, remove: impl Fn(GroupId, usize) -> bool) {
         for program in &mut self.programs {
             let mut turns = vec![0; self.world.groups.len() + 1];
@@ -143,28 +161,29 @@ impl Scenario {
         self.sort_batches(|end| end.direction != first);
     }
 
-    /// Posts each member of a batch by itself, in an order that all ranks share, and waits for
+    /// Makes a post of each member of a batch, in an order that all ranks share, and waits for
     /// them where the batch was waited.
-    pub fn unbatch(&mut self) {
+    pub fn split_batches(&mut self) {
         self.sort_batches(|end| end.message);
         for program in &mut self.programs {
             let mut parts = FxHashMap::<PostKey, Vec<PostKey>>::default();
             for (mut item, key) in std::mem::take(program).into_iter().zip(0..) {
-                if let Item::Wait(post) | Item::Drop(post) = item {
-                    let like_item =
-                        if matches!(item, Item::Wait(_)) { Item::Wait } else { Item::Drop };
-                    program.extend(parts.get(&post).into_iter().flatten().copied().map(like_item));
+                if let Item::Wait(post) = item {
+                    program.extend(parts.get(&post).into_iter().flatten().copied().map(Item::Wait));
                     continue;
                 }
                 if let Some(post) = post_mut(&mut item) {
-                    parts.entry(std::mem::replace(post, key)).or_default().push(key);
-                }
-                if let Some(end) = item.end_mut() {
-                    end.batched = false;
+                    parts.entry(*post).or_default().push(key);
+                    *post = key;
                 }
                 program.push(item);
             }
         }
+    }
+
+    pub fn unbatch(&mut self) {
+        self.split_batches();
+        self.ends_mut().for_each(|end| end.batched = false);
     }
 
     /// Makes a batch of each unbatched op.
@@ -172,36 +191,18 @@ impl Scenario {
         self.ends_mut().for_each(|end| end.batched = true);
     }
 
-    /// Waits once, and at once, for the posts that `chosen` picks by rank and key.
+    /// Waits at once for the posts that `chosen` picks by rank and key.
     pub fn wait_at_once(&mut self, chosen: impl Fn(Rank, PostKey) -> bool) {
         for (program, rank) in self.programs.iter_mut().zip(0..) {
             for items in std::mem::take(program).chunk_by(Item::same_post) {
                 match items[0] {
-                    Item::Wait(post) | Item::Drop(post) if chosen(rank, post) => {}
+                    Item::Wait(post) if chosen(rank, post) => {}
                     _ => program.extend(items),
                 }
                 let posted = items[0].posted().filter(|&post| chosen(rank, post));
                 program.extend(posted.map(Item::Wait));
             }
         }
-    }
-
-    /// Keeps only the first wait of each post, and waits where a handle was dropped.
-    pub fn wait_exactly_once(&mut self) {
-        for program in &mut self.programs {
-            let mut waited = rustc_hash::FxHashSet::default();
-            program.retain_mut(|item| match *item {
-                Item::Wait(post) | Item::Drop(post) => {
-                    *item = Item::Wait(post);
-                    waited.insert(post)
-                }
-                _ => true,
-            });
-        }
-    }
-
-    pub fn remove_sleeps(&mut self) {
-        self.retain_items(|item| !matches!(item, Item::Sleep(_)));
     }
 }
 
@@ -215,11 +216,8 @@ pub(crate) fn extend_program(program: &mut Vec<Item>, mut more: Vec<Item>) {
 
 fn post_mut(item: &mut Item) -> Option<&mut PostKey> {
     match item {
-        Item::End(End { post, .. })
-        | Item::Collective(post, _)
-        | Item::Wait(post)
-        | Item::Drop(post) => Some(post),
-        Item::Barrier(_) | Item::Sync | Item::Sleep(_) => None,
+        Item::End(End { post, .. }) | Item::Collective(post, _) | Item::Wait(post) => Some(post),
+        Item::Barrier(_) => None,
     }
 }
 

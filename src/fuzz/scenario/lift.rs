@@ -5,12 +5,11 @@
 
 use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, SlotId, StepKind};
 use p2pfuzz_schedule::{Direction, Plan};
+use p2pfuzz_sim::fault::Flag;
 use p2pfuzz_sim::{Matching, Profile};
 
-use super::{End, Item, Memory, Message, MessageId, Scenario, Storage, Touch};
-
-/// Libraries tell addresses apart modulo this.
-const ALIGNMENT: u64 = 16;
+use super::render::ALIGNMENT;
+use super::{End, Handle, Item, Message, MessageId, PostKey, Scenario, Storage, Usage};
 
 impl Scenario {
     /// Ops with no partner are left out.
@@ -20,6 +19,8 @@ impl Scenario {
             scenario: Self::new(plan.world.clone()),
             message_of: vec![None; plan.ops.len()],
             last_user: vec![None; plan.slots.len()],
+            is_sent_or_received: vec![false; plan.slots.len()],
+            pending: Usage::default(),
         };
         lifter.lift_messages(&Matching::new(plan, profile));
         (0..plan.ranks.len()).for_each(|rank| lifter.lift_rank(rank));
@@ -35,11 +36,18 @@ struct Lifter<'a> {
     message_of: Vec<Option<MessageId>>,
     /// By slot: the latest op in it, and that op's place in its rank's program.
     last_user: Vec<Option<(OpId, usize)>>,
+    /// By slot.
+    is_sent_or_received: Vec<bool>,
+    /// The syncs, sleeps and busy work since the rank's last end. The next end gets them.
+    pending: Usage,
 }
 
 impl Lifter<'_> {
     fn lift_messages(&mut self, matching: &Matching) {
         let plan = self.plan;
+        for op in &plan.ops {
+            self.is_sent_or_received[op.extent.slot.index()] = true;
+        }
         for id in plan.op_ids().iter().filter(|&id| plan[id].direction == Direction::Send) {
             let Some(partner) = matching.partner(id) else { continue };
             let (send, message) = (&plan[id], Some(self.scenario.messages.len() as MessageId));
@@ -48,7 +56,6 @@ impl Lifter<'_> {
                 tag: send.tag,
                 dtype: send.dtype,
                 elements: send.elements,
-                specials: plan[send.extent.slot].write.specials.is_some(),
                 transposed: send.layout.is_some(),
                 longer_receive: plan[partner].elements > send.elements,
                 ..Message::plain(send.rank, send.peer, plan[send.post].group)
@@ -60,67 +67,101 @@ impl Lifter<'_> {
         let plan = self.plan;
         let key = |post: PostId| post.0 - plan.ranks[rank].posts.start().0;
         let mut program = Vec::new();
+        // By key: where the post starts in the program, and whether it has its `Item::Wait`.
+        let mut posts: Vec<(usize, bool)> = Vec::new();
+        self.pending = Usage::default();
         for step in plan.ranks[rank].steps {
             match plan[step].kind {
-                StepKind::Post(post) => match plan[post].kind {
-                    PostKind::Barrier => program.push(Item::Barrier(plan[post].group)),
-                    PostKind::Collective => {
-                        program.push(Item::Collective(key(post), plan[post].group))
+                StepKind::Post(post) => {
+                    posts.push((program.len(), false));
+                    self.lift_post(post, key(post), &mut program);
+                }
+                kind @ (StepKind::Wait(post) | StepKind::Drop(post)) => {
+                    let (start, is_handled) = &mut posts[key(post) as usize];
+                    let handle = match (kind, *is_handled) {
+                        (StepKind::Wait(_), false) => Handle::Waited,
+                        (StepKind::Wait(_), true) => Handle::WaitedTwice,
+                        (_, false) => Handle::Dropped,
+                        (_, true) => continue,
+                    };
+                    if let Some(end) = program.get_mut(*start).and_then(Item::end_mut) {
+                        end.usage.handle = handle;
                     }
-                    PostKind::Single | PostKind::Batch => {
-                        plan[post]
-                            .ops
-                            .iter()
-                            .for_each(|op| self.lift_op(op, key(post), &mut program));
+                    if !std::mem::replace(is_handled, true) {
+                        program.push(Item::Wait(key(post)));
                     }
-                },
-                StepKind::Wait(post) => program.push(Item::Wait(key(post))),
-                StepKind::Drop(post) => program.push(Item::Drop(key(post))),
+                }
                 StepKind::Read(read) => {
-                    self.touch(plan[read].extent.slot, Touch::Read, &mut program)
+                    self.edit_last_user(plan[read].extent.slot, &mut program, |it| it.read = true);
                 }
                 StepKind::Fill(fill) => {
-                    self.touch(plan[fill].extent.slot, Touch::Overwrite, &mut program);
+                    let extent = plan[fill].extent;
+                    self.note_fill(extent.slot, extent.len, &program);
+                    self.edit_last_user(extent.slot, &mut program, |it| it.overwrite = true);
                 }
-                StepKind::Free(slot) => self.touch(slot, Touch::Overwrite, &mut program),
-                StepKind::Alloc(_) => self.scenario.allocate_late |= !program.is_empty(),
-                StepKind::Sync => program.push(Item::Sync),
-                StepKind::Sleep(micros) => program.push(Item::Sleep(micros)),
+                StepKind::Free(slot) => {
+                    self.edit_last_user(slot, &mut program, |it| it.overwrite = true);
+                }
+                StepKind::Alloc(slot) => self.note_fill(slot, plan[slot].bytes, &program),
+                StepKind::Sync => self.pending.synced = true,
+                StepKind::Sleep(_) => self.pending.late = true,
                 StepKind::Finish => break,
             }
         }
         self.scenario.programs[rank] = program;
     }
 
-    fn lift_op(&mut self, id: OpId, post: u32, program: &mut Vec<Item>) {
+    fn lift_post(&mut self, id: PostId, key: PostKey, program: &mut Vec<Item>) {
+        let post = &self.plan[id];
+        match post.kind {
+            PostKind::Barrier => program.push(Item::Barrier(post.group)),
+            PostKind::Collective => program.push(Item::Collective(key, post.group)),
+            PostKind::Single | PostKind::Batch => {
+                post.ops.iter().for_each(|op| self.lift_op(op, key, program));
+            }
+        }
+    }
+
+    fn lift_op(&mut self, id: OpId, post: PostKey, program: &mut Vec<Item>) {
         let Some(message) = self.message_of[id.index()] else { return };
-        let (plan, op) = (self.plan, &self.plan[id]);
+        let plan = self.plan;
+        let op = &plan[id];
+        let slot = &plan[op.extent.slot];
         let previous = self.last_user[op.extent.slot.index()].replace((id, program.len()));
-        let follows = |earlier: OpId| {
-            plan[earlier].post == op.post && plan[earlier].extent.range().end == op.extent.offset
-        };
         let storage = match previous {
-            Some((earlier, _)) if follows(earlier) => Storage::Adjacent,
+            Some((earlier, _)) if plan[earlier].extent.range().end == op.extent.offset => {
+                Storage::Adjacent
+            }
             Some(_) => Storage::Shared,
-            None if plan[op.extent.slot].replaces.is_some() => Storage::Reused,
+            None if slot.replaces.is_some() => Storage::Reused,
             None => Storage::Fresh,
         };
         let lead = match storage {
             Storage::Adjacent => 0,
             _ => (op.extent.offset % ALIGNMENT / op.dtype.size()) as u8,
         };
+        let specials = slot.write.specials.is_some();
         program.push(Item::End(End {
             direction: op.direction,
             batched: plan[op.post].kind == PostKind::Batch,
             post,
             message,
-            memory: Memory { lead, storage, touch: Touch::Nothing },
+            usage: Usage { storage, lead, specials, ..std::mem::take(&mut self.pending) },
         }));
     }
 
-    fn touch(&self, slot: SlotId, touch: Touch, program: &mut [Item]) {
+    fn note_fill(&mut self, slot: SlotId, bytes: u64, program: &[Item]) {
+        self.pending.synced = false;
+        if !self.is_sent_or_received[slot.index()] {
+            self.pending.busy |= bytes >= Flag::BUSY_BYTES;
+        } else if self.last_user[slot.index()].is_none() {
+            self.scenario.allocate_late |= !program.is_empty();
+        }
+    }
+
+    fn edit_last_user(&self, slot: SlotId, program: &mut [Item], edit: fn(&mut Usage)) {
         if let Some(end) = self.last_user[slot.index()].and_then(|(_, at)| program[at].end_mut()) {
-            end.memory.touch = end.memory.touch.max(touch);
+            edit(&mut end.usage);
         }
     }
 }

@@ -8,12 +8,23 @@ mod edit;
 mod lift;
 mod present;
 mod render;
+mod spec;
 
 use p2pfuzz_schedule::payload::GUARD_BYTES;
 use p2pfuzz_schedule::{Direction, Dtype, GroupId, Rank, Schedule, World};
+use p2pfuzz_sim::fault::Flag;
 
 pub(crate) use edit::extend_program;
 pub(crate) use render::Renderer;
+pub(crate) use spec::{Partner, Spec};
+
+/// The size of the buffer whose fill keeps a rank's device busy.
+pub(crate) const BUSY_BYTES: u64 = 2 * Flag::BUSY_BYTES;
+/// How late a late rank is, unless the generator has chosen otherwise.
+const SLEEP_MILLIS: u32 = 20;
+
+/// A message's two ends, in the order that arrays of them have.
+pub(crate) const DIRECTIONS: [Direction; 2] = [Direction::Send, Direction::Recv];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Scenario {
@@ -23,6 +34,8 @@ pub(crate) struct Scenario {
     pub programs: Vec<Vec<Item>>,
     /// Whether each buffer is allocated just before its post, rather than all at the top.
     pub allocate_late: bool,
+    /// How long a rank sleeps before an end that is [late](Usage::late).
+    pub sleep_millis: u32,
 }
 
 /// An index into [`Scenario::messages`].
@@ -40,8 +53,6 @@ pub(crate) struct Message {
     pub tag: u32,
     pub dtype: Dtype,
     pub elements: u64,
-    /// Holds NaNs and the like. Ignored unless the dtype is a float.
-    pub specials: bool,
     /// Both ends are the transpose of a matrix. Ignored unless the elements make one.
     pub transposed: bool,
     /// The receive is an element longer than the send.
@@ -54,10 +65,8 @@ pub(crate) enum Item {
     End(End),
     Collective(PostKey, GroupId),
     Barrier(GroupId),
+    /// Where the post's [`Handle`] is dealt with. A post has one at most.
     Wait(PostKey),
-    Drop(PostKey),
-    Sync,
-    Sleep(u32),
 }
 
 /// A send or a receive. The order of the fields is the order of simplicity.
@@ -67,16 +76,39 @@ pub(crate) struct End {
     pub batched: bool,
     pub post: PostKey,
     pub message: MessageId,
-    pub memory: Memory,
+    pub usage: Usage,
 }
 
-/// How an end gets its buffer and what else happens to it. The default is the plainest.
+/// What a rank does around one end. The default is the simplest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Memory {
+pub(crate) struct Usage {
+    pub storage: Storage,
     /// Elements of the buffer in front of the message.
     pub lead: u8,
-    pub storage: Storage,
-    pub touch: Touch,
+    /// Its buffer holds NaNs and the like. Ignored unless the dtype is a float.
+    pub specials: bool,
+    /// A send is read while it is in flight, or a receive right after its wait.
+    pub read: bool,
+    /// Its elements are filled again right after the wait. A receive is read first.
+    pub overwrite: bool,
+    // The rest belong to the post, which has what any of its ends has.
+    pub handle: Handle,
+    /// The rank synchronizes its device right before the post, if it has filled anything.
+    pub synced: bool,
+    /// The rank fills [`BUSY_BYTES`] of other memory, and then the post's buffers.
+    pub busy: bool,
+    /// The rank sleeps before the post.
+    pub late: bool,
+}
+
+/// What becomes of a post's handle.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Handle {
+    #[default]
+    Waited,
+    /// The second wait ends the rank's program.
+    WaitedTwice,
+    Dropped,
 }
 
 /// Where an end's buffer comes from. Where that would race, the end gets a fresh one.
@@ -84,23 +116,12 @@ pub(crate) struct Memory {
 pub(crate) enum Storage {
     #[default]
     Fresh,
-    /// A recent end's buffer that is large enough.
+    /// A recent end's buffer.
     Shared,
     /// A new buffer, allocated right after an idle one is freed.
     Reused,
-    /// The slice that follows the previous end of the batch, in one flat buffer.
+    /// The slice that follows the previous end's, in one flat buffer.
     Adjacent,
-}
-
-/// What compute does to an end's elements at the earliest moment that it may.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Touch {
-    #[default]
-    Nothing,
-    /// Reads a send while it is in flight, or a receive right after its wait.
-    Read,
-    /// Refills them right after the wait, having first read what a receive brought.
-    Overwrite,
 }
 
 impl Message {
@@ -113,7 +134,6 @@ impl Message {
             tag: 0,
             dtype: Dtype::U8,
             elements: 1,
-            specials: false,
             transposed: false,
             longer_receive: false,
         }
@@ -183,7 +203,8 @@ impl Item {
 
 impl Scenario {
     pub fn new(world: World) -> Self {
-        Self { programs: vec![Vec::new(); world.ranks as usize], world, ..Self::default() }
+        let programs = vec![Vec::new(); world.ranks as usize];
+        Self { world, programs, sleep_millis: SLEEP_MILLIS, ..Self::default() }
     }
 
     pub fn message(&self, id: MessageId) -> &Message {
@@ -203,11 +224,6 @@ impl Scenario {
         self.programs.iter_mut().flatten().filter_map(Item::end_mut)
     }
 
-    /// The message of each op of the rendered plan.
-    pub fn messages_by_op(&self) -> Vec<MessageId> {
-        self.ends().map(|end| end.message).collect()
-    }
-
     pub fn bytes(&self) -> u64 {
         self.messages.iter().map(Message::bytes).fold(0, u64::saturating_add)
     }
@@ -215,7 +231,8 @@ impl Scenario {
     /// The most memory that all its ranks together can take.
     pub fn memory(&self) -> u64 {
         let each = self.messages.iter().map(|message| Message::memory_for(message.bytes()));
-        each.fold(0, u64::saturating_add)
+        let busy_ranks = self.programs.iter().filter(|program| is_busy(program)).count();
+        each.fold(busy_ranks as u64 * BUSY_BYTES, u64::saturating_add)
     }
 
     /// The schedule as a person would write it.
@@ -225,4 +242,8 @@ impl Scenario {
         present::present(&mut schedule);
         schedule
     }
+}
+
+fn is_busy(program: &[Item]) -> bool {
+    program.iter().filter_map(Item::end).any(|end| end.usage.busy)
 }

@@ -1,7 +1,9 @@
 //! Makes a rendered schedule read well, without changing what it does.
 
-use p2pfuzz_schedule::{Action, Direction, Name, Names, Schedule, Statement};
+use p2pfuzz_schedule::{Action, Direction, Name, Names, Part, Ref, Schedule, Statement};
 use rustc_hash::FxHashMap;
+
+use super::render::BUSY_BUFFER;
 
 pub(super) fn present(schedule: &mut Schedule) {
     let Schedule { groups, ranks, names } = schedule;
@@ -11,6 +13,7 @@ pub(super) fn present(schedule: &mut Schedule) {
     }
     for statements in ranks {
         fold_immediate_waits(statements);
+        omit_whole_ranges(statements);
         name_buffers(statements, names);
         name_handles(statements, names);
     }
@@ -53,6 +56,25 @@ fn fold_immediate_waits(statements: &mut Vec<Statement>) {
     });
 }
 
+/// Turns `a[0..8]` into `a` where that is all of it.
+fn omit_whole_ranges(statements: &mut [Statement]) {
+    let mut lengths = FxHashMap::default();
+    for statement in statements {
+        if let Action::Buf(buffer) = statement.action {
+            lengths.insert(buffer.name, buffer.len);
+        }
+        let omit = |data: &mut Ref| {
+            if data.part == Part::Range(0..lengths[&data.buffer]) {
+                data.part = Part::Whole;
+            }
+        };
+        match &mut statement.action {
+            Action::Read(data) | Action::Write(data) => omit(data),
+            post => post.transfers_mut().for_each(|transfer| omit(&mut transfer.data)),
+        }
+    }
+}
+
 /// Calls what is sent `a`, `b`, `c`, and what is received into `x`, `y`, `z`.
 fn name_buffers(statements: &mut [Statement], names: &mut Names) {
     let (mut sent, mut received) = (Vec::new(), Vec::new());
@@ -69,6 +91,7 @@ fn name_buffers(statements: &mut [Statement], names: &mut Names) {
             renamed.insert(buffer, names.intern(&nth_name(&letters, index, buffers.len())));
         }
     }
+    renamed.insert(BUSY_BUFFER, names.intern("busy"));
     let rename = |name: &mut Name| *name = renamed[name];
     for statement in statements {
         match &mut statement.action {

@@ -3,13 +3,18 @@
 use std::ops::Range;
 
 use p2pfuzz_schedule::{
-    Action, Buffer, Direction, Group, Member, Name, Part, Ref, Schedule, Statement, Transfer, View,
+    Action, Buffer, Direction, Dtype, Group, Member, Name, Part, Ref, Schedule, Statement,
+    Transfer, View,
 };
 
-use super::{End, Item, Message, PostKey, Scenario, Storage, Touch};
+use super::{BUSY_BYTES, End, Handle, Item, PostKey, Scenario, Storage, Usage, is_busy};
 
 /// How many ends back to look for a buffer to share or to free.
 const RECENT_ENDS: usize = 8;
+/// Libraries tell addresses apart modulo this.
+pub(super) const ALIGNMENT: u64 = 16;
+/// The name of the buffer whose fill keeps a device busy. Other buffers are numbered from 1.
+pub(super) const BUSY_BUFFER: Name = Name::numbered(0);
 
 /// Renders one scenario after another without allocating anew.
 #[derive(Debug, Default)]
@@ -22,6 +27,8 @@ pub(crate) struct Renderer {
     in_flight: Vec<Range<usize>>,
     /// The next of the buffers that were allocated at the top.
     next_hoisted: usize,
+    /// The current rank's posts that get a second wait.
+    waited_twice: Vec<PostKey>,
     spare_batches: Vec<Vec<Member>>,
 }
 
@@ -30,10 +37,8 @@ struct BufferState {
     buffer: Buffer,
     /// The index of its `buf`.
     statement: usize,
-    /// The first entry of `placed` that is in it.
-    first_user: usize,
     ops_in_flight: u32,
-    receiving: bool,
+    receives_in_flight: u32,
     /// It holds a message that nothing has looked at.
     unread: bool,
     freed: bool,
@@ -64,7 +69,18 @@ impl Renderer {
             self.buffers.clear();
             self.placed.clear();
             self.next_hoisted = 0;
-            RankRenderer { state: self, scenario, out }.render(program);
+            // Busy work only delays the fills that come after it.
+            let allocates_late = scenario.allocate_late || is_busy(program);
+            let (has_busy_buffer, synced_until) = (false, 0);
+            RankRenderer {
+                state: self,
+                scenario,
+                out,
+                allocates_late,
+                has_busy_buffer,
+                synced_until,
+            }
+            .render(program);
         }
     }
 }
@@ -73,13 +89,17 @@ struct RankRenderer<'a> {
     state: &'a mut Renderer,
     scenario: &'a Scenario,
     out: &'a mut Vec<Statement>,
+    allocates_late: bool,
+    has_busy_buffer: bool,
+    /// No fill before this statement is still queued.
+    synced_until: usize,
 }
 
 impl RankRenderer<'_> {
     fn render(&mut self, program: &[Item]) {
-        if !self.scenario.allocate_late {
+        if !self.allocates_late {
             let ends = program.iter().filter_map(Item::end);
-            for end in ends.filter(|end| end.memory.storage == Storage::Fresh) {
+            for end in ends.filter(|end| end.usage.storage == Storage::Fresh) {
                 self.allocate(end, None);
             }
         }
@@ -92,10 +112,15 @@ impl RankRenderer<'_> {
                 }
                 Item::Barrier(group) => self.emit(Action::Barrier(group)),
                 Item::Wait(post) => self.wait(post),
-                Item::Drop(post) => self.emit(Action::Drop(Name::numbered(post))),
-                Item::Sync => self.emit(Action::Sync),
-                Item::Sleep(micros) => self.emit(Action::Sleep { micros }),
             }
+        }
+        for index in 0..self.state.waited_twice.len() {
+            self.emit(Action::Wait(Name::numbered(self.state.waited_twice[index])));
+        }
+        self.state.waited_twice.clear();
+        if self.has_busy_buffer {
+            // A buffer that is live at the end is compared, which would double its cost.
+            self.emit(Action::Free(BUSY_BUFFER));
         }
     }
 
@@ -114,9 +139,19 @@ impl RankRenderer<'_> {
     }
 
     fn post(&mut self, first: End, items: &[Item]) {
+        let usage = post_usage(items.iter().filter_map(Item::end));
+        if usage.late {
+            self.emit(Action::Sleep { micros: self.scenario.sleep_millis * 1000 });
+        }
+        if usage.busy {
+            self.queue_busy_work();
+        }
         let start = self.state.placed.len();
         for end in items.iter().filter_map(Item::end) {
-            self.place(end, start);
+            self.place(end);
+        }
+        if usage.synced {
+            self.sync_if_filled();
         }
         let ends = start..self.state.placed.len();
         let handle = Some(Name::numbered(first.post));
@@ -130,85 +165,124 @@ impl RankRenderer<'_> {
         };
         self.emit(action);
         for index in ends.clone() {
-            let End { direction, memory, .. } = self.state.placed[index].end;
-            if direction == Direction::Send && memory.touch == Touch::Read {
+            let End { direction, usage, .. } = self.state.placed[index].end;
+            if direction == Direction::Send && usage.read {
                 self.emit(Action::Read(self.elements(index)));
             }
         }
         self.set_in_flight(first.post, ends);
     }
 
+    /// A sync also ends the flight of earlier posts, so none is made that has no fill to wait for.
+    fn sync_if_filled(&mut self) {
+        let is_fill = |it: &Statement| matches!(it.action, Action::Buf(_) | Action::Write(_));
+        if self.out[self.synced_until..].iter().any(is_fill) {
+            self.emit(Action::Sync);
+        }
+        self.synced_until = self.out.len();
+    }
+
+    fn queue_busy_work(&mut self) {
+        if std::mem::replace(&mut self.has_busy_buffer, true) {
+            self.emit(Action::Write(BUSY_BUFFER.into()));
+        } else {
+            let (name, len) = (BUSY_BUFFER, BUSY_BYTES);
+            self.emit(Action::Buf(Buffer { name, dtype: Dtype::U8, len, specials: false }));
+        }
+    }
+
     fn wait(&mut self, post: PostKey) {
-        self.emit(Action::Wait(Name::numbered(post)));
         let ends = std::mem::take(&mut self.state.in_flight[post as usize]);
+        let usage = post_usage(self.state.placed[ends.clone()].iter().map(|placed| &placed.end));
+        if usage.handle == Handle::Dropped {
+            self.emit(Action::Drop(Name::numbered(post)));
+            if !usage.overwrite {
+                return;
+            }
+            // With the handle gone, only a sync makes the buffers safe to touch.
+            self.emit(Action::Sync);
+        } else {
+            self.emit(Action::Wait(Name::numbered(post)));
+        }
+        if usage.handle == Handle::WaitedTwice {
+            self.state.waited_twice.push(post);
+        }
         for placed in &self.state.placed[ends.clone()] {
             let buffer = &mut self.state.buffers[placed.buffer];
             buffer.ops_in_flight -= 1;
-            buffer.receiving = false;
+            buffer.receives_in_flight -= u32::from(placed.end.direction == Direction::Recv);
         }
         for index in ends {
-            let Placed { end: End { direction, memory, .. }, buffer, .. } =
-                self.state.placed[index];
+            let Placed { end: End { direction, usage, .. }, buffer, .. } = self.state.placed[index];
             if direction == Direction::Recv {
-                if memory.touch == Touch::Nothing {
-                    self.state.buffers[buffer].unread = true;
-                } else {
+                if usage.read || usage.overwrite {
                     self.emit(Action::Read(self.elements(index)));
+                } else {
+                    self.state.buffers[buffer].unread = true;
                 }
             }
-            if memory.touch == Touch::Overwrite && self.state.buffers[buffer].ops_in_flight == 0 {
+            if usage.overwrite && self.state.buffers[buffer].ops_in_flight == 0 {
                 self.emit(Action::Write(self.elements(index)));
             }
         }
     }
 
-    /// Finds memory for `end`, whose post's ends start at `post_start` in `placed`.
-    fn place(&mut self, end: &End, post_start: usize) {
+    /// Finds memory for `end`.
+    fn place(&mut self, end: &End) {
         let mut elements = self.wanted_elements(end);
-        let buffer = match end.memory.storage {
-            Storage::Fresh if self.scenario.allocate_late => None,
+        let buffer = match end.usage.storage {
+            Storage::Fresh if self.allocates_late => None,
             Storage::Fresh => {
                 self.state.next_hoisted += 1;
                 Some(self.state.next_hoisted - 1)
             }
-            Storage::Shared => self.share(end, elements.end),
+            Storage::Shared => {
+                self.share(end, elements.end).or_else(|| self.append(end, ALIGNMENT, &mut elements))
+            }
             Storage::Reused => Some(self.reuse(end)),
-            Storage::Adjacent => self.extend(end, post_start, &mut elements),
+            Storage::Adjacent => self.append(end, 1, &mut elements),
         };
         let buffer = buffer.unwrap_or_else(|| self.allocate(end, None));
         let state = &mut self.state.buffers[buffer];
-        state.first_user = state.first_user.min(self.state.placed.len());
         state.ops_in_flight += 1;
-        state.receiving |= end.direction == Direction::Recv;
+        state.receives_in_flight += u32::from(end.direction == Direction::Recv);
         self.state.placed.push(Placed { end: *end, buffer, elements });
     }
 
     fn wanted_elements(&self, end: &End) -> Range<u64> {
         let message = self.scenario.message(end.message);
         let spare = message.longer_receive && end.direction == Direction::Recv;
-        let lead = u64::from(end.memory.lead);
+        let lead = u64::from(end.usage.lead);
         lead..lead + message.elements + u64::from(spare)
     }
 
     fn allocate(&mut self, end: &End, name: Option<Name>) -> usize {
-        let Message { dtype, specials, .. } = *self.scenario.message(end.message);
+        let dtype = self.scenario.message(end.message).dtype;
         let buffer = Buffer {
-            name: name.unwrap_or(Name::numbered(self.state.buffers.len() as u32)),
+            name: name.unwrap_or(Name::numbered(self.state.buffers.len() as u32 + 1)),
             dtype,
             len: self.wanted_elements(end).end,
-            specials: specials && dtype.is_float() && end.direction == Direction::Send,
+            specials: end.usage.specials && dtype.is_float(),
         };
         self.state.buffers.push(BufferState {
             buffer,
             statement: self.out.len(),
-            first_user: usize::MAX,
             ops_in_flight: 0,
-            receiving: false,
+            receives_in_flight: 0,
             unread: false,
             freed: false,
         });
         self.emit(Action::Buf(buffer));
         self.state.buffers.len() - 1
+    }
+
+    /// Changes a buffer's `buf` so that it can hold `end` too. Ops name their elements as a range,
+    /// so earlier ones keep theirs.
+    fn grow(&mut self, buffer: usize, end: &End, len: u64) {
+        let state = &mut self.state.buffers[buffer];
+        state.buffer.len = state.buffer.len.max(len);
+        state.buffer.specials |= end.usage.specials && state.buffer.dtype.is_float();
+        self.out[state.statement].action = Action::Buf(state.buffer);
     }
 
     fn recent(&self, suits: impl Fn(&BufferState) -> bool) -> Option<usize> {
@@ -229,13 +303,14 @@ impl RankRenderer<'_> {
     fn share(&mut self, end: &End, len: u64) -> Option<usize> {
         let dtype = self.scenario.message(end.message).dtype;
         let buffer = self.recent(|state| {
-            let is_available = match end.direction {
-                Direction::Send => !state.receiving,
-                Direction::Recv => state.ops_in_flight == 0,
+            let conflicts = match end.direction {
+                Direction::Send => state.receives_in_flight,
+                Direction::Recv => state.ops_in_flight,
             };
-            is_available && state.buffer.dtype == dtype && state.buffer.len >= len
+            conflicts == 0 && state.buffer.dtype == dtype
         })?;
-        if end.direction == Direction::Recv || end.memory.touch == Touch::Overwrite {
+        self.grow(buffer, end, len);
+        if end.direction == Direction::Recv || end.usage.overwrite {
             self.read_if_unread(buffer);
         }
         Some(buffer)
@@ -251,26 +326,23 @@ impl RankRenderer<'_> {
         self.allocate(end, Some(name))
     }
 
-    fn extend(&mut self, end: &End, post_start: usize, elements: &mut Range<u64>) -> Option<usize> {
-        let previous = self.state.placed[post_start..].last()?;
-        let state = &mut self.state.buffers[previous.buffer];
-        // An earlier post may have named the whole buffer, which fixes its length.
-        let may_grow = state.first_user >= post_start;
-        let is_alike = previous.end.direction == end.direction
-            && state.buffer.dtype == self.scenario.message(end.message).dtype;
-        (may_grow && is_alike).then(|| {
-            *elements = state.buffer.len + elements.start..state.buffer.len + elements.end;
-            state.buffer.len = elements.end;
-            self.out[state.statement].action = Action::Buf(state.buffer);
-            previous.buffer
-        })
+    /// Moves `elements` behind all else in the previous end's buffer, to a multiple of `step`.
+    fn append(&mut self, end: &End, step: u64, elements: &mut Range<u64>) -> Option<usize> {
+        let index = self.state.placed.last()?.buffer;
+        let buffer = self.state.buffers[index].buffer;
+        if buffer.dtype != self.scenario.message(end.message).dtype {
+            return None;
+        }
+        let start = buffer.len.next_multiple_of(step);
+        *elements = start + elements.start..start + elements.end;
+        self.grow(index, end, elements.end);
+        Some(index)
     }
 
     #[inline(always)]
     fn elements(&self, placed: usize) -> Ref {
         let Placed { buffer, ref elements, .. } = self.state.placed[placed];
-        let Buffer { name, len, .. } = self.state.buffers[buffer].buffer;
-        if *elements == (0..len) { name.into() } else { Ref::range(name, elements.clone()) }
+        Ref::range(self.state.buffers[buffer].buffer.name, elements.clone())
     }
 
     #[inline(always)]
@@ -279,11 +351,34 @@ impl RankRenderer<'_> {
             self.state.placed[placed];
         let message = self.scenario.message(message);
         let mut data = self.elements(placed);
-        if message.transposed && message.elements >= 4 && message.elements.is_multiple_of(2) {
-            let (shape, strides) = ([2, message.elements / 2].into(), [1, 2].into());
+        if message.transposed
+            && let Some(rows) = small_factor(message.elements)
+        {
+            let shape = [rows, message.elements / rows].into();
+            let strides = [1, rows].into();
             data.part = Part::View(Box::new(View { offset: elements.start, shape, strides }));
         }
         let peer = message.rank(direction.opposite());
         Transfer { direction, data, peer, tag: message.tag, group: message.group, label: None }
     }
+}
+
+/// What the ends of one post ask for together.
+#[inline]
+fn post_usage<'a>(ends: impl Iterator<Item = &'a End>) -> Usage {
+    let mut post = Usage::default();
+    for End { usage, .. } in ends {
+        post.handle = post.handle.max(usage.handle);
+        post.overwrite |= usage.overwrite;
+        post.synced |= usage.synced;
+        post.busy |= usage.busy;
+        post.late |= usage.late;
+    }
+    post
+}
+
+/// A number of rows that makes a matrix of `elements`.
+fn small_factor(elements: u64) -> Option<u64> {
+    let primes = [2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31];
+    primes.into_iter().find(|&rows| rows < elements && elements.is_multiple_of(rows))
 }

@@ -16,6 +16,11 @@ pub(crate) fn least(known: u64, mut holds: impl FnMut(u64) -> bool) -> u64 {
     if holds(greatest_without + 1) {
         return greatest_without + 1;
     }
+    // Two numbers are asked, since a property such as being even may fail for one by chance.
+    let power = 1 << above;
+    if below > 4 && power <= known && !holds(power - 1) && !holds(power - 2) {
+        return power;
+    }
     for bit in (0..below).rev() {
         if !holds(greatest_without | 1 << bit) {
             greatest_without |= 1 << bit;
@@ -46,7 +51,18 @@ mod tests {
             number >= threshold
         });
         assert_eq!(found, threshold);
-        assert!(asked <= 38, "{asked} questions");
+        assert!(asked <= 40, "{asked} questions");
+    }
+
+    #[test]
+    fn a_power_of_two_takes_no_search_of_its_bits() {
+        let mut asked = 0;
+        let found = least(3 << 30, |number| {
+            asked += 1;
+            number >= 2 << 30
+        });
+        assert_eq!(found, 2 << 30);
+        assert!(asked <= 10, "{asked} questions");
     }
 
     #[test]

@@ -4,49 +4,40 @@
 //! defect has one minimum. Every schedule that is tried is `ok` under the backend's profile.
 
 pub(crate) mod bisect;
-pub(crate) mod lab;
-mod moves;
+mod confirm;
 mod order;
-mod redraw;
+mod passes;
+mod rebuild;
 mod reproduce;
-mod search;
-pub(crate) mod sketch;
+mod settings;
+mod shrinker;
 mod timing;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use p2pfuzz_schedule::{Patience, Plan, Schedule};
+use p2pfuzz_schedule::{Patience, Schedule};
 use p2pfuzz_sim::Profile;
-use p2pfuzz_sim::check::{Verdict, check};
 
-pub(crate) use reproduce::Sighting;
+pub(crate) use reproduce::FirstFailure;
 
-use crate::fuzz::compare::{Failure, Symptom};
+use crate::fuzz::candidate::Case;
+use crate::fuzz::compare::Failure;
+use crate::fuzz::oracle::{Isolation, Oracle};
 use crate::fuzz::runner::{Error, Runner, Tally};
 use crate::fuzz::scenario::Scenario;
-use crate::fuzz::soundness::Soundness;
-use lab::Lab;
-use moves::{MOVES, Move};
+use crate::fuzz::soundness::{Soundness, require_ok};
 use order::Complexity;
-use reproduce::Case;
-use search::Search;
-use sketch::Sketch;
-
-/// How late a late rank is.
-const SLEEP_MICROS: u32 = 20_000;
-
-/// How often the search starts over because the failure has turned out rarer.
-const MOST_ROUNDS: u32 = 6;
+use shrinker::Shrinker;
 
 /// Where shrinking stops early, with the best schedule so far.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Limits {
-    /// Nothing is run after this.
+    /// Nothing smaller is tried after this. The best schedule so far is still confirmed.
     pub deadline: Option<Instant>,
-    /// Nor once this is set.
+    /// Once this is set, nothing more is run.
     pub interrupt: Arc<AtomicBool>,
     /// The most ranks that an experiment may use.
     pub max_ranks: u32,
@@ -75,14 +66,14 @@ pub struct Shrunk {
     pub minimal: Schedule,
     /// How it failed.
     pub failure: Failure,
-    /// The schedule that the shrinking started from, after any earlier ones that it needed.
+    /// The schedule that the shrinking started from, after any earlier messages that it needed.
     pub original: Schedule,
     /// How many backend runs it took to get from one to the other.
     pub shrink_runs: u64,
     /// How often `minimal` then failed again, on fresh launches.
     pub confirmation: Tally,
-    pub(crate) scenario: Option<Scenario>,
-    pub(crate) sketch: Option<Sketch>,
+    /// Whether shrinking ran to its end. If time ran out, a smaller schedule may fail too.
+    pub is_minimal: bool,
 }
 
 /// Shrinks `schedule`, or gives nothing if it can't be made to fail.
@@ -104,125 +95,82 @@ pub fn shrink(
     limits: Limits,
 ) -> Result<Option<Shrunk>, Error> {
     require_ok(schedule, runner.profile())?;
-    let Some(sighting) = Sighting::provoke(runner, schedule, &limits)? else { return Ok(None) };
-    let mut lab = Lab::new(runner, &sighting.failure, limits);
-    let shrunk = minimize(&mut lab, sighting);
-    let error = lab.take_error();
-    runner.patience = Patience::Long;
-    error.map_or(Ok(Some(shrunk)), Err)
+    let Some(first) = FirstFailure::provoke(runner, schedule, &limits)? else { return Ok(None) };
+    let mut oracle = Oracle::new(runner, &first.case.failure, limits);
+    let (shrunk, _) = minimize(&mut oracle, &first);
+    oracle.finish()?;
+    Ok(Some(shrunk))
 }
 
-/// A failure counts against a backend only if the schedule is `ok`.
-pub(crate) fn require_ok(schedule: &Schedule, profile: &'static Profile) -> Result<(), Error> {
-    match check(&Plan::lower(schedule)?, profile).verdict() {
-        Verdict::Ok => Ok(()),
-        verdict => Err(Error::Unsound { profile, verdict }),
+/// Reproduces, shrinks and confirms a failure. Also gives the case that `minimal` is the text of.
+pub(crate) fn minimize(oracle: &mut Oracle, first: &FirstFailure) -> (Shrunk, Case) {
+    oracle.least_soundness = oracle.least_soundness.min(first.case.candidate.soundness);
+    let mut attempt = attempt(oracle, first);
+    let is_misled = attempt.as_ref().is_some_and(|(shrunk, _)| shrunk.confirmation.failures == 0);
+    if is_misled && !oracle.is_halted() {
+        // Used ranks or a short deadline made something fail that doesn't. Allow neither now.
+        oracle.isolate(Isolation::EachSchedule);
+        oracle.forget();
+        oracle.runner.patience = Patience::Long;
+        oracle.rate = 1.0;
+        attempt = self::attempt(oracle, first);
     }
+    let confirmed = attempt.filter(|(shrunk, _)| shrunk.confirmation.failures > 0);
+    confirmed.unwrap_or_else(|| {
+        let case = first.case.clone();
+        let shrunk = Shrunk {
+            minimal: case.candidate.schedule.clone(),
+            failure: case.failure.clone(),
+            original: case.candidate.schedule.clone(),
+            shrink_runs: oracle.runs,
+            confirmation: Tally { runs: oracle.runs as u32, ..Tally::default() },
+            is_minimal: !oracle.is_halted(),
+        };
+        (shrunk, case)
+    })
 }
 
-pub(crate) fn minimize(lab: &mut Lab, sighting: Sighting) -> Shrunk {
-    lab.least_soundness = lab.least_soundness.min(Soundness::of(&sighting.schedule, lab.profile()));
-    let (start, reproduced) = sighting.reproduce(lab);
-    let mut shrunk = Shrunk {
-        minimal: start.schedule.clone(),
-        failure: start.failure.clone(),
-        original: start.schedule.clone(),
-        shrink_runs: lab.runs,
-        confirmation: Tally { runs: lab.runs as u32, ..Tally::default() },
-        scenario: None,
-        sketch: None,
+fn attempt(oracle: &mut Oracle, first: &FirstFailure) -> Option<(Shrunk, Case)> {
+    let start = first.reproduce(oracle).or_else(|| {
+        // There was no time to see it again, but there is always time to confirm it.
+        oracle.is_halted().then(|| first.case.clone())
+    })?;
+    let mut shrinker = Shrinker::new(oracle, start.clone());
+    shrinker.shrink();
+    settings::drop_unneeded(shrinker.oracle, &shrinker.best.candidate);
+    let is_minimal = !shrinker.oracle.is_halted();
+    let shrink_runs = shrinker.oracle.runs;
+    let mut best = shrinker.best;
+
+    let deadline = oracle.limits.deadline.take();
+    let confirmation = confirm::confirm(oracle, &best);
+    oracle.limits.deadline = deadline;
+    best.failure = confirmation.first_failure.clone().unwrap_or(best.failure);
+
+    let needs_history = best.candidate.facts.len() > first.case.candidate.facts.len();
+    let original = if needs_history { &start } else { &first.case };
+    let shrunk = Shrunk {
+        minimal: best.candidate.schedule.clone(),
+        failure: best.failure.clone(),
+        original: original.candidate.schedule.clone(),
+        shrink_runs,
+        confirmation,
+        is_minimal,
     };
-    if !reproduced {
-        return shrunk;
-    }
-    descend_from(lab, start.clone(), &mut shrunk);
-    if !lab.without_deadline(|lab| is_confirmed(lab, &mut shrunk)) && !lab.is_halted() {
-        // A warm launch or a slow machine has misled the search. Take no such chances again.
-        (lab.needs_fresh_ranks, lab.runner.patience) = (true, Patience::Long);
-        lab.forget_answers();
-        descend_from(lab, start, &mut shrunk);
-    }
-    shrunk
+    Some((shrunk, best))
 }
 
-/// A hang that was found with a short deadline has to outlast a long one too.
-fn is_confirmed(lab: &mut Lab, shrunk: &mut Shrunk) -> bool {
-    if shrunk.confirmation.failures == 0 || lab.symptom != Symptom::Hang || lab.is_simulated() {
-        return shrunk.confirmation.failures > 0;
-    }
-    lab.runner.patience = Patience::Long;
-    let patient =
-        (0..3).map(|_| lab.measure_launches(&shrunk.minimal, 1)).find(|tally| tally.failures > 0);
-    lab.runner.patience = Patience::Normal;
-    let Some(Tally { runs, failures, .. }) = patient else { return lab.is_halted() };
-    shrunk.confirmation.runs += runs;
-    shrunk.confirmation.failures += failures;
-    true
-}
-
-fn descend_from(lab: &mut Lab, start: Case, shrunk: &mut Shrunk) {
-    let Case { schedule, scenario, failure } = start.into_scenario(lab);
-    let Some(best) = scenario else {
-        shrunk.shrink_runs = lab.runs;
-        shrunk.confirmation = lab.without_deadline(|lab| lab.measure(&schedule));
-        (shrunk.minimal, shrunk.failure, shrunk.scenario) = (schedule, failure, None);
-        return;
-    };
-    let mut search = Search { lab, best, failure, sketch: None };
-    let mut has_wavered = search.lab.rate < 1.0;
-    // Each measurement takes launches, so none is made twice.
-    let (mut tuned, mut measured) = (None, None);
-    for _ in 0..MOST_ROUNDS {
-        let repeats = search.lab.repeats(1);
-        search.descend();
-        if !has_wavered {
-            search.drop_idle_sleeps();
-        } else if tuned.as_ref() != Some(&search.best) {
-            search.tune_sleeps();
-            tuned = Some(search.best.clone());
-        }
-        shrunk.shrink_runs = search.lab.runs;
-        if measured.replace(search.best.clone()).as_ref() == Some(&search.best) {
-            search.lab.rate = shrunk.confirmation.rate();
-            break;
-        }
-        shrunk.minimal = search.best.to_schedule();
-        shrunk.confirmation = search.lab.without_deadline(|lab| lab.measure(&shrunk.minimal));
-        if shrunk.confirmation.failures == 0 || search.lab.is_halted() {
-            break;
-        }
-        // If it fails less often than was assumed, a simpler one may have passed by luck.
-        search.lab.rate = shrunk.confirmation.rate();
-        if !has_wavered && search.lab.rate < 1.0 {
-            has_wavered = true;
-            search.tune_sleeps();
-            tuned = Some(search.best.clone());
-        } else if search.lab.repeats(1) <= repeats.saturating_mul(2) {
-            break;
-        }
-    }
-    shrunk.failure = shrunk.confirmation.first_failure.clone().unwrap_or(search.failure);
-    (shrunk.scenario, shrunk.sketch) = (Some(search.best), search.sketch);
-}
-
-fn moved(scenario: &Scenario, edit: Move, index: usize) -> Option<Scenario> {
-    let mut exists = None;
-    let candidate = scenario.edited(|scenario| exists = edit(scenario, index));
-    exists.map(|()| candidate)
-}
-
-/// Sound scenarios that are one move simpler than `scenario`, the boldest first.
+/// Sound scenarios that are one edit simpler than `scenario`, the largest edits first.
 pub(crate) fn simpler_scenarios(scenario: &Scenario, profile: &Profile) -> Vec<Scenario> {
-    const EDITS_OF_EACH_MOVE: usize = 16;
-    let bar = Complexity::of(scenario);
-    let edits = |edit| (0..EDITS_OF_EACH_MOVE).map_while(move |index| moved(scenario, edit, index));
+    const EDITS_OF_EACH_PASS: usize = 32;
+    let edits =
+        |pass| (0..EDITS_OF_EACH_PASS).map_while(move |index| passes::apply(pass, index, scenario));
     let halved = scenario.edited(|scenario| {
-        scenario
-            .messages
-            .iter_mut()
-            .for_each(|message| message.elements = message.elements.div_ceil(2));
+        for message in &mut scenario.messages {
+            message.elements = message.elements.div_ceil(2);
+        }
     });
-    let candidates = MOVES.into_iter().flat_map(edits).chain([halved]);
-    let is_simpler = |candidate: &Scenario| Complexity::of(candidate) < bar;
+    let candidates = passes::PASSES.into_iter().flat_map(edits).chain([halved]);
+    let is_simpler = |candidate: &Scenario| Complexity::of(candidate) < Complexity::of(scenario);
     candidates.filter(|it| is_simpler(it) && it.soundness(profile) == Soundness::Sound).collect()
 }

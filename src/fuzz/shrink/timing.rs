@@ -1,80 +1,88 @@
-//! Makes a failure that comes and goes come more often, by having one rank start late.
+//! Makes a failure more frequent with the properties that only shift timing: a late rank, and
+//! earlier work on a device. Each is kept only where it clearly raises the rate.
 
-use super::SLEEP_MICROS;
-use super::lab::Lab;
-use super::search::Search;
+use p2pfuzz_schedule::Direction;
+use p2pfuzz_sim::fault::Flag;
+
+use super::shrinker::Shrinker;
+use crate::fuzz::candidate::{Candidate, Case};
+use crate::fuzz::property::{Properties, Property, Role};
 use crate::fuzz::runner::Tally;
-use crate::fuzz::scenario::{Item, Scenario};
+use crate::fuzz::scenario::Spec;
 
-/// The ranks that are tried as the late one.
-const MOST_RANKS: usize = 4;
+/// Measured rates are rough, so one has to be this many times another to count as higher.
+const MARGIN: f64 = 1.5;
+/// A run of failures with a lower chance than this, at the other rate, is taken to be no luck.
+const LUCK: f64 = 0.1;
 
-impl Search<'_, '_, '_> {
-    /// Keeps a sleep only if the failure is clearly more frequent with it.
-    pub fn tune_sleeps(&mut self) {
-        let awake = self.best.edited(Scenario::remove_sleeps);
-        let busy_ranks = (0..awake.programs.len()).filter(|&rank| !awake.programs[rank].is_empty());
-        let mut choices = vec![awake.clone()];
-        choices.extend(busy_ranks.take(MOST_RANKS).map(|rank| {
-            awake.edited(|scenario| scenario.programs[rank].insert(0, Item::Sleep(SLEEP_MICROS)))
-        }));
-        if !choices.contains(&self.best) {
-            choices.push(self.best.clone());
+impl Shrinker<'_, '_, '_> {
+    /// `tally` is a sample of the best case. Gives one of the case that is best afterwards.
+    pub(super) fn tune_timing(&mut self, mut tally: Tally) -> Tally {
+        if self.best.candidate.scenario.is_none() {
+            return tally;
         }
-        let mut chosen: Option<(Scenario, Tally)> = None;
-        for choice in choices {
-            let tally = self.lab.sample(&choice);
-            let mut beats = |(_, so_far): &(Scenario, Tally)| {
-                // A real rate rests on a few failures, so a win has to be repeated.
-                self.lab.is_clearly_higher(&tally, so_far)
-                    && (self.lab.is_simulated() || {
-                        let again = self.lab.sample(&choice);
-                        self.lab.is_clearly_higher(&again, so_far)
-                    })
-            };
-            if chosen.as_ref().is_none_or(&mut beats) {
-                let always_fails = tally.failures == tally.runs;
-                chosen = Some((choice, tally));
-                if always_fails {
-                    break;
-                }
+        for (property, end) in timing_choices(self.oracle.runner.capabilities().queued) {
+            if !tally.is_steady() {
+                self.try_timing(property, end, true, &mut tally);
             }
         }
-        if let Some((scenario, tally)) = chosen
-            && let Some(failure) = tally.first_failure.clone()
-        {
-            self.lab.rate = tally.rate();
-            self.adopt(scenario, failure);
+        for (property, end) in timing_choices(true).into_iter().rev() {
+            self.try_timing(property, end, false, &mut tally);
+        }
+        tally
+    }
+
+    /// Adds the property at one end of the subject if that is clearly better, or takes it away from
+    /// all ends of that direction unless that is clearly worse.
+    fn try_timing(&mut self, property: Property, end: Direction, add: bool, tally: &mut Tally) {
+        let Some((candidate, spec)) = self.with_timing(property, end, add) else { return };
+        let new = self.oracle.sample(&candidate);
+        let is_kept = if add { is_higher(&new, tally) } else { !is_higher(tally, &new) };
+        if let Some(failure) = new.first_failure.clone().filter(|_| is_kept) {
+            self.best = Case { candidate, failure, spec };
+            *tally = new;
         }
     }
 
-    /// For a failure that has never been seen to pass: one run tells whether its sleeps matter.
-    pub fn drop_idle_sleeps(&mut self) {
-        let awake = self.best.edited(Scenario::remove_sleeps);
-        if awake != self.best {
-            match self.lab.fails(&awake.to_schedule()) {
-                Some(failure) => self.adopt(awake, failure),
-                None => self.tune_sleeps(),
-            }
-        }
+    fn with_timing(
+        &self,
+        property: Property,
+        direction: Direction,
+        add: bool,
+    ) -> Option<(Candidate, Option<Spec>)> {
+        let spec = self.best.spec.as_ref().map(|spec| {
+            spec.edited(|spec| {
+                let own = &mut spec.ends[direction as usize];
+                *own = if add { *own | property.into() } else { *own - property.into() };
+            })
+        });
+        let subject = self.best.subject()?.message;
+        let scenario = match &spec {
+            Some(spec) => spec.build(),
+            None => self.scenario().edited(|scenario| {
+                let edit = if add { property.force } else { property.remove };
+                property.edit(edit, scenario, |end| {
+                    end.direction == direction && (!add || end.message == subject)
+                });
+            }),
+        };
+        let candidate = self.oracle.admit(scenario)?;
+        (candidate.key != self.best.candidate.key).then_some((candidate, spec))
     }
 }
 
-impl Lab<'_, '_> {
-    fn sample(&mut self, scenario: &Scenario) -> Tally {
-        const LAUNCHES: u32 = 2;
-        let schedule = scenario.to_schedule();
-        if self.is_simulated() {
-            self.measure(&schedule)
-        } else {
-            self.measure_launches(&schedule, LAUNCHES)
+/// Each timing property with each end that can have it, the receiver's first.
+pub(super) fn timing_choices(has_queue: bool) -> Vec<(Property, Direction)> {
+    let mut choices = Vec::new();
+    for property in Properties::with_role(Role::Timing).iter() {
+        if has_queue || property.flag() != Some(Flag::Busy) {
+            choices.extend(property.ends.iter().rev().map(|&end| (property, end)));
         }
     }
+    choices
+}
 
-    fn is_clearly_higher(&self, new: &Tally, old: &Tally) -> bool {
-        // A real backend gives a handful of failures, and the simulator hundreds.
-        let margin = if self.is_simulated() { 1.3 } else { 3.0 };
-        let always_fails = new.failures == new.runs;
-        new.failures > 0 && (always_fails || new.rate() > old.rate() * margin)
-    }
+fn is_higher(one: &Tally, other: &Tally) -> bool {
+    let is_steady_by_luck = other.rate().powi(one.runs as i32) > LUCK;
+    one.rate() > other.rate() * MARGIN || (one.is_steady() && !is_steady_by_luck)
 }

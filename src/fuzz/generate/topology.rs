@@ -1,4 +1,4 @@
-//! What stays the same for all schedules of a launch.
+//! The ranks, groups and favoured channel of one launch.
 
 use p2pfuzz_schedule::{GroupId, Rank, World};
 use p2pfuzz_sim::profile::SelfSend;
@@ -7,7 +7,7 @@ use rand::Rng;
 use super::{Random, Space};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Setting {
+pub(crate) struct Topology {
     pub world: World,
     /// A channel that gets most of the messages, so that its counters run high.
     pub focus: Option<Focus>,
@@ -22,8 +22,12 @@ pub(crate) struct Focus {
     pub batched: bool,
 }
 
-impl Setting {
-    /// A setting with no focus.
+impl Topology {
+    pub fn of(world: World) -> Self {
+        Self { world, focus: None }
+    }
+
+    /// A topology with no focus.
     pub fn draw(space: &Space, random: &mut Random) -> Self {
         let fewest = space.min_ranks.max(2).min(space.max_ranks);
         let ranks = if random.random() {
@@ -36,10 +40,10 @@ impl Setting {
         let groups = (0..random.random_range(fewest_groups..=2))
             .map(|_| draw_members(ranks, random))
             .collect();
-        Self { world: World { ranks, groups }, focus: None }
+        Self::of(World { ranks, groups })
     }
 
-    /// A setting whose focus is the `turn`-th of a rotation through the kinds of channel.
+    /// A topology whose focus is the `turn`-th of a rotation through the kinds of channel.
     pub fn focused(space: &Space, turn: u64, random: &mut Random) -> Self {
         let ranks = space.max_ranks;
         let may_send_to_self = space.profile.self_send != SelfSend::Never;

@@ -1,38 +1,48 @@
-//! The ways to make any scenario simpler.
+//! General passes that make any scenario simpler.
 //!
-//! A move is a numbered series of edits, the boldest first. An edit may give a scenario that is
+//! A pass is a numbered series of edits, the largest first. An edit may give a scenario that is
 //! unsound or no simpler; whoever applies it checks.
 
 use std::ops::Range;
 
-use p2pfuzz_schedule::{Direction, Dtype, GroupId, Rank};
+use p2pfuzz_schedule::{Dtype, GroupId, Rank};
 
-use crate::fuzz::scenario::{End, Item, Memory, Message, MessageId, Scenario, Storage, Touch};
+use crate::fuzz::property::{Edit, Property, Role};
+use crate::fuzz::scenario::{Item, Message, MessageId, Scenario, extend_program};
 
 /// Makes edit number `index` to the scenario, or says that the series has ended.
-pub(super) type Move = fn(&mut Scenario, usize) -> Option<()>;
+pub(super) type Pass = fn(&mut Scenario, usize) -> Option<()>;
 
-pub(super) const MOVES: [Move; 13] = [
+pub(super) const PASSES: [Pass; 14] = [
     remove_rank,
     remove_messages,
     simplify_whole,
-    make_plain,
+    remove_property_everywhere,
+    make_fillers,
     dissolve_group,
     leave_group,
     remove_collective,
     merge_ranks,
     wait_at_once,
+    remove_property_of_one_end,
     simplify_message,
-    simplify_end,
     reorder_batch,
     swap_ranks,
 ];
 
-/// Moves that go over single messages, ends or pairs of ranks stop after this many.
+/// `scenario` with edit number `index` of `pass` made to it.
+pub(super) fn apply(pass: Pass, index: usize, scenario: &Scenario) -> Option<Scenario> {
+    let mut exists = None;
+    let edited = scenario.edited(|scenario| exists = pass(scenario, index));
+    exists.map(|()| edited)
+}
+
+/// Passes that go over single messages, ends or pairs of ranks stop after this many.
 const MOST_SINGLED_OUT: usize = 64;
 
 /// Stretch number `index` of `len` things: the halves, then the quarters, down to single things.
-/// Of the finer levels it takes only a spread, since a large schedule that resists is uniform.
+/// Of the finer levels it takes only a few. If no 32nd of a schedule can go, the failure needs
+/// a count, and no smaller part can go either.
 fn stretch(len: usize, index: usize) -> Option<Range<usize>> {
     const FULL_LEVELS: u32 = 5;
     const SPREAD: usize = 8;
@@ -43,7 +53,7 @@ fn stretch(len: usize, index: usize) -> Option<Range<usize>> {
             (level, ((1 << level) - 1) * (beyond % SPREAD) / (SPREAD - 1))
         }
     };
-    // From the end, where the failure was seen, what follows it goes first.
+    // Start from the end: what comes after the failure is the likeliest to be unneeded.
     (1 << (level - 1) < len.max(2))
         .then(|| len - ((len * (part + 1)) >> level)..len - ((len * part) >> level))
 }
@@ -66,25 +76,33 @@ fn remove_rank(scenario: &mut Scenario, index: usize) -> Option<()> {
 }
 
 fn simplify_whole(scenario: &mut Scenario, index: usize) -> Option<()> {
-    let edits: [fn(&mut Scenario); 12] = [
-        |s| {
-            s.retain_items(|item| {
-                !matches!(item, Item::Collective(..) | Item::Barrier(_) | Item::Sync)
-            })
-        },
-        |s| s.retain_items(|item| *item != Item::Sync),
-        |s| s.allocate_late = false,
-        Scenario::wait_exactly_once,
-        |s| s.wait_at_once(|_, _| true),
+    let edits: [fn(&mut Scenario); 7] = [
+        |it| it.remove_collectives(|_, _| true),
+        |it| it.ends_mut().for_each(|end| end.usage.synced = false),
+        |it| it.allocate_late = false,
+        |it| it.wait_at_once(|_, _| true),
         wait_in_order,
-        Scenario::unbatch,
-        |s| s.list_first(Direction::Send),
-        |s| s.sort_batches(|end| end.message),
-        |s| s.ends_mut().for_each(|end| end.memory = Memory::default()),
-        |s| s.ends_mut().for_each(|end| end.memory = plain_but_touched(end.memory)),
-        |s| s.messages.iter_mut().for_each(|message| message.retype(Dtype::U8)),
+        |it| it.sort_batches(|end| end.message),
+        |it| it.messages.iter_mut().for_each(|message| message.retype(Dtype::U8)),
     ];
     edits.get(index).map(|edit| edit(scenario))
+}
+
+/// Timing is tuned by the failure's rate instead, and the simplest message has the defaults.
+fn removable() -> impl Iterator<Item = Property> {
+    Property::all().filter(|property| matches!(property.role, Role::Ordinary | Role::Watchful))
+}
+
+fn remove_property_everywhere(scenario: &mut Scenario, index: usize) -> Option<()> {
+    removable().nth(index).map(|property| property.remove_everywhere(scenario))
+}
+
+fn remove_property_of_one_end(scenario: &mut Scenario, index: usize) -> Option<()> {
+    let properties: Vec<_> = removable().filter(|it| it.remove.is_local()).collect();
+    let property = properties[index % properties.len()];
+    let chosen = *scenario.ends().take(MOST_SINGLED_OUT).nth(index / properties.len())?;
+    property.edit(property.remove, scenario, |end| *end == chosen);
+    Some(())
 }
 
 fn wait_in_order(scenario: &mut Scenario) {
@@ -94,20 +112,17 @@ fn wait_in_order(scenario: &mut Scenario) {
     }
 }
 
-fn plain_but_touched(memory: Memory) -> Memory {
-    Memory { touch: memory.touch, ..Memory::default() }
-}
-
-/// Turns messages that can't be removed into filler: one byte, in memory of its own.
-fn make_plain(scenario: &mut Scenario, index: usize) -> Option<()> {
+/// Turns messages into fillers: one byte each, with no properties of their own.
+fn make_fillers(scenario: &mut Scenario, index: usize) -> Option<()> {
     let len = scenario.messages.len();
     let chosen = index.checked_sub(1).map_or(Some(0..len), |index| stretch(len, index))?;
     for message in &mut scenario.messages[chosen.clone()] {
         *message = Message::plain(message.source, message.destination, message.group);
     }
-    let is_chosen = |end: &&mut End| chosen.contains(&(end.message as usize));
-    for end in scenario.ends_mut().filter(is_chosen) {
-        end.memory = if index == 0 { plain_but_touched(end.memory) } else { Memory::default() };
+    let is_plain_edit =
+        |it: &Property| it.role == Role::Ordinary && matches!(it.remove, Edit::End(_));
+    for property in Property::all().filter(is_plain_edit) {
+        property.edit(property.remove, scenario, |end| chosen.contains(&(end.message as usize)));
     }
     Some(())
 }
@@ -160,7 +175,7 @@ fn merge_ranks(scenario: &mut Scenario, index: usize) -> Option<()> {
         scenario.programs.swap(kept as usize, gone as usize);
     }
     let more = std::mem::take(&mut scenario.programs[gone as usize]);
-    crate::fuzz::scenario::extend_program(&mut scenario.programs[kept as usize], more);
+    extend_program(&mut scenario.programs[kept as usize], more);
     scenario.remove_rank(gone);
     Some(())
 }
@@ -186,34 +201,11 @@ fn wait_at_once(scenario: &mut Scenario, index: usize) -> Option<()> {
     Some(())
 }
 
-/// The one-step simplifications of a message's content, other than its size.
-pub(super) const MESSAGE_EDITS: [fn(&mut Message); 6] = [
-    |message| message.elements = message.elements.max(1),
-    |message| message.tag = 0,
-    |message| message.specials = false,
-    |message| message.transposed = false,
-    |message| message.longer_receive = false,
-    |message| message.retype(Dtype::U8),
-];
-
-pub(super) const MEMORY_EDITS: [fn(&mut Memory); 5] = [
-    |memory| memory.storage = Storage::Fresh,
-    |memory| memory.lead = 0,
-    |memory| memory.touch = Touch::Nothing,
-    |memory| memory.lead = memory.lead.min(1),
-    |memory| memory.touch = memory.touch.min(Touch::Read),
-];
-
 fn simplify_message(scenario: &mut Scenario, index: usize) -> Option<()> {
-    let is_odd = |m: &&mut Message| **m != Message::plain(m.source, m.destination, m.group);
-    let mut odd = scenario.messages.iter_mut().filter(is_odd).take(MOST_SINGLED_OUT);
-    odd.nth(index / MESSAGE_EDITS.len()).map(MESSAGE_EDITS[index % MESSAGE_EDITS.len()])
-}
-
-fn simplify_end(scenario: &mut Scenario, index: usize) -> Option<()> {
-    let memories = scenario.ends_mut().map(|end| &mut end.memory);
-    let mut odd = memories.filter(|memory| **memory != Memory::default()).take(MOST_SINGLED_OUT);
-    odd.nth(index / MEMORY_EDITS.len()).map(MEMORY_EDITS[index % MEMORY_EDITS.len()])
+    let edits: [fn(&mut Message); 2] =
+        [|message| message.elements = message.elements.max(1), |message| message.retype(Dtype::U8)];
+    let mut messages = scenario.messages.iter_mut().take(MOST_SINGLED_OUT);
+    messages.nth(index / edits.len()).map(edits[index % edits.len()])
 }
 
 /// Lists the sends first in the batches of one rank.

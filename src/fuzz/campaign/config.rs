@@ -1,0 +1,139 @@
+//! What stays the same for a whole campaign.
+
+use std::time::{Duration, Instant};
+
+use p2pfuzz_schedule::{Invalid, Plan, Setting, Switch, World};
+use p2pfuzz_sim::fault::Conditions;
+use rand::SeedableRng;
+use rand::seq::{IndexedRandom, SliceRandom};
+
+use super::Campaign;
+use crate::fuzz::cost::Costs;
+use crate::fuzz::finding::Target;
+use crate::fuzz::generate::{Random, Space};
+use crate::fuzz::runner::{Error, Runner};
+use crate::fuzz::scenario::Scenario;
+use crate::fuzz::shrink::Limits;
+use crate::fuzz::soundness::require_ok;
+use crate::fuzz::steer::Avoided;
+use crate::words;
+
+/// How many settings one launch gets. More would find a defect sooner, and take longer to tell apart.
+const SETTINGS_PER_LAUNCH: usize = 3;
+
+#[derive(Debug)]
+pub(super) struct Config {
+    pub seed: u64,
+    pub space: Space,
+    pub costs: Costs,
+    pub target: Target,
+    /// The user's schedule, if all are to be mutations of it.
+    pub base: Option<Scenario>,
+    /// Its deadline is set by [`Config::start_clock`].
+    pub limits: Limits,
+    time: Option<Duration>,
+    /// The most schedules to run.
+    pub runs: u64,
+    /// Messages that the user's settings rule out, and why.
+    pub exclusions: Vec<Avoided>,
+    pub exclusion_notes: Vec<String>,
+    /// The settings to vary, in a random order.
+    settings: Vec<Setting>,
+}
+
+impl Config {
+    pub fn new(campaign: &Campaign, runner: &Runner) -> Result<Self, Error> {
+        let (profile, capabilities, costs) =
+            (runner.profile(), runner.capabilities(), runner.costs);
+        let mut space = Space::new(profile);
+        space.max_ranks = campaign.max_ranks.min(capabilities.max_ranks.unwrap_or(u32::MAX));
+        space.costly = costs.is_measured;
+        space.max_memory = if space.costly { campaign.max_memory } else { u64::MAX };
+        space.unpromised = campaign.unpromised;
+        space.queued = capabilities.queued;
+        if let Some(obstacle) = space.obstacle() {
+            return Err(Invalid::new(obstacle).into());
+        }
+        for schedule in campaign.first.iter().chain(&campaign.from) {
+            require_ok(schedule, profile)?;
+        }
+        let base = campaign.from.as_ref().map(Plan::lower).transpose()?;
+        let base = base.map(|plan| Scenario::lift(&plan, profile));
+        if base.as_ref().is_some_and(|base| base.messages.is_empty()) {
+            return Err(Invalid::new("the schedule to mutate has no messages").into());
+        }
+
+        let mut exclusions = Vec::new();
+        let mut exclusion_notes = Vec::new();
+        for exclusion in &capabilities.exclusions {
+            exclusions.push(Avoided::exclusion(&exclusion.conditions.parse::<Conditions>()?));
+        }
+        for alike in capabilities.exclusions.chunk_by(|one, next| one.reason == next.reason) {
+            let conditions = words::or(alike.iter().map(|it| format!("`{}`", it.conditions)));
+            exclusion_notes
+                .push(format!("left out messages with {conditions}: {}", alike[0].reason));
+        }
+        let mut settings = capabilities.settings.clone();
+        settings.retain(|setting| campaign.vary_settings && !setting.values.is_empty());
+        settings.shuffle(&mut Random::seed_from_u64(campaign.seed));
+        if campaign.vary_settings && settings.is_empty() {
+            return Err(
+                Invalid::new(format!("{} has no settings to vary", capabilities.name)).into()
+            );
+        }
+
+        let (time, runs) = campaign.length(capabilities.simulated);
+        Ok(Self {
+            seed: campaign.seed,
+            target: campaign.target.clone().unwrap_or_else(|| Target {
+                name: capabilities.name.clone(),
+                arguments: Vec::new(),
+                simulated: capabilities.simulated,
+            }),
+            limits: Limits {
+                deadline: None,
+                interrupt: campaign.interrupt.clone(),
+                max_ranks: space.max_ranks,
+                max_memory: space.max_memory.max(base.as_ref().map_or(0, Scenario::memory)),
+            },
+            space,
+            costs,
+            base,
+            time,
+            runs: runs.unwrap_or(u64::MAX),
+            exclusions,
+            exclusion_notes,
+            settings,
+        })
+    }
+
+    pub fn start_clock(&mut self) {
+        self.limits.deadline = self.time.and_then(|time| Instant::now().checked_add(time));
+    }
+
+    /// The world of the canary and of the first shard. Most failures shrink to it.
+    pub fn first_world(&self) -> World {
+        World { ranks: self.space.max_ranks.min(2), groups: Vec::new() }
+    }
+
+    pub fn varies_settings(&self) -> bool {
+        !self.settings.is_empty()
+    }
+
+    /// The variables for shard number `shard`. Shards take the settings in turn, so that each comes
+    /// soon. The first shard gets none.
+    pub fn draw_settings(&self, shard: u64, random: &mut Random) -> Switch {
+        let Some(turn) = shard.checked_sub(1).filter(|_| self.varies_settings()) else {
+            return Switch::default();
+        };
+        let count = SETTINGS_PER_LAUNCH.min(self.settings.len());
+        let (round, first) = {
+            let taken = turn as usize * count;
+            (taken / self.settings.len(), taken % self.settings.len())
+        };
+        // Each round starts one later, which gives a setting other company and another kind of shard.
+        let chosen = self.settings.iter().cycle().skip(first + round % self.settings.len());
+        let with_value = |it: &Setting| Some((it.name.clone(), it.values.choose(random)?.clone()));
+        Switch(chosen.take(count).filter_map(with_value).collect())
+    }
+}

@@ -1,0 +1,106 @@
+//! A schedule that is ready to be tried, and one that has failed.
+
+use std::hash::BuildHasher;
+
+use p2pfuzz_schedule::plan::Extent;
+use p2pfuzz_schedule::{Invalid, Plan, Schedule};
+use p2pfuzz_sim::fault::{Facts, Survey};
+use p2pfuzz_sim::{Matching, Profile};
+use rustc_hash::FxBuildHasher;
+
+use crate::fuzz::compare::Failure;
+use crate::fuzz::property::{Described, describe};
+use crate::fuzz::scenario::{Scenario, Spec};
+use crate::fuzz::soundness::Soundness;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Candidate {
+    pub schedule: Schedule,
+    /// What the schedule was rendered from. A user's schedule has none.
+    pub scenario: Option<Scenario>,
+    pub plan: Plan,
+    /// Of each message, on a fresh launch.
+    pub facts: Vec<Facts>,
+    pub soundness: Soundness,
+    /// The hash of its text.
+    pub key: u64,
+}
+
+impl Candidate {
+    pub fn of_schedule(schedule: Schedule, profile: &Profile) -> Result<Self, Invalid> {
+        let plan = Plan::lower(&schedule)?;
+        let matching = Matching::new(&plan, profile);
+        Ok(Self {
+            facts: Survey::default().messages(&plan, &matching).to_vec(),
+            soundness: Soundness::of(&plan, profile, &matching),
+            key: FxBuildHasher.hash_one(schedule.to_string()),
+            schedule,
+            scenario: None,
+            plan,
+        })
+    }
+
+    pub fn of_scenario(scenario: Scenario, profile: &Profile) -> Result<Self, Invalid> {
+        let candidate = Self::of_schedule(scenario.to_schedule(), profile)?;
+        Ok(Self { scenario: Some(scenario), ..candidate })
+    }
+
+    /// Its messages with their properties; none without a scenario.
+    pub fn described(&self) -> Vec<Described> {
+        self.scenario.iter().flat_map(|scenario| describe(scenario, &self.facts)).collect()
+    }
+
+    /// Whether `failure`, of this schedule, may be the doing of that message. Where a rank stops,
+    /// it may be any.
+    pub fn implicates(&self, failure: &Failure, message: &Facts) -> bool {
+        let own = self.plan[message.recv].extent;
+        let overlaps = |read: Extent| {
+            read.slot == own.slot && read.offset < own.range().end && own.offset < read.range().end
+        };
+        let observation = &failure.observation;
+        failure.symptom.is_stop()
+            || failure.suspects.contains(&message.recv)
+            || observation.guard_hits.iter().any(|hit| hit.slot == own.slot)
+            || observation.diffs.iter().any(|diff| {
+                let read = self.plan[diff.read].extent;
+                let len = diff.last - diff.first + 1;
+                overlaps(Extent { offset: read.offset + diff.first, len, ..read })
+            })
+    }
+}
+
+/// A candidate, and how it failed.
+#[derive(Clone, Debug)]
+pub(crate) struct Case {
+    pub candidate: Candidate,
+    pub failure: Failure,
+    /// What the candidate was built from, if it was.
+    pub spec: Option<Spec>,
+}
+
+impl Case {
+    /// Whether a rank is late in it, or a device busy.
+    pub fn has_shifted_timing(&self) -> bool {
+        self.candidate
+            .scenario
+            .iter()
+            .flat_map(Scenario::ends)
+            .any(|it| it.usage.late || it.usage.busy)
+    }
+
+    /// The message that has most to do with the failure: the one that the spec describes, or else
+    /// the most unusual of those implicated, since shrinking has made the others plain.
+    pub fn subject(&self) -> Option<Described> {
+        let Self { candidate, failure, spec } = self;
+        let mut messages = candidate.described().into_iter();
+        if let Some(spec) = spec {
+            return messages.find(|message| spec.is_subject(&message.facts));
+        }
+        messages.max_by_key(|message| {
+            let facts = &message.facts;
+            let is_implicated = candidate.implicates(failure, facts);
+            let properties = message.properties().iter().count();
+            (is_implicated, facts.bytes != 1, facts.bytes, facts.dtype, properties, facts.nth)
+        })
+    }
+}

@@ -1,0 +1,175 @@
+//! Experiments on a message's counts: its place on its channel, and how many ops are in its batch
+//! and in flight with it. A spec changes one count and holds the others.
+
+use p2pfuzz_sim::fault::{Comparison, Condition, Facts, Flag, Quantity};
+
+use super::{Claim, Experiments, Outcome};
+use crate::fuzz::property::Property;
+use crate::fuzz::scenario::Spec;
+use crate::fuzz::shrink::bisect::least;
+use crate::words::{count, thousands};
+
+/// Each implies as many of the next, up to `Nth`, which is independent of them.
+const COUNTS: [Quantity; 4] =
+    [Quantity::Chunks, Quantity::BatchOps, Quantity::InFlight, Quantity::Nth];
+/// The counts that are tried in search of an upper bound. Those up to `SMALL` are all tried.
+const PROBES: [u64; 3] = [4096, 256, 32];
+const SMALL: u64 = 12;
+
+/// As in `3 ops in its batch`.
+fn words(quantity: Quantity, value: u64) -> String {
+    match quantity {
+        Quantity::Chunks => format!("{} of its channel in one batch", count(value, "message")),
+        Quantity::BatchOps => format!("{} in its batch", count(value, "op")),
+        Quantity::InFlight => format!("{} in flight on one rank", count(value, "op")),
+        _ => format!("{} on its channel", count(value, "message")),
+    }
+}
+
+fn at_least(quantity: Quantity, bound: u64) -> Claim {
+    let condition = Condition::Compare(quantity, Comparison::AtLeast, bound);
+    Claim::new(format!("at least {}", words(quantity, bound)), [condition])
+}
+
+impl Experiments<'_, '_, '_> {
+    /// The case's spec with the counts that its subject really has.
+    fn measured_spec(&self) -> Option<Spec> {
+        Some(self.case.spec.as_ref()?.edited(|spec| spec.take_counts(&self.subject.facts)))
+    }
+
+    fn with_count(&self, spec: &Spec, quantity: Quantity, value: u64) -> Spec {
+        spec.edited(|spec| {
+            spec.set(quantity, value);
+            if quantity == Quantity::Chunks {
+                spec.batch_ops = spec.batch_ops.max(1);
+            }
+            let needs_other_channel = spec.batch_ops > spec.chunks.max(1) * spec.ops_per_message();
+            if needs_other_channel && self.oracle.limits.max_ranks > 1 {
+                spec.add_peer();
+            }
+        })
+    }
+
+    /// The facts that the subject has when all its counts are as low as its properties allow.
+    fn floors(&self, spec: &Spec) -> Option<Facts> {
+        let lowest = spec.edited(|spec| {
+            spec.set(Quantity::InFlight, 1);
+            spec.nth = 1;
+        });
+        let candidate = self.oracle.admit(lowest.build())?;
+        candidate.facts.into_iter().find(|facts| lowest.is_subject(facts))
+    }
+
+    pub(super) fn try_lower_counts(&mut self) {
+        let spec = self.measured_spec();
+        let floors = spec.as_ref().and_then(|spec| self.floors(spec));
+        let ops_each = 1 + u64::from(self.subject.facts.has(Flag::ToSelf));
+        // What the counts before this one have been shown to imply of it.
+        let mut implied = 0;
+        for quantity in COUNTS {
+            let value = self.subject.facts.quantity(quantity);
+            let own = floors.map_or(1, |floors| floors.quantity(quantity));
+            let floor = if quantity == Quantity::Nth { own } else { own.max(implied) };
+            let bound = match spec.as_ref().filter(|_| floors.is_some()) {
+                _ if value <= floor => None,
+                Some(spec) => self.try_lower(spec, quantity, floor, value),
+                None => {
+                    self.untested.push(at_least(quantity, value));
+                    Some(value)
+                }
+            };
+            let ops = if quantity == Quantity::Chunks { ops_each } else { 1 };
+            implied = implied.max(bound.unwrap_or(0) * ops);
+        }
+    }
+
+    /// The least count above `floor` that the failure needs, if it needs any.
+    fn try_lower(&mut self, spec: &Spec, quantity: Quantity, floor: u64, own: u64) -> Option<u64> {
+        let try_count = |this: &mut Self, value| {
+            this.try_scenario(this.with_count(spec, quantity, value).build())
+        };
+        let mut bound = own;
+        let mut outcome = try_count(self, own - 1);
+        if outcome.fails() && own - 1 > floor && try_count(self, floor).passes() {
+            bound = least(own - 1, |value| value > floor && !try_count(self, value).passes());
+            outcome = try_count(self, bound - 1);
+        }
+        let workaround = format!("at most {}", words(quantity, bound - 1));
+        self.conclude(at_least(quantity, bound), workaround, outcome).then_some(bound)
+    }
+
+    /// Few failures have an upper bound, and each experiment that finds none costs a launch.
+    pub(super) fn try_higher_counts(&mut self) {
+        let is_affordable = self.oracle.runner.costs.launch_is_cheap();
+        let Some(spec) = self.measured_spec().filter(|_| is_affordable) else { return };
+        // More ops in flight change the timing, and a race that then stops showing isn't gone.
+        if !self.case.has_shifted_timing() {
+            self.try_wider(&spec);
+        }
+        if let Some(value) = self.first_sparing(&spec, Quantity::Nth) {
+            self.try_higher(&spec, Quantity::Nth, value);
+        }
+    }
+
+    fn try_wider(&mut self, spec: &Spec) {
+        let widths = match self.needed_properties.contains(Property::of(Flag::Single)) {
+            true => &[Quantity::InFlight][..],
+            false => &[Quantity::InFlight, Quantity::BatchOps, Quantity::Chunks],
+        };
+        // The last of them raises the others with it, so one probe serves all.
+        let narrowest = widths[widths.len() - 1];
+        let Some(value) = self.first_sparing(spec, narrowest) else { return };
+        for &quantity in widths {
+            let ops_each = if quantity == narrowest { 1 } else { spec.ops_per_message() };
+            if self.try_higher(spec, quantity, value * ops_each) {
+                return;
+            }
+        }
+    }
+
+    fn is_spared(&mut self, spec: &Spec, quantity: Quantity, value: u64) -> bool {
+        let raised = self.with_count(spec, quantity, value);
+        let outcome = self.try_scenario(raised.build());
+        self.spares_subject(&raised, &outcome)
+    }
+
+    /// A count above the subject's own with which it is spared. Another defect may be why a large
+    /// one fails, so smaller ones are tried too.
+    fn first_sparing(&mut self, spec: &Spec, quantity: Quantity) -> Option<u64> {
+        let own = self.subject.facts.quantity(quantity);
+        let probes = [own * 2].into_iter().filter(|&far| far > PROBES[0]).chain(PROBES);
+        let mut probes = probes.chain((1..=SMALL).rev()).chain([own + 1]).filter(|&it| it > own);
+        probes.find(|&value| self.is_spared(spec, quantity, value))
+    }
+
+    /// Says whether the subject is spared at `value`, and then finds where that starts.
+    fn try_higher(&mut self, spec: &Spec, quantity: Quantity, value: u64) -> bool {
+        let own = self.subject.facts.quantity(quantity);
+        if value <= own || !self.is_spared(spec, quantity, value) {
+            return false;
+        }
+        let first = least(value, |value| value > own && self.is_spared(spec, quantity, value));
+        let is_one_gap = !self.is_spared(spec, quantity, first + 1);
+        let (words, comparison, bound) = match (is_one_gap, quantity) {
+            (true, _) => {
+                (format!("other than {}", words(quantity, first)), Comparison::NotEqual, first)
+            }
+            (false, Quantity::Nth) => {
+                let words = format!("among the first {} on its channel", thousands(first - 1));
+                (words, Comparison::AtMost, first - 1)
+            }
+            (false, _) => {
+                (format!("at most {}", words(quantity, first - 1)), Comparison::AtMost, first - 1)
+            }
+        };
+        let claim = Claim::new(words, [Condition::Compare(quantity, comparison, bound)]);
+        match self.try_scenario(self.with_count(spec, quantity, first).build()) {
+            passed @ Outcome::Passes(..) => {
+                self.conclude(claim, self::words(quantity, first), passed);
+            }
+            // A filler failed in the subject's place, so this is no workaround.
+            _ => self.needs.push(claim),
+        }
+        true
+    }
+}

@@ -1,0 +1,140 @@
+//! Experiments that take one property of the table away.
+
+use p2pfuzz_schedule::Direction;
+use p2pfuzz_sim::fault::{Condition, Flag};
+
+use super::{Claim, Experiments, Outcome};
+use crate::fuzz::candidate::Candidate;
+use crate::fuzz::compare::Symptom;
+use crate::fuzz::finding::Workaround;
+use crate::fuzz::property::{Edit, Property, Role};
+use crate::fuzz::scenario::{DIRECTIONS, Partner, Spec};
+
+/// Without a property that shifts timing, a race may be this many times as rare and still be there.
+const RARER_WITHOUT_TIMING: f64 = 100.0;
+
+impl Experiments<'_, '_, '_> {
+    /// The narrowest come first, so that a broad one may take those away too, as `unbatched` does
+    /// with `recv-first`.
+    pub(super) fn try_properties(&mut self) {
+        for property in self.subject.properties().iter() {
+            if property.role != Role::Default
+                && !property.need.is_empty()
+                && !self.is_incidental(property)
+            {
+                self.try_without(property);
+            }
+        }
+        // A report names the broadest need first.
+        self.needs.reverse();
+        self.try_without_twin();
+    }
+
+    /// Whether the subject has it only because of where its spec has put the fillers.
+    fn is_incidental(&self, property: Property) -> bool {
+        let lacks_it = |spec: &Spec| {
+            spec.partner != Some(Partner::Mirror)
+                && !(spec.ends[0] | spec.ends[1]).contains(property)
+        };
+        property.flag() == Some(Flag::NotLast) && self.case.spec.as_ref().is_some_and(lacks_it)
+    }
+
+    fn try_without(&mut self, property: Property) {
+        let rarer = if property.role == Role::Timing { RARER_WITHOUT_TIMING } else { 1.0 };
+        let outcome = self.without(property).map_or(Outcome::Unclear, |it| self.run(it, rarer));
+        match outcome {
+            Outcome::Passes(schedule, runs) if self.is_inseparable(property) => {
+                self.untested.push(Claim::new(property.need, property.flag().map(Condition::Flag)));
+                self.workarounds.push(Workaround::new(property.workaround, *schedule, runs));
+            }
+            outcome => self.conclude_property(property, outcome),
+        }
+    }
+
+    /// Listing the sends first also leaves the receive last, which may be what cures. Shrinking tells
+    /// the two apart by putting another receive behind it, but a hang may need the send to cross.
+    fn is_inseparable(&self, property: Property) -> bool {
+        property.flag() == Some(Flag::RecvFirst)
+            && (self.case.spec.is_none() || self.case.failure.symptom == Symptom::Hang)
+    }
+
+    pub(super) fn conclude_property(&mut self, property: Property, outcome: Outcome) {
+        let conditions = match property.flag() {
+            Some(flag) if outcome.passes() => self.ends_that_need(property, flag),
+            // Most messages have a default. Only one that steering can remove should narrow a defect.
+            _ if property.role == Role::Default && !property.remove.is_local() => Vec::new(),
+            flag => Vec::from_iter(flag.map(Condition::Flag)),
+        };
+        let place = match conditions[..] {
+            [Condition::FlagAt(Direction::Send, _)] => " at the sender",
+            [Condition::FlagAt(Direction::Recv, _)] => " at the receiver",
+            [_, _] => " at both ends",
+            _ => "",
+        };
+        let claim = Claim::new(format!("{}{place}", property.need), conditions);
+        if self.conclude(claim, property.workaround, outcome) {
+            self.needed_properties |= property.into();
+        }
+    }
+
+    /// The minimal case without `property`, if its removal has worked.
+    fn without(&self, property: Property) -> Option<Candidate> {
+        let scenario = match property.remove {
+            Edit::Spec(remove) => self.case.spec.as_ref()?.edited(remove).build(),
+            _ => self.scenario.edited(|scenario| property.remove_everywhere(scenario)),
+        };
+        let candidate = self.oracle.admit(scenario)?;
+        let is_gone = candidate.described().iter().all(|it| !it.properties().contains(property));
+        is_gone.then_some(candidate)
+    }
+
+    /// An end needs the property if the case passes with it at the other end alone.
+    fn ends_that_need(&mut self, property: Property, flag: Flag) -> Vec<Condition> {
+        let can_move = matches!(property.force, Edit::End(_)) || flag == Flag::NotLast;
+        let is_per_end = can_move && property.ends.len() > 1;
+        // Where a launch is dear, a race's ends aren't worth one: it shows at either, more or less.
+        let is_about_timing = matches!(property.role, Role::Timing | Role::Default);
+        let is_worth_it = !is_about_timing || self.oracle.runner.costs.launch_is_cheap();
+        let Some(spec) = self.case.spec.as_ref().filter(|_| is_per_end && is_worth_it) else {
+            return vec![Condition::Flag(flag)];
+        };
+        let mut conditions = Vec::new();
+        for end in DIRECTIONS {
+            let other = end.opposite();
+            let moved = spec.edited(|spec| {
+                spec.remove(property.into());
+                spec.ends[other as usize] |= property.into();
+            });
+            let has_moved = |candidate: &Candidate| {
+                let subject = candidate.facts.iter().find(|facts| moved.is_subject(facts));
+                subject
+                    .is_some_and(|it| it.flags_at(other).has(flag) && !it.flags_at(end).has(flag))
+            };
+            let candidate = self.oracle.admit(moved.build()).filter(has_moved);
+            let outcome = candidate.map(|candidate| self.run(candidate, 1.0));
+            if outcome.is_some_and(|outcome| self.spares_subject(&moved, &outcome)) {
+                conditions.push(Condition::FlagAt(end, flag));
+            }
+        }
+        if conditions.is_empty() { vec![Condition::Flag(flag)] } else { conditions }
+    }
+
+    fn try_without_twin(&mut self) {
+        let Some(spec) = self.case.spec.as_ref().filter(|it| it.partner == Some(Partner::Twin))
+        else {
+            return;
+        };
+        let outcome = self.try_scenario(spec.edited(|spec| spec.partner = None).build());
+        let claim = Claim::new("a second message like it, in flight on its channel", []);
+        self.conclude(claim, "one message at a time", outcome);
+    }
+
+    /// Whether the subject of `spec` came to no harm. A filler may have, where that is sure to be
+    /// the same in every run.
+    pub(super) fn spares_subject(&self, spec: &Spec, outcome: &Outcome) -> bool {
+        let Outcome::Fails(failed) = outcome else { return outcome.passes() };
+        let (candidate, failure) = &**failed;
+        let subject = candidate.facts.iter().find(|facts| spec.is_subject(facts));
+        !self.is_flaky() && subject.is_some_and(|subject| !candidate.implicates(failure, subject))
+    }
+}

@@ -1,0 +1,48 @@
+//! Tries the backend's switches on a minimal case. Each takes a launch of its own.
+
+use p2pfuzz_schedule::Switch;
+use p2pfuzz_sim::fault::Flag;
+
+use crate::fuzz::candidate::{Candidate, Case};
+use crate::fuzz::finding::Workaround;
+use crate::fuzz::oracle::{Answer, Oracle};
+use crate::fuzz::property::Property;
+
+/// The switches that make `case` pass, on top of the variables that it needs.
+pub(crate) fn curing_switches(oracle: &mut Oracle, case: &Case) -> Vec<Workaround> {
+    let settings = oracle.runner.switch().clone();
+    let with_settings = |switch: &Switch| {
+        let is_overridden = |name: &String| switch.0.iter().any(|(other, _)| other == name);
+        let kept = settings.0.iter().filter(|(name, _)| !is_overridden(name));
+        Switch(kept.chain(&switch.0).cloned().collect())
+    };
+    let switches = oracle.runner.capabilities().switches.clone();
+    let busy = with_busy_devices(oracle, case);
+    let mut cures = Vec::new();
+    for (index, switch) in switches.iter().enumerate() {
+        oracle.runner.set_switch(&with_settings(switch));
+        oracle.runner.next_switch = switches.get(index + 1).map(with_settings);
+        if let Answer::Passes(runs) = oracle.prove(&case.candidate, 1.0)
+            && busy.as_ref().is_none_or(|busy| matches!(oracle.prove(busy, 1.0), Answer::Passes(_)))
+        {
+            let mut cure =
+                Workaround::new(switch.to_string(), case.candidate.schedule.clone(), runs);
+            cure.switch = switch.clone();
+            cures.push(cure);
+        }
+        // That the ranks won't start with some switch is no reason to lose the finding.
+        oracle.forgive_error();
+    }
+    oracle.runner.set_switch(&settings);
+    cures
+}
+
+/// A switch leads down another path of the library, which may ignore queued work where this one
+/// doesn't. It is a cure only if it passes behind such work too.
+fn with_busy_devices(oracle: &Oracle, case: &Case) -> Option<Candidate> {
+    let busy = Property::of(Flag::Busy);
+    let scenario =
+        case.candidate.scenario.as_ref().filter(|_| oracle.runner.capabilities().queued)?;
+    let is_short = scenario.messages.len() <= 8;
+    is_short.then(|| oracle.admit(scenario.edited(|it| busy.edit(busy.force, it, |_| true))))?
+}

@@ -1,0 +1,343 @@
+//! Asks an unreliable backend whether a schedule fails the same way, for as little as it can.
+//!
+//! Shrinking and explaining run schedules only through here, and all repeats go through one loop,
+//! [`Oracle::repeat`]. What a question may cost comes from the backend's [`Costs`].
+//!
+//! [`Costs`]: crate::fuzz::cost::Costs
+
+use std::hash::BuildHasher;
+use std::time::Duration;
+
+use p2pfuzz_schedule::{BackendError, Environment, Patience, Schedule};
+use p2pfuzz_sim::Profile;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::fuzz::candidate::{Candidate, Case};
+use crate::fuzz::compare::Failure;
+use crate::fuzz::runner::{Error, Runner, Tally};
+use crate::fuzz::scenario::{Item, Scenario};
+use crate::fuzz::shrink::Limits;
+use crate::fuzz::signature::Signature;
+use crate::fuzz::soundness::Soundness;
+use crate::fuzz::steer::{self, Avoided};
+
+/// Runs that a candidate gets even if the failure seems steady, as far as they are cheap.
+const SPARE_RUNS: u32 = 20;
+const MOST_RUNS: u32 = 5000;
+/// What the repeats of one candidate may cost while a flaky failure is shrunk.
+const FLAKY_TIME: Duration = Duration::from_secs(1);
+/// What it may cost to show that a schedule passes.
+const PROOF_TIME: Duration = Duration::from_secs(4);
+/// A rate is measured for this long, or for longer until the first failure.
+const SAMPLE_TIME: Duration = Duration::from_millis(400);
+const SAMPLE_PATIENCE: Duration = Duration::from_millis(1500);
+/// So many failures in a row are taken to be steady, and so many in all to give the rate.
+const STEADY_FAILURES: u32 = 50;
+const SAMPLE_FAILURES: u32 = 200;
+
+#[derive(Debug)]
+pub(crate) enum Answer {
+    Fails(Failure),
+    /// It ran clean this often.
+    Passes(u32),
+    /// It failed some other way, couldn't be run, or there was no time to repeat it enough.
+    Unclear,
+}
+
+/// How fresh the ranks have to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Isolation {
+    /// Ranks go on from one schedule to the next.
+    None,
+    EachSchedule,
+    EachRun,
+}
+
+/// What the runs of one schedule have shown.
+#[derive(Clone, Debug, Default)]
+struct Record {
+    /// Failures of another kind count as runs, and not as failures.
+    tally: Tally,
+    other_failures: u32,
+}
+
+pub(crate) struct Oracle<'a, 'b> {
+    pub runner: &'a mut Runner<'b>,
+    pub limits: Limits,
+    /// The failure being studied.
+    signature: Signature,
+    /// The chance that one run fails, as last measured.
+    pub rate: f64,
+    /// Whether a sample has seen it pass.
+    pub has_passed: bool,
+    /// On how many launches a schedule has to pass before that is reported.
+    pub proof_launches: u32,
+    isolation: Isolation,
+    /// A candidate may be no less sound than this.
+    pub least_soundness: Soundness,
+    /// Known defects. A candidate must not trip them, or shrinking could end at one of those.
+    pub avoided: Vec<Avoided>,
+    pub runs: u64,
+    /// What the ranks ran on and printed, when the failure was last seen in a sample.
+    pub environment: Environment,
+    pub output: Vec<String>,
+    /// By the schedule's text and the variables that are set.
+    records: FxHashMap<u64, Record>,
+    error: Option<Error>,
+}
+
+impl<'a, 'b> Oracle<'a, 'b> {
+    /// `runner` has just shown `failure`.
+    pub fn new(runner: &'a mut Runner<'b>, failure: &Failure, limits: Limits) -> Self {
+        runner.patience = Patience::Normal;
+        runner.keeps_ranks = true;
+        runner.next_switch = Some(runner.switch().clone());
+        let is_free = runner.costs.launch_is_cheap();
+        Self {
+            environment: runner.backend().environment(),
+            output: runner.backend().last_output(),
+            runner,
+            limits,
+            signature: Signature::of(failure),
+            rate: 1.0,
+            has_passed: false,
+            proof_launches: 1,
+            isolation: if is_free { Isolation::EachRun } else { Isolation::None },
+            least_soundness: Soundness::Sound,
+            avoided: Vec::new(),
+            runs: 0,
+            records: FxHashMap::default(),
+            error: None,
+        }
+    }
+
+    /// Gives the runner back as a campaign uses it, with any error that has halted the oracle.
+    pub fn finish(self) -> Result<(), Error> {
+        self.runner.patience = Patience::Long;
+        self.runner.keeps_ranks = false;
+        self.runner.next_switch = None;
+        self.runner.restart();
+        match self.error {
+            None | Some(Error::Backend(BackendError::Interrupted)) => Ok(()),
+            Some(error) => Err(error),
+        }
+    }
+
+    pub fn profile(&self) -> &'static Profile {
+        self.runner.profile()
+    }
+
+    /// Whether `case` depends on timing: it has passed, or has had its timing shifted so as not to.
+    pub fn is_flaky(&self, case: &Case) -> bool {
+        self.has_passed || case.has_shifted_timing()
+    }
+
+    /// Once this holds nothing more is run, and every new answer is [`Answer::Unclear`].
+    pub fn is_halted(&self) -> bool {
+        self.error.is_some() || self.limits.is_reached()
+    }
+
+    /// Lets it go on after launches that failed, for when the variables that were set are to blame.
+    pub fn forgive_error(&mut self) {
+        self.error.take_if(|error| matches!(error, Error::Backend(BackendError::Failed(_))));
+    }
+
+    pub fn isolation(&self) -> Isolation {
+        self.isolation
+    }
+
+    /// Raises the isolation, and forgets the answers that older ranks gave.
+    pub fn isolate(&mut self, isolation: Isolation) {
+        if isolation > self.isolation {
+            self.isolation = isolation;
+            self.forget();
+        }
+    }
+
+    pub fn forget(&mut self) {
+        self.records.clear();
+    }
+
+    /// Makes a candidate of `scenario`, if a failure of it would count. It gets the workarounds of
+    /// known defects, and a barrier in front if a lazy communicator needs one.
+    pub fn admit(&self, scenario: Scenario) -> Option<Candidate> {
+        let is_idle = !scenario.items().any(|item| !matches!(item, Item::Wait(_)));
+        if self.is_halted() || is_idle || scenario.memory() > self.limits.max_memory {
+            return None;
+        }
+        let mut candidate = Candidate::of_scenario(scenario, self.profile()).ok()?;
+        if candidate.soundness == Soundness::Faulty && self.profile().lazy_communicators {
+            let mut scenario = candidate.scenario?;
+            scenario.create_communicators_first();
+            candidate = Candidate::of_scenario(scenario, self.profile()).ok()?;
+        }
+        if steer::trips(&self.avoided, &candidate.facts) {
+            let mut scenario = candidate.scenario?;
+            steer::work_around(&self.avoided, &mut scenario, &candidate.facts);
+            scenario.normalize();
+            candidate = Candidate::of_scenario(scenario, self.profile()).ok()?;
+        }
+        self.counts(&candidate).then_some(candidate)
+    }
+
+    /// The same for a schedule, which is taken as it is.
+    pub fn admit_schedule(&self, schedule: &Schedule) -> Option<Candidate> {
+        let candidate = Candidate::of_schedule(schedule.clone(), self.profile()).ok()?;
+        (!self.is_halted() && self.counts(&candidate)).then_some(candidate)
+    }
+
+    fn counts(&self, candidate: &Candidate) -> bool {
+        candidate.soundness >= self.least_soundness
+            && !steer::trips(&self.avoided, &candidate.facts)
+    }
+
+    /// Whether `candidate` fails within the repeats that the rate calls for. A simpler schedule may
+    /// well fail less often than the one that was measured.
+    pub fn fails(&mut self, candidate: &Candidate) -> Option<Failure> {
+        match self.rate < 1.0 {
+            true => self.fails_within(candidate, runs_to_see(self.rate / 3.0), FLAKY_TIME),
+            false => self.fails_within(candidate, SPARE_RUNS, self.runner.costs.spare),
+        }
+    }
+
+    /// Runs `candidate` until it fails, has had `runs` runs in all, or has cost `time`.
+    pub fn fails_within(
+        &mut self,
+        candidate: &Candidate,
+        runs: u32,
+        time: Duration,
+    ) -> Option<Failure> {
+        let key = self.key(candidate);
+        let mut record = self.records.remove(&key).unwrap_or_default();
+        let has_had_its_run = record.tally.runs > 0 && time <= self.runner.costs.spare;
+        if !has_had_its_run {
+            self.repeat(candidate, &mut record, |record, spent| {
+                let has_failed = record.tally.failures + record.other_failures > 0;
+                has_failed || record.tally.runs >= runs || spent > time
+            });
+        }
+        self.records.entry(key).insert_entry(record).get().tally.first_failure.clone()
+    }
+
+    /// An answer that can be reported. A pass takes enough clean runs to have shown the failure
+    /// 999 times in 1,000, even if it had become `rarer` times as rare.
+    pub fn prove(&mut self, candidate: &Candidate, rarer: f64) -> Answer {
+        if let Some(failure) = self.fails_within(candidate, SPARE_RUNS, self.runner.costs.spare) {
+            return Answer::Fails(failure);
+        }
+        let key = self.key(candidate);
+        let mut record = self.records.remove(&key).unwrap_or_default();
+        let each = runs_to_see(self.rate / rarer);
+        let needed = each * self.proof_launches;
+        for launch in 0..self.proof_launches {
+            if launch > 0 {
+                self.runner.restart();
+            }
+            self.repeat(candidate, &mut record, |record, spent| {
+                let has_failed = record.tally.failures + record.other_failures > 0;
+                has_failed || record.tally.runs >= each * (launch + 1) || spent > PROOF_TIME
+            });
+            if record.tally.runs < each * (launch + 1) {
+                break;
+            }
+        }
+        let answer = match &record.tally.first_failure {
+            Some(failure) => Answer::Fails(failure.clone()),
+            None if record.other_failures == 0 && record.tally.runs >= needed => {
+                Answer::Passes(record.tally.runs)
+            }
+            None => Answer::Unclear,
+        };
+        self.records.insert(key, record);
+        answer
+    }
+
+    /// How often `candidate` fails on the ranks at hand. It ends early if a failure costs a launch.
+    pub fn sample(&mut self, candidate: &Candidate) -> Tally {
+        let mut record = Record::default();
+        self.repeat(candidate, &mut record, |Record { tally, .. }, spent| {
+            let time = if tally.failures > 0 { SAMPLE_TIME } else { SAMPLE_PATIENCE };
+            (tally.is_steady() && tally.runs >= STEADY_FAILURES)
+                || tally.failures >= SAMPLE_FAILURES
+                || tally.runs >= MOST_RUNS
+                || spent > time
+        });
+        if record.tally.failures > 0 {
+            self.environment = self.runner.backend().environment();
+            self.output = self.runner.backend().last_output();
+        }
+        record.tally
+    }
+
+    /// Runs a schedule that has passed before, only to age the ranks.
+    pub fn warm_up(&mut self, passing: &Candidate) {
+        let spare = self.runner.costs.spare;
+        self.repeat(passing, &mut Record::default(), |record, spent| {
+            record.tally.runs >= SPARE_RUNS || spent > spare
+        });
+    }
+
+    /// Runs `candidate` into `record` until `is_enough`, which is also told what that has cost. The
+    /// first launch isn't counted, and a later one is counted before it is made.
+    fn repeat(
+        &mut self,
+        candidate: &Candidate,
+        record: &mut Record,
+        is_enough: impl Fn(&Record, Duration) -> bool,
+    ) {
+        let schedule = &candidate.schedule;
+        if is_enough(record, Duration::ZERO) || self.runner.prepare(schedule).is_err() {
+            return;
+        }
+        // The seeds follow from the schedule, so that the answers don't depend on the way here.
+        self.runner.set_seed(candidate.key.wrapping_add(record.tally.runs.into()));
+        if self.isolation >= Isolation::EachSchedule {
+            self.runner.restart();
+        }
+        let mut spent = Duration::ZERO;
+        while !self.is_halted() {
+            let before = self.runner.run_time;
+            let Some(outcome) = self.run_once(schedule) else { return };
+            let is_other = outcome.as_ref().is_some_and(|it| !self.signature.looks_like(it));
+            record.other_failures += u32::from(is_other);
+            record.tally.record(outcome.filter(|_| !is_other));
+
+            if self.isolation == Isolation::EachRun {
+                self.runner.restart();
+            }
+            spent += self.runner.run_time - before;
+            if self.runner.age_for(&candidate.plan.world) == 0 {
+                spent += self.runner.costs.launch;
+            }
+            if is_enough(record, spent) {
+                return;
+            }
+        }
+    }
+
+    /// Nothing if it couldn't be run.
+    fn run_once(&mut self, schedule: &Schedule) -> Option<Option<Failure>> {
+        use BackendError::{Disturbed, OutOfMemory, Refused};
+        match self.runner.run_with_retries(schedule) {
+            Ok(outcome) => {
+                self.runs += 1;
+                return Some(outcome);
+            }
+            Err(Error::Backend(Refused(_))) => {}
+            Err(Error::Backend(Disturbed(cause) | OutOfMemory(cause))) => {
+                self.runner.note_setback(&cause);
+            }
+            Err(error) => self.error = Some(error),
+        }
+        None
+    }
+
+    fn key(&self, candidate: &Candidate) -> u64 {
+        FxBuildHasher.hash_one((candidate.key, &self.runner.switch().0))
+    }
+}
+
+/// How many runs show a failure of this rate 999 times in 1,000.
+fn runs_to_see(rate: f64) -> u32 {
+    (0.001_f64.ln() / (1.0 - rate.clamp(1e-6, 0.9999)).ln()).ceil().clamp(1.0, 1e6) as u32
+}

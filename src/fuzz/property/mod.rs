@@ -1,0 +1,243 @@
+//! What can be true of one end of a message, such as `batched` or `misaligned`.
+//!
+//! One row of [`table`] says how to detect, force, remove and name a property. The generator,
+//! coverage, the shrinker, the experiments and steering all work from the rows.
+
+mod set;
+mod table;
+
+use p2pfuzz_schedule::Direction;
+use p2pfuzz_sim::fault::{Facts, Flag};
+
+pub(crate) use set::{Properties, Property};
+
+use crate::fuzz::generate::Space;
+use crate::fuzz::scenario::{DIRECTIONS, End, Item, Message, MessageId, Scenario, Spec, Usage};
+
+pub(crate) struct Row {
+    /// In a campaign's coverage.
+    pub name: &'static str,
+    /// After "it needs". Empty if it is never called a need.
+    pub need: &'static str,
+    /// After "it passes with": what `remove` does.
+    pub workaround: &'static str,
+    detect: Detect,
+    /// Gives an end the property. For [`Scope::Layout`], the layout does that.
+    pub force: Edit,
+    pub remove: Edit,
+    /// The ends that can have it.
+    pub ends: &'static [Direction],
+    pub scope: Scope,
+    /// What the generator turns on when it aims for the property.
+    pub layout: Layout,
+    pub frequency: Frequency,
+    pub role: Role,
+    /// Whether the schedules of a space may have it.
+    pub allowed: fn(&Space) -> bool,
+}
+
+enum Detect {
+    /// The fault language has a word for it, so it can be injected and stored as a condition.
+    Flag(Flag),
+    Test(fn(&Message, &Usage) -> bool),
+}
+
+/// A change to a scenario. The number picks among equivalent values; 0 is the simplest.
+#[derive(Clone, Copy)]
+pub(crate) enum Edit {
+    None,
+    End(fn(&mut Usage, u8)),
+    Message(fn(&mut Message, u8)),
+    /// Reorders the post that holds the end.
+    Post(fn(&mut [Item])),
+    /// It can't be made to one message alone.
+    Whole(fn(&mut Scenario)),
+    /// It can only be made by building the scenario anew.
+    Spec(fn(&mut Spec)),
+}
+
+/// For what the generator draws a property.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Message,
+    End,
+    Post,
+    /// For one end in each phase.
+    Phase,
+    /// It isn't drawn: it follows from how messages are laid out.
+    Layout,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Frequency {
+    Common,
+    /// It hides other defects, by ordering the ranks or by failing first.
+    Rare,
+    /// It takes milliseconds on a real backend.
+    Slow,
+}
+
+/// What the shrinker does with a property.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// It is removed unless the failure needs it.
+    Ordinary,
+    /// The same, but it is first tried on wrong data, since it makes bad timing visible.
+    Watchful,
+    /// The simplest message has it.
+    Default,
+    /// It only shifts timing, and is kept where it makes the failure more frequent.
+    Timing,
+}
+
+bitflags::bitflags! {
+    /// The generator's choices of which messages there are and how they are posted.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub(crate) struct Layout: u32 {
+        const BATCHED = 1 << 0;
+        const SHUFFLED = 1 << 1;
+        /// One end posts a batch's ops singly.
+        const MIXED_POSTING = 1 << 2;
+        const SUBGROUP = 1 << 3;
+        const TO_SELF = 1 << 4;
+        const SAME_CHANNEL = 1 << 5;
+        const SAME_SIZE = 1 << 6;
+        const EMPTY = 1 << 7;
+        const DEFERRED_WAIT = 1 << 8;
+        const NEVER_WAITED = 1 << 9;
+        const COLLECTIVE = 1 << 10;
+        const BARRIER = 1 << 11;
+        const SYNC = 1 << 12;
+        const ALLOCATE_LATE = 1 << 13;
+    }
+}
+
+impl Row {
+    pub fn flag(&self) -> Option<Flag> {
+        match self.detect {
+            Detect::Flag(flag) => Some(flag),
+            Detect::Test(_) => None,
+        }
+    }
+
+    #[inline]
+    fn holds(&self, facts: &Facts, message: &Message, end: &End) -> bool {
+        self.ends.contains(&end.direction)
+            && match self.detect {
+                Detect::Flag(flag) => facts.flags_at(end.direction).has(flag),
+                Detect::Test(test) => test(message, &end.usage),
+            }
+    }
+
+    /// Makes `edit`, one of its own, to the ends that `chosen` picks. A property of a post is
+    /// edited in all of that post's ends.
+    pub fn edit(&self, edit: Edit, scenario: &mut Scenario, chosen: impl Fn(&End) -> bool) {
+        if let Edit::Whole(edit) = edit {
+            return edit(scenario);
+        }
+        let is_chosen = |end: &End| self.ends.contains(&end.direction) && chosen(end);
+        let Scenario { programs, messages, .. } = scenario;
+        for post in programs.iter_mut().flat_map(|program| program.chunk_by_mut(Item::same_post)) {
+            if !post.iter().filter_map(Item::end).any(is_chosen) {
+                continue;
+            }
+            if let Edit::Post(edit) = edit {
+                edit(post);
+            }
+            let is_for_all = !matches!(self.scope, Scope::End | Scope::Message);
+            for end in post.iter_mut().filter_map(Item::end_mut) {
+                if is_for_all || is_chosen(end) {
+                    edit.apply(&mut messages[end.message as usize], &mut end.usage, 0);
+                }
+            }
+        }
+    }
+
+    pub fn remove_everywhere(&self, scenario: &mut Scenario) {
+        self.edit(self.remove, scenario, |_| true);
+    }
+}
+
+impl Edit {
+    /// Makes it, if it is an edit of an end or of a message.
+    #[inline]
+    pub fn apply(self, message: &mut Message, usage: &mut Usage, variety: u8) {
+        match self {
+            Self::End(edit) => edit(usage, variety),
+            Self::Message(edit) => edit(message, variety),
+            _ => {}
+        }
+    }
+
+    /// Whether it can be made to one message and leave the others as they are.
+    pub fn is_local(self) -> bool {
+        matches!(self, Self::End(_) | Self::Message(_) | Self::Post(_))
+    }
+}
+
+/// A message of a scenario, with all that is true of it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Described {
+    pub message: MessageId,
+    pub facts: Facts,
+    /// The properties of its send, then of its receive.
+    pub ends: [Properties; 2],
+}
+
+impl Described {
+    pub fn properties(&self) -> Properties {
+        self.ends[0] | self.ends[1]
+    }
+}
+
+/// `facts` are those of the scenario's plan, whose ops are in the order of its ends.
+pub(crate) fn describe(scenario: &Scenario, facts: &[Facts]) -> impl Iterator<Item = Described> {
+    let ends: Vec<_> = scenario.ends().collect();
+    // A scenario has no ends for the ops of a collective, and those shift all later ones.
+    let has_all_ends = facts.iter().all(|facts| facts.collective.is_none())
+        && facts.iter().all(|facts| facts.send.max(facts.recv).index() < ends.len());
+    facts.iter().filter(move |_| has_all_ends).map(move |facts| {
+        let ops = [facts.send, facts.recv];
+        let id = ends[facts.send.index()].message;
+        let message = scenario.message(id);
+        let properties = DIRECTIONS.map(|direction| {
+            let end = ends[ops[direction as usize].index()];
+            Properties::select(|property| property.holds(facts, message, end))
+        });
+        Described { message: id, facts: *facts, ends: properties }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use p2pfuzz_schedule::{Dtype, Plan};
+    use p2pfuzz_sim::Profile;
+
+    use super::*;
+
+    fn subject_has(property: Property, spec: &Spec, scenario: &Scenario) -> bool {
+        let facts = Facts::of(&Plan::lower(&scenario.to_schedule()).unwrap(), Profile::ONECCL);
+        let subject = describe(scenario, &facts).find(|it| spec.is_subject(&it.facts));
+        subject.unwrap().properties().contains(property)
+    }
+
+    #[test]
+    fn each_flag_has_one_row() {
+        for &flag in Flag::ALL {
+            assert_eq!(Property::all().filter(|it| it.flag() == Some(flag)).count(), 1, "{flag:?}");
+        }
+    }
+
+    #[test]
+    fn a_forced_property_is_detected_and_a_removed_one_is_not() {
+        for property in Property::all().filter(|it| !matches!(it.force, Edit::None)) {
+            let mut spec = Spec::plain();
+            spec.message = Message { dtype: Dtype::F32, elements: 4, ..spec.message };
+            spec.ends[property.ends[0] as usize] |= property.into();
+            let scenario = spec.build();
+            assert!(subject_has(property, &spec, &scenario), "{}", property.name);
+            let without = scenario.edited(|it| property.remove_everywhere(it));
+            assert!(!subject_has(property, &spec, &without), "{}", property.name);
+        }
+    }
+}

@@ -1,0 +1,310 @@
+//! The properties of a message. To add one, add a row.
+
+use p2pfuzz_schedule::Direction;
+use p2pfuzz_sim::fault::Flag;
+use p2pfuzz_sim::profile::SelfSend;
+
+use super::{Detect, Edit, Frequency, Layout, Role, Row, Scope};
+use crate::fuzz::scenario::{BUSY_BYTES, DIRECTIONS, Handle, Scenario, Storage, Usage};
+
+/// What a row is unless it says otherwise.
+const ROW: Row = Row {
+    name: "",
+    need: "",
+    workaround: "",
+    detect: Detect::Test(|_, _| false),
+    force: Edit::None,
+    remove: Edit::None,
+    ends: &DIRECTIONS,
+    scope: Scope::End,
+    layout: Layout::empty(),
+    frequency: Frequency::Common,
+    role: Role::Ordinary,
+    allowed: |_| true,
+};
+
+const SEND: &[Direction] = &[Direction::Send];
+const RECV: &[Direction] = &[Direction::Recv];
+
+/// Ordered by how little the removal changes. A campaign goes on past a finding by the first
+/// workaround that applies.
+pub(super) static TABLE: &[Row] = &[
+    Row {
+        name: "no sync before it",
+        need: "no synchronization between the fills and the post",
+        workaround: "synchronize before the batch",
+        detect: Detect::Flag(Flag::Unsynced),
+        force: Edit::End(|usage, _| usage.synced = false),
+        remove: Edit::End(|usage, _| usage.synced = true),
+        scope: Scope::Layout,
+        role: Role::Default,
+        ..ROW
+    },
+    Row {
+        name: "receive listed first",
+        need: "a receive listed before a send",
+        workaround: "send listed first",
+        detect: Detect::Flag(Flag::RecvFirst),
+        remove: Edit::Post(|post| post.sort_by_key(|item| item.end().map(|end| end.direction))),
+        ends: RECV,
+        scope: Scope::Layout,
+        layout: Layout::BATCHED.union(Layout::SHUFFLED),
+        ..ROW
+    },
+    Row {
+        name: "second wait",
+        need: "a second wait",
+        workaround: "each handle waited once",
+        detect: Detect::Flag(Flag::SecondWait),
+        force: Edit::End(|usage, _| usage.handle = Handle::WaitedTwice),
+        remove: Edit::End(|usage, _| reset_handle(usage, Handle::WaitedTwice)),
+        scope: Scope::Post,
+        frequency: Frequency::Rare,
+        ..ROW
+    },
+    Row {
+        name: "dropped handle",
+        need: "a dropped handle",
+        workaround: "each handle waited",
+        detect: Detect::Flag(Flag::Dropped),
+        force: Edit::End(|usage, _| usage.handle = Handle::Dropped),
+        remove: Edit::End(|usage, _| reset_handle(usage, Handle::Dropped)),
+        scope: Scope::Post,
+        frequency: Frequency::Rare,
+        allowed: |space| !space.profile.must_wait,
+        ..ROW
+    },
+    Row {
+        name: "misaligned",
+        need: "an address that is not a multiple of 16",
+        workaround: "aligned to 16 bytes",
+        detect: Detect::Flag(Flag::Misaligned),
+        force: Edit::End(|usage, variety| usage.lead = 1 + variety % 15),
+        remove: Edit::End(|usage, _| {
+            usage.lead = 0;
+            reset_storage(usage, Storage::Adjacent);
+        }),
+        ..ROW
+    },
+    Row {
+        name: "NaNs and infinities",
+        need: "NaNs, infinities or subnormals",
+        workaround: "ordinary values",
+        detect: Detect::Flag(Flag::Specials),
+        force: Edit::End(|usage, _| usage.specials = true),
+        remove: Edit::End(|usage, _| usage.specials = false),
+        ..ROW
+    },
+    Row {
+        name: "tagged",
+        need: "a tag",
+        workaround: "no tag",
+        detect: Detect::Flag(Flag::Tagged),
+        force: Edit::Message(|message, variety| message.tag = 1 + u32::from(variety % 3)),
+        remove: Edit::Message(|message, _| message.tag = 0),
+        scope: Scope::Message,
+        ..ROW
+    },
+    Row {
+        name: "transposed",
+        need: "a transposed view",
+        workaround: "contiguous tensors",
+        detect: Detect::Flag(Flag::Strided),
+        force: Edit::Message(|message, _| message.transposed = true),
+        remove: Edit::Message(|message, _| message.transposed = false),
+        scope: Scope::Message,
+        allowed: |space| space.profile.dense_views,
+        ..ROW
+    },
+    Row {
+        name: "longer receive",
+        need: "a receive that is longer than its message",
+        workaround: "ends of equal length",
+        detect: Detect::Test(|message, _| message.longer_receive),
+        force: Edit::Message(|message, _| message.longer_receive = true),
+        remove: Edit::Message(|message, _| message.longer_receive = false),
+        scope: Scope::Message,
+        allowed: |space| space.profile.longer_receives,
+        ..ROW
+    },
+    Row {
+        name: "overwritten after its wait",
+        need: "the send buffer overwritten right after its wait",
+        workaround: "the send buffer left alone",
+        detect: Detect::Flag(Flag::Overwritten),
+        force: Edit::End(|usage, _| usage.overwrite = true),
+        remove: Edit::End(|usage, _| usage.overwrite = false),
+        ends: SEND,
+        role: Role::Watchful,
+        ..ROW
+    },
+    Row {
+        name: "refilled after its wait",
+        need: "the receive buffer filled again right after its wait",
+        workaround: "the receive buffer left alone",
+        detect: Detect::Test(|_, usage| usage.overwrite),
+        force: Edit::End(|usage, _| usage.overwrite = true),
+        remove: Edit::End(|usage, _| usage.overwrite = false),
+        ends: RECV,
+        ..ROW
+    },
+    Row {
+        name: "read after its wait",
+        need: "the receive buffer read right after its wait",
+        workaround: "the receive buffer read later",
+        detect: Detect::Test(|_, usage| usage.read || usage.overwrite),
+        force: Edit::End(|usage, _| usage.read = true),
+        remove: Edit::End(|usage, _| usage.read = false),
+        ends: RECV,
+        role: Role::Watchful,
+        ..ROW
+    },
+    Row {
+        name: "read in flight",
+        need: "the send buffer read while it is in flight",
+        workaround: "the send buffer not read",
+        detect: Detect::Test(|_, usage| usage.read),
+        force: Edit::End(|usage, _| usage.read = true),
+        remove: Edit::End(|usage, _| usage.read = false),
+        ends: SEND,
+        ..ROW
+    },
+    Row {
+        name: "shared buffer",
+        need: "a buffer that an earlier op used",
+        workaround: "a buffer for each op",
+        detect: Detect::Flag(Flag::Shared),
+        force: Edit::End(|usage, _| usage.storage = Storage::Shared),
+        remove: Edit::End(|usage, _| {
+            reset_storage(usage, Storage::Shared);
+            reset_storage(usage, Storage::Adjacent);
+        }),
+        layout: Layout::SAME_CHANNEL.union(Layout::SAME_SIZE),
+        ..ROW
+    },
+    Row {
+        name: "slice of a flat buffer",
+        need: "memory right behind the previous op's",
+        workaround: "a gap between the ops' memory",
+        detect: Detect::Test(|_, usage| usage.storage == Storage::Adjacent),
+        force: Edit::End(|usage, _| usage.storage = Storage::Adjacent),
+        remove: Edit::End(|usage, _| reset_storage(usage, Storage::Adjacent)),
+        layout: Layout::SAME_CHANNEL.union(Layout::SAME_SIZE),
+        ..ROW
+    },
+    Row {
+        name: "freed and reused buffer",
+        need: "a buffer that was freed and allocated again",
+        workaround: "nothing freed",
+        detect: Detect::Flag(Flag::Reused),
+        force: Edit::End(|usage, _| usage.storage = Storage::Reused),
+        remove: Edit::End(|usage, _| reset_storage(usage, Storage::Reused)),
+        ..ROW
+    },
+    Row {
+        name: "behind earlier work on its device",
+        need: "earlier work still queued on the device",
+        workaround: "no earlier work on the device",
+        detect: Detect::Flag(Flag::Busy),
+        force: Edit::End(|usage, _| usage.busy = true),
+        remove: Edit::End(|usage, _| usage.busy = false),
+        scope: Scope::Phase,
+        frequency: Frequency::Slow,
+        role: Role::Timing,
+        allowed: |space| {
+            space.queued && space.max_memory / u64::from(space.max_ranks) >= 2 * BUSY_BYTES
+        },
+        ..ROW
+    },
+    Row { name: "late sender", ends: SEND, ..LATE },
+    Row { name: "late receiver", ends: RECV, ..LATE },
+    Row {
+        name: "another op after it",
+        need: "another op after it in its batch",
+        workaround: "each op in a batch of its own",
+        detect: Detect::Flag(Flag::NotLast),
+        remove: Edit::Whole(Scenario::split_batches),
+        scope: Scope::Layout,
+        layout: Layout::BATCHED,
+        ..ROW
+    },
+    Row {
+        name: "renumbered peer",
+        need: "a peer whose rank in the group is not its global rank",
+        workaround: "a group of all ranks",
+        detect: Detect::Flag(Flag::Renumbered),
+        remove: Edit::Whole(Scenario::fill_groups),
+        scope: Scope::Layout,
+        layout: Layout::SUBGROUP,
+        allowed: |space| space.max_ranks > 2,
+        ..ROW
+    },
+    Row {
+        name: "subgroup",
+        need: "a subgroup",
+        workaround: "in the world group",
+        detect: Detect::Flag(Flag::Subgroup),
+        remove: Edit::Whole(Scenario::dissolve_groups),
+        scope: Scope::Layout,
+        layout: Layout::SUBGROUP,
+        ..ROW
+    },
+    Row {
+        name: "to self",
+        need: "a send to self",
+        workaround: "another rank as the peer",
+        detect: Detect::Flag(Flag::ToSelf),
+        remove: Edit::Spec(|spec| {
+            let source = spec.message.source;
+            spec.place(spec.world.ranks.max(2), source, u32::from(source == 0));
+        }),
+        scope: Scope::Layout,
+        layout: Layout::TO_SELF,
+        allowed: |space| space.profile.self_send != SelfSend::Never,
+        ..ROW
+    },
+    Row {
+        name: "unbatched",
+        need: "unbatched",
+        workaround: "each op in a batch of its own",
+        detect: Detect::Flag(Flag::Single),
+        remove: Edit::Whole(Scenario::batch_singles),
+        scope: Scope::Layout,
+        role: Role::Default,
+        allowed: |space| space.max_ranks > 1,
+        ..ROW
+    },
+    Row {
+        name: "batched",
+        need: "batched",
+        workaround: "unbatched",
+        detect: Detect::Flag(Flag::Batched),
+        remove: Edit::Whole(Scenario::unbatch),
+        scope: Scope::Layout,
+        layout: Layout::BATCHED,
+        ..ROW
+    },
+];
+
+/// A sleep is never called a need: a slow rank has the same effect.
+const LATE: Row = Row {
+    detect: Detect::Test(|_, usage| usage.late),
+    force: Edit::End(|usage, _| usage.late = true),
+    remove: Edit::End(|usage, _| usage.late = false),
+    scope: Scope::Phase,
+    frequency: Frequency::Slow,
+    role: Role::Timing,
+    ..ROW
+};
+
+fn reset_handle(usage: &mut Usage, from: Handle) {
+    if usage.handle == from {
+        usage.handle = Handle::Waited;
+    }
+}
+
+fn reset_storage(usage: &mut Usage, from: Storage) {
+    if usage.storage == from {
+        usage.storage = Storage::Fresh;
+    }
+}

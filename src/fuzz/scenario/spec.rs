@@ -1,0 +1,382 @@
+//! One message, described by its properties and counts alone, and the scenario built from that.
+//!
+//! Removing things one at a time from a batch of 1,000 ops or a run of 5,000 messages takes
+//! thousands of runs. In a spec they are numbers, which can be bisected. The other messages that
+//! the numbers call for are *fillers*: one plain byte each.
+
+use p2pfuzz_schedule::{Direction, GroupId, Rank, World};
+use p2pfuzz_sim::fault::{Facts, Flag, Quantity};
+
+use super::{DIRECTIONS, End, Item, Message, MessageId, PostKey, Scenario, Usage};
+use crate::fuzz::property::{Described, Layout, Properties, Property, Role};
+
+/// The *subject* is the message that is described. A count is raised to what the other counts and
+/// the properties imply: `in_flight` to `batch_ops`, and that to `chunks`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Spec {
+    /// It has one declared group at most.
+    pub world: World,
+    /// The subject's ranks, group, dtype and size.
+    pub message: Message,
+    /// The properties of its send, then of its receive.
+    pub ends: [Properties; 2],
+    pub nth: u64,
+    /// 0 if it is unbatched.
+    pub batch_ops: u64,
+    pub chunks: u64,
+    pub in_flight: u64,
+    pub partner: Option<Partner>,
+}
+
+/// A second message like the subject, posted with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Partner {
+    /// It follows on the same channel.
+    Twin,
+    /// It goes the other way, in the same batch. An end that is `not-last` lists it second.
+    Mirror,
+}
+
+/// A message, and the usage of its send and its receive.
+type Entry = (Message, [Usage; 2]);
+
+impl Spec {
+    /// One plain byte from rank 0 to rank 1.
+    pub fn plain() -> Self {
+        Self {
+            world: World { ranks: 2, groups: Vec::new() },
+            message: Message::plain(0, 1, GroupId::WORLD),
+            ends: [Properties::with_role(Role::Default); 2],
+            nth: 1,
+            batch_ops: 0,
+            chunks: 0,
+            in_flight: 1,
+            partner: None,
+        }
+    }
+
+    /// The spec of one message of `scenario`.
+    pub fn of(scenario: &Scenario, subject: &Described) -> Self {
+        let Message { source, destination, mut group, dtype, elements, .. } =
+            *scenario.message(subject.message);
+        let mut world = World { ranks: scenario.world.ranks, groups: Vec::new() };
+        if let Some(index) = group.declared_index() {
+            world.groups.push(scenario.world.groups[index].clone());
+            group = GroupId::declared(0);
+        }
+        let message = Message { dtype, elements, ..Message::plain(source, destination, group) };
+        let mut spec = Self { world, message, ends: subject.ends, ..Self::plain() };
+        spec.take_counts(&subject.facts);
+        spec
+    }
+
+    /// A copy with `edit` made to it.
+    pub fn edited(&self, edit: impl FnOnce(&mut Self)) -> Self {
+        let mut copy = self.clone();
+        edit(&mut copy);
+        copy
+    }
+
+    /// Takes the counts that the subject really has, which its properties may have raised.
+    pub fn take_counts(&mut self, subject: &Facts) {
+        self.nth = subject.nth;
+        self.chunks = subject.chunks.into();
+        self.batch_ops = subject.batch_ops.into();
+        self.in_flight = subject.in_flight.into();
+    }
+
+    /// Sets a count, and lowers the counts that would imply a higher one.
+    pub fn set(&mut self, quantity: Quantity, value: u64) {
+        match quantity {
+            Quantity::Nth => self.nth = value,
+            Quantity::Chunks => self.chunks = value,
+            Quantity::BatchOps => {
+                self.batch_ops = value;
+                self.chunks = self.chunks.min(value.div_ceil(self.ops_per_message()));
+            }
+            Quantity::InFlight => {
+                self.in_flight = value;
+                self.set(Quantity::BatchOps, self.batch_ops.min(value));
+            }
+            _ => unreachable!("{} is not a count", quantity.name()),
+        }
+    }
+
+    /// Takes away the other messages of its batch and of its flight.
+    pub fn isolate(&mut self) {
+        self.set(Quantity::InFlight, 1);
+        self.remove(Property::of(Flag::NotLast).into());
+        self.remove(Property::of(Flag::RecvFirst).into());
+    }
+
+    /// Takes `properties` away from both ends.
+    pub fn remove(&mut self, properties: Properties) {
+        self.nth = self.earlier_messages() + 1;
+        self.ends = self.ends.map(|end| end - properties);
+    }
+
+    /// Moves it to other ranks of another world. A subgroup becomes just those ranks.
+    pub fn place(&mut self, ranks: u32, source: Rank, destination: Rank) {
+        let mut pair = vec![source.min(destination), source.max(destination)];
+        pair.dedup();
+        self.world = World { ranks, groups: vec![pair; self.world.groups.len()] };
+        self.message = Message { source, destination, ..self.message };
+    }
+
+    pub fn leave_subgroup(&mut self) {
+        self.message.group = GroupId::WORLD;
+        self.world.groups.clear();
+    }
+
+    /// Gives a send to self another rank in its group, which fillers can then go to.
+    pub fn add_peer(&mut self) {
+        if self.off_channel_filler().is_none() {
+            let peer = Rank::from(self.message.source == 0);
+            self.world.ranks = self.world.ranks.max(peer + 1);
+            for members in &mut self.world.groups {
+                members.push(peer);
+                members.sort_unstable();
+            }
+        }
+    }
+
+    /// The `nth` with which every filler that can go before the subject does, and no other is needed.
+    pub fn packed_nth(&self) -> u64 {
+        let fillers = Self { nth: u64::MAX, ..self.clone() }.count_fillers();
+        (fillers.batched_before + fillers.in_flight_before) as u64 + 1
+    }
+
+    /// The ops that a message on the subject's channel is on one rank.
+    pub fn ops_per_message(&self) -> u64 {
+        1 + u64::from(self.message.is_self())
+    }
+
+    /// Whether `facts`, from the built scenario, are the subject's.
+    pub fn is_subject(&self, facts: &Facts) -> bool {
+        let Message { source, destination, .. } = self.message;
+        facts.src == source && facts.dst == destination && facts.nth == self.earlier_messages() + 1
+    }
+
+    fn has(&self, end: Direction, flag: Flag) -> bool {
+        self.ends[end as usize].contains(Property::of(flag))
+    }
+
+    /// Whether a property, such as a shared buffer, involves the channel's previous message.
+    fn needs_predecessor(&self) -> bool {
+        let both = self.ends[0] | self.ends[1];
+        both.iter().any(|property| property.layout.contains(Layout::SAME_CHANNEL))
+    }
+
+    fn earlier_messages(&self) -> u64 {
+        (self.nth - 1).max(self.needs_predecessor().into())
+    }
+
+    /// The subject with its properties forced. Those that only shift timing are left out, since
+    /// they go on the first post that is in flight with it.
+    fn subject(&self) -> Entry {
+        let mut message = self.message;
+        let usages = self.ends.map(|properties| {
+            let mut usage = Usage { synced: true, ..Usage::default() };
+            for property in (properties - Properties::with_role(Role::Timing)).iter() {
+                property.force.apply(&mut message, &mut usage, 0);
+            }
+            usage
+        });
+        (message, usages)
+    }
+
+    /// A filler that shares the subject's batch and not its channel, if the group has room for one.
+    fn off_channel_filler(&self) -> Option<Entry> {
+        let Message { source, destination, group, .. } = self.message;
+        let peer = match self.message.is_self() {
+            true => self.world.members(group).find(|&rank| rank != source)?,
+            false => destination,
+        };
+        Some((Message::plain(peer, source, group), Default::default()))
+    }
+
+    /// The message that goes the other way, where the order of the batch calls for one.
+    fn reply(&self, (subject, usages): Entry) -> Option<Entry> {
+        if self.batch_ops == 0 || subject.is_self() {
+            return None;
+        }
+        if self.partner == Some(Partner::Mirror) {
+            let Message { source, destination, .. } = subject;
+            return Some((Message { source: destination, destination: source, ..subject }, usages));
+        }
+        let [send_not_last, recv_not_last] = DIRECTIONS.map(|end| self.has(end, Flag::NotLast));
+        let is_needed =
+            send_not_last != recv_not_last || self.has(Direction::Recv, Flag::RecvFirst);
+        self.off_channel_filler().filter(|_| is_needed)
+    }
+
+    /// The smallest scenario in which the subject has these properties and counts.
+    pub fn build(&self) -> Scenario {
+        let subject = self.subject();
+        let Message { source, destination, group, tag, dtype, .. } = subject.0;
+        let filler =
+            (Message { tag, ..Message::plain(source, destination, group) }, <_>::default());
+        let twin = (self.partner == Some(Partner::Twin)).then_some(subject);
+        let reply = self.reply(subject);
+        let off_channel = self.off_channel_filler();
+        let fillers = self.count_fillers();
+
+        // The subject's channel, in order.
+        let mut channel = vec![filler; self.earlier_messages() as usize];
+        if let Some((previous, _)) = channel.last_mut().filter(|_| self.needs_predecessor()) {
+            previous.dtype = dtype;
+        }
+        let batch_start = channel.len() - fillers.batched_before;
+        let flight_start = batch_start - fillers.in_flight_before;
+        channel.extend([subject].into_iter().chain(twin));
+        channel.extend(vec![filler; fillers.batched_after]);
+        let batch_end = channel.len();
+        channel.extend(vec![filler; fillers.in_flight_after]);
+
+        let mut builder = Builder::new(self);
+        for &earlier in &channel[..flight_start] {
+            builder.post(&[earlier]);
+            builder.wait();
+        }
+        let flight_starts = builder.lengths();
+        channel[flight_start..batch_start].iter().for_each(|&entry| builder.post(&[entry]));
+        let mut batch: Vec<_> = off_channel.iter().cycle().take(fillers.off_channel).collect();
+        batch.extend(&channel[batch_start..batch_end]);
+        batch.extend(&reply);
+        let batch_starts = builder.lengths();
+        builder.post(&batch.into_iter().copied().collect::<Vec<_>>());
+        self.order_batch(&mut builder, batch_starts, reply.is_some());
+        channel[batch_end..].iter().for_each(|&entry| builder.post(&[entry]));
+        builder.wait();
+
+        let mut scenario = builder.scenario;
+        self.add_timing(&mut scenario, flight_starts);
+        scenario.normalize();
+        scenario
+    }
+
+    /// A filler counts toward as many of the numbers as it can, so it goes before the subject
+    /// wherever `nth` leaves room.
+    fn count_fillers(&self) -> Fillers {
+        let has_twin = self.partner == Some(Partner::Twin);
+        let has_reply = self.reply(self.subject()).is_some();
+        let ops_each = self.ops_per_message();
+        let own = 1 + u64::from(has_twin);
+        let mut followers = 0;
+        let mut on_channel = own;
+        let mut off_channel = 0;
+        if self.batch_ops > 0 {
+            let is_followed = has_twin || has_reply || self.has(Direction::Recv, Flag::RecvFirst);
+            followers = u64::from(self.has(Direction::Recv, Flag::NotLast) && !is_followed);
+            on_channel = self.chunks.max(own + followers);
+            let missing = self.batch_ops.saturating_sub(on_channel * ops_each + has_reply as u64);
+            match self.off_channel_filler().is_some() {
+                true => off_channel = missing,
+                false => on_channel += missing.div_ceil(ops_each),
+            }
+        }
+        let ops = on_channel * ops_each + off_channel + u64::from(has_reply);
+        let in_flight = self.in_flight.saturating_sub(ops).div_ceil(ops_each);
+        let batched_before = (on_channel - own - followers).min(self.earlier_messages());
+        let in_flight_before = in_flight.min(self.earlier_messages() - batched_before);
+        Fillers {
+            off_channel: off_channel as usize,
+            batched_before: batched_before as usize,
+            batched_after: (on_channel - own - batched_before) as usize,
+            in_flight_before: in_flight_before as usize,
+            in_flight_after: (in_flight - in_flight_before) as usize,
+        }
+    }
+
+    /// The batch was posted with the reply last, and with each send to self before its receive.
+    fn order_batch(&self, builder: &mut Builder, starts: [usize; 2], has_reply: bool) {
+        let receives_first = self.has(Direction::Recv, Flag::RecvFirst);
+        for (end, start) in DIRECTIONS.into_iter().zip(starts) {
+            let batch = &mut builder.scenario.programs[self.message.rank(end) as usize][start..];
+            if self.message.is_self() && receives_first && self.batch_ops > 0 {
+                batch.sort_by_key(|item| item.end().map(|end| end.direction == Direction::Send));
+            }
+            let is_followed =
+                self.has(end, Flag::NotLast) || (end == Direction::Recv && receives_first);
+            if has_reply && !is_followed {
+                batch.rotate_right(1);
+            }
+        }
+    }
+
+    fn add_timing(&self, scenario: &mut Scenario, starts: [usize; 2]) {
+        let Scenario { programs, messages, .. } = scenario;
+        for (end, start) in DIRECTIONS.into_iter().zip(starts) {
+            let program = &mut programs[self.message.rank(end) as usize];
+            let first = program[start].end_mut().expect("the flight starts with a post");
+            first.usage.synced |= !self.has(end, Flag::Unsynced);
+            let timing = self.ends[end as usize] & Properties::with_role(Role::Timing);
+            for property in timing.iter() {
+                property.force.apply(&mut messages[first.message as usize], &mut first.usage, 0);
+            }
+        }
+    }
+}
+
+/// How many fillers go where.
+struct Fillers {
+    /// In the subject's batch, on another channel.
+    off_channel: usize,
+    /// In its batch, on its channel.
+    batched_before: usize,
+    batched_after: usize,
+    /// In posts of their own, in flight with it.
+    in_flight_before: usize,
+    in_flight_after: usize,
+}
+
+struct Builder {
+    scenario: Scenario,
+    batched: bool,
+    /// The subject's sender and receiver.
+    ranks: [Rank; 2],
+    unwaited: Vec<(Rank, PostKey)>,
+}
+
+impl Builder {
+    fn new(spec: &Spec) -> Self {
+        Self {
+            scenario: Scenario::new(spec.world.clone()),
+            batched: spec.batch_ops > 0,
+            ranks: DIRECTIONS.map(|end| spec.message.rank(end)),
+            unwaited: Vec::new(),
+        }
+    }
+
+    /// The lengths of the sender's and the receiver's programs.
+    fn lengths(&self) -> [usize; 2] {
+        self.ranks.map(|rank| self.scenario.programs[rank as usize].len())
+    }
+
+    /// Posts the messages as one batch on each rank, or one by one if the spec is unbatched.
+    fn post(&mut self, entries: &[Entry]) {
+        let first_post = self.unwaited.len();
+        for &(message, usages) in entries {
+            let id = self.scenario.messages.len() as MessageId;
+            self.scenario.messages.push(message);
+            for (direction, usage) in DIRECTIONS.into_iter().zip(usages) {
+                let rank = message.rank(direction);
+                let program = &mut self.scenario.programs[rank as usize];
+                let mut posts = self.unwaited[first_post..].iter();
+                let batch = posts.find(|&&(poster, _)| self.batched && poster == rank);
+                let post = batch.map_or(program.len() as PostKey, |&(_, post)| post);
+                if batch.is_none() {
+                    self.unwaited.push((rank, post));
+                }
+                let batched = self.batched;
+                program.push(Item::End(End { direction, batched, post, message: id, usage }));
+            }
+        }
+    }
+
+    fn wait(&mut self) {
+        for (rank, post) in self.unwaited.drain(..) {
+            self.scenario.programs[rank as usize].push(Item::Wait(post));
+        }
+    }
+}

@@ -1,0 +1,366 @@
+//! Shrinks by building a suspect message anew from its [`Spec`], and lowering the spec.
+
+use std::cmp::Reverse;
+
+use p2pfuzz_schedule::{Direction, Dtype, Rank};
+use p2pfuzz_sim::fault::{Facts, Flag, Quantity};
+use rustc_hash::FxHashSet;
+
+use super::bisect::least;
+use super::order::Size;
+use super::shrinker::Shrinker;
+use super::timing::timing_choices;
+use crate::fuzz::candidate::{Candidate, Case};
+use crate::fuzz::compare::{Failure, Symptom};
+use crate::fuzz::oracle::{Isolation, Oracle};
+use crate::fuzz::property::{Described, Edit, Properties, Property, Role, describe};
+use crate::fuzz::scenario::{Partner, Scenario, Spec};
+
+/// How many suspects are tried alone, and how many of those with their counts too.
+const MOST_SUSPECTS: usize = 24;
+const MOST_SUSPECTS_WITH_COUNTS: usize = 8;
+/// With more messages than this on the subject's channel, even a repeat adds too many.
+const LONG_CHANNEL: u64 = 32;
+/// Up to this many ranks, every placement of the two ends is tried.
+const FEW_RANKS: u32 = 4;
+
+/// The specs of the blamed messages, and then of the most unusual ones. `facts` are the scenario's.
+pub(super) fn suspect_specs(scenario: &Scenario, facts: &[Facts], failure: &Failure) -> Vec<Spec> {
+    let mut messages: Vec<_> = describe(scenario, facts).collect();
+    let mut blame = vec![usize::MAX; facts.iter().map(|it| it.recv.index() + 1).max().unwrap_or(0)];
+    for (place, recv) in failure.suspects.iter().enumerate() {
+        blame.get_mut(recv.index()).into_iter().for_each(|blame| *blame = place);
+    }
+    let blame_of = |message: &Described| blame[message.facts.recv.index()];
+    if !failure.symptom.is_stop() && !failure.suspects.is_empty() {
+        messages.retain(|message| blame_of(message) != usize::MAX);
+    }
+    messages.sort_by_key(|it| (blame_of(it), Reverse(it.properties().iter().count())));
+    // A hang in a long run blames all of it, and its messages differ only in their counts.
+    let latest = messages.iter().max_by_key(|it| it.facts.nth).copied();
+    let widest = messages.iter().max_by_key(|it| (it.facts.in_flight, it.facts.chunks)).copied();
+    let mut seen = FxHashSet::default();
+    messages.retain(|it| seen.insert((*scenario.message(it.message), it.ends)));
+    let early = messages.len().min(MOST_SUSPECTS_WITH_COUNTS - 2);
+    messages.splice(early..early, latest.into_iter().chain(widest));
+    messages.iter().take(MOST_SUSPECTS).map(|message| Spec::of(scenario, message)).collect()
+}
+
+/// The first variation of the `suspects` that fails, trying the simplest first.
+pub(super) fn first_failing(
+    oracle: &mut Oracle,
+    suspects: &[Spec],
+    seen: &Failure,
+) -> Option<Case> {
+    let with_counts = &suspects[..suspects.len().min(MOST_SUSPECTS_WITH_COUNTS)];
+    let alone = |spec: &Spec| {
+        spec.edited(|spec| {
+            spec.isolate();
+            spec.nth = 1;
+        })
+    };
+    let first_in_launch = |spec: &Spec| spec.edited(|spec| spec.nth = spec.nth.min(spec.in_flight));
+    let in_a_pair = |spec: &Spec| {
+        spec.edited(|spec| {
+            spec.set(Quantity::InFlight, spec.in_flight.min(2));
+            spec.nth = spec.nth.min(2);
+        })
+    };
+    let mut short: Vec<_> = with_counts.iter().map(|spec| plain(&alone(spec))).collect();
+    short.extend(with_counts.iter().map(|spec| plain(&in_a_pair(spec))));
+    short.extend(suspects.iter().map(alone));
+    short.extend(with_counts.iter().map(first_in_launch));
+
+    // Each other world costs a launch, so everything is first tried between ranks 0 and 1.
+    let can_move = oracle.limits.max_ranks > 1;
+    let moved: Vec<_> = short.iter().filter(|_| can_move).map(between_first_ranks).collect();
+    let has_queue = oracle.runner.capabilities().queued;
+    let mut tried = FxHashSet::default();
+    for specs in [&moved[..], &short, with_counts] {
+        let plainly = specs.iter().flat_map(|spec| with_partners(spec, seen.symptom));
+        let timed = specs.iter().take(MOST_SUSPECTS).filter(|_| !seen.symptom.is_stop());
+        let timed = timed.flat_map(|spec| with_timing(spec, has_queue));
+        for spec in plainly.chain(timed.flat_map(|spec| with_partners(&spec, seen.symptom))) {
+            let candidate = oracle.admit(spec.build()).filter(|it| tried.insert(it.key));
+            if let Some(case) = candidate.and_then(|it| run_spec(oracle, &spec, it)) {
+                return Some(case);
+            }
+        }
+    }
+    None
+}
+
+/// Runs what `spec` built. The case has the spec only if the failure implicates its subject.
+fn run_spec(oracle: &mut Oracle, spec: &Spec, candidate: Candidate) -> Option<Case> {
+    if spec.nth > LONG_CHANNEL.max(spec.in_flight) {
+        oracle.isolate(Isolation::EachRun);
+    }
+    let failure = oracle.fails(&candidate)?;
+    Some(with_spec(Case { candidate, failure, spec: None }, spec))
+}
+
+fn with_spec(mut case: Case, spec: &Spec) -> Case {
+    let subject = case.candidate.facts.iter().find(|facts| spec.is_subject(facts));
+    if subject.is_some_and(|subject| case.candidate.implicates(&case.failure, subject)) {
+        case.spec = Some(spec.clone());
+    }
+    case
+}
+
+/// One byte, with only the properties that come from its layout or that bear on timing.
+fn plain(spec: &Spec) -> Spec {
+    spec.edited(|spec| {
+        spec.remove(Properties::select(|it| it.role == Role::Ordinary && is_forced(it)));
+        spec.message.dtype = Dtype::U8;
+        spec.message.elements = 1;
+    })
+}
+
+fn is_forced(property: Property) -> bool {
+    !matches!(property.force, Edit::None)
+}
+
+fn between_first_ranks(spec: &Spec) -> Spec {
+    spec.edited(|spec| {
+        spec.leave_subgroup();
+        spec.place(2, 0, 1);
+    })
+}
+
+/// Wrong data can come from a message of the same size, and a hang from two that cross.
+fn with_partners(spec: &Spec, symptom: Symptom) -> Vec<Spec> {
+    let mut specs = vec![spec.clone()];
+    if symptom == Symptom::WrongMessage {
+        specs.push(spec.edited(|spec| spec.partner = Some(Partner::Twin)));
+    }
+    if symptom == Symptom::Hang && spec.batch_ops > 0 && !spec.message.is_self() {
+        specs.extend(crossings(spec));
+    }
+    specs
+}
+
+/// The subject and its mirror, where both ranks send first, and where both receive first.
+fn crossings(spec: &Spec) -> [Spec; 2] {
+    let not_last = Properties::from(Property::of(Flag::NotLast));
+    [Direction::Send, Direction::Recv].map(|first| {
+        spec.edited(|spec| {
+            spec.partner = Some(Partner::Mirror);
+            spec.remove(not_last | Property::of(Flag::RecvFirst).into());
+            spec.ends[first as usize] |= not_last;
+        })
+    })
+}
+
+/// The spec with its buffers used at the earliest moment, under each shift of timing.
+fn with_timing(spec: &Spec, has_queue: bool) -> Vec<Spec> {
+    let watched = spec.edited(|spec| {
+        spec.remove(Properties::with_role(Role::Timing));
+        for property in Properties::with_role(Role::Watchful).iter() {
+            property.ends.iter().for_each(|&end| spec.ends[end as usize] |= property.into());
+        }
+    });
+    let shifted = |(property, end): (Property, Direction)| {
+        watched.edited(|spec| spec.ends[end as usize] |= property.into())
+    };
+    timing_choices(has_queue).into_iter().map(shifted).collect()
+}
+
+impl Shrinker<'_, '_, '_> {
+    /// Replaces the best case with the simplest spec that fails, unless that is larger.
+    pub(super) fn rebuild(&mut self) {
+        let Case { candidate, failure, .. } = &self.best;
+        let start = match self.best.spec {
+            Some(_) => Some(self.best.clone()),
+            None => {
+                let specs = suspect_specs(self.scenario(), &candidate.facts, failure);
+                first_failing(self.oracle, &specs, failure)
+            }
+        };
+        let Some(case) = start else { return };
+        let Some(spec) = case.spec.clone() else { return self.offer(case) };
+        let mut lowering = Lowering { shrinker: self, spec, case, stray: None };
+        loop {
+            let before = lowering.spec.clone();
+            lowering.lower_counts();
+            lowering.lower_placement();
+            lowering.lower_properties();
+            lowering.lower_content();
+            if lowering.spec == before {
+                break;
+            }
+        }
+        let Lowering { case, stray, .. } = lowering;
+        self.offer(case);
+        if let Some(stray) = stray.filter(|it| size(it) < size(&self.best)) {
+            self.best = stray;
+        }
+    }
+
+    fn offer(&mut self, case: Case) {
+        if size(&case) <= size(&self.best) {
+            self.best = case;
+        }
+    }
+}
+
+fn size(case: &Case) -> Option<Size> {
+    case.candidate.scenario.as_ref().map(Size::of)
+}
+
+struct Lowering<'s, 'o, 'a, 'b> {
+    shrinker: &'s mut Shrinker<'o, 'a, 'b>,
+    /// The simplest that fails, and its case.
+    spec: Spec,
+    case: Case,
+    /// The smallest case in which only another message than the subject was harmed.
+    stray: Option<Case>,
+}
+
+impl Lowering<'_, '_, '_, '_> {
+    /// Whether the spec fails with `edit` made to it, which is then kept.
+    fn keep(&mut self, edit: impl FnOnce(&mut Spec)) -> bool {
+        let spec = self.spec.edited(edit);
+        if spec == self.spec {
+            return true;
+        }
+        let Some(candidate) = self.shrinker.oracle.admit(spec.build()) else { return false };
+        let case = match candidate.key == self.case.candidate.key {
+            true => Some(Case { spec: None, ..self.case.clone() }),
+            false => self.shrinker.run(candidate),
+        };
+        match case.map(|case| with_spec(case, &spec)) {
+            Some(case) if case.spec.is_some() => {
+                self.spec = spec;
+                self.case = case;
+                true
+            }
+            Some(case) if self.stray.as_ref().is_none_or(|it| size(&case) < size(it)) => {
+                self.stray = Some(case);
+                false
+            }
+            _ => false,
+        }
+    }
+
+    /// Each count is lowered while the later ones are held. `nth` comes last, because fillers that
+    /// follow the subject have a higher `nth` than it has, and could fail in its place.
+    fn lower_counts(&mut self) {
+        let order =
+            Properties::from(Property::of(Flag::NotLast)) | Property::of(Flag::RecvFirst).into();
+        if let Some(subject) = self.case.subject() {
+            self.keep(|spec| spec.take_counts(&subject.facts));
+        }
+        self.keep(|spec| spec.partner = None);
+        self.keep(Spec::isolate);
+        self.keep(|spec| spec.remove(order));
+        self.keep(|spec| {
+            spec.partner = spec.partner.filter(|&partner| partner == Partner::Twin);
+            spec.remove(order);
+            spec.set(Quantity::BatchOps, 0);
+        });
+        if self.spec.ends.iter().any(|&end| end & order != Properties::default()) {
+            // A follower on the subject's own channel is simpler than a reply.
+            self.keep(|spec| {
+                spec.partner = spec.partner.filter(|&partner| partner == Partner::Twin);
+                spec.remove(order);
+                spec.ends = spec.ends.map(|end| end | Property::of(Flag::NotLast).into());
+            });
+        }
+        // With all fillers on its channel and before it, each counts toward all four numbers.
+        self.keep(|spec| spec.chunks = spec.batch_ops.div_ceil(spec.ops_per_message()));
+        self.keep(|spec| spec.nth = spec.packed_nth());
+        self.keep(|spec| spec.nth = spec.nth.max(spec.packed_nth()));
+        self.keep(|spec| spec.in_flight = spec.batch_ops.max(1));
+        if self.spec.batch_ops > 0 {
+            let holds_flight = self.spec.in_flight > self.spec.batch_ops;
+            least(self.spec.batch_ops, |ops| {
+                self.keep(|spec| match holds_flight {
+                    true => spec.set(Quantity::BatchOps, ops),
+                    false => spec.set(Quantity::InFlight, ops),
+                })
+            });
+            // The failure may need only that many ops in flight.
+            self.keep(|spec| spec.set(Quantity::BatchOps, 1));
+        }
+        if self.spec.in_flight > self.spec.batch_ops {
+            let least_ops = self.spec.batch_ops;
+            least(self.spec.in_flight, |ops| self.keep(|spec| spec.in_flight = ops.max(least_ops)));
+        }
+        // Below the packed `nth` no message is saved.
+        let packed = self.spec.packed_nth().min(self.spec.nth);
+        if !self.keep(|spec| spec.nth = packed) {
+            least(self.spec.nth, |nth| nth > packed && self.keep(|spec| spec.nth = nth));
+        }
+    }
+
+    fn lower_placement(&mut self) {
+        self.keep(Spec::leave_subgroup);
+        let Spec { world, message, .. } = self.spec.clone();
+        let (source, destination) = (message.source, message.destination);
+        let current = (world.ranks, source, destination);
+        let most =
+            if message.is_self() { self.shrinker.oracle.limits.max_ranks } else { world.ranks };
+        // In a large world, one end stays and the other goes as low as it can.
+        let low = |other: Rank| Rank::from(other == 0);
+        let one_moved =
+            [(source, low(source)), (low(destination), destination), (source, destination)]
+                .map(|(source, destination)| (source.max(destination) + 1, source, destination));
+        let simpler = placements(most.min(FEW_RANKS), message.is_self())
+            .chain(one_moved.into_iter().filter(|_| world.ranks > FEW_RANKS))
+            .take_while(|&placement| placement != current);
+        for (ranks, source, destination) in simpler.chain([current]) {
+            if self.keep(|spec| spec.place(ranks, source, destination)) {
+                break;
+            }
+        }
+    }
+
+    fn lower_properties(&mut self) {
+        self.keep(|spec| *spec = plain(spec));
+        let defaults = Properties::with_role(Role::Default);
+        self.keep(|spec| spec.ends = spec.ends.map(|end| end | defaults));
+        let is_removable = |it: Property| matches!(it.role, Role::Ordinary | Role::Watchful);
+        let removable = Properties::select(|it| is_removable(it) && is_forced(it));
+        self.keep(|spec| spec.remove(removable));
+        for property in (removable & (self.spec.ends[0] | self.spec.ends[1])).iter() {
+            if self.keep(|spec| spec.remove(property.into())) {
+                continue;
+            }
+            // So that one defect has one text, the receiver has it if either end will do.
+            for &end in property.ends.iter().rev() {
+                let only_there = |spec: &mut Spec| {
+                    spec.remove(property.into());
+                    spec.ends[end as usize] |= property.into();
+                };
+                if self.keep(only_there) {
+                    break;
+                }
+            }
+        }
+    }
+
+    fn lower_content(&mut self) {
+        self.keep(|spec| spec.message.elements = spec.message.elements.max(1));
+        let own = self.spec.message.dtype;
+        for &dtype in Dtype::ALL.iter().take_while(|&&dtype| dtype != own) {
+            if self.keep(|spec| spec.message.retype(dtype)) {
+                break;
+            }
+        }
+        if self.spec.message.elements > 0 {
+            let elements = self.spec.message.elements;
+            least(elements, |lower| self.keep(|spec| spec.message.elements = lower));
+        }
+    }
+}
+
+/// Worlds and the two ranks of a message in them, the simplest first.
+fn placements(most_ranks: u32, with_self: bool) -> impl Iterator<Item = (u32, Rank, Rank)> {
+    let pairs = (2..=most_ranks).flat_map(|ranks| {
+        let all = (0..ranks).flat_map(move |source| (0..ranks).map(move |to| (ranks, source, to)));
+        // The pairs of lower ranks were tried in a smaller world, so 0 to 1 stands for them here.
+        all.filter(move |&(_, a, b)| a != b && (a.max(b) == ranks - 1 || (a, b) == (0, 1)))
+    });
+    let selves = (1..=most_ranks).map(|ranks| (ranks, ranks - 1, ranks - 1));
+    pairs.chain(selves.filter(move |_| with_self))
+}

@@ -1,0 +1,97 @@
+//! Keeps schedules away from known defects, so that the search can go on past them.
+
+use p2pfuzz_sim::fault::{Condition, Conditions, Facts};
+
+use crate::fuzz::property::{Property, Role, describe};
+use crate::fuzz::scenario::Scenario;
+
+/// Messages to keep out of schedules.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Avoided {
+    conditions: Conditions,
+    /// The first property in the table that they need and that one message can lose. Its removal
+    /// was seen to pass, or it wouldn't be a condition.
+    workaround: Option<Property>,
+    /// Whether it holds for the messages of collectives too.
+    includes_collectives: bool,
+}
+
+impl Avoided {
+    /// The messages that a defect with these conditions can harm.
+    pub fn defect(conditions: &Conditions) -> Self {
+        let is_default = |condition: &Condition| {
+            property_of(condition).is_some_and(|it| it.role == Role::Default)
+        };
+        let has_local_default = (conditions.0.iter())
+            .any(|it| is_default(it) && property_of(it).is_some_and(|it| it.remove.is_local()));
+        // A race that needs queued work shows, if more rarely, with any work and at either end.
+        let widen = |condition: &Condition| match property_of(condition) {
+            Some(property) if property.role == Role::Timing && has_local_default => None,
+            Some(property) if is_default(condition) => property.flag().map(Condition::Flag),
+            _ => Some(*condition),
+        };
+        let conditions: Conditions = conditions.0.iter().filter_map(widen).collect();
+        let workarounds = conditions.0.iter().filter_map(property_of);
+        let workaround = workarounds.filter(|it| it.remove.is_local()).min();
+        Self { conditions, workaround, includes_collectives: false }
+    }
+
+    /// Messages that the backend must never get.
+    pub fn exclusion(conditions: &Conditions) -> Self {
+        Self { includes_collectives: true, ..Self::defect(conditions) }
+    }
+
+    pub fn has_workaround(&self) -> bool {
+        self.workaround.is_some()
+    }
+
+    pub fn holds(&self, facts: &Facts) -> bool {
+        match self.includes_collectives {
+            true => self.conditions.0.iter().all(|condition| condition.holds(facts)),
+            false => self.conditions.hold(facts),
+        }
+    }
+}
+
+pub(crate) fn property_of(condition: &Condition) -> Option<Property> {
+    match *condition {
+        Condition::Flag(flag) | Condition::FlagAt(_, flag) => Some(Property::of(flag)),
+        _ => None,
+    }
+}
+
+pub(crate) fn trips(avoided: &[Avoided], facts: &[Facts]) -> bool {
+    avoided.iter().any(|avoided| facts.iter().any(|facts| avoided.holds(facts)))
+}
+
+/// Applies each workaround to the messages that need it, and says whether there was any.
+/// `facts` are the scenario's, and are out of date afterwards.
+pub(crate) fn work_around(avoided: &[Avoided], scenario: &mut Scenario, facts: &[Facts]) -> bool {
+    let mut edits = Vec::new();
+    for avoided in avoided {
+        if let Some(property) = avoided.workaround {
+            edits.push((property, tripping(std::slice::from_ref(avoided), scenario, facts)));
+        }
+    }
+    edits.retain(|(_, messages)| messages.contains(&true));
+    for (property, messages) in &edits {
+        property.edit(property.remove, scenario, |end| messages[end.message as usize]);
+    }
+    !edits.is_empty()
+}
+
+/// Removes the messages that trip any of `avoided`. `facts` are the scenario's.
+pub(crate) fn remove_tripping(avoided: &[Avoided], scenario: &mut Scenario, facts: &[Facts]) {
+    let goes = tripping(avoided, scenario, facts);
+    scenario.retain_messages(|id| !goes[id as usize]);
+    scenario.normalize();
+}
+
+/// By message.
+fn tripping(avoided: &[Avoided], scenario: &Scenario, facts: &[Facts]) -> Vec<bool> {
+    let is_tripping = |facts: &Facts| avoided.iter().any(|avoided| avoided.holds(facts));
+    let tripping: Vec<_> = facts.iter().copied().filter(is_tripping).collect();
+    let mut by_message = vec![false; scenario.messages.len()];
+    describe(scenario, &tripping).for_each(|it| by_message[it.message as usize] = true);
+    by_message
+}
