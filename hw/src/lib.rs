@@ -40,5 +40,7 @@ pub use options::Options;
 pub use process::end_tree;
 pub use process::{Finished, Session};
 pub use secrets::REDACTED;
+#[doc(hidden)]
+pub use secrets::redact_text;
 pub use supervisor::Supervisor;
 pub use transport::Transport;

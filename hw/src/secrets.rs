@@ -68,7 +68,7 @@ pub(crate) fn redact_variable(name: &str, value: &str) -> String {
 }
 
 /// Free text as a report may show it.
-pub(crate) fn redact_text(text: &str) -> String {
+pub fn redact_text(text: &str) -> String {
     let mut text = text.to_owned();
     for (name, value) in std::env::vars_os() {
         let (Some(name), Some(value)) = (name.to_str(), value.to_str()) else { continue };

@@ -1,6 +1,6 @@
 //! Intel's oneCCL, called directly.
 
-use p2pfuzz_hw::oneccl::{self as hw, variables_for, variables_for_emulator};
+use p2pfuzz_hw::oneccl::{self as hw, variables_for};
 use p2pfuzz_schedule::plan::PostKind;
 use p2pfuzz_schedule::{Environment, Plan, Schedule};
 
@@ -21,9 +21,10 @@ pub(super) const ONECCL: Library = Library {
 pub(super) const TRANSPORT: &str = "CCL_ATL_TRANSPORT";
 
 /// The paths that a program needs, for an install in one prefix, as pip makes it.
-const PATHS: [&str; 2] = [
+const PATHS: [&str; 3] = [
     r#"export PATH="$CCL_ROOT/bin:$PATH" LD_LIBRARY_PATH="$CCL_ROOT/lib:$LD_LIBRARY_PATH""#,
-    r#"export I_MPI_ROOT="${I_MPI_ROOT:-$CCL_ROOT}" FI_PROVIDER_PATH="${FI_PROVIDER_PATH:-$CCL_ROOT/lib:$CCL_ROOT/lib/libfabric}""#,
+    r#"export I_MPI_ROOT="${I_MPI_ROOT:-$CCL_ROOT}""#,
+    r#"export FI_PROVIDER_PATH="${FI_PROVIDER_PATH:-$(find "$CCL_ROOT/lib" -name libtcp-fi.so -printf %h -quit)}""#,
 ];
 const CPU_DRIVER: &str = r#"OCL_ICD_FILENAMES="$CCL_ROOT/lib/libintelocl.so""#;
 
@@ -39,11 +40,7 @@ fn setup(environment: &Environment) -> Setup {
     let fact = |name: &str| environment.facts.get(name).map(String::as_str);
     let mut setup =
         Setup::with_settings(environment, |name| is_set_at_launch(name) || name == TRANSPORT);
-    if setup.device == Some(Device::Emulated) {
-        // `emulate` sets these by itself, and real GPUs are better off without them.
-        let defaults = variables_for_emulator();
-        setup.settings.retain(|(name, value)| !defaults.contains(&(name, value)));
-    } else {
+    if setup.device != Some(Device::Emulated) {
         setup.device = fact("device").and_then(|name| clap::ValueEnum::from_str(name, false).ok());
     }
     setup.transport = fact("transport").map(String::from);
@@ -57,7 +54,8 @@ pub(super) fn commands(setup: &Setup, stem: &str, ranks: u32, optimize: bool) ->
     let source = path_word(&format!("{stem}.cpp"));
     let program = shell_word(&format!("./{stem}"));
     let flags = if optimize { "-std=c++17 -Wall -O2" } else { "-std=c++17 -Wall" };
-    let library = r#"-isystem "$CCL_ROOT/include" -L"$CCL_ROOT/lib" -l:libccl.so.1 -pthread"#;
+    // From 2021.17 on, libccl.so.1 needs libccl.so.2, and the linker warns of that if it looks.
+    let library = r#"-isystem "$CCL_ROOT/include" -L"$CCL_ROOT/lib" -l:libccl.so.1 -Wl,--allow-shlib-undefined -pthread"#;
     let sycl = match setup.device {
         Some(Device::Host) => "",
         _ => " -DCCL_ENABLE_SYCL -DCCL_ENABLE_ZE -DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING -lsycl",

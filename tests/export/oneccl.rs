@@ -1,5 +1,7 @@
 //! Exported programs on real oneCCL.
 
+use std::time::Duration;
+
 use p2pfuzz::schedule::payload::TEST_VECTORS;
 use p2pfuzz::schedule::plan::PostKind;
 use p2pfuzz::sim::Profile;
@@ -40,7 +42,8 @@ impl Bundle {
         );
         let bundle = Self { dir: tempdir().unwrap(), sources };
         write_file(&bundle.dir, "repro.cpp", text);
-        let built = bundle.commands(0, |line| !line.contains("mpiexec"), "").run().exits(0);
+        let build = bundle.commands(0, |line| !line.contains("mpiexec"), "");
+        let built = build.timeout(Duration::from_secs(900)).run().exits(0);
         assert_eq!(built.stderr, "", "the compiler has nothing to warn of");
         bundle
     }

@@ -143,11 +143,16 @@ fn with_ranks_that_run(script: &str, fault: &str) -> (Finding, TempDir) {
 #[test]
 fn a_flood_of_warnings_does_not_hide_that_the_ranks_started() {
     let script = r#"echo "rank $RANK: started"
+        [ "$RANK" = 1 ] || exit 0
         yes "|CCL_WARN| a warning" | head -n 100000
-        [ "$RANK" = 0 ] || kill -KILL $$"#;
+        echo "fetching https://host/file?access_token=opensesame"
+        kill -KILL $$"#;
     let (crash, _dir) = with_ranks_that_run(script, "crash");
     let trial = &json(&tried(&crash).0)["reproducer"];
     assert!(trial["failures"] == 2 && trial["runs"] == 2, "{trial}");
+
+    let output = trial["output"].as_str().unwrap();
+    assert!(output.contains("fetching") && !output.contains("opensesame"), "{output}");
 
     let (hang, _dir) = with_ranks_that_run(script, "hang");
     let trial = &json(&tried(&hang).0)["reproducer"];

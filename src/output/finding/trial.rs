@@ -3,14 +3,15 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use p2pfuzz_hw::Options;
 use p2pfuzz_hw::emulator::REFUSAL_PREFIX;
+use p2pfuzz_hw::{Options, redact_text};
 use serde::Serialize;
 
 use super::scratch::Scratch;
 use super::{Finding, Programs};
 use crate::fuzz::compare::Symptom;
 use crate::output::export::{Device, Reproducer};
+use crate::output::report::last_output;
 
 /// A program that fails this often in a row is not run again.
 const RUNS_MIN: u32 = 2;
@@ -21,7 +22,6 @@ const EXTRA_RUNS_TIME: Duration = Duration::from_secs(6);
 const HANG_SECONDS: u64 = 3;
 /// A GPU compiles its kernels and makes its communicators within that time.
 const HANG_SECONDS_ON_GPU: u64 = 15;
-const OUTPUT_LINES_MAX: usize = 20;
 
 /// What came of running a finding's reproducer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -99,7 +99,7 @@ fn measure(finding: &Finding, programs: &Programs, scratch: &Scratch) -> Result<
     let run_once = |program: &Reproducer| {
         let timeout = (wanted == Kind::Hang).then_some(hang_seconds + program.busy_seconds);
         let output = scratch.run(program, timeout)?;
-        failure(program.ranks, &output.verdicts, &output.everything)
+        failure(program.ranks, &redact_text(&output.verdicts), &redact_text(&output.everything))
     };
 
     let (mut rate, mut output) = (Rate::default(), None);
@@ -135,9 +135,8 @@ fn wants_another_run(Rate { failures, runs }: Rate, spent: Duration) -> bool {
 fn failure(ranks: u32, verdicts: &str, everything: &str) -> Result<Option<Failed>, String> {
     let all_say =
         |word: &str| (0..ranks).all(|rank| verdicts.contains(&format!("rank {rank}: {word}")));
-    let lines: Vec<_> = everything.lines().filter(|line| !line.trim().is_empty()).collect();
-    let last_lines = lines[lines.len().saturating_sub(OUTPUT_LINES_MAX)..].join("\n");
-    if let Some(refusal) = lines.iter().find(|line| line.contains(REFUSAL_PREFIX)) {
+    let last_lines = last_output(everything);
+    if let Some(refusal) = everything.lines().find(|line| line.contains(REFUSAL_PREFIX)) {
         return Err(format!("the emulator can't run it: {refusal}"));
     }
     if !all_say("started") {
@@ -157,7 +156,7 @@ fn failure(ranks: u32, verdicts: &str, everything: &str) -> Result<Option<Failed
     };
     let printed = match kind == Kind::CrashOrError || failures.is_empty() {
         true => last_lines,
-        false => failures[..failures.len().min(OUTPUT_LINES_MAX)].join("\n"),
+        false => last_output(&failures.join("\n")),
     };
     Ok(Some(Failed { kind, printed }))
 }

@@ -21,6 +21,8 @@ const GAP: i32 = 20;
 const PADDING: i32 = 8;
 /// In a wider collective, only a message at fault gets an arrow.
 const MEMBERS_WITH_ARROWS_MAX: u32 = 4;
+/// What the arrows of a collective spread over. Its box is about as wide, at least.
+const COLUMNS_WIDTH: i32 = 132;
 const LINE_CHARS_MAX: usize = 44;
 
 #[derive(Clone, Copy, Debug)]
@@ -92,7 +94,11 @@ impl Layout {
             if post.is_collective() && is_wide && !at_fault {
                 return None;
             }
-            Some(Arrow { from: rect(Site::Op(send))?, to: rect(Site::Op(recv))?, at_fault })
+            let arrow = Arrow { from: rect(Site::Op(send))?, to: rect(Site::Op(recv))?, at_fault };
+            Some(match post.is_collective() && !is_wide {
+                true => in_own_column(arrow, plan, send, recv),
+                false => arrow,
+            })
         });
         let links = (marks.links.iter()).filter_map(|&(from, to)| {
             Some(Arrow { from: rect(from)?, to: rect(to)?, at_fault: true })
@@ -182,6 +188,15 @@ fn sends_of(plan: &Plan, cell: &Cell) -> Vec<OpId> {
         }
         _ => Vec::new(),
     }
+}
+
+/// The boxes of a collective are in line, so each of its arrows needs a column to be seen.
+fn in_own_column(arrow: Arrow, plan: &Plan, send: OpId, recv: OpId) -> Arrow {
+    let members = plan.world.size(plan[plan[send].post].group) as i32;
+    let column = plan[recv].group_peer as i32 * members + plan[send].group_peer as i32;
+    let offset = COLUMNS_WIDTH * column / (members * members - 1) + PADDING;
+    let narrowed = |rect: Rect| Rect { x: rect.x + offset.min(rect.width), width: 0, ..rect };
+    Arrow { from: narrowed(arrow.from), to: narrowed(arrow.to), ..arrow }
 }
 
 /// The other calls of the collective that `post` is a part of.
