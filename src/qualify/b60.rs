@@ -1,8 +1,11 @@
-//! The tests of the B60 report, intel/torch-xpu-ops#3022, that are valid. Its other two race.
+//! Tests after two reports on one B60 box: the halo exchanges of intel/torch-xpu-ops#3022, whose
+//! other two tests race, and the all-to-all of intel/torch-xpu-ops#3021.
 
 use std::time::Instant;
 
-use p2pfuzz_schedule::{Backend, BackendError, Dtype, GroupId, Schedule, Switch, Transfer};
+use p2pfuzz_schedule::{
+    Backend, BackendError, Collective, Dtype, GroupId, Schedule, Switch, Transfer,
+};
 
 use super::{Check, Status, retry};
 use crate::fuzz::compare::Failure;
@@ -20,6 +23,8 @@ const BUSY_BYTES: u64 = 32 << 20;
 struct Test {
     name: &'static str,
     schedule: fn(u32, Queue) -> Schedule,
+    /// Whether a backend may refuse it, as one without collectives does.
+    is_optional: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,21 +33,39 @@ enum Queue {
     Idle,
 }
 
-const HALO_TESTS: [Test; 2] = [
-    Test { name: "B60 halo, unbatched", schedule: |ranks, queue| halo(ranks, queue, false) },
-    Test { name: "B60 halo, batched", schedule: |ranks, queue| halo(ranks, queue, true) },
+const TESTS: [Test; 3] = [
+    Test {
+        name: "B60 halo, unbatched",
+        schedule: |ranks, queue| halo(ranks, queue, false),
+        is_optional: false,
+    },
+    Test {
+        name: "B60 halo, batched",
+        schedule: |ranks, queue| halo(ranks, queue, true),
+        is_optional: false,
+    },
+    Test { name: "B60 all-to-all", schedule: all_to_all, is_optional: true },
 ];
 
-/// Runs each test on a launch of its own, on up to `max_ranks` ranks, and gives its schedule too.
+/// Runs the two halo tests, each on a launch of its own, on up to `max_ranks` ranks, and gives its schedule too.
 pub fn run_b60_tests(
     backend: &mut dyn Backend,
     max_ranks: u32,
 ) -> Result<Vec<(Check, Schedule)>, Error> {
-    run_reported_tests(backend, max_ranks, &Switch::default())
+    run_tests(&TESTS[..2], backend, max_ranks, &Switch::default())
 }
 
-/// The same, with the `settings` that the reports had and this tool's ranks otherwise don't.
+/// Runs every test, with the `settings` that the reports had and our ranks otherwise don't.
 pub(super) fn run_reported_tests(
+    backend: &mut dyn Backend,
+    max_ranks: u32,
+    settings: &Switch,
+) -> Result<Vec<(Check, Schedule)>, Error> {
+    run_tests(&TESTS, backend, max_ranks, settings)
+}
+
+fn run_tests(
+    tests: &[Test],
     backend: &mut dyn Backend,
     max_ranks: u32,
     settings: &Switch,
@@ -53,7 +76,7 @@ pub(super) fn run_reported_tests(
     if ranks.is_power_of_two() {
         runner.set_switch(settings);
     }
-    HALO_TESTS.iter().map(|test| test.run(&mut runner, ranks)).collect()
+    tests.iter().map(|test| test.run(&mut runner, ranks)).collect()
 }
 
 impl Test {
@@ -61,9 +84,11 @@ impl Test {
         let start = Instant::now();
         let mut schedule = (self.schedule)(ranks, Queue::Idle);
         let (status, detail) = match self.judge(runner, ranks, &mut schedule) {
-            Err(Error::Backend(cause))
-                if retry::is_outside_cause(&cause) || matches!(cause, BackendError::Refused(_)) =>
-            {
+            Err(Error::Backend(BackendError::Refused(why))) if self.is_optional => {
+                (Status::Skipped, why)
+            }
+            Err(Error::Backend(BackendError::Refused(why))) => (Status::Unfinished, why),
+            Err(Error::Backend(cause)) if retry::is_outside_cause(&cause) => {
                 (Status::Unfinished, cause.to_string())
             }
             judged => judged?,
@@ -148,6 +173,29 @@ fn halo(ranks: u32, queue: Queue, batched: bool) -> Schedule {
     schedule
 }
 
+/// Ulysses attention: each rank trades heads with every other, and trades them back. oneCCL picks
+/// its algorithm by size, so there is a small exchange and a large one.
+fn all_to_all(ranks: u32, queue: Queue) -> Schedule {
+    const SIZES: [(&str, Dtype, u64); 2] =
+        [("small", Dtype::F32, 32), ("large", Dtype::Bf16, 1 << 20)];
+    let mut schedule = Schedule::new(ranks);
+    for me in 0..ranks {
+        let mut rank = schedule.rank(me);
+        rank.barrier(GroupId::WORLD);
+        if queue == Queue::Busy {
+            rank.buf("busy", Dtype::U8, BUSY_BYTES);
+        }
+        for (size, dtype, per_rank) in SIZES {
+            let [heads, traded, back] = ["heads", "traded", "back"].map(|name| {
+                rank.buf(&format!("{size}_{name}"), dtype, per_rank * u64::from(ranks))
+            });
+            rank.collective(Collective::all_to_all(heads, traded)).read(traded);
+            rank.collective(Collective::all_to_all(traded, back)).read(back);
+        }
+    }
+    schedule
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -158,8 +206,19 @@ mod tests {
             include_str!("../../examples/cases/b60-3-halo-single.p2p"),
             include_str!("../../examples/cases/b60-4-halo-batched.p2p"),
         ];
-        for (test, text) in HALO_TESTS.iter().zip(reported) {
+        for (test, text) in TESTS.iter().zip(reported) {
             assert_eq!((test.schedule)(RANKS, Queue::Idle), text.parse().unwrap());
+        }
+    }
+
+    #[test]
+    fn every_test_is_sound_on_every_profile() {
+        for (test, ranks) in TESTS.iter().flat_map(|test| (2..=RANKS).map(move |n| (test, n))) {
+            let plan = p2pfuzz_schedule::Plan::lower(&(test.schedule)(ranks, Queue::Busy)).unwrap();
+            for profile in p2pfuzz_sim::Profile::ALL {
+                let report = p2pfuzz_sim::check::check(&plan, profile);
+                assert!(report.is_ok(), "{} on {ranks} ranks and {profile}", test.name);
+            }
         }
     }
 }

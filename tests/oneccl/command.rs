@@ -44,6 +44,28 @@ fn a_missing_compiler_or_device_is_named() {
 }
 
 #[test]
+fn a_prefix_that_intels_libraries_cannot_take_is_named() {
+    let dir = tempfile::tempdir().unwrap();
+    let config = "#define CCL_MAJOR_VERSION 2021\n#define CCL_MINOR_VERSION 16\n\
+                  #define CCL_UPDATE_VERSION 1";
+    for (name, cause) in [("a b", "has a space"), ("a:b", "has a `:`")] {
+        for (file, content) in [
+            ("lib/libccl.so.1", ""),
+            ("lib/libsycl.so.8", ""),
+            ("include/oneapi/ccl/config.h", config),
+            ("include/sycl/version.hpp", "#define __LIBSYCL_MAJOR_VERSION 8"),
+        ] {
+            let file = dir.path().join(name).join(file);
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, content).unwrap();
+        }
+        let run = p2pfuzz(["run", &case("b60-3-halo-single"), "--backend", "oneccl"]);
+        let run = run.args(["--device", "cpu", "--ccl-root"]).arg(dir.path().join(name));
+        run.run().exits(3).logs(cause);
+    }
+}
+
+#[test]
 #[ignore = "needs oneCCL"]
 fn headers_of_another_release_are_refused() {
     let (real, mixed) = (ccl_root(), tempfile::tempdir().unwrap());

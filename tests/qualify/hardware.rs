@@ -1,11 +1,13 @@
-//! `doctor` and `hw-fuzz` on real libraries, and on a double of the Level Zero loader.
+//! `doctor` and `hw-fuzz` on real libraries, and on a machine with GPUs but no torch.
 
-use p2pfuzz::hw::peer::LOADER_VARIABLE;
+use std::path::Path;
+
+use p2pfuzz::hw::emulator::{self, Fault};
 use tempfile::tempdir;
 
-use crate::common::{case, ccl_root, python, root};
+use crate::common::{Program, case, ccl_root, python, root};
 use crate::sequence::snapshot_schedule;
-use crate::{double, in_dir, junit_cases};
+use crate::{in_dir, junit_cases};
 
 #[test]
 #[ignore = "needs torch"]
@@ -28,21 +30,24 @@ fn oneccl_keeps_to_its_profile() {
 #[ignore = "needs oneCCL and torch"]
 fn the_cpu_sequence_leaves_a_real_failure_to_review() {
     let dir = tempdir().unwrap();
-    let json = in_dir(dir.path(), "hw-fuzz --device cpu --transport ofi --ranks 2 --runs 1 --json")
-        .args(["--python", &python(), "--ccl-root", &ccl_root(), "--from"])
-        .arg(root().join(case("batch-recv-first")))
-        .timeout(std::time::Duration::from_secs(600))
-        .run()
-        .exits(1)
-        .json();
+    let json =
+        in_dir(dir.path(), "hw-fuzz --device host --transport ofi --ranks 2 --runs 1 --json")
+            .args(["--python", &python(), "--ccl-root", &ccl_root(), "--from"])
+            .arg(root().join(case("batch-recv-first")))
+            .timeout(std::time::Duration::from_secs(600))
+            .run()
+            .exits(1)
+            .json();
     assert_eq!(
         junit_cases(dir.path().join("findings/junit.xml")),
         [
             "torch:gloo/B60 halo, unbatched: passed",
             "torch:gloo/B60 halo, batched: passed",
+            "torch:gloo/B60 all-to-all: passed",
             "torch:gloo/campaign: passed",
             "oneccl over ofi/B60 halo, unbatched: passed",
             "oneccl over ofi/B60 halo, batched: passed",
+            "oneccl over ofi/B60 all-to-all: passed",
             "oneccl over ofi/finding 1, hang: failure",
         ]
     );
@@ -52,19 +57,26 @@ fn the_cpu_sequence_leaves_a_real_failure_to_review() {
     assert!(snapshot_schedule(&pending).messages() <= 2);
 }
 
+/// `p2pfuzz WORDS`, on a machine whose two GPUs have `faults` and whose Python has no torch.
+fn on_two_gpus(dir: &Path, faults: &[Fault], words: &str) -> Program {
+    let mut gpus = emulator::Options::default();
+    (gpus.gpus, gpus.faults) = (2, faults.into());
+    let program = in_dir(dir, words).args(["--python", "/no/python"]);
+    let variables = gpus.environment().unwrap().into_iter();
+    variables.fold(program, |program, (name, value)| program.env(name, value))
+}
+
 #[test]
-#[ignore = "needs a C compiler and the Level Zero headers"]
 fn a_corrupt_peer_copy_fails_the_box_by_itself() {
     let dir = tempdir().unwrap();
-    let loader = double::build(dir.path(), &["DEVICES=2", "FAULT=CORRUPT_PEER_READ"]);
-    let run = |words| in_dir(dir.path(), words).env(LOADER_VARIABLE, &loader).run().exits(1);
-    run("doctor --python /no/python").prints("peer access from GPU 1: yes   -");
-    run("hw-fuzz --python /no/python").prints("GPU 1 reads from GPU 0").prints("driver and PCIe");
+    let run = |words| on_two_gpus(dir.path(), &[Fault::PeerRead], words).run().exits(1);
+    run("doctor").prints("peer access from GPU 1: yes   -").prints("GPU memory sharing");
+    run("hw-fuzz").prints("GPU 1 reads from GPU 0").prints("driver and PCIe");
     assert_eq!(
         junit_cases(dir.path().join("findings/junit.xml")),
         [
             "Level Zero/GPUs: passed",
-            "Level Zero/GPU 0 with GPU 1's memory: passed",
+            "Level Zero/GPU 0 with GPU 1's memory: failure",
             "Level Zero/GPU 1 with GPU 0's memory: failure",
             "torch:xccl over ofi/start: error",
             "torch:xccl over mpi/start: skipped",
@@ -73,10 +85,8 @@ fn a_corrupt_peer_copy_fails_the_box_by_itself() {
 }
 
 #[test]
-#[ignore = "needs a C compiler and the Level Zero headers"]
 fn gpus_with_no_xccl_never_fall_back_to_the_cpu() {
     let dir = tempdir().unwrap();
-    let loader = double::build(dir.path(), &["DEVICES=2"]);
-    let hw_fuzz = in_dir(dir.path(), "hw-fuzz --python /no/python").env(LOADER_VARIABLE, loader);
-    assert!(!hw_fuzz.run().exits(3).prints("verdict: incomplete").stdout.contains("gloo"));
+    let hw_fuzz = on_two_gpus(dir.path(), &[], "hw-fuzz").run().exits(3);
+    assert!(!hw_fuzz.prints("verdict: incomplete").stdout.contains("gloo"));
 }

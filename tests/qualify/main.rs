@@ -3,8 +3,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod doctor;
-#[path = "../../hw/level-zero/tests/double/mod.rs"]
-mod double;
+mod emulated;
+mod evidence;
 mod hardware;
 mod litmus;
 mod replay;

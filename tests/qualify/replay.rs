@@ -14,7 +14,7 @@ fn simulator(profile: &'static Profile, faults: &[&str]) -> Simulator {
     Simulator::new(profile, faults.iter().map(|fault| fault.parse().unwrap()).collect())
 }
 
-fn finding(fault: &str) -> Finding {
+pub fn finding(fault: &str) -> Finding {
     let mut campaign = Campaign::new(1);
     campaign.max_findings = Some(1);
     campaign.run(&mut simulator(Profile::XCCL, &[fault]), |_| {}).unwrap().findings.remove(0)

@@ -24,6 +24,7 @@ fn a_sound_box_passes() {
         [
             "sim/B60 halo, unbatched: passed",
             "sim/B60 halo, batched: passed",
+            "sim/B60 all-to-all: passed",
             "sim/campaign: passed"
         ]
     );
@@ -43,7 +44,22 @@ fn a_failed_test_is_shrunk_to_a_finding() {
         [
             "sim/B60 halo, unbatched: passed",
             "sim/B60 halo, batched: failure",
+            "sim/B60 all-to-all: passed",
             "sim/finding 1, zeros: failure"
+        ]
+    );
+}
+
+#[test]
+fn a_box_that_only_corrupts_all_to_all_fails() {
+    let dir = tempdir().unwrap();
+    in_dir(dir.path(), SOUND).args(["--fault", "zeros if all-to-all"]).run().exits(1);
+    assert_eq!(
+        junit_cases(dir.path().join("findings/junit.xml"))[..3],
+        [
+            "sim/B60 halo, unbatched: passed",
+            "sim/B60 halo, batched: passed",
+            "sim/B60 all-to-all: failure"
         ]
     );
 }
@@ -118,6 +134,8 @@ fn bad_options_are_refused_before_any_work() {
     write_file(dir.path(), "file", "");
     for (words, cause) in [
         ("hw-fuzz --fault zeros", "--fault is for --backend sim"),
+        ("hw-fuzz --gpus 2", "--gpus is for --backend oneccl --device emulated"),
+        ("hw-fuzz --device emulated --backend torch:xccl", "--device is for --backend oneccl"),
         ("hw-fuzz --backend sim --out file", "not a directory"),
         ("hw-fuzz --backend sim --junit file/junit.xml", "cannot write file/junit.xml"),
     ] {

@@ -10,7 +10,7 @@ use crate::{Datatype, Memory};
 #[derive(Clone)]
 pub struct Operand<'a> {
     pub(crate) memory: &'a Memory,
-    bytes: Range<usize>,
+    pub(crate) bytes: Range<usize>,
 }
 
 /// The values of `ccl::reduction`.

@@ -72,7 +72,7 @@ pub struct Transfer<'a> {
 pub struct Request {
     api: &'static Api,
     events: Vec<Handle>,
-    /// The C API gives no events. Its ops are done when this stream is.
+    /// Copies and ops of the C API have no events. They are done when this stream is.
     stream: Option<Handle>,
     in_use: Vec<Memory>,
 }
@@ -201,6 +201,23 @@ impl Request {
         post(&mut event)?;
         self.events.push(event);
         Ok(())
+    }
+
+    /// Queues a copy within the device on `stream`, on which it was posted, as one more of its ops.
+    ///
+    /// # Panics
+    /// If the two differ in length.
+    pub fn add_copy(&mut self, stream: &Stream, from: &Operand, to: &Operand) -> Result<(), Error> {
+        assert_eq!(from.bytes.len(), to.bytes.len());
+        let len = from.bytes.len();
+        let [source, target] = [from, to].map(|it| it.memory.address(&it.bytes));
+        if len == 0 || source == target {
+            return Ok(());
+        }
+        self.in_use.extend([from.memory.clone(), to.memory.clone()]);
+        self.stream = Some(stream.handle);
+        // SAFETY: both ends are within their memory, which is kept until the stream is past them.
+        unsafe { self.api.stream_copy(stream.handle, target, source, len) }
     }
 
     /// Waits on each of its events, also if that has been done before.

@@ -23,6 +23,7 @@
 mod c_api;
 mod collective;
 mod communicator;
+mod fork;
 mod install;
 mod kvs;
 mod library;
@@ -33,6 +34,8 @@ mod stream;
 pub use c_api::{CApi, UniqueId};
 pub use collective::{Collective, Operand, Reduction};
 pub use communicator::{Communicator, Datatype, Grouping, Request, Transfer};
+#[doc(hidden)]
+pub use fork::fork;
 pub use install::{Install, Release};
 pub use kvs::Kvs;
 pub use library::{Context, DeviceInfo, DeviceKind, Library, Memory};

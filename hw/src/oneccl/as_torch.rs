@@ -20,6 +20,11 @@ impl AsTorch {
         if self.0 == 10 { Grouping::Nested } else { Grouping::Once }
     }
 
+    /// From 2.11 on, an all-to-all with splits is a group of sends and receives, not `alltoallv`.
+    pub fn sends_splits_in_a_group(self) -> bool {
+        self.0 >= 11
+    }
+
     /// 2.11 to 2.13 can too, but only with `USE_CCL_V2=1`.
     pub fn uses_c_api(self) -> bool {
         self.0 >= 14

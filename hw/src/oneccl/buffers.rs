@@ -35,6 +35,7 @@ struct Slot {
     /// Its bytes within the memory. Guards fill what is in front, and a page behind.
     data: Range<usize>,
     is_freed: bool,
+    has_guards_copied: bool,
 }
 
 struct Read {
@@ -48,7 +49,7 @@ struct Read {
     has_guards: bool,
 }
 
-/// The guards of a slot as they were when it was freed.
+/// The guards of a slot as they were when it was freed, or at the end of the run.
 struct Guards {
     slot: SlotId,
     len: usize,
@@ -71,12 +72,12 @@ impl Buffers {
         })
     }
 
-    /// The rank's one compute stream.
+    /// The stream that fills and reads.
     pub fn stream(&mut self) -> &mut Stream {
         &mut self.stream
     }
 
-    /// The same, to post on.
+    /// The same stream, to post on.
     pub fn compute(&self) -> &Stream {
         &self.stream
     }
@@ -119,13 +120,13 @@ impl Buffers {
             write.fill(0, &mut bytes[data.clone()]);
             bytes[data.end..].fill(GUARD_BYTE);
         })?;
-        self.slots.insert(slot, Slot { memory, data, is_freed: false });
+        self.slots.insert(slot, Slot { memory, data, is_freed: false, has_guards_copied: false });
         Ok(())
     }
 
-    /// Freed storage goes back to the device if the stream is past its last use: a new allocation
-    /// at an old address is what outdates a peer's mapping. Waiting for that could hide a bug, so
-    /// otherwise it is reused in stream order.
+    /// If the stream is idle, freed storage is really freed and allocated again, which tests that a
+    /// peer drops its mapping of the old one. Otherwise it is reused as it is: waiting for the
+    /// stream could hide a bug.
     fn replace(&mut self, freed: SlotId, size: usize) -> Result<Memory, Error> {
         if self.device != Device::Host && self.stream.is_idle()? {
             self.slots.remove(&freed);
@@ -159,8 +160,10 @@ impl Buffers {
         len: u64,
         expected: Vec<Run>,
     ) -> Result<(), Error> {
+        let Slot { data, has_guards_copied, .. } = self.slots.get_mut(&slot).expect("it is live");
+        let has_guards = self.is_finished && len == data.len() as u64 && !*has_guards_copied;
+        *has_guards_copied |= has_guards;
         let (memory, bytes) = self.slots[&slot].locate(offset, len);
-        let has_guards = self.is_finished;
         let copied = if has_guards { 0..bytes.end + GUARD } else { bytes.clone() };
         let snapshot = self.stream.download(memory, copied)?;
         self.reads.push(Read { id, slot, bytes, expected, snapshot, has_guards });
@@ -168,21 +171,32 @@ impl Buffers {
     }
 
     pub fn free(&mut self, slot: SlotId) -> Result<(), Error> {
-        let Slot { memory, data, is_freed } = self.slots.get_mut(&slot).expect("plans are checked");
-        *is_freed = true;
+        self.slots.get_mut(&slot).expect("it is live").is_freed = true;
+        self.copy_guards(slot)
+    }
+
+    fn copy_guards(&mut self, slot: SlotId) -> Result<(), Error> {
+        let Slot { memory, data, has_guards_copied, .. } =
+            self.slots.get_mut(&slot).expect("it is live");
+        *has_guards_copied = true;
         let front = self.stream.download(memory, 0..data.start)?;
         let back = self.stream.download(memory, data.end..data.end + GUARD)?;
         self.guards.push(Guards { slot, len: data.len(), front, back });
         Ok(())
     }
 
-    /// From here on, each read is of a whole slot, and takes its guards along in the same copy.
+    /// From here on, a read of a whole slot takes its guards along in the same copy.
     pub fn note_finish(&mut self) {
         self.is_finished = true;
     }
 
     /// Compares every read and guard. Only the wrong reads are kept.
     pub fn compare(&mut self) -> Result<(Vec<Diff>, Vec<GuardHit>), Error> {
+        // What a reduction wrote isn't read, so its slot has had no such read.
+        let uncopied = self.slots.iter().filter(|(_, slot)| !slot.has_guards_copied);
+        for slot in uncopied.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.copy_guards(slot)?;
+        }
         self.stream.synchronize()?;
         let (stream, mut diffs) = (&self.stream, Vec::new());
         let hit = |Guards { slot, len, front, back }: &Guards| {

@@ -22,6 +22,17 @@ const FIND_LEVEL_ZERO: Variable = ("CCL_ZE_LIBRARY_PATH", "libze_loader.so.1");
 /// hang. Sends and receives take the same path with either algorithm.
 const ALL_REDUCE_ON_ANY_GROUP: Variable = ("CCL_ALLREDUCE", "ring");
 
+/// The default algorithms of these collectives are kernels that the emulator can't run. These
+/// others go through the host's memory.
+const COLLECTIVES_WITHOUT_KERNELS: [Variable; 5] = [
+    ALL_TO_ALL_WITHOUT_KERNELS,
+    ("CCL_ALLGATHER", "ring"),
+    ("CCL_ALLGATHERV", "ring"),
+    ("CCL_BROADCAST", "naive"),
+    ("CCL_REDUCE_SCATTER", "ring"),
+];
+const ALL_TO_ALL_WITHOUT_KERNELS: Variable = ("CCL_ALLTOALL", "scatter");
+
 /// oneCCL would load Level Zero all the same, and throw if it is as old as Debian 12's.
 const NO_LEVEL_ZERO: Variable = ("CCL_ZE_ENABLE", "0");
 
@@ -60,6 +71,9 @@ impl Hardware {
             Self::Gpus | Self::EmulatedGpus => vec![FIND_LEVEL_ZERO, ALL_REDUCE_ON_ANY_GROUP],
             Self::NoGpu => vec![NO_LEVEL_ZERO],
         };
+        if self == Self::EmulatedGpus {
+            variables.extend(COLLECTIVES_WITHOUT_KERNELS);
+        }
         if is_local {
             variables.push(MEET_ON_LOOPBACK);
         }
@@ -86,10 +100,11 @@ pub fn variables_for_emulator() -> Vec<Variable> {
     Hardware::EmulatedGpus.variables(true)
 }
 
-/// Gives ranks on GPUs the all-reduce that they have without this tool.
+/// Gives ranks on GPUs oneCCL's default algorithm in place of ours: that of the all-reduce, or on
+/// the emulator, where no barrier would run with that, of the all-to-all.
 #[doc(hidden)]
-pub fn default_all_reduce() -> Switch {
-    let (name, _) = ALL_REDUCE_ON_ANY_GROUP;
+pub fn default_algorithm(is_emulated: bool) -> Switch {
+    let (name, _) = if is_emulated { ALL_TO_ALL_WITHOUT_KERNELS } else { ALL_REDUCE_ON_ANY_GROUP };
     let is_ours = env::var_os(name).is_none();
     Switch(Vec::from_iter(is_ours.then(|| (name.into(), "topo".into()))))
 }

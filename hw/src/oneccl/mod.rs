@@ -2,7 +2,9 @@
 
 mod as_torch;
 mod buffers;
+mod collectives;
 mod environment;
+mod forker;
 mod memory_sharing;
 mod posting;
 mod rendezvous;
@@ -22,7 +24,7 @@ use serde::{Deserialize, Serialize};
 use self::as_torch::AsTorch;
 use self::environment::Hardware;
 pub(crate) use self::environment::set_up_xccl;
-pub use self::environment::{default_all_reduce, variables_for, variables_for_emulator};
+pub use self::environment::{default_algorithm, variables_for, variables_for_emulator};
 pub use self::memory_sharing::memory_sharing;
 pub use self::settings::gpu_switches;
 use crate::protocol::{Trouble, TroubleKind};
@@ -72,6 +74,8 @@ struct Config {
     as_torch: Option<u32>,
     /// The emulator's options, as command-line words.
     emulator: Option<String>,
+    /// Whether a barrier is `ccl::barrier`, and not an all-reduce as in torch.
+    has_barrier: bool,
 }
 
 /// How to build and run a C++ program of one's own as this backend's ranks would run.
@@ -195,9 +199,17 @@ impl Driver for OneCcl {
         }
         let (root, as_torch) = (install.root().to_owned(), self.as_torch);
         let emulator = self.emulator().map(|emulator| emulator.words().join(" "));
-        let config = Config { root, transport, device, as_torch, emulator };
+        // From 2022 on, `ccl::barrier` is a kernel that the emulator can't run.
+        let lacks_barrier = emulator.is_some() && install.release() >= RELEASE_2022;
+        let has_barrier = as_torch.is_none() && !lacks_barrier;
+        let config = Config { root, transport, device, as_torch, emulator, has_barrier };
         recipe.config = serde_json::to_value(config)
             .map_err(|cause| BackendError::Failed(format!("cannot use this oneCCL: {cause}")))?;
+        let mut forker = Recipe::new([options.worker.as_path(), "worker".as_ref()]).command;
+        forker.extend(["oneccl-forker".into(), recipe.config.to_string().into()]);
+        recipe.forker = Some(forker);
+        recipe.read_after_fork = vec!["CCL_".into()];
+        recipe.features = collectives::features();
         recipe.switches = settings::switches(device);
         recipe.settings = settings::variable_settings(device);
         recipe.queued = device != Device::Host;

@@ -10,9 +10,10 @@ use p2pfuzz_schedule::{Dtype, GroupId, Rank, World};
 
 use super::as_torch::AsTorch;
 use super::buffers::Buffers;
+use super::collectives::Member;
 use super::rendezvous::Rendezvous;
 use super::{Config, Device};
-use crate::protocol::{Op, Start};
+use crate::protocol::{self, Op, Start};
 use crate::worker::Connection;
 
 /// What one post hands to the library.
@@ -20,7 +21,9 @@ use crate::worker::Connection;
 pub(super) enum Call<'a> {
     Single(&'a Op),
     Batch(&'a [Op]),
-    Collective,
+    Collective(&'a protocol::Call),
+    /// A collective with no operands.
+    BareCollective,
     Barrier,
 }
 
@@ -53,6 +56,7 @@ pub(super) struct Posting {
     /// On the CPU device a group doesn't wait for the queue: `oneccl-group-skips-queue`. Left alone,
     /// that would spoil any batch at random, and hide every other defect of groups.
     drains_before_groups: bool,
+    has_barrier: bool,
     comms: BTreeMap<CommId, Comm>,
     posts: BTreeMap<PostId, Posted>,
     unwaited: BTreeSet<PostId>,
@@ -78,6 +82,7 @@ impl Posting {
             as_torch: config.as_torch.map(AsTorch),
             trusts_streams: config.as_torch.is_some() && config.device == Device::Gpu,
             drains_before_groups: config.device == Device::Cpu,
+            has_barrier: config.has_barrier,
             comms: BTreeMap::new(),
             posts: BTreeMap::new(),
             unwaited: BTreeSet::new(),
@@ -95,15 +100,20 @@ impl Posting {
         Ok(posting)
     }
 
-    fn open_comm(&mut self, id: CommId, connection: &mut Connection) -> Result<(), Error> {
-        let (size, rank) = match id {
-            (_, Some((low, high))) if low == high => (1, 0),
-            (_, Some((low, _))) => (2, u32::from(self.rank != low)),
+    /// This rank's number in a communicator, and how many members that has.
+    fn place_in(&self, id: CommId) -> (u32, u32) {
+        match id {
+            (_, Some((low, high))) if low == high => (0, 1),
+            (_, Some((low, _))) => (u32::from(self.rank != low), 2),
             (group, None) => {
                 let rank = self.world.group_rank(group, self.rank).expect("plans are checked");
-                (self.world.size(group), rank)
+                (rank, self.world.size(group))
             }
-        };
+        }
+    }
+
+    fn open_comm(&mut self, id: CommId, connection: &mut Connection) -> Result<(), Error> {
+        let (rank, size) = self.place_in(id);
         let communicator = self.rendezvous.meet(&format!("{id:?}"), size, rank, connection)?;
         let stream = self.as_torch.map(|_| self.rendezvous.context.stream()).transpose()?;
         self.comms.insert(id, Comm { communicator, stream, last_post: None });
@@ -169,7 +179,7 @@ impl Posting {
         match call {
             Call::Single(_) => self.as_torch.map_or(Grouping::None, AsTorch::single_grouping),
             Call::Batch(_) => self.as_torch.map_or(Grouping::Once, AsTorch::batch_grouping),
-            Call::Collective | Call::Barrier => Grouping::None,
+            Call::Collective(_) | Call::BareCollective | Call::Barrier => Grouping::None,
         }
     }
 
@@ -185,8 +195,13 @@ impl Posting {
         match call {
             Call::Single(op) => communicator.post(stream, [transfer(op)], grouping),
             Call::Batch(ops) => communicator.post(stream, ops.iter().map(transfer), grouping),
-            Call::Barrier if self.as_torch.is_none() => communicator.barrier(stream),
-            Call::Barrier | Call::Collective => communicator.all_reduce(stream, &self.operand),
+            Call::Collective(call) => {
+                let (rank, size) = self.place_in(id);
+                let as_torch = self.as_torch;
+                Member { communicator, rank, size, stream, buffers, as_torch }.post(call)
+            }
+            Call::Barrier if self.has_barrier => communicator.barrier(stream),
+            Call::Barrier | Call::BareCollective => communicator.all_reduce(stream, &self.operand),
         }
     }
 
@@ -234,7 +249,7 @@ impl Comm {
     }
 }
 
-fn datatype(dtype: Dtype) -> Datatype {
+pub(super) fn datatype(dtype: Dtype) -> Datatype {
     match dtype {
         Dtype::I8 => Datatype::Int8,
         Dtype::I32 => Datatype::Int32,

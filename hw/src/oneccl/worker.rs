@@ -10,9 +10,11 @@ use p2pfuzz_schedule::BackendError;
 use super::buffers::Buffers;
 use super::posting::{Call, Posting};
 use super::rendezvous::Rendezvous;
-use super::{Config, Device};
+use super::{Config, Device, collectives, forker};
 use crate::Transport;
-use crate::protocol::{Description, Reply, Request, Start, Step, Trouble, TroubleKind};
+use crate::protocol::{
+    Description, Order, Program, Reply, Request, Start, Step, Trouble, TroubleKind,
+};
 use crate::worker::Connection;
 
 struct Rank {
@@ -29,10 +31,18 @@ struct Loaded {
 
 /// Prints how many devices there are, or why there are none.
 pub(crate) fn probe(config: &OsStr) -> Result<(), BackendError> {
-    let config = serde_json::from_slice(config.as_encoded_bytes())
-        .map_err(|cause| BackendError::Failed(cause.to_string()))?;
-    print!("{}", crate::worker::answer(load(&config).map(|loaded| loaded.devices)));
+    print!("{}", crate::worker::answer(load(&parse(config)?).map(|loaded| loaded.devices)));
     Ok(())
+}
+
+/// Forks the ranks of each launch. It returns `Ok` only in a child, which is to be a rank.
+pub(crate) fn fork_ranks(config: &OsStr) -> Result<(), BackendError> {
+    forker::serve(&parse(config)?).map_err(|cause| BackendError::Failed(cause.to_string()))
+}
+
+fn parse(config: &OsStr) -> Result<Config, BackendError> {
+    serde_json::from_slice(config.as_encoded_bytes())
+        .map_err(|cause| BackendError::Failed(cause.to_string()))
 }
 
 /// Serves the supervisor until it hangs up.
@@ -51,12 +61,14 @@ fn serve_until_trouble(connection: &mut Connection) -> Trouble {
         Err(trouble) => return trouble,
     };
     loop {
-        let (reply, step) = match connection.receive() {
-            Request::Run { steps } => rank.run(steps, connection),
-            Request::LookAgain {} => {
+        let (reply, step) = match connection.receive_order() {
+            Order::Run(program) => match program.calls.iter().find_map(collectives::refusal) {
+                Some(message) => return Trouble { kind: TroubleKind::Refused, message },
+                None => rank.run(program, connection),
+            },
+            Order::LookAgain {} => {
                 (rank.buffers.look_again().map(|reads| Reply::Healed { reads }), 0)
             }
-            _ => return unexpected("a request that isn't for a rank"),
         };
         connection.send(&match reply {
             Ok(reply) => reply,
@@ -120,16 +132,16 @@ impl Rank {
     /// Gives the reply, and the index of the step that it ended in.
     fn run(
         &mut self,
-        steps: Vec<Step>,
+        mut program: Program,
         connection: &mut Connection,
     ) -> (Result<Reply, Error>, u32) {
         let (progress, mut index) = (connection.progress(), 0);
-        let run = || {
+        let mut run = || {
             progress.enter(index);
             self.posting.reset();
             self.buffers.reset()?;
-            for step in steps {
-                self.take(step, connection)?;
+            for step in std::mem::take(&mut program.steps) {
+                self.take(step, &program, connection)?;
                 index += 1;
                 progress.enter(index);
             }
@@ -139,14 +151,21 @@ impl Rank {
         (run(), index)
     }
 
-    fn take(&mut self, step: Step, connection: &mut Connection) -> Result<(), Error> {
+    fn take(
+        &mut self,
+        step: Step,
+        program: &Program,
+        connection: &mut Connection,
+    ) -> Result<(), Error> {
         let Self { buffers, posting } = self;
         let mut post =
             |post, group, call: Call| posting.post(post, group, call, buffers, connection);
         match step {
             Step::Single { post: id, group, op } => post(id, group, Call::Single(&op)),
             Step::Batch { post: id, group, ops } => post(id, group, Call::Batch(&ops)),
-            Step::Collective { post: id, group } => post(id, group, Call::Collective),
+            Step::Collective { post: id, group } => {
+                post(id, group, program.call(id).map_or(Call::BareCollective, Call::Collective))
+            }
             Step::Barrier { post: id, group } => post(id, group, Call::Barrier),
             Step::Wait { post } => posting.wait(post, buffers.stream()),
             // Destroying a oneCCL event may wait for it, so it is kept until the run's end.

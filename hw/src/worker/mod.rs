@@ -38,6 +38,10 @@ pub fn main(arguments: &[OsString]) -> Result<(), BackendError> {
         [job] if job == "oneccl" => {
             crate::oneccl::worker::serve(Connection::open().map_err(failed)?)
         }
+        [job, config] if job == "oneccl-forker" => {
+            crate::oneccl::worker::fork_ranks(config)?;
+            crate::oneccl::worker::serve(Connection::open().map_err(failed)?)
+        }
         [job, config] if job == "oneccl-probe" => crate::oneccl::worker::probe(config),
         _ => Err(BackendError::Failed("`worker` is for p2pfuzz's own use".into())),
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use p2pfuzz::Campaign;
 use p2pfuzz::finding::{Finding, Known};
 use p2pfuzz::hw::Transport;
-use p2pfuzz::hw::oneccl::{OneCcl, default_all_reduce};
+use p2pfuzz::hw::oneccl::{OneCcl, default_algorithm};
 use p2pfuzz::qualify::{Layer, LayerError, Searched};
 use p2pfuzz::schedule::{Backend, Switch};
 
@@ -132,9 +132,12 @@ impl Layer for ChosenLayer<'_> {
             && transports.is_none_or(|(theirs, ours)| theirs == ours)
     }
 
-    /// The default all-reduce is a kernel, which the emulator can't run.
     fn reported_settings(&self) -> Switch {
-        if self.is_on_real_xpus() { default_all_reduce() } else { Switch::default() }
+        let is_emulated = self.backend.is_emulated();
+        match is_emulated || self.is_on_real_xpus() {
+            true => default_algorithm(is_emulated),
+            false => Switch::default(),
+        }
     }
 
     fn open(&self) -> Result<Box<dyn Backend + Send>, LayerError> {

@@ -1,0 +1,129 @@
+//! Collectives with operands, as calls into oneCCL.
+
+use oneccl_sys::{Collective, Communicator, Error, Grouping, Operand, Request, Stream, Transfer};
+use p2pfuzz_schedule::{CollectiveKind, Feature, Reduction};
+
+use super::as_torch::AsTorch;
+use super::buffers::Buffers;
+use super::posting::datatype;
+use crate::protocol::{Call, Op};
+
+pub(super) fn features() -> Vec<Feature> {
+    CollectiveKind::ALL.iter().copied().map(Feature::Collective).collect()
+}
+
+/// Why oneCCL isn't given `call`, if it isn't.
+pub(super) fn refusal(call: &Call) -> Option<String> {
+    let asked = call.reduction?;
+    reduction(asked).is_none().then(|| format!("oneccl can't run `op {}`", asked.name()))
+}
+
+/// A rank's place in a communicator, and what it posts with.
+pub(super) struct Member<'a> {
+    pub communicator: &'a Communicator,
+    pub rank: u32,
+    pub size: u32,
+    pub stream: &'a Stream,
+    pub buffers: &'a Buffers,
+    pub as_torch: Option<AsTorch>,
+}
+
+impl<'a> Member<'a> {
+    /// Posts a call that has no [`refusal`].
+    pub fn post(&self, call: &Call) -> Result<Request, Error> {
+        let first = call.input.as_ref().or(call.output.as_ref()).expect("a call has an operand");
+        let last = call.output.as_ref().unwrap_or(first);
+        let (input, output) = (self.operand(first), self.operand(last));
+        let root = call.group_root.unwrap_or_default();
+        let reduction = call.reduction.and_then(reduction).unwrap_or(oneccl_sys::Reduction::Sum);
+        let splits = call.sending.as_deref().zip(call.receiving.as_deref());
+        let collective = match (call.kind, splits) {
+            (CollectiveKind::AllToAll, None) => Collective::AllToAll { input, output },
+            (CollectiveKind::AllToAll, Some((sending, receiving))) => {
+                if self.as_torch.is_some_and(AsTorch::sends_splits_in_a_group) {
+                    let sends = self.parts(first, sending, true);
+                    return self.exchange(sends, self.parts(last, receiving, false));
+                }
+                let counts = |splits: &[u64]| splits.iter().map(|&count| count as usize).collect();
+                let (sending, receiving) = (counts(sending), counts(receiving));
+                Collective::AllToAllV { input, output, sending, receiving }
+            }
+            (CollectiveKind::AllGather, _) => Collective::AllGather { input, output },
+            (CollectiveKind::Broadcast, _) => Collective::Broadcast { data: input, root },
+            (CollectiveKind::AllReduce, _) => Collective::AllReduce { data: input, reduction },
+            (CollectiveKind::ReduceScatter, _) => {
+                Collective::ReduceScatter { input, output, reduction }
+            }
+            (CollectiveKind::Reduce, _) => Collective::Reduce { data: input, reduction, root },
+            (CollectiveKind::Gather, _) => return self.gather_or_scatter(first, last, root, true),
+            (CollectiveKind::Scatter, _) => {
+                return self.gather_or_scatter(last, first, root, false);
+            }
+            (other, _) => return Err(Error::Missing(format!("oneccl has no {}", other.name()))),
+        };
+        self.communicator.collective(self.stream, &collective, datatype(first.dtype))
+    }
+
+    /// One group with a send and a receive for each member, less the empty ones.
+    fn exchange(&self, sends: Vec<Transfer>, receives: Vec<Transfer>) -> Result<Request, Error> {
+        let by_peer = sends.into_iter().zip(receives).flat_map(|(send, receive)| [send, receive]);
+        let transfers = by_peer.filter(|transfer| !transfer.bytes.is_empty());
+        self.communicator.post(self.stream, transfers, Grouping::Once)
+    }
+
+    /// oneCCL has neither, so like torch this sends and receives, and the root copies its own
+    /// part. `own` is each member's operand, and `all` the root's long one.
+    fn gather_or_scatter(
+        &self,
+        own: &Op,
+        all: &Op,
+        root: u32,
+        is_gather: bool,
+    ) -> Result<Request, Error> {
+        let grouping = if self.as_torch.is_some() { Grouping::Once } else { Grouping::None };
+        if self.rank != root {
+            let transfer = self.transfer(own, own.offset, own.len, is_gather, root);
+            return self.communicator.post(self.stream, [transfer], grouping);
+        }
+        let counts = vec![own.len / own.dtype.size(); self.size as usize];
+        let mut others = self.parts(all, &counts, !is_gather);
+        let Transfer { memory, bytes, .. } = others.remove(root as usize);
+        let (own, part) = (self.operand(own), Operand::new(memory, bytes));
+        let (from, to) = if is_gather { (own, part) } else { (part, own) };
+        let mut request = self.communicator.post(self.stream, others, grouping)?;
+        request.add_copy(self.stream, &from, &to)?;
+        Ok(request)
+    }
+
+    /// A send or a receive for each member's part of `op`.
+    fn parts(&self, op: &Op, counts: &[u64], send: bool) -> Vec<Transfer<'a>> {
+        let (mut parts, mut offset) = (Vec::new(), op.offset);
+        for (count, peer) in counts.iter().zip(0..) {
+            let len = count * op.dtype.size();
+            parts.push(self.transfer(op, offset, len, send, peer));
+            offset += len;
+        }
+        parts
+    }
+
+    fn transfer(&self, op: &Op, offset: u64, len: u64, send: bool, peer: u32) -> Transfer<'a> {
+        let (memory, bytes) = self.buffers.locate(op.slot, offset, len);
+        Transfer { send, memory, bytes, datatype: datatype(op.dtype), peer }
+    }
+
+    fn operand(&self, op: &Op) -> Operand<'a> {
+        let (memory, bytes) = self.buffers.locate(op.slot, op.offset, op.len);
+        Operand::new(memory, bytes)
+    }
+}
+
+/// Those that oneCCL has for every collective, on every device.
+fn reduction(reduction: Reduction) -> Option<oneccl_sys::Reduction> {
+    match reduction {
+        Reduction::Sum => Some(oneccl_sys::Reduction::Sum),
+        Reduction::Product => Some(oneccl_sys::Reduction::Product),
+        Reduction::Min => Some(oneccl_sys::Reduction::Min),
+        Reduction::Max => Some(oneccl_sys::Reduction::Max),
+        _ => None,
+    }
+}
