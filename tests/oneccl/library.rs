@@ -26,7 +26,7 @@ const EVERY_STATEMENT: &str = "
       read c[5..9]
       g = collective in pair; wait g
       barrier
-      batch { send b to 1 }
+      sync; batch { send b to 1 }
       free c; buf d u8[3]; free d; buf e i64[300000]
     rank 1:
       buf a f32[70000]; buf b bf16[9]; buf none i8[0]
@@ -34,7 +34,7 @@ const EVERY_STATEMENT: &str = "
       recv a from 0
       send a to 0
       barrier
-      h = batch { recv b from 0 }
+      sync; h = batch { recv b from 0 }
       drop h; sync; read b
     rank 2:
       buf a f32[64]
@@ -91,7 +91,7 @@ fn every_statement_runs_on_every_path() {
     use {Device::*, Transport::*};
     let direct = [(Cpu, Ofi, None), (Cpu, Mpi, None), (Host, Ofi, None), (Host, Mpi, None)];
     for (device, transport, as_torch) in
-        direct.into_iter().chain([(Cpu, Ofi, Some(9)), (Cpu, Mpi, Some(12))])
+        direct.into_iter().chain([(Cpu, Ofi, Some(9)), (Host, Mpi, Some(12))])
     {
         let mut oneccl = oneccl(device, transport);
         oneccl.as_torch = as_torch;
@@ -104,13 +104,43 @@ fn every_statement_runs_on_every_path() {
 
 #[test]
 #[ignore = "needs oneCCL"]
-fn a_batch_waits_for_the_fills_before_it() {
-    let text = "ranks 2; rank 0: buf a u8[67108864]; batch { send a to 1 }
-                rank 1: buf x u8[67108864]; batch { recv x from 0 }";
-    let mut ranks = Launched::new(oneccl(Device::Cpu, Transport::Ofi), text, Switch::default());
-    for _ in 0..4 {
-        assert_eq!(ranks.symptom(), None);
+fn every_statement_runs_on_emulated_gpus() {
+    for (transport, as_torch) in [(Transport::Ofi, Some(9)), (Transport::Mpi, None)] {
+        let mut oneccl = oneccl(Device::Gpu, transport);
+        oneccl.as_torch = as_torch;
+        oneccl.emulator = Some(Default::default());
+        let mut ranks = Launched::new(oneccl, EVERY_STATEMENT, Switch::default());
+        assert_eq!(ranks.run(Patience::Long), Observation::default(), "{transport:?}");
+        let facts = ranks.backend.environment().facts;
+        assert!(facts.contains_key("emulator") && facts["device"] == "gpu", "{facts:?}");
     }
+}
+
+#[test]
+#[ignore = "needs oneCCL"]
+fn the_c_api_is_missed_by_name_in_a_release_without_it() {
+    let mut oneccl = oneccl(Device::Gpu, Transport::Ofi);
+    oneccl.as_torch = Some(14);
+    oneccl.emulator = Some(Default::default());
+    let world = Plan::lower(&"ranks 2".parse().unwrap()).unwrap().world;
+    let launched = Supervisor::new(oneccl, Options::new(BINARY)).launch(&Launch::new(world, 0));
+    assert!(launched.unwrap_err().to_string().contains("2021.16.1 has no C API"));
+}
+
+#[test]
+#[ignore = "needs oneCCL"]
+fn a_batch_waits_for_earlier_fills_only_after_a_sync() {
+    let fails_after = |statement: &str| {
+        let text = format!(
+            "ranks 2; rank 0: buf a u8[67108864]; {statement}; batch {{ send a to 1 }}
+             rank 1: buf x u8[67108864]; {statement}; batch {{ recv x from 0 }}"
+        );
+        let oneccl = oneccl(Device::Cpu, Transport::Ofi);
+        let mut ranks = Launched::new(oneccl, &text, Switch::default());
+        (0..10).any(|_| ranks.symptom().is_some())
+    };
+    assert!(fails_after(""));
+    assert!(!fails_after("sync"));
 }
 
 #[test]
@@ -167,6 +197,8 @@ fn a_group_that_receives_first_hangs_in_its_post() {
 fn a_late_sender_is_late_over_mpi() {
     // Longer than in the stored case, so that no load can make the receiver the later one.
     let text = stored("late-sender-in-a-batch").replace("100ms", "1s");
+    // So that no fill is still queued, which is another defect.
+    let text = text.replace("  batch {", "  sync; batch {");
     for device in [Device::Cpu, Device::Host] {
         let mut ranks = Launched::new(oneccl(device, Transport::Mpi), &text, Switch::default());
         assert_eq!(ranks.symptom(), Some(Symptom::Late), "{device:?}");

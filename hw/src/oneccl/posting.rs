@@ -53,9 +53,6 @@ pub(super) struct Posting {
     as_torch: Option<AsTorch>,
     /// Only on a GPU does a queue wait for oneCCL's ops. Elsewhere, events must stand in for it.
     trusts_streams: bool,
-    /// On the CPU device a group doesn't wait for the queue: `oneccl-group-skips-queue`. Left alone,
-    /// that would spoil any batch at random, and hide every other defect of groups.
-    drains_before_groups: bool,
     has_barrier: bool,
     comms: BTreeMap<CommId, Comm>,
     posts: BTreeMap<PostId, Posted>,
@@ -81,7 +78,6 @@ impl Posting {
             rank: start.rank,
             as_torch: config.as_torch.map(AsTorch),
             trusts_streams: config.as_torch.is_some() && config.device == Device::Gpu,
-            drains_before_groups: config.device == Device::Cpu,
             has_barrier: config.has_barrier,
             comms: BTreeMap::new(),
             posts: BTreeMap::new(),
@@ -142,9 +138,6 @@ impl Posting {
         let id = (group, pair);
         if !self.comms.contains_key(&id) {
             self.open_comm(id, connection)?;
-        }
-        if self.drains_before_groups && self.grouping(call) != Grouping::None {
-            buffers.stream().synchronize()?;
         }
         let posted = match self.as_torch {
             None => Posted { request: Some(self.call(id, call, buffers)?), ..Posted::default() },
