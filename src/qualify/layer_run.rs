@@ -131,8 +131,7 @@ impl LayerRun<'_> {
         };
         let summary = escape::line(&finding.failure.summary);
         let runs = words::count(finding.runs, "run");
-        // Wrong bytes seen once are evidence. A hang or a death seen once is not.
-        let (status, mut lines) = if symptom.is_stop() && !finding.is_confirmed() {
+        let (status, mut lines) = if !finding.is_evidence() {
             let seen = format!("it was seen once, and not again in {runs}");
             (Status::Unconfirmed, vec![summary, seen])
         } else {
