@@ -22,3 +22,5 @@ pub const SLEEP_MICROS: u32 = 3_600_000_000;
 /// Messages between the members of all of a schedule's collectives, if it is to be run. A larger
 /// schedule can still be checked.
 pub const COLLECTIVE_MESSAGES: usize = 1 << 18;
+/// Callers of one origin.
+pub const CALLERS: usize = 16;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::ProfileName;
+use crate::{Origin, ProfileName};
 
 /// A word of a schedule: either text kept in its [`Names`], or a bare number, which lets a
 /// generator make up names without making strings.
@@ -47,6 +47,9 @@ pub struct Names {
     by_text: HashMap<Arc<str>, Name>,
     /// By a group's name: its `on PROFILE`.
     pub(crate) group_profiles: HashMap<Name, ProfileName>,
+    /// By the name of an origin's file: the lines that called that origin.
+    callers: HashMap<Name, Arc<[Origin]>>,
+    by_callers: HashMap<(Name, Arc<[Origin]>), Name>,
 }
 
 impl Names {
@@ -56,12 +59,38 @@ impl Names {
         self.by_text.get(text).copied().unwrap_or_else(|| self.add(text))
     }
 
+    /// The name of `file` in an [`Origin`] that was called from `callers`, the nearest first. The
+    /// same line has another origin for each way that it was reached.
+    pub fn intern_called_from(&mut self, file: &str, callers: &[Origin]) -> Name {
+        let plain = self.intern(file);
+        if callers.is_empty() {
+            return plain;
+        }
+        let key = (plain, Arc::from(callers));
+        if let Some(&known) = self.by_callers.get(&key) {
+            return known;
+        }
+        let name = self.push(self.texts[plain.index() >> 1].clone());
+        self.callers.insert(name, key.1.clone());
+        self.by_callers.insert(key, name);
+        name
+    }
+
+    /// The lines that called an [`Origin`] with this `file`, the nearest first.
+    pub fn callers(&self, file: Name) -> &[Origin] {
+        self.callers.get(&file).map_or(&[], |callers| callers)
+    }
+
     fn add(&mut self, text: &str) -> Name {
-        let name = Name::from_index((self.texts.len() as u32) << 1);
         let text: Arc<str> = text.into();
-        self.texts.push(text.clone());
+        let name = self.push(text.clone());
         self.by_text.insert(text, name);
         name
+    }
+
+    fn push(&mut self, text: Arc<str>) -> Name {
+        self.texts.push(text);
+        Name::from_index((self.texts.len() as u32 - 1) << 1)
     }
 
     /// The text of a buffer's name.

@@ -175,7 +175,25 @@ impl Parser<'_> {
     #[inline(always)]
     pub(super) fn origin(&mut self) -> Result<Option<Origin>, Invalid> {
         let start = self.scanner.position();
-        if self.scanner.eat("@") { self.file_and_line(start).map(Some) } else { Ok(None) }
+        if self.scanner.eat("@") { self.stack(start).map(Some) } else { Ok(None) }
+    }
+
+    /// `FILE:LINE`, and then `< FILE:LINE` for each caller.
+    fn stack(&mut self, start: usize) -> Result<Origin, Invalid> {
+        let mut origin = self.file_and_line(start)?;
+        let mut callers = Vec::new();
+        while self.scanner.eat("<") {
+            callers.push(self.file_and_line(start)?);
+            if callers.len() > limits::CALLERS {
+                let message = format!("an origin may have {} callers at most", limits::CALLERS);
+                return Err(Invalid::new(message).at(self.scanner.span_from(start)));
+            }
+        }
+        if !callers.is_empty() {
+            let file = self.schedule.names.file(origin.file).into_owned();
+            origin.file = self.schedule.names.intern_called_from(&file, &callers);
+        }
+        Ok(origin)
     }
 
     fn file_and_line(&mut self, start: usize) -> Result<Origin, Invalid> {

@@ -177,9 +177,13 @@ impl<'a> Printer<'a> {
 
     fn origin(self, origin: Option<Origin>) -> impl Display {
         from_fn(move |f| {
-            origin.map_or(Ok(()), |Origin { file, line }| {
-                write!(f, " @ {}:{line}", word(&self.0.names.file(file), Class::Path))
-            })
+            let Some(origin) = origin else { return Ok(()) };
+            let names = &self.0.names;
+            write!(f, " @ {}:{}", word(&names.file(origin.file), Class::Path), origin.line)?;
+            for caller in names.callers(origin.file) {
+                write!(f, " < {}:{}", word(&names.file(caller.file), Class::Path), caller.line)?;
+            }
+            Ok(())
         })
     }
 }
