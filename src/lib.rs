@@ -75,8 +75,17 @@ pub use fuzz::campaign::{self, Campaign};
 pub use fuzz::runner::{Error, Runner, Tally};
 pub use fuzz::{compare, generate, shrink};
 pub use input::document::{Document, Format, LoadError};
-pub use input::{import, record, workload};
+pub use input::{import, workload};
 pub use output::{export, picture, report};
+
+/// Captures the schedule of an unmodified torch program, and judges it.
+///
+/// [`Program`](record::Program) runs a command under the recorder, and [`Review`](record::Review)
+/// says what a [`Recording`](record::Recording) proves.
+pub mod record {
+    pub use crate::check::recorded::{Review, Reviews, Worlds};
+    pub use crate::input::record::{Cut, Device, Ending, Note, Program, RecordError, Recording};
+}
 
 /// A failure that has been shrunk, confirmed and explained, and the folder that keeps it.
 pub mod finding {

@@ -1,4 +1,5 @@
 //! Is it my schedule? Diagnoses its problem, suggests a fix, and cuts it down.
 
 pub mod diagnose;
+pub mod recorded;
 pub mod reduce;

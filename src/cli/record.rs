@@ -1,38 +1,46 @@
 //! The `record` command.
 
 use std::ffi::OsString;
-use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use p2pfuzz::Document;
-use p2pfuzz::record::{Program, RecordError, Review};
+use p2pfuzz::record::{Device, Ending, Program, RecordError, Worlds};
 use p2pfuzz::sim::Profile;
+use p2pfuzz::{LoadError, files};
 
 use super::backend::BackendArgs;
 use super::exit::{Error, Outcome};
-use super::output;
+use super::{check, output};
 
 const EXAMPLES: &str = "\
 Examples:
   p2pfuzz record --out step.p2p -- torchrun --nproc-per-node 4 train.py
+  p2pfuzz record --out step.p2p --on-cpu -- torchrun --nproc-per-node 4 train_on_cuda.py
   p2pfuzz record --out step.p2p --profile nccl --profile xccl -- python spawn_ranks.py
   p2pfuzz record --out hang.p2p --timeout 30s -- mpirun -n 2 python hangs.py
 
-The exit code is 1 if the schedule has a problem, or if the command failed or was stopped.";
+The exit code is 1 if a schedule has a problem, or if the command failed or was stopped. Where
+something that could change the verdict was left out, the summary says `not proven`, not `ok`.";
+
+const GLOO_HANGS: &str = "If this ran on Gloo, it may hang on what NCCL allows, such as a dropped \
+    handle. `--on-cpu` allows that too.";
 
 /// Capture the schedule of an unmodified torch program, and check it
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The schedule to write
+    /// The schedule to write; of several worlds, the first that has a problem
     #[arg(long, short, value_name = "FILE")]
     out: PathBuf,
     /// A backend whose rules to check it against; may be repeated [default: all]
-    #[arg(long = "profile", value_name = "P", value_parser = Profile::named)]
+    #[arg(long = "profile", value_name = "P", value_delimiter = ',', value_parser = Profile::named)]
     profiles: Vec<&'static Profile>,
+    /// Run a program written for cuda or xpu on the CPU, with what NCCL allows it; custom
+    /// kernels, Triton and graph capture can't run there
+    #[arg(long)]
+    on_cpu: bool,
     /// Kill the command after this long, and keep its trace; as in 90s or 5m
     #[arg(long, value_name = "T", value_parser = timeout)]
     timeout: Option<Duration>,
@@ -45,36 +53,49 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome, Error> {
-    check_writable(&args.out).map_err(|cause| Error::Usage(cannot_write(&args.out, &cause)))?;
+    files::check_writable(&args.out)
+        .map_err(|cause| Error::Usage(cannot_write(&args.out, &cause)))?;
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
     if args.json {
         command.stdout(io::stderr());
     }
     let options = BackendArgs::default().options()?;
-    let (recording, ending) = Program { command, timeout: args.timeout }.record(&options)?;
+    let device = if args.on_cpu { Device::Cpu } else { Device::AsWritten };
+    let program = Program { command, timeout: args.timeout };
+    let (recordings, ending) = program.record_worlds(&options, device)?;
 
-    let text = recording.to_string();
-    let unwritten = fs::write(&args.out, &text).err();
-    let kept_at = if unwritten.is_some() { rescue(&text) } else { Some(args.out.clone()) };
-    let name = kept_at.as_ref().unwrap_or(&args.out).display().to_string();
-    let document = Document::parse(&name, text)?;
-    let profiles = if args.profiles.is_empty() { Profile::ALL } else { &args.profiles };
-    let review = Review::new(&recording, ending, &document, profiles);
-    if args.json {
-        output::json(&review)?
-    } else {
-        output::print(&review)?
-    }
-
-    match unwritten {
-        None => Ok(Outcome::of(!review.is_ok(), false)),
-        Some(cause) => {
-            let place = kept_at.map_or("printed above".into(), |_| format!("in {name}"));
-            let message = cannot_write(&args.out, &cause);
-            Err(Error::Usage(format!("{message}; the schedule is {place} instead")))
+    let mut worlds = match Worlds::new(recordings, check::chosen(&args.profiles)) {
+        Ok(worlds) => worlds,
+        // A schedule that is past a limit can't be checked, but is still the user's to keep.
+        Err(LoadError::Invalid { text, invalid, .. }) => {
+            let (name, _) = save(&args.out, &text);
+            return Err(LoadError::Invalid { name, text, invalid }.into());
         }
+        Err(other) => return Err(other.into()),
+    };
+    let (name, unwritten) = save(&args.out, &worlds.kept().text);
+    worlds.kept().name = name;
+    let reviews = worlds.review(ending);
+    if args.json {
+        output::json(&reviews)?;
+    } else {
+        output::print(&reviews)?;
     }
+    if matches!(ending, Ending::TimedOut(_)) && !args.on_cpu && reviews.with_problems() == 0 {
+        output::log(GLOO_HANGS);
+    }
+    unwritten.map_or(Ok(Outcome::of(!reviews.is_ok(), false)), Err)
+}
+
+/// Gives the name of the file that holds `text` now, and an error unless that is `out`.
+fn save(out: &Path, text: &str) -> (String, Option<Error>) {
+    let name = out.display().to_string();
+    let Err(cause) = files::write_whole(out, text) else { return (name, None) };
+    let kept_in = rescue(text).map(|path| path.display().to_string());
+    let place = kept_in.as_ref().map_or("printed above".into(), |path| format!("in {path}"));
+    let message = format!("{}; the schedule is {place} instead", cannot_write(out, &cause));
+    (kept_in.unwrap_or(name), Some(Error::Usage(message)))
 }
 
 /// A bare number is seconds.
@@ -84,19 +105,6 @@ fn timeout(text: &str) -> Result<Duration, String> {
         Err(_) => humantime::parse_duration(text).ok(),
     };
     parsed.filter(|time| !time.is_zero()).ok_or("give a time above zero, as in 90s or 5m".into())
-}
-
-/// Finds out before the command runs, and leaves whatever is there as it is.
-fn check_writable(out: &Path) -> io::Result<()> {
-    if !out.exists() {
-        let folder = out.parent().filter(|parent| *parent != Path::new(""));
-        return tempfile::tempfile_in(folder.unwrap_or(Path::new("."))).map(drop);
-    }
-    // Opening a pipe would wait for its reader, and closing it would send that one away.
-    if out.is_file() || out.is_dir() {
-        OpenOptions::new().append(true).open(out)?;
-    }
-    Ok(())
 }
 
 fn cannot_write(out: &Path, cause: &io::Error) -> String {

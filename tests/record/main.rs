@@ -4,5 +4,7 @@
 mod common;
 
 mod command;
+mod honesty;
 mod merging;
 mod torch;
+mod worlds;

@@ -12,17 +12,17 @@ use serde_json::{Value, json};
 
 use crate::common::{files_in, root};
 
-const FINISHED: &str = "\"finished\"";
+pub const FINISHED: &str = "\"finished\"";
 const RETURNED: &str = "\"returned\"";
 
 /// The trace of one of `ranks` ranks. Every storage has 32 bytes, and every site is nowhere.
-fn trace(rank: u32, ranks: u32, events: &[&str]) -> String {
+pub fn trace(rank: u32, ranks: u32, events: &[&str]) -> String {
     let start = json!({"start": [rank, ranks, 0]});
     let storages = (100..103).map(|id| format!("{}\n", json!({"storage": [id, 32]})));
     format!("{start}\n{}{}\n", storages.collect::<String>(), events.join("\n"))
 }
 
-fn floats(storage: u32, offset: u32, len: u32) -> Value {
+pub fn floats(storage: u32, offset: u32, len: u32) -> Value {
     json!([storage, "float32", 4, offset, [len], [1]])
 }
 
@@ -30,15 +30,15 @@ fn op(id: u32, batch: u32, direction: &str, region: Value, peer: impl Into<Value
     json!({"op": [id, batch, 0, region, false, direction, peer.into(), 0, 0]}).to_string()
 }
 
-fn send(id: u32, peer: u32) -> String {
+pub fn send(id: u32, peer: u32) -> String {
     op(id, 0, "send", floats(100, 0, 8), peer)
 }
 
-fn recv(id: u32, peer: u32) -> String {
+pub fn recv(id: u32, peer: u32) -> String {
     op(id, 0, "recv", floats(101, 0, 8), peer)
 }
 
-fn wait(id: u32) -> String {
+pub fn wait(id: u32) -> String {
     json!({"wait": [id, 0]}).to_string()
 }
 
@@ -52,13 +52,13 @@ fn access(kind: &str, region: Value, exact: bool) -> String {
     json!({kind: [0, region, exact]}).to_string()
 }
 
-fn merge(traces: &[String]) -> Recording {
+pub fn merge(traces: &[String]) -> Recording {
     Recording::from_traces(traces.iter().map(String::as_bytes), Path::new("/home/user")).unwrap()
 }
 
 /// Asserts what rank 0 of 2 lists for `events`, and gives its notes.
 #[track_caller]
-fn lists(events: &[&str], statements: &str) -> String {
+pub fn lists(events: &[&str], statements: &str) -> String {
     let recording = merge(&[trace(0, 2, &[events, &[FINISHED]].concat())]);
     let expected: Schedule = format!("ranks 2\nrank 0:\n{statements}").parse().unwrap();
     assert_eq!(recording.schedule.to_string(), expected.to_string());
@@ -80,7 +80,7 @@ fn verdict(traces: &[String]) -> (String, bool) {
 }
 
 /// The traces of a real run: `b60` on Gloo, or `nccl` on a GPU.
-fn stored(run: &str) -> Vec<String> {
+pub fn stored(run: &str) -> Vec<String> {
     let read = |file: String| fs::read_to_string(root().join(file)).unwrap();
     files_in(&format!("tests/record/traces/{run}"), "trace").into_iter().map(read).collect()
 }
@@ -184,13 +184,13 @@ fn uses_of_a_storage_map_by_bytes_onto_the_dtype_that_it_travels_as() {
         "buf b0 f32[8]; h0 = send b0[0..4] to 1
          write b0[1..2]; read b0[offset=1 shape=2 strides=4]; wait h0",
     );
-    let bytes = op(2, 0, "recv", json!([100, "bool", 1, 8, [8], [1]]), 1);
+    let bytes = op(2, 0, "recv", json!([100, "uint4", 1, 8, [8], [1]]), 1);
     let notes = lists(
         &[&send(1, 1), &bytes, &wait(1), &wait(2)],
         "buf b0 f32[8]; h0 = send b0 to 1; buf b1 u8[32]; h1 = recv b1[8..16] from 1
          write b0[2..4]; wait h0 h1; read b1[8..16]",
     );
-    assert!(notes.contains("another dtype") && notes.contains("no bool"), "{notes}");
+    assert!(notes.contains("another dtype") && notes.contains("no uint4"), "{notes}");
 }
 
 #[test]

@@ -136,10 +136,10 @@ fn spawned_ranks_are_recorded_in_full_and_the_users_sitecustomize_runs() {
     let expected = "ranks 2; group g1 = 0 1
         rank 0:
           buf b0 bf16[16]; send b0[4..12] to 1 tag 7 in g1; sync
-          h0 = collective; wait h0; barrier
+          h0 = all_reduce b0; wait h0; read b0; barrier
         rank 1:
           buf b0 bf16[16]; h0 = recv b0[0..8] from 0 tag 7 in g1; write b0[8..16]; wait h0
-          read b0[0..8]; h1 = collective; wait h1; barrier";
+          read b0[0..8]; h1 = all_reduce b0; wait h1; read b0; barrier";
     let schedule = |text: &str| Document::parse("", text).unwrap().schedule.to_string();
     assert_eq!(schedule(&without_origins.join("\n")), schedule(expected));
 }

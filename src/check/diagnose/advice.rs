@@ -57,6 +57,9 @@ fn broken_rules(places: &Places<'_>, profile: &Profile, problem: &Problem) -> Ve
         Problem::NeverWaited { .. } => Rule::MustWait.to_string(),
         Problem::Deadlock(ref found) => match found.root {
             Root::Cycle(ref hops) => return cycle_rules(hops),
+            Root::NoPartner { .. } if places.stuck_absentee(&found.root).is_some() => {
+                meeting_rule(Meeting::Message)
+            }
             Root::NoPartner { op, near_miss } => no_partner_rule(places, op, near_miss),
             Root::Absent { meeting, .. } => meeting_rule(meeting),
         },
@@ -180,6 +183,9 @@ pub(super) fn help(places: &Places<'_>, problem: &Problem) -> String {
         Problem::Deadlock(ref found) => match found.root {
             Root::Cycle(_) => {
                 "break the cycle: some rank must supply what its peer needs before it waits".into()
+            }
+            ref root if places.stuck_absentee(root).is_some() => {
+                "change the order of the waits, so that the stuck rank gets past its own".into()
             }
             Root::NoPartner { op, near_miss } => no_partner_help(places, op, near_miss),
             Root::Absent { post, meeting, .. } => absent_help(places, post, meeting),

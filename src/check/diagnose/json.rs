@@ -27,6 +27,19 @@ pub struct CheckResult {
     pub problem_count: usize,
     /// What an `ok` schedule should still beware of.
     pub warnings: Vec<Entry>,
+    /// For a file that `record` wrote.
+    #[serde(flatten)]
+    pub recorded: Option<Recorded>,
+}
+
+/// What qualifies the verdict on a recording.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Recorded {
+    /// False if something that could change the verdict was left out or cut off.
+    pub complete: bool,
+    /// The pytest test that its world belonged to.
+    pub test: Option<String>,
 }
 
 /// A problem or a warning.
@@ -41,6 +54,9 @@ pub struct Entry {
     pub lines: Vec<usize>,
     /// The `@ FILE:LINE` of those that have one.
     pub origins: Vec<String>,
+    /// Those origins that have callers, as in `a.py:3 < b.py:40`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stacks: Vec<String>,
     /// The rules involved, and what else there is to know.
     pub notes: Vec<String>,
     /// How to mend it.
@@ -57,16 +73,19 @@ impl Entry {
         places: &Places<'_>,
         sites: impl IntoIterator<Item = Site>,
     ) -> Self {
-        let (mut lines, mut origins) = (Vec::new(), Vec::new());
+        let (mut lines, mut origins, mut stacks) = (Vec::new(), Vec::new(), Vec::new());
         for site in sites.into_iter().filter(|&site| places.is_statement(site)) {
             lines.push(places.line(site));
             origins.extend(places.origin_text(site));
+            stacks.extend(places.stack(site));
         }
         lines.sort_unstable();
         lines.dedup();
         origins.sort_unstable();
         origins.dedup();
-        Self { kind: kind.to_string(), message, lines, origins, ..Self::default() }
+        stacks.sort_unstable();
+        stacks.dedup();
+        Self { kind: kind.to_string(), message, lines, origins, stacks, ..Self::default() }
     }
 }
 
@@ -79,7 +98,7 @@ impl Diagnosis<'_> {
                 (Identity::of(self.places.plan, shared.problem()), shared.help(&mut fixer))
             })
             .collect();
-        let result = |Outcome { profile, report, warnings }: &Outcome<'_>| CheckResult {
+        let result = |Outcome { profile, report, warnings, .. }: &Outcome<'_>| CheckResult {
             file: self.places.document.name.clone(),
             profile: profile.name,
             verdict: report.verdict(),
@@ -88,6 +107,10 @@ impl Diagnosis<'_> {
                 .collect(),
             problem_count: report.problems.len(),
             warnings: warnings.entries(&self.places),
+            recorded: self.places.heading.as_ref().map(|heading| Recorded {
+                complete: heading.is_complete(),
+                test: heading.test.map(String::from),
+            }),
         };
         self.outcomes.iter().map(result).collect()
     }

@@ -23,6 +23,7 @@ mod deadlock;
 mod fix;
 mod json;
 mod places;
+mod recorded;
 mod shared;
 mod snippet;
 mod story;
@@ -33,11 +34,12 @@ mod words;
 use p2pfuzz_sim::check::{Checker, Report};
 use p2pfuzz_sim::{Matching, Profile};
 
-pub use json::{CheckResult, Entry};
+pub use json::{CheckResult, Entry, Recorded};
 use places::Places;
 pub use snippet::render_invalid;
 use warning::Warnings;
 
+use super::recorded::proof::{Proof, Unproven};
 use crate::Document;
 
 /// A document's verdicts under some profiles. It displays as diagnostics with ANSI colours, then
@@ -51,20 +53,27 @@ struct Outcome<'a> {
     profile: &'a Profile,
     report: Report,
     warnings: Warnings,
+    unproven: Unproven,
 }
 
 impl<'a> Diagnosis<'a> {
-    /// Checks `document` under each of `profiles`.
+    /// Checks `document` under each of `profiles`. Of a file that `record` wrote, only the
+    /// problems that it proves count.
     pub fn new(document: &'a Document, profiles: &[&'a Profile]) -> Self {
         let plan = &document.plan;
+        let places = Places::new(document);
         let mut matching = Matching::default();
         let outcome = |&profile: &&'a Profile| {
             matching.rematch(plan, profile);
-            let report = Checker::new(plan, profile, &matching).report();
+            let mut report = Checker::new(plan, profile, &matching).report();
             let warnings = report.is_ok().then(|| Warnings::new(plan, profile, &matching));
-            Outcome { profile, report, warnings: warnings.unwrap_or_default() }
+            let unproven = places.heading.as_ref().map_or_else(Unproven::default, |heading| {
+                Proof::new(document, heading, profile, &matching).keep_proven(&mut report)
+            });
+            Outcome { profile, report, warnings: warnings.unwrap_or_default(), unproven }
         };
-        Self { places: Places::new(document), outcomes: profiles.iter().map(outcome).collect() }
+        let outcomes = profiles.iter().map(outcome).collect();
+        Self { places, outcomes }
     }
 
     /// Explains reports on the plan of `document` that the caller has made or edited. It gives no
@@ -73,14 +82,18 @@ impl<'a> Diagnosis<'a> {
         document: &'a Document,
         reports: impl IntoIterator<Item = (&'a Profile, Report)>,
     ) -> Self {
-        let outcome =
-            |(profile, report)| Outcome { profile, report, warnings: Warnings::default() };
+        let outcome = |(profile, report)| Outcome {
+            profile,
+            report,
+            warnings: Warnings::default(),
+            unproven: Unproven::default(),
+        };
         Self { places: Places::new(document), outcomes: reports.into_iter().map(outcome).collect() }
     }
 
-    /// Whether every verdict is `ok`.
+    /// Whether every verdict is `ok`, and no op lacks a partner that may have been cut off.
     pub fn is_ok(&self) -> bool {
-        self.reports().all(|(_, report)| report.is_ok())
+        self.reports().all(|(_, report)| report.is_ok()) && !self.unproven().loose_ends
     }
 
     /// Each profile, with what is wrong under it.

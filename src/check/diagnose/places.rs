@@ -8,18 +8,22 @@ use p2pfuzz_sim::check::Site;
 
 use super::words;
 use crate::input::import::Cell;
+use crate::input::record::Heading;
 use crate::{Document, Format};
 
 pub(super) struct Places<'a> {
     pub document: &'a Document,
     pub plan: &'a Plan,
+    /// If `record` wrote it.
+    pub heading: Option<Heading<'a>>,
     /// Most documents are `ok`, and never need this.
     lines: OnceCell<Lines>,
 }
 
 impl<'a> Places<'a> {
     pub fn new(document: &'a Document) -> Self {
-        Self { document, plan: &document.plan, lines: OnceCell::new() }
+        let heading = Heading::of(&document.text);
+        Self { document, plan: &document.plan, heading, lines: OnceCell::new() }
     }
 
     pub fn lines(&self) -> &Lines {

@@ -59,7 +59,11 @@ impl<'a> Shared<'a> {
 
     /// A fix that has been checked, or else general advice.
     pub fn help(&self, fixer: &mut Fixer<'_>) -> String {
-        fixer.suggest(&self.on).unwrap_or_else(|| advice::help(fixer.places, self.problem()))
+        // An edit that mends a cut-off list may only make up for what the rank never reached.
+        let is_cut_short = matches!(self.problem(), Problem::Deadlock(found)
+            if fixer.places.stuck_absentee(&found.root).is_some());
+        let fix = if is_cut_short { None } else { fixer.suggest(&self.on) };
+        fix.unwrap_or_else(|| advice::help(fixer.places, self.problem()))
     }
 }
 

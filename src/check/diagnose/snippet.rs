@@ -41,7 +41,9 @@ impl Drawing {
             header = format!("{header} ({known_as})");
         }
         let labels = marks.iter().map(|mark| label(places, mark)).collect();
-        self.source(&header, text, lines, labels)
+        let drawing = self.source(&header, text, lines, labels);
+        let program = places.program_lines(marks);
+        if program.is_empty() { drawing } else { drawing.footer("program", &program) }
     }
 
     fn source(self, header: &str, text: &str, lines: &Lines, mut labels: Vec<Label>) -> Self {

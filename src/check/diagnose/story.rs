@@ -5,7 +5,7 @@ use p2pfuzz_schedule::{Direction, Plan};
 use p2pfuzz_sim::check::{Access, Difference, Problem, Race, Refusal, Site};
 
 use super::places::Places;
-use super::{calls, deadlock, words};
+use super::{calls, deadlock, recorded, words};
 
 pub(super) struct Story {
     pub title: String,
@@ -53,7 +53,10 @@ impl Story {
             }
             Problem::Race(found) => race(places, found),
             Problem::NeverWaited { post, dropped } => never_waited(places, post, dropped),
-            Problem::Deadlock(ref found) => deadlock::story(places, &found.root),
+            Problem::Deadlock(ref found) => match places.stuck_absentee(&found.root) {
+                Some((site, absentee)) => recorded::stuck_story(places, site, absentee),
+                None => deadlock::story(places, &found.root),
+            },
         }
     }
 

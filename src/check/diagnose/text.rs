@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use annotate_snippets::Level;
 use p2pfuzz_schedule::printable;
 use p2pfuzz_sim::Profile;
+use p2pfuzz_sim::check::Verdict;
 
 use super::fix::Fixer;
 use super::shared::{LISTED, SHOWN, Shared};
@@ -32,9 +33,16 @@ impl Display for Diagnosis<'_> {
         let mut verdicts = by_profiles(verdicts);
         verdicts.sort_by_key(|&(verdict, _)| verdict);
         let name = printable(&self.places.document.name);
-        verdicts.into_iter().try_for_each(|(verdict, profiles)| {
-            writeln!(f, "{name}: {verdict} on {}", words::profiles(&profiles))
-        })
+        for (verdict, profiles) in verdicts {
+            let on = words::profiles(&profiles);
+            match verdict {
+                Verdict::Ok if !self.places.is_complete() => {
+                    writeln!(f, "{name}: not proven on {on}: no problem in what was recorded")?;
+                }
+                _ => writeln!(f, "{name}: {verdict} on {on}")?,
+            }
+        }
+        self.write_gaps(f)
     }
 }
 

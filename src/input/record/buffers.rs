@@ -5,7 +5,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use p2pfuzz_schedule::{Action, Direction, Dtype, Name, Origin, Part, Ref, View, limits};
+use p2pfuzz_schedule::{
+    Action, Direction, Dtype, Name, Origin, Part, PerDimension, Ref, View, limits,
+};
 use rustc_hash::FxHashMap;
 
 use super::event::{Id, Region};
@@ -183,10 +185,13 @@ impl Typed {
     /// `region` must have elements of this buffer's size.
     fn part(self, region: &Region, list: &mut List) -> Ref {
         let hull = self.stretch(region.bytes(), list);
-        if region.is_contiguous() {
+        let (shape, strides) = if !region.is_contiguous() {
+            (region.shape[..].into(), region.strides[..].into())
+        } else if (2..=limits::VIEW_DIMENSIONS).contains(&region.dimensions.len()) {
+            (region.dimensions[..].into(), row_major_strides(&region.dimensions))
+        } else {
             return hull;
-        }
-        let (shape, strides) = (region.shape[..].into(), region.strides[..].into());
+        };
         Ref { part: Part::View(Box::new(View { offset: region.offset, shape, strides })), ..hull }
     }
 
@@ -208,6 +213,10 @@ impl Region {
             8 => Dtype::I64,
             _ => Dtype::U8,
         })
+    }
+
+    pub fn elements(&self) -> u64 {
+        self.shape.iter().copied().fold(1, u64::saturating_mul)
     }
 
     fn is_contiguous(&self) -> bool {
@@ -232,6 +241,11 @@ impl Region {
         let apart = self.shape.iter().zip(&self.strides).filter(|&(_, &stride)| stride > 1);
         apart.fold(1, |pieces, (&size, _)| pieces.saturating_mul(size))
     }
+}
+
+fn row_major_strides(shape: &[u64]) -> PerDimension {
+    let stride = |after: usize| shape[after..].iter().copied().fold(1, u64::saturating_mul);
+    (1..=shape.len()).map(stride).collect()
 }
 
 fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, Read};
 
-use p2pfuzz_schedule::{Direction, Rank};
+use p2pfuzz_schedule::{CollectiveKind, Direction, Rank, Reduction};
 use serde::Deserialize;
 
 /// Numbers a post, a group or a storage within one trace.
@@ -18,15 +18,33 @@ const LINE_BYTES: u64 = 1 << 21;
 #[serde(rename_all = "snake_case")]
 pub(super) enum Event {
     Start(Start),
+    /// The pytest test that was running at the start.
+    Test(String),
     Site {
         site: SiteId,
         file: String,
         line: u32,
+        /// The file and line of each caller, the nearest first.
+        #[serde(default)]
+        callers: Vec<(String, u32)>,
     },
     Group {
         group: Id,
         name: String,
         members: Vec<Rank>,
+        #[serde(default)]
+        description: String,
+    },
+    /// Written before the call. It has no name if only its members make it.
+    NewGroup {
+        site: SiteId,
+        name: Option<String>,
+        members: Vec<Rank>,
+    },
+    /// The `new_group` that made the group of this name asked for Gloo.
+    OnGloo {
+        site: SiteId,
+        name: String,
     },
     Storage {
         storage: Id,
@@ -40,6 +58,8 @@ pub(super) enum Event {
         site: SiteId,
     },
     Posted(Id),
+    Call(Call),
+    /// One whose operands aren't known.
     Collective {
         post: Id,
         site: SiteId,
@@ -56,7 +76,7 @@ pub(super) enum Event {
         site: SiteId,
     },
     Sync(SiteId),
-    /// The latest wait or sync is over.
+    /// The latest wait, sync or `new_group` is over.
     Returned,
     /// Torch refused `post`, or with no such post, the latest wait failed.
     Raised {
@@ -68,8 +88,12 @@ pub(super) enum Event {
         post: Id,
         rank: Rank,
     },
-    /// This collective is waited where the recorder can't see it.
+    /// This post is waited through a future, where the recorder can't see it.
     WaitedUnseen(Id),
+    /// Torch's own code waits for this collective before it lets anything use its operands.
+    WaitedByTorch(Id),
+    /// Torch holds this collective's handle for as long as the program doesn't wait for it.
+    Kept(Id),
     Drop {
         post: Id,
         site: SiteId,
@@ -105,6 +129,31 @@ pub(super) struct Op {
     pub peer: Option<Rank>,
     pub tag: u32,
     pub group: Id,
+    #[serde(default)]
+    pub label: String,
+}
+
+/// A collective with operands.
+#[derive(Debug, Deserialize)]
+pub(super) struct Call {
+    pub post: Id,
+    pub site: SiteId,
+    pub group: Id,
+    pub kind: CollectiveKind,
+    pub inputs: Vec<Operand>,
+    pub outputs: Vec<Operand>,
+    pub root: Option<Rank>,
+    pub reduction: Option<Reduction>,
+    pub sending: Option<Vec<u64>>,
+    pub receiving: Option<Vec<u64>>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Operand {
+    pub id: Id,
+    pub region: Region,
+    /// Whether the storage was written since its previous op.
+    pub changed: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -124,6 +173,9 @@ pub(super) struct Region {
     pub offset: u64,
     pub shape: Vec<u64>,
     pub strides: Vec<u64>,
+    /// A contiguous tensor has one dimension above. This is its real shape, if it has more.
+    #[serde(default)]
+    pub dimensions: Vec<u64>,
 }
 
 /// The events of a trace. A last line that is unfinished is no event.

@@ -2,7 +2,7 @@
 //! when it is known which were waited at once, and whom each receive from any source met.
 
 use p2pfuzz_schedule::{
-    Action, Buffer, Dtype, GroupId, Member, Name, Origin, Source, Statement, Transfer,
+    Action, Buffer, Collective, Dtype, GroupId, Member, Name, Origin, Source, Statement, Transfer,
 };
 
 use super::event::Id;
@@ -39,7 +39,9 @@ pub(super) struct Post {
     pub kind: Kind,
     pub group: GroupId,
     pub origin: Option<Origin>,
+    /// Its sends and receives, or its operands.
     pub ops: Vec<PostedOp>,
+    pub call: Option<Box<Collective>>,
     /// Whether it stays out of the schedule, because torch refused it.
     pub withdrawn: bool,
     /// How many of its ops are no longer [`State::Held`].
@@ -71,8 +73,6 @@ pub(super) enum State {
 /// A finished list.
 pub(super) struct Listed {
     pub statements: Vec<Statement>,
-    /// How many of them are the program's. The rest wait for what was pending at the end.
-    pub recorded: usize,
     /// The groups with a barrier that wasn't waited at once, and so became a collective.
     pub late_barriers: Vec<GroupId>,
 }
@@ -84,6 +84,7 @@ impl Post {
             group,
             origin,
             ops: Vec::new(),
+            call: None,
             withdrawn: false,
             settled: 0,
             listed: false,
@@ -101,6 +102,9 @@ impl Post {
     }
 
     fn action(&mut self, handle: Option<Name>) -> Action {
+        if let Some(call) = self.call.take() {
+            return call.action(handle);
+        }
         let mut ops = self.ops.drain(..).filter(|op| !op.withdrawn);
         let member = |op: PostedOp| Member {
             transfer: op.transfer,
@@ -168,10 +172,10 @@ impl List {
     pub fn finish(&mut self, closing: &[usize]) -> Listed {
         let recorded_lines = self.lines.len();
         closing.iter().for_each(|&post| self.wait(post, None));
-        let mut listed = Listed { statements: Vec::new(), recorded: 0, late_barriers: Vec::new() };
+        let mut listed = Listed { statements: Vec::new(), late_barriers: Vec::new() };
         let mut handles = vec![None; self.posts.len()];
         let mut lines = std::mem::take(&mut self.lines).into_iter().enumerate().peekable();
-        while let Some((index, (line, origin))) = lines.next() {
+        while let Some((_, (line, origin))) = lines.next() {
             let action = match line {
                 Line::Plain(action) => Some(action),
                 Line::Wait(post) => handles[post].map(Action::Wait),
@@ -192,9 +196,6 @@ impl List {
             };
             let statement = action.map(|action| Statement { action, source: source(origin) });
             listed.statements.extend(statement);
-            if index < recorded_lines {
-                listed.recorded = listed.statements.len();
-            }
         }
         listed
     }

@@ -1,68 +1,76 @@
-//! Joins the ranks' traces into one schedule.
+//! Joins the ranks' traces into schedules.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;
 use std::path::Path;
 
-use p2pfuzz_schedule::{Action, Group, GroupId, Name, Rank, Schedule};
-use rustc_hash::FxHashMap;
+use p2pfuzz_schedule::{Action, GroupId, Names, Rank, Schedule};
 
+use super::groups::{self, Groups};
+use super::notes::Notes;
 use super::recording::{Cut, Recording};
 use super::replay::{Replayed, Shared, replay};
 
 /// The traces from one call of `init_process_group` on each rank.
-struct Launch {
+struct World {
     ranks: u32,
+    test: Option<String>,
     traces: BTreeMap<Rank, Replayed>,
 }
 
-/// Gives each group one id for all ranks.
-#[derive(Default)]
-struct Groups {
-    declared: Vec<Group>,
-    ids: FxHashMap<(usize, String, Vec<Rank>), GroupId>,
-}
-
 impl Recording {
-    /// Merges the traces that the recorder wrote, in any order. The user's files are named from
-    /// the folder `base`. Gives nothing if no trace says whose it is.
+    /// Merges the traces that the recorder wrote, in any order, into a recording for each world:
+    /// the lifetime of a default process group. The worlds come in the order that they began. The
+    /// user's files are named from the folder `base`.
+    pub fn worlds_from_traces(
+        traces: impl IntoIterator<Item = impl BufRead>,
+        base: &Path,
+    ) -> Vec<Self> {
+        let mut shared = Shared::new(base);
+        let worlds = read_worlds(traces, &mut shared);
+        let alone = |world| join(vec![world], shared.names.clone(), Notes::default());
+        worlds.into_iter().filter_map(alone).collect()
+    }
+
+    /// Like [`Recording::worlds_from_traces`], but lists the worlds one after another in one
+    /// schedule. Gives nothing if no trace says whose it is.
     pub fn from_traces(
         traces: impl IntoIterator<Item = impl BufRead>,
         base: &Path,
     ) -> Option<Self> {
-        let mut shared = Shared::new(base);
-        let replayed = traces.into_iter().filter_map(|trace| replay(trace, &mut shared)).collect();
-        let mut launches = into_launches(replayed);
-        // What follows a launch that failed is a restart, not the schedule's next part.
-        let kept = launches.iter().position(|it| !it.cuts().is_empty()).map(|failed| failed + 1);
-        for left_out in launches.split_off(kept.unwrap_or(launches.len())) {
-            for &rank in left_out.traces.keys() {
-                let message = "a later launch is left out, since an earlier one was cut off";
-                shared.notes.add(rank, None, &shared.names, message);
-            }
+        let mut shared = Shared::for_one_schedule(base);
+        let mut worlds = read_worlds(traces, &mut shared);
+        // What follows a world that failed is a restart, not the schedule's next part.
+        let failed = worlds.iter().position(|world| !world.cuts().is_empty());
+        let left_out = worlds.split_off(failed.map_or(worlds.len(), |failed| failed + 1));
+        let mut notes = Notes::default();
+        for &rank in left_out.iter().flat_map(|world| world.traces.keys()) {
+            let message = "a later launch is left out, since an earlier one was cut off";
+            notes.add(rank, None, &shared.names, message);
         }
-        let cuts = launches.last()?.cuts();
-        let ranks = launches.iter().map(|launch| launch.ranks).max()?;
-        let mut schedule = Schedule { names: shared.names, ..Schedule::new(ranks) };
-        let recorded = append(launches, &mut schedule);
-        Some(Self { schedule, notes: shared.notes.into_list(), cuts, recorded })
+        join(worlds, shared.names, notes)
     }
 }
 
-fn into_launches(mut traces: Vec<Replayed>) -> Vec<Launch> {
+fn read_worlds(traces: impl IntoIterator<Item = impl BufRead>, shared: &mut Shared) -> Vec<World> {
+    let mut traces: Vec<_> = traces.into_iter().filter_map(|it| replay(it, shared)).collect();
     traces.sort_by_key(|trace| (trace.start.nanos, trace.start.rank));
-    let mut launches: Vec<Launch> = Vec::new();
+    let mut worlds: Vec<World> = Vec::new();
     for trace in traces {
         let (rank, ranks) = (trace.start.rank, trace.start.ranks);
-        match launches.iter_mut().find(|it| it.ranks == ranks && !it.traces.contains_key(&rank)) {
-            Some(launch) => drop(launch.traces.insert(rank, trace)),
-            None => launches.push(Launch { ranks, traces: [(rank, trace)].into() }),
+        let has_room = |world: &&mut World| {
+            world.ranks == ranks && world.test == trace.test && !world.traces.contains_key(&rank)
+        };
+        if let Some(world) = worlds.iter_mut().find(has_room) {
+            world.traces.insert(rank, trace);
+        } else {
+            worlds.push(World { ranks, test: trace.test.clone(), traces: [(rank, trace)].into() });
         }
     }
-    launches
+    worlds
 }
 
-impl Launch {
+impl World {
     fn cuts(&self) -> Vec<Cut> {
         let cut = |rank| match self.traces.get(&rank) {
             Some(trace) => trace.cut.clone(),
@@ -72,29 +80,31 @@ impl Launch {
     }
 }
 
-/// Lists the launches one after another, and gives how many of each rank's statements come before
-/// the waits that only close its list.
-fn append(launches: Vec<Launch>, schedule: &mut Schedule) -> Vec<usize> {
+/// Lists `worlds` one after another.
+fn join(worlds: Vec<World>, names: Names, mut notes: Notes) -> Option<Recording> {
+    let cuts = worlds.last()?.cuts();
+    let test = worlds[0].test.clone();
+    let ranks = worlds.iter().map(|world| world.ranks).max()?;
+    let mut schedule = Schedule { names, ..Schedule::new(ranks) };
     let mut groups = Groups::default();
-    let mut recorded = vec![0; schedule.ranks.len()];
     let mut late_barriers = BTreeSet::new();
-    for (index, launch) in launches.into_iter().enumerate() {
-        // Each launch has communicators of its own, so only the first can be `world`.
-        let is_world = index == 0 && launch.ranks as usize == schedule.ranks.len();
-        for (rank, mut trace) in launch.traces {
-            let world = match is_world {
-                true => GroupId::WORLD,
-                false => groups.id(index, String::new(), (0..launch.ranks).collect()),
-            };
-            let declared = trace.groups.into_iter().map(|(name, all)| groups.id(index, name, all));
-            let ids: Vec<_> = [world].into_iter().chain(declared).collect();
+    for (index, world) in worlds.into_iter().enumerate() {
+        let calls = world.traces.iter().map(|(&rank, trace)| (rank, &trace.new_groups[..]));
+        groups::note_disagreement(calls.collect(), &schedule.names, &mut notes);
+        // Each world has communicators of its own, so only the first can be `world`.
+        let default_group = match index == 0 && world.ranks == ranks {
+            true => GroupId::WORLD,
+            false => groups.id(index, groups::Declared::everyone(world.ranks)),
+        };
+        for (rank, mut trace) in world.traces {
+            let declared = trace.groups.into_iter().map(|group| groups.id(index, group));
+            let ids: Vec<_> = [default_group].into_iter().chain(declared).collect();
             for statement in &mut trace.listed.statements {
                 regroup(&mut statement.action, |own| ids[own.0 as usize]);
             }
             late_barriers.extend(trace.listed.late_barriers.iter().map(|own| ids[own.0 as usize]));
-            let statements = &mut schedule.ranks[rank as usize];
-            recorded[rank as usize] = statements.len() + trace.listed.recorded;
-            statements.append(&mut trace.listed.statements);
+            schedule.ranks[rank as usize].append(&mut trace.listed.statements);
+            notes.merge(trace.notes);
         }
     }
     // A barrier that one rank waits for later is a collective there, and must meet collectives.
@@ -105,23 +115,17 @@ fn append(launches: Vec<Launch>, schedule: &mut Schedule) -> Vec<usize> {
             statement.action = Action::Collective { handle: None, group };
         }
     }
-    schedule.groups = groups.declared;
-    recorded
-}
-
-impl Groups {
-    fn id(&mut self, launch: usize, name: String, members: Vec<Rank>) -> GroupId {
-        *self.ids.entry((launch, name, members)).or_insert_with_key(|(.., members)| {
-            let id = GroupId::declared(self.declared.len());
-            self.declared.push(Group { name: Name::numbered(id.0), members: members.clone() });
-            id
-        })
-    }
+    groups.declare_in(&mut schedule);
+    Some(Recording { schedule, notes: notes.into_list(), cuts, test })
 }
 
 fn regroup(action: &mut Action, id_of: impl Fn(GroupId) -> GroupId) {
-    match action {
-        Action::Collective { group, .. } | Action::Barrier(group) => *group = id_of(*group),
-        _ => action.transfers_mut().for_each(|transfer| transfer.group = id_of(transfer.group)),
+    if let Some(call) = action.collective() {
+        let group = id_of(call.group);
+        *action = call.in_group(group).action(action.handle());
+    } else if let Action::Collective { group, .. } | Action::Barrier(group) = action {
+        *group = id_of(*group);
+    } else {
+        action.transfers_mut().for_each(|transfer| transfer.group = id_of(transfer.group));
     }
 }

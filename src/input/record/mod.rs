@@ -2,23 +2,22 @@
 //!
 //! [`Program::record`] runs a command with the Python recorder in `python/` on its path. Each rank
 //! streams a trace of plain events, and all that they mean is worked out here, afterwards: each
-//! trace is replayed into statements, and the ranks are merged into one [`Recording`].
+//! trace is replayed into statements, and the ranks are merged into a [`Recording`] for each world.
 
 mod buffers;
 mod event;
+mod groups;
+mod heading;
 mod list;
 mod merge;
 mod notes;
-mod processes;
 mod program;
-mod proof;
 mod recording;
 mod replay;
-mod review;
 mod spool;
 
+pub(crate) use heading::Heading;
 pub use notes::Note;
-pub use program::{Ending, Program, RecordError};
-
+pub(crate) use notes::{Effect, callers, place, stack};
+pub use program::{Device, Ending, Program, RecordError};
 pub use recording::{Cut, Recording};
-pub use review::Review;

@@ -2,17 +2,20 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 use std::{env, fmt, io, thread};
 
-use p2pfuzz_hw::{Options, Session};
+use p2pfuzz_hw::{Options, Session, end_tree};
 use p2pfuzz_schedule::{BackendError, printable};
 
-use super::Recording;
-use super::processes::{POLL, end_tree};
-use super::spool::Spool;
+use super::spool::{Spool, Trace};
+use super::{Note, Recording};
+
+const POLL: Duration = Duration::from_millis(10);
+const WANTED_GPU: &str = "it looked for a GPU and found none; `--on-cpu` runs it without one";
 
 /// A command to record. It keeps its own standard streams, folder and environment, but for one
 /// more entry at the front of `PYTHONPATH`.
@@ -22,6 +25,16 @@ pub struct Program {
     pub command: Command,
     /// How long it may run before it is ended.
     pub timeout: Option<Duration>,
+}
+
+/// Where a recorded program runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// Wherever it asks to.
+    AsWritten,
+    /// On the CPU, with what NCCL would allow it, even if it is written for a GPU.
+    Cpu,
 }
 
 /// How a recorded command ended.
@@ -68,10 +81,37 @@ pub enum RecordError {
 }
 
 impl Program {
-    /// Runs the command to its end, and leaves none of its processes behind.
-    pub fn record(mut self, options: &Options) -> Result<(Recording, Ending), RecordError> {
+    /// Runs the command to its end, and leaves none of its processes behind. Gives a recording for
+    /// each world that communicated, and one at least.
+    pub fn record_worlds(
+        self,
+        options: &Options,
+        device: Device,
+    ) -> Result<(Vec<Recording>, Ending), RecordError> {
+        self.record_with(options, device, |traces, base| {
+            Recording::worlds_from_traces(traces.iter().flat_map(Trace::open), base)
+        })
+    }
+
+    /// Like [`Program::record_worlds`], but lists the worlds one after another in one schedule.
+    pub fn record(self, options: &Options) -> Result<(Recording, Ending), RecordError> {
+        let (mut only, ending) = self.record_with(options, Device::AsWritten, |traces, base| {
+            Vec::from_iter(Recording::from_traces(traces.iter().flat_map(Trace::open), base))
+        })?;
+        Ok((only.remove(0), ending))
+    }
+
+    fn record_with(
+        mut self,
+        options: &Options,
+        device: Device,
+        merge: impl FnOnce(&[Trace], &Path) -> Vec<Recording>,
+    ) -> Result<(Vec<Recording>, Ending), RecordError> {
         let session = Session::new(options)?;
         let spool = Spool::create(session.dir())?;
+        if device == Device::Cpu {
+            spool.leave_mark("on-cpu")?;
+        }
         let mut child = self.start(&session)?;
         let ending = self.wait(&mut child, &spool, options);
         let traces = spool.cut();
@@ -79,15 +119,20 @@ impl Program {
         let (traces, ending) = (traces?, ending?);
         let base =
             self.command.get_current_dir().map_or_else(env::current_dir, |it| it.canonicalize());
-        let opened = traces.iter().flat_map(|trace| trace.open());
-        let why = match Recording::from_traces(opened, &base.unwrap_or_default()) {
-            Some(recording) if !(recording.is_empty() && recording.notes.is_empty()) => {
-                return Ok((recording, ending));
-            }
-            Some(_) => "no rank sent, received or joined a collective",
-            None => how_far(&spool)?,
-        };
-        Err(RecordError::Nothing { ending, why })
+        let mut worlds = merge(&traces, &base.unwrap_or_default());
+        let has_traces = !worlds.is_empty();
+        worlds.retain(|world| !world.is_empty() || !world.notes.is_empty());
+        let wanted_gpu = spool.mark("gpu").is_some();
+        if worlds.is_empty() {
+            let why = match (wanted_gpu, has_traces) {
+                (true, _) if spool.mark("broken").is_none() => WANTED_GPU,
+                (_, true) => "no rank sent, received or joined a collective",
+                (_, false) => how_far(&spool)?,
+            };
+            return Err(RecordError::Nothing { ending, why });
+        }
+        note_ending(&mut worlds, ending, wanted_gpu);
+        Ok((worlds, ending))
     }
 
     fn start(&mut self, session: &Session) -> Result<Child, RecordError> {
@@ -117,6 +162,25 @@ impl Program {
             }
         }
     }
+}
+
+/// A command that doesn't succeed might have gone on to more, even if its ranks ended in order.
+fn note_ending(worlds: &mut [Recording], ending: Ending, wanted_gpu: bool) {
+    let Some(last) = worlds.last_mut() else { return };
+    // Pytest runs every test, whichever of them fail.
+    let has_exit_code = matches!(ending, Ending::Exited(status) if status.code().is_some());
+    let is_sound_test = has_exit_code && last.test.is_some() && last.cuts.is_empty();
+    let message = if ending.is_success() || is_sound_test {
+        return;
+    } else if wanted_gpu && has_exit_code {
+        format!("the command {ending}, and {WANTED_GPU}")
+    } else if last.cuts.is_empty() {
+        format!("the command {ending}; what it would have done next is left out")
+    } else {
+        return;
+    };
+    let ranks = (0..).take(last.schedule.ranks.len()).collect();
+    last.notes.push(Note { message, at: None, ranks });
 }
 
 /// Why there is no trace.

@@ -5,7 +5,7 @@ use std::fmt;
 use p2pfuzz_schedule::{Action, Rank, Schedule};
 use serde::Serialize;
 
-use super::Note;
+use super::{Note, heading, stack};
 
 /// A program's schedule, and where that falls short of the program.
 ///
@@ -18,8 +18,7 @@ pub struct Recording {
     pub notes: Vec<Note>,
     /// The ranks whose lists may have had more to them, ascending.
     pub cuts: Vec<Cut>,
-    /// By rank: how many statements come before the waits that only close its list.
-    pub(super) recorded: Vec<usize>,
+    pub(super) test: Option<String>,
 }
 
 /// A rank whose trace ends before its program did.
@@ -32,6 +31,8 @@ pub struct Cut {
     pub traced: bool,
     /// The user's `FILE:LINE` of its last post, wait or sync.
     pub at: Option<String>,
+    /// The `FILE:LINE` of that call's callers, the nearest first.
+    pub called_from: Vec<String>,
     /// Whether that call never returned.
     pub blocked: bool,
     /// Whether it ended by an error, rather than being killed.
@@ -42,11 +43,24 @@ pub struct Cut {
 
 impl Cut {
     pub(super) fn untraced(rank: Rank) -> Self {
-        Self { rank, traced: false, at: None, blocked: false, failed: false, error: None }
+        Self {
+            rank,
+            traced: false,
+            at: None,
+            called_from: Vec::new(),
+            blocked: false,
+            failed: false,
+            error: None,
+        }
     }
 }
 
 impl Recording {
+    /// The pytest test that was running when its world began.
+    pub fn test(&self) -> Option<&str> {
+        self.test.as_deref()
+    }
+
     /// Whether no rank posted anything.
     pub fn is_empty(&self) -> bool {
         let mut statements = self.schedule.ranks.iter().flatten();
@@ -57,7 +71,7 @@ impl Recording {
 impl fmt::Display for Cut {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "rank {} ", self.rank)?;
-        let at = self.at.as_deref().unwrap_or("an unknown line");
+        let at = stack(self.at.as_deref().unwrap_or("an unknown line"), &self.called_from);
         match self {
             Self { traced: false, .. } => f.write_str("left no trace"),
             Self { error: Some(error), .. } => write!(f, "got an error at {at}: {error}"),
@@ -72,20 +86,7 @@ impl fmt::Display for Cut {
 
 impl fmt::Display for Recording {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "# Recorded by p2pfuzz.")?;
-        for note in &self.notes {
-            writeln!(f, "# note: {note}")?;
-        }
-        for cut in &self.cuts {
-            writeln!(f, "# cut off: {cut}")?;
-        }
-        if !self.cuts.is_empty() {
-            writeln!(
-                f,
-                "# An op with no partner may have lost it to the cut, which `check` can't tell."
-            )?;
-            writeln!(f, "# Waits with no `@` are not the program's: they close the lists.")?;
-        }
+        heading::write(self, f)?;
         self.schedule.fmt(f)
     }
 }

@@ -12,14 +12,24 @@ macro_rules! embedded {
 const RECORDER: &[(&str, &str)] = &embedded![
     "sitecustomize.py",
     "p2pfuzz_recorder/__init__.py",
+    "p2pfuzz_recorder/calls.py",
     "p2pfuzz_recorder/collectives.py",
     "p2pfuzz_recorder/compute.py",
     "p2pfuzz_recorder/device.py",
     "p2pfuzz_recorder/dispatch.py",
+    "p2pfuzz_recorder/gpu_wanted.py",
+    "p2pfuzz_recorder/groups.py",
     "p2pfuzz_recorder/handles.py",
     "p2pfuzz_recorder/lifetime.py",
     "p2pfuzz_recorder/memory.py",
     "p2pfuzz_recorder/messages.py",
+    "p2pfuzz_recorder/on_cpu/__init__.py",
+    "p2pfuzz_recorder/on_cpu/attention.py",
+    "p2pfuzz_recorder/on_cpu/collectives.py",
+    "p2pfuzz_recorder/on_cpu/groups.py",
+    "p2pfuzz_recorder/on_cpu/runtime.py",
+    "p2pfuzz_recorder/on_cpu/tensors.py",
+    "p2pfuzz_recorder/on_cpu/transport.py",
     "p2pfuzz_recorder/patch.py",
     "p2pfuzz_recorder/session.py",
     "p2pfuzz_recorder/sites.py",
@@ -44,9 +54,14 @@ impl Spool {
     pub fn create(dir: &Path) -> io::Result<Self> {
         let traces = dir.join("traces");
         fs::create_dir(&traces)?;
-        fs::create_dir(dir.join("p2pfuzz_recorder"))?;
+        fs::create_dir_all(dir.join("p2pfuzz_recorder/on_cpu"))?;
         RECORDER.iter().try_for_each(|(path, source)| fs::write(dir.join(path), source))?;
         Ok(Self { traces })
+    }
+
+    /// Tells the recorder something, whatever the launcher does to the environment.
+    pub fn leave_mark(&self, name: &str) -> io::Result<()> {
+        fs::write(self.traces.join(name).with_extension("mark"), "")
     }
 
     /// The text of a mark, if the recorder has left it.

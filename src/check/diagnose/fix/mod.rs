@@ -114,7 +114,8 @@ impl<'a> Fixer<'a> {
         if *repeats > 0 {
             text += &format!(", and do likewise in {}", words::count(*repeats, "more place"));
         }
-        format!("{text} (checked: that gives `ok` on {})", ok_on.join(", "))
+        let result = if self.places.is_complete() { "gives `ok`" } else { "leaves no problem" };
+        format!("{text} (checked: that {result} on {})", ok_on.join(", "))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Follows one trace, event by event, and lists the statements that it amounts to.
 
+mod calls;
 mod posts;
 mod waits;
 
@@ -11,47 +12,76 @@ use rustc_hash::FxHashMap;
 
 use super::buffers::{Buffers, Unplaced};
 use super::event::{Access, Event, Id, SiteId, Start, events};
+use super::groups::{Declared, NewGroup};
 use super::list::{Kind, List, Listed, Numbers};
-use super::notes::{Notes, place};
+use super::notes::{Notes, callers, place};
 use super::recording::Cut;
 
 /// What the traces of one command have in common.
 #[derive(Default)]
 pub(super) struct Shared {
     pub names: Names,
-    pub notes: Notes,
     /// The folder that the user's files are named from.
     base: PathBuf,
-    numbers: FxHashMap<Rank, Numbers>,
+    /// Where each rank has got to in its names, if its traces go into one schedule.
+    numbers: Option<FxHashMap<Rank, Numbers>>,
 }
 
 impl Shared {
     pub fn new(base: &Path) -> Self {
         Self { base: base.into(), ..Self::default() }
     }
+
+    pub fn for_one_schedule(base: &Path) -> Self {
+        Self { numbers: Some(FxHashMap::default()), ..Self::new(base) }
+    }
+
+    /// Callers go by their files' names alone, which keeps a stack short.
+    fn origin(&mut self, file: &str, line: u32, callers: &[(String, u32)]) -> Origin {
+        let caller = |(file, line): &(String, u32)| {
+            let name = file.rsplit('/').next().unwrap_or(file);
+            Origin { file: self.names.intern(name), line: *line }
+        };
+        let callers: Vec<_> = callers.iter().take(limits::CALLERS).map(caller).collect();
+        let file = Path::new(file);
+        let file = file.strip_prefix(&self.base).unwrap_or(file);
+        Origin { file: self.names.intern_called_from(&file.to_string_lossy(), &callers), line }
+    }
 }
 
-/// One rank's part in one launch.
+/// One rank's part in one world.
 pub(super) struct Replayed {
     pub start: Start,
     pub listed: Listed,
-    /// The name and the members of each group that the statements count as declared.
-    pub groups: Vec<(String, Vec<Rank>)>,
+    pub test: Option<String>,
+    /// The groups that the statements count as declared.
+    pub groups: Vec<Declared>,
+    pub new_groups: Vec<NewGroup>,
+    pub notes: Notes,
     pub cut: Option<Cut>,
 }
 
 struct Replay<'a> {
     shared: &'a mut Shared,
     rank: Rank,
+    ranks: u32,
+    test: Option<String>,
+    notes: Notes,
     list: List,
     buffers: Buffers,
     sites: FxHashMap<SiteId, Origin>,
     group_ids: FxHashMap<Id, GroupId>,
-    groups: Vec<(String, Vec<Rank>)>,
+    groups: Vec<Declared>,
+    new_groups: Vec<NewGroup>,
+    /// By a group's name: the `new_group` that asked for Gloo.
+    on_gloo: FxHashMap<String, SiteId>,
     handles: FxHashMap<Id, Handle>,
     open_batches: Vec<usize>,
     half_waited: Vec<waits::HalfWaited>,
+    /// Pending posts that count as waited once anything uses their buffers, or else at the end.
     waited_unseen: Vec<usize>,
+    /// Posts that count as waited at the end, if not before.
+    kept: Vec<usize>,
     /// The post that torch refused, if the program has posted nothing since.
     refused: Option<Handle>,
     progress: Progress,
@@ -70,6 +100,8 @@ struct Progress {
     /// The line of its latest post, wait or sync.
     at: Option<Origin>,
     blocked: bool,
+    /// The group that it is making, and is a member of.
+    creating: Option<Declared>,
     /// What a call raised, if the program has posted nothing since.
     error: Option<String>,
     /// Whether a wait has ever failed, after which the program no longer runs its usual course.
@@ -109,18 +141,25 @@ pub(super) fn replay(trace: impl BufRead, shared: &mut Shared) -> Option<Replaye
 
 impl<'a> Replay<'a> {
     fn new(start: Start, shared: &'a mut Shared) -> Self {
+        let numbers = shared.numbers.as_ref().and_then(|numbers| numbers.get(&start.rank));
         Self {
             rank: start.rank,
-            list: List::new(shared.numbers.get(&start.rank).copied().unwrap_or_default()),
+            ranks: start.ranks,
+            test: None,
+            notes: Notes::default(),
+            list: List::new(numbers.copied().unwrap_or_default()),
             shared,
             buffers: Buffers::new(start.ranks),
             sites: FxHashMap::default(),
             group_ids: FxHashMap::default(),
             groups: Vec::new(),
+            new_groups: Vec::new(),
+            on_gloo: FxHashMap::default(),
             handles: FxHashMap::default(),
             open_batches: Vec::new(),
             half_waited: Vec::new(),
             waited_unseen: Vec::new(),
+            kept: Vec::new(),
             refused: None,
             progress: Progress::default(),
         }
@@ -129,21 +168,23 @@ impl<'a> Replay<'a> {
     fn follow(&mut self, event: Event) {
         match event {
             Event::Start(_) => {}
-            Event::Site { site, file, line } => {
-                let file = Path::new(&file);
-                let file = file.strip_prefix(&self.shared.base).unwrap_or(file);
-                let file = self.shared.names.intern(&file.to_string_lossy());
-                self.sites.insert(site, Origin { file, line });
+            Event::Test(test) => self.test = Some(test),
+            Event::Site { site, file, line, callers } => {
+                self.sites.insert(site, self.shared.origin(&file, line, &callers));
             }
-            Event::Group { group, name, members } => {
-                self.group_ids.insert(group, GroupId::declared(self.groups.len()));
-                self.groups.push((name, members));
+            Event::Group { group, name, members, description } => {
+                self.declare_group(group, Declared { description, ..Declared::new(name, members) });
+            }
+            Event::NewGroup { site, name, members } => self.new_group(site, name, members),
+            Event::OnGloo { site, name } => {
+                self.on_gloo.insert(name, site);
             }
             Event::Storage { storage, bytes } => self.buffers.declare(storage, bytes),
             Event::Free(storage) => self.buffers.free(storage, &mut self.list),
             Event::Op(op) => self.op(&op),
             Event::Batch { post, site } => self.open_batch(post, site),
             Event::Posted(post) => self.close_batch(post),
+            Event::Call(call) => self.call(call),
             Event::Collective { post, site, group } => {
                 self.collective(Kind::Collective, post, site, group);
             }
@@ -155,10 +196,15 @@ impl<'a> Replay<'a> {
                 let origin = self.enter(site, true);
                 self.list.push(Action::Sync, origin);
             }
-            Event::Returned => self.progress.blocked = false,
+            Event::Returned => {
+                self.progress.blocked = false;
+                self.progress.creating = None;
+            }
             Event::Raised { post, error } => self.raised(post, error),
             Event::Source { post, rank } => self.resolve_source(post, rank),
             Event::WaitedUnseen(post) => self.wait_unseen(post),
+            Event::WaitedByTorch(post) => self.waited_unseen.extend(self.post_of(post)),
+            Event::Kept(post) => self.kept.extend(self.post_of(post)),
             Event::Drop { post, site } => self.drop(post, site),
             Event::Read(access) => self.access(Action::Read, &access),
             Event::Write(access) => self.access(Action::Write, &access),
@@ -172,14 +218,20 @@ impl<'a> Replay<'a> {
         self.sites.get(&site).copied()
     }
 
+    fn post_of(&self, handle: Id) -> Option<usize> {
+        self.handles.get(&handle).map(|handle| handle.post)
+    }
+
     /// The program makes a call at `site`, in which it stays until told otherwise if it `blocks`.
     fn enter(&mut self, site: SiteId, blocks: bool) -> Option<Origin> {
-        (self.progress.at, self.progress.blocked) = (self.origin(site), blocks);
+        self.progress.at = self.origin(site);
+        self.progress.blocked = blocks;
+        self.progress.creating = None;
         self.progress.at
     }
 
     fn note(&mut self, origin: Option<Origin>, message: &str) {
-        self.shared.notes.add(self.rank, origin, &self.shared.names, message);
+        self.notes.add(self.rank, origin, &self.shared.names, message);
     }
 
     fn access(&mut self, action: fn(Ref) -> Action, Access { site, region, exact }: &Access) {
@@ -200,22 +252,28 @@ impl<'a> Replay<'a> {
         }
         self.end_posts();
         self.end_waits(finished);
-        let mut closing = std::mem::take(&mut self.waited_unseen);
+        let mut closing = [&self.waited_unseen[..], &self.kept].concat();
+        closing.sort_unstable();
         if !finished {
+            self.end_new_group();
             closing = (0..self.list.posts.len()).collect();
         }
         closing.retain(|&post| self.list.posts[post].is_pending());
         let listed = self.list.finish(&closing);
-        self.shared.numbers.insert(self.rank, self.list.numbers);
+        if let Some(numbers) = &mut self.shared.numbers {
+            numbers.insert(self.rank, self.list.numbers);
+        }
         let Progress { at, blocked, error, end, .. } = self.progress;
         let cut = (!finished).then(|| Cut {
             rank: self.rank,
             at: at.map(|origin| place(origin, &self.shared.names)),
+            called_from: at.map(|at| callers(at, &self.shared.names)).unwrap_or_default(),
             traced: true,
             blocked,
             failed: end.is_some(),
             error: error.map(|error| printable(&error).into()),
         });
-        Replayed { start, listed, groups: self.groups, cut }
+        let Self { test, groups, new_groups, notes, .. } = self;
+        Replayed { start, listed, test, groups, new_groups, notes, cut }
     }
 }

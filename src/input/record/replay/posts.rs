@@ -1,10 +1,11 @@
 //! The events that post something.
 
-use p2pfuzz_schedule::{GroupId, Origin, Rank, Transfer};
+use p2pfuzz_schedule::{Direction, GroupId, Origin, Rank, Ref, Transfer};
 
 use super::{Handle, Replay};
-use crate::input::record::event::{Id, Op, SiteId};
+use crate::input::record::event::{Id, Op, Region, SiteId};
 use crate::input::record::list::{Kind, Post, PostedOp, State};
+use crate::input::record::notes;
 
 impl Replay<'_> {
     pub(super) fn op(&mut self, op: &Op) {
@@ -12,16 +13,10 @@ impl Replay<'_> {
         self.withdraw_refused();
         self.finish_waits_for(region);
         let (origin, group) = (self.origin(site), self.group(op.group));
-        let dtype = region.dtype();
-        if dtype.torch_name() != region.dtype {
-            self.note(
-                origin,
-                &format!("schedules have no {}; it is listed as {dtype}", region.dtype),
-            );
-        }
-        let data = self.buffers.launch(id, direction, region, changed, &mut self.list);
-        let transfer =
+        let data = self.launch(id, direction, region, changed, origin);
+        let mut transfer =
             Transfer::new(direction, data, peer.unwrap_or(0)).tagged(tag).in_group(group);
+        transfer.label = (!op.label.is_empty()).then(|| self.shared.names.intern(&op.label));
         let batch = self.handles.get(&op.batch).map(|batch| batch.post);
         let batch = batch.filter(|batch| self.open_batches.contains(batch));
         let post = batch.unwrap_or_else(|| self.begin(Kind::Single, id, site, group));
@@ -43,6 +38,23 @@ impl Replay<'_> {
         }
     }
 
+    /// Puts `region` in flight, and gives its elements.
+    pub(super) fn launch(
+        &mut self,
+        id: Id,
+        direction: Direction,
+        region: &Region,
+        changed: bool,
+        origin: Option<Origin>,
+    ) -> Ref {
+        let dtype = region.dtype();
+        if dtype.torch_name() != region.dtype {
+            let message = format!("schedules have no {}; it is listed as {dtype}", region.dtype);
+            self.note(origin, &message);
+        }
+        self.buffers.launch(id, direction, region, changed, &mut self.list)
+    }
+
     pub(super) fn open_batch(&mut self, id: Id, site: SiteId) {
         let post = self.begin(Kind::Batch, id, site, GroupId::WORLD);
         self.open_batches.push(post);
@@ -60,11 +72,11 @@ impl Replay<'_> {
         self.list.post(post);
     }
 
-    fn group(&self, group: Id) -> GroupId {
+    pub(super) fn group(&self, group: Id) -> GroupId {
         self.group_ids.get(&group).copied().unwrap_or(GroupId::WORLD)
     }
 
-    fn begin(&mut self, kind: Kind, id: Id, site: SiteId, group: GroupId) -> usize {
+    pub(super) fn begin(&mut self, kind: Kind, id: Id, site: SiteId, group: GroupId) -> usize {
         self.withdraw_refused();
         let (origin, post) = (self.enter(site, false), self.list.posts.len());
         self.list.posts.push(Post::new(kind, group, origin));
@@ -72,15 +84,13 @@ impl Replay<'_> {
         post
     }
 
-    fn list_post(&mut self, post: usize) {
+    pub(super) fn list_post(&mut self, post: usize) {
         self.list.post(post);
         for index in 0..self.list.posts[post].ops.len() {
             let PostedOp { id, storage, origin, .. } = self.list.posts[post].ops[index];
             for clash in self.buffers.clashes(id, storage, &mut self.list) {
                 self.list.push(clash, origin);
-                let message = "this op shares memory with one of another dtype that is in flight; \
-                               it is also listed as a read or write of that one's buffer";
-                self.note(origin, message);
+                self.note(origin, notes::TWO_DTYPES);
             }
         }
     }
@@ -108,7 +118,12 @@ impl Replay<'_> {
         let post = &mut self.list.posts[post];
         let origin = post.origin;
         match op.map(|op| &mut post.ops[op]) {
-            None => post.withdrawn = true,
+            None => {
+                post.withdrawn = true;
+                for op in std::mem::take(&mut post.ops) {
+                    self.buffers.land(op.id, op.storage, false, &mut self.list);
+                }
+            }
             Some(op) => {
                 post.settled += 1;
                 (op.withdrawn, op.state) = (true, State::Dropped);

@@ -9,6 +9,7 @@ use p2pfuzz_schedule::Origin;
 use super::{Handle, Replay};
 use crate::input::record::event::{Id, Region, SiteId};
 use crate::input::record::list::{PostedOp, State};
+use crate::input::record::notes;
 
 /// A batch of which the program has waited for some ops, and the schedule for none.
 pub(super) struct HalfWaited {
@@ -53,13 +54,20 @@ impl Replay<'_> {
     pub(super) fn wait_unseen(&mut self, id: Id) {
         let Some(&Handle { post, .. }) = self.handles.get(&id) else { return };
         self.waited_unseen.push(post);
-        let message = "this collective is waited inside torch or through a future, out of sight; \
-                       it is listed as waited at the end";
+        let message = "this is waited inside torch or through a future, out of sight; it is \
+                       listed as waited before its buffers are next used, or else at the end";
         self.note(self.list.posts[post].origin, message);
     }
 
-    /// Lists the wait of each half-waited batch that has brought, or sent, some of `region`.
+    /// Lists the waits that the program is taken to have made before it uses `region`: of each
+    /// half-waited batch that has brought or sent some of it, and of each post waited unseen.
     pub(super) fn finish_waits_for(&mut self, region: &Region) {
+        let uses = |post: usize, replay: &Self| {
+            replay.list.posts[post].ops.iter().any(|op| replay.buffers.meets(op.id, region))
+        };
+        while let Some(&post) = self.waited_unseen.iter().find(|&&post| uses(post, self)) {
+            self.list_wait(post, self.list.posts[post].origin);
+        }
         let is_used = |op: &PostedOp, replay: &Self| {
             op.state == State::Waited && replay.buffers.meets(op.id, region)
         };
@@ -67,9 +75,7 @@ impl Replay<'_> {
             .position(|half| self.list.posts[half.post].ops.iter().any(|op| is_used(op, self)))
         {
             let HalfWaited { post, origin } = self.half_waited.remove(batch);
-            let message = "this batch's handles are waited one by one, with work in between; \
-                           NCCL and XCCL give one handle for a batch, and so does the schedule";
-            self.note(origin, message);
+            self.note(origin, notes::WAITED_ONE_BY_ONE);
             self.list_wait(post, origin);
         }
     }
@@ -101,6 +107,7 @@ impl Replay<'_> {
 
     fn list_wait(&mut self, post: usize, origin: Option<Origin>) {
         self.half_waited.retain(|half| half.post != post);
+        self.waited_unseen.retain(|&unseen| unseen != post);
         self.list.wait(post, origin);
         for index in 0..self.list.posts[post].ops.len() {
             let PostedOp { id, storage, .. } = self.list.posts[post].ops[index];

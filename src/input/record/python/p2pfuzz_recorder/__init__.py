@@ -13,10 +13,14 @@ if TYPE_CHECKING:
 
 PACKAGE = os.path.dirname(__file__)
 TRACES = os.path.join(os.path.dirname(PACKAGE), "traces")
+ON_CPU = os.path.exists(os.path.join(TRACES, "on-cpu.mark"))
 
 
 def start() -> None:
     leave_mark("python")
+    if ON_CPU:
+        # Compiling for a CPU is slow, and would hide reads and writes from the recorder.
+        os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
     sys.meta_path.insert(0, _AfterTorch())
 
 

@@ -1,130 +1,204 @@
-"""Records collectives and barriers, for their place in the order and the buffers they use."""
+"""Records collectives and barriers, wherever they are called from.
+
+Python calls the methods of `ProcessGroup`. DDP and the functional collectives call from C++, where
+only the dispatcher sees them.
+"""
 
 import functools
 import re
+import threading
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from . import compute, dispatch
-from .dispatch import COLLECTIVES, COMPUTE, tensors_in
+from . import calls, compute, dispatch, handles, memory, messages
+from .calls import Call
+from .dispatch import COLLECTIVES, COMPUTE
 from .patch import Function, replace
-from .session import Session
+from .session import Op, Session
 
-_COLLECTIVE = re.compile(
-    r"_?(all_?reduce|all_?gather|all_?to_?all|reduce|broadcast|gather|scatter|(monitored_)?barrier)"
-)
 _FUNCTIONAL_P2P = re.compile(r"_c10d_functional::(isend|irecv|batch_p2p_ops)")
 _BACKEND: Any = torch._C._distributed_c10d.Backend
 
 
+class _Thread(threading.local):
+    started: list[tuple[int, Sequence[Op]]] | None = None
+    """Inside a functional collective: its posts so far, with their ops."""
+
+
+_thread = _Thread()
+
+
 def install() -> None:
-    for method in filter(_COLLECTIVE.match, dir(dist.ProcessGroup)):
-        replace(dist.ProcessGroup, method, functools.partial(_from_python, method))
+    for method in filter(calls.kind_of, dir(dist.ProcessGroup)):
+        replace(dist.ProcessGroup, method, functools.partial(_from_python, calls.kind_of(method)))
     for method in dir(_BACKEND):
-        if method.startswith(("send", "recv")) or _COLLECTIVE.match(method):
+        if method.startswith(("send", "recv")) or calls.kind_of(method):
             replace(_BACKEND, method, _on_bare_backend)
+    COLLECTIVES.open()
+    replace(threading.Thread, "_bootstrap_inner", _start_thread)
+
+
+def _start_thread(original: Function) -> Function:
+    def start(thread: threading.Thread) -> None:
+        COLLECTIVES.switch(True)
+        original(thread)
+
+    return start
 
 
 @functools.cache
 def prepare() -> None:
-    """DDP and DTensor start their collectives from C++, where only the dispatcher sees them."""
-    COLLECTIVES.open()
     for name in dispatch.operators():
-        if name.startswith("c10d::") and _COLLECTIVE.match(name.removeprefix("c10d::")):
-            COLLECTIVES.intercept(name, _from_cpp(name))
+        namespace, _, bare = name.partition("::")
+        if namespace == "c10d" and calls.kind_of(bare):
+            COLLECTIVES.intercept(name, _from_cpp(name, calls.kind_of(bare)))
         elif _FUNCTIONAL_P2P.match(name):
-            COLLECTIVES.intercept(name, _functional_p2p(name))
+            dispatch.surround(name, _functional_p2p(name))
+        elif namespace == "_c10d_functional" and calls.kind_of(bare):
+            dispatch.surround(name, _functional)
+    dispatch.surround("_c10d_functional::wait_tensor", _wait_tensor)
 
 
-def _announce(session: Session, process_group: Any, name: str) -> int | None:
+def _announce(
+    session: Session, process_group: Any, kind: str, arguments: Sequence[Any]
+) -> tuple[int, Sequence[Op]] | None:
+    """Writes the call down before torch gets it. Gives its post and its operands."""
     group = session.group(process_group)
     if group is None:
         return None
-    post, kind = session.next_number(), "barrier" if "barrier" in name else "collective"
-    session.trace.write(f'{{"{kind}":[{post},{session.here(own_frames=2)},{group.number}]}}\n')
-    return post
+    post = session.next_number()
+    place = f"{post},{session.here(own_frames=2)},{group.number}"
+    if kind == "barrier":
+        session.trace.write(f'{{"barrier":[{place}]}}\n')
+        return post, ()
+    try:
+        with torch._C.DisableTorchFunction():
+            ops, call = Call(kind, arguments).launch(session, group)
+    except Exception:
+        session.note(f"the operands of an unusual `{kind}` are left out")
+        session.trace.write(f'{{"collective":[{place}]}}\n')
+        return post, ()
+    session.trace.write(f'{{"call":[{place},{call}]}}\n')
+    return post, ops
 
 
-def _from_python(method: str, original: Function) -> Function:
+def _from_python(kind: str, original: Function) -> Function:
     def collective(process_group: Any, *args: Any, **kwargs: Any) -> Any:
         session = Session.current
-        post = None if session is None else _announce(session, process_group, method)
-        if session is None or post is None:
-            return original(process_group, *args, **kwargs)
         arguments = (*args, *kwargs.values())
-        blocks = bool(arguments) and not getattr(arguments[-1], "asyncOp", True)
+        posted = None if session is None else _announce(session, process_group, kind, arguments)
+        if session is None or posted is None:
+            return original(process_group, *args, **kwargs)
+        post, ops = posted
+        # Gloo's threads inherit the keys that are on, and its copies are not the program's.
+        was_watching = COMPUTE.pause()
         COLLECTIVES.switch(False)
-        if session.in_flight:
-            COMPUTE.switch(False)
         try:
             work = original(process_group, *args, **kwargs)
         except BaseException as error:
             session.raised(post, error)
+            session.land(ops)
             raise
         finally:
             COLLECTIVES.switch(True)
-            if session.in_flight or not blocks:
-                compute.watch()
-        touches = _touches(method, process_group, arguments) if session.in_flight else []
-        if work is None:
-            session.trace.write(f'{{"wait":[{post},{session.here()}]}}\n"returned"\n')
-        else:
-            handle = session.hold(work, post, ())
-            if blocks:
-                handle.touches, touches = touches, []
-        for tensor, writes in touches:
-            session.touch(tensor, writes)
+            if was_watching:
+                COMPUTE.switch(True)
+        if arguments and getattr(arguments[-1], "asyncOp", True):
+            compute.watch()
+        if work is not None:
+            handles.hold(session, work, post, ops)
+        elif not messages.join_batch(post, ops):
+            session.list_wait(post)
+            session.land(ops)
         return work
 
     return collective
 
 
-def _touches(
-    method: str, process_group: Any, arguments: tuple[Any, ...]
-) -> list[tuple[torch.Tensor, bool]]:
-    """Each tensor, and whether it is written. The output always comes first."""
-    writes_first = True
-    if method in ("broadcast", "reduce") and len(arguments) > 1:
-        is_root = getattr(arguments[1], "rootRank", arguments[1]) == process_group.rank()
-        writes_first = is_root == (method == "reduce")
-    return [
-        (tensor, writes_first and index == 0)
-        for index, argument in enumerate(arguments)
-        for tensor in tensors_in(argument)
-    ]
-
-
-def _from_cpp(name: str) -> Function:
+def _from_cpp(name: str, kind: str) -> Function:
     function, _ = dispatch.resolve(name)
     parameters = [argument.name for argument in dispatch.schema(name).arguments]
     group_index = parameters.index("process_group")
+    telling = [index for index, name in enumerate(parameters) if calls.is_telling(name)]
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         session = Session.current
-        if session is not None and not any(map(_is_imaginary, tensors_in(args))):
-            post = _announce(session, dist.ProcessGroup.unbox(args[group_index]), name)
-            if post is not None:
-                session.trace.write(f'{{"waited_unseen":{post}}}\n')
-        return COLLECTIVES.call(function, args, kwargs)
+        tensors = memory.inner_tensors(args[:group_index])
+        if session is None or any(map(memory.is_imaginary, tensors)):
+            return COLLECTIVES.call(function, args, kwargs)
+        process_group = dist.ProcessGroup.unbox(args[group_index])
+        posted = _announce(session, process_group, kind, [args[index] for index in telling])
+        was_watching = COMPUTE.pause()
+        try:
+            result = COLLECTIVES.call(function, args, kwargs)
+        except BaseException as error:
+            if posted is not None:
+                session.raised(posted[0], error)
+                session.land(posted[1])
+            raise
+        finally:
+            COMPUTE.switch(was_watching)
+        if posted is not None and _thread.started is not None:
+            _thread.started.append(posted)
+        elif posted is not None:
+            handles.leave_to_torch(session, *posted)
+        return result
 
     return kernel
 
 
-def _is_imaginary(tensor: torch.Tensor) -> bool:
-    return type(tensor).__name__ in ("FakeTensor", "FunctionalTensor") or tensor.is_meta
+def _functional(call: Function, _: Sequence[Any]) -> Any:
+    """Such a collective has no handle: `wait_tensor` finds it by its result."""
+    COLLECTIVES.force_on()
+    outer, _thread.started = _thread.started, []
+    try:
+        result = call()
+    finally:
+        started, _thread.started = _thread.started, outer
+    session = Session.current
+    if session is not None and started:
+        for post, _ops in started:
+            session.trace.write(f'{{"kept":{post}}}\n')
+        for tensor in memory.inner_tensors(result):
+            session.functional.setdefault(memory.address_of(tensor), []).append(started)
+        compute.watch()
+    return result
+
+
+def _wait_tensor(call: Function, args: Sequence[Any]) -> Any:
+    session = Session.current
+    pending = None if session is None else session.functional.pop(memory.address_of(args[0]), None)
+    if session is None or pending is None:
+        return call()
+    posts = [posted for started in pending for posted in started]
+    # A coalesced collective has several results, and the first wait is for all of them.
+    for started in pending:
+        started.clear()
+    for post, ops in posts:
+        session.trace.write(f'{{"wait":[{post},{session.here()}]}}\n')
+        session.land(ops)
+    was_watching = COMPUTE.pause()
+    try:
+        result = call()
+    except BaseException as error:
+        session.raised(0, error)
+        raise
+    finally:
+        COMPUTE.switch(was_watching)
+    session.trace.write('"returned"\n')
+    return result
 
 
 def _functional_p2p(name: str) -> Function:
-    function, _ = dispatch.resolve(name)
-
-    def kernel(*args: Any, **kwargs: Any) -> Any:
+    def post(call: Function, _: Sequence[Any]) -> Any:
         if Session.current is not None:
             Session.current.note(f"the messages of `{name}` are left out")
-        return COLLECTIVES.call(function, args, kwargs)
+        return call()
 
-    return kernel
+    return post
 
 
 def _on_bare_backend(original: Function) -> Function:

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
-from . import dispatch, memory
-from .dispatch import COMPUTE, tensors_in
+from . import ON_CPU, dispatch, memory
+from .dispatch import COMPUTE
+from .memory import inner_tensors
 from .patch import Function, replace
 from .session import Session
 
@@ -26,6 +27,12 @@ _TO_THE_HOST = re.compile(
 )
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
+# The calls that run kernels without the dispatcher, by the module that has them.
+_LAUNCHERS = {
+    "torch._inductor.output_code": ("CompiledFxGraph", "__call__"),
+    "triton.runtime.jit": ("JITFunction", "run"),
+}
+
 _intercepted: set[str] = set()
 _modules_at_last_look = 0
 
@@ -35,6 +42,18 @@ def install() -> None:
     for name in ("_create_function_from_trace", "_create_graph_by_tracing"):
         replace(torch._C, name, _unwatched)
     replace(torch._C.ScriptModule, "_create_method_from_trace", _unwatched)
+    replace(torch.autograd, "_engine_run_backward", _watched)
+
+
+def _watched(original: Function) -> Function:
+    """Each node of a backward pass gets the keys that were on when the pass began."""
+
+    def run_backward(*args: Any, **kwargs: Any) -> Any:
+        if Session.current is not None:
+            watch()
+        return original(*args, **kwargs)
+
+    return run_backward
 
 
 def _unwatched(original: Function) -> Function:
@@ -52,6 +71,11 @@ def prepare() -> None:
     """Intercepts the operators that exist by now, which any import may add to."""
     global _modules_at_last_look
     _modules_at_last_look = len(sys.modules)
+    for module in _LAUNCHERS.keys() & sys.modules.keys() - _intercepted:
+        class_name, method = _LAUNCHERS[module]
+        if hasattr(sys.modules[module], class_name):
+            _intercepted.add(module)
+            replace(getattr(sys.modules[module], class_name), method, _launch_unseen)
     COMPUTE.open()
     for name in set(dispatch.operators()) - _intercepted:
         schema = dispatch.schema(name)
@@ -61,15 +85,29 @@ def prepare() -> None:
                 COMPUTE.intercept(name, _kernel(name))
 
 
+def _launch_unseen(original: Function) -> Function:
+    def launch(*args: Any, **kwargs: Any) -> Any:
+        session = Session.current
+        if session is not None and session.in_flight:
+            addresses = map(memory.address_of, inner_tensors([args, *kwargs.values()]))
+            if any(address in session.in_flight for address in addresses):
+                session.note("a compiled kernel is given a buffer in flight; its use is left out")
+        return original(*args, **kwargs)
+
+    return launch
+
+
 def watch() -> None:
     """Starts watching this thread. The watch ends by itself once nothing is pending."""
     if len(sys.modules) != _modules_at_last_look:
         prepare()
-    COMPUTE.switch(True)
+    COMPUTE.force_on()
 
 
-def note_host_read(session: Session, what: str) -> None:
-    if session.unwaited_handles:
+def note_host_read(session: Session, what: str, source: object) -> None:
+    if not session.unwaited_handles:
+        return
+    if not (isinstance(source, torch.Tensor) and memory.is_on_host(source)):
         session.note(
             f"{what} is a host read while ops are pending: on a GPU it blocks the host until "
             "the stream gets there, which is not modelled",
@@ -103,9 +141,18 @@ def _kernel(name: str) -> Function:
             COMPUTE.switch(False)
         else:
             operator.report(session, args, kwargs, result)
+            if ON_CPU and session.unwaited_handles:
+                _keep_on_host(args, result)
         return result
 
     return kernel
+
+
+def _keep_on_host(args: tuple[Any, ...], result: object) -> None:
+    """What is computed from the host's tensors is the host's, so reading it waits for no GPU."""
+    tensors = inner_tensors(args)
+    if tensors and all(map(memory.is_on_host, tensors)):
+        memory.mark_on_host(result)
 
 
 class _Operator:
@@ -146,7 +193,7 @@ class _Operator:
         self, session: Session, args: tuple[Any, ...], kwargs: dict[str, Any], result: object
     ) -> None:
         for index, name, writes in self._tensors:
-            for tensor in tensors_in(args[index] if index < len(args) else kwargs.get(name)):
+            for tensor in inner_tensors(args[index] if index < len(args) else kwargs.get(name)):
                 if type(tensor).__name__ == "FakeTensor":
                     session.note("compiled code ran while ops were pending; its reads aren't seen")
                     return
@@ -156,9 +203,9 @@ class _Operator:
                     continue
                 if self._only_reshapes:
                     storage.changes += 1
-                elif writes or address not in map(memory.address_of, tensors_in(result)):
+                elif writes or address not in map(memory.address_of, inner_tensors(result)):
                     exactly = self._is_known and not (self._uses_some_of_first and index == 0)
                     with torch._C.DisableTorchFunction():
                         session.touch(tensor, writes, exactly)
         if self._host_read:
-            note_host_read(session, self._host_read)
+            note_host_read(session, self._host_read, args[0])

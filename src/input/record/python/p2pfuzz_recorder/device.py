@@ -5,11 +5,9 @@ from typing import Any
 
 import torch
 
-from . import compute
+from . import compute, memory
 from .patch import Function, replace
-from .session import Session
-
-_USER_STREAM = "user streams are not modelled; everything is listed as if on one stream"
+from .session import DEFAULT_CPU_STREAM, USER_STREAM, Session
 
 
 def install() -> None:
@@ -26,11 +24,6 @@ def install() -> None:
     # These reach a tensor's memory, or would on a GPU, without an operator that says so.
     for name in ("tolist", "numpy", "cpu"):
         replace(torch.Tensor, name, functools.partial(_host_read, f"`{name}`"))
-
-
-def check_stream(session: Session, device: torch.device) -> None:
-    if device.type != "meta" and torch.accelerator.current_stream(device).stream_id != 0:
-        session.note(_USER_STREAM)
 
 
 def _recording() -> Session | None:
@@ -51,11 +44,15 @@ def _synchronize(original: Function) -> Function:
     return synchronize
 
 
+def _is_default(stream: Any) -> bool:
+    return stream is None or stream is DEFAULT_CPU_STREAM or getattr(stream, "stream_id", 1) == 0
+
+
 def _set_stream(original: Function) -> Function:
     def set_stream(stream: Any) -> Any:
         session = _recording()
-        if session is not None and getattr(stream, "stream_id", 0) != 0:
-            session.note(_USER_STREAM)
+        if session is not None and not _is_default(stream):
+            session.note(USER_STREAM)
         return original(stream)
 
     return set_stream
@@ -64,9 +61,8 @@ def _set_stream(original: Function) -> Function:
 def _enter_stream(original: Function) -> Function:
     def enter(context: Any) -> Any:
         session = _recording()
-        stream = context.stream
-        if session is not None and stream is not None and getattr(stream, "stream_id", 1) != 0:
-            session.note(_USER_STREAM)
+        if session is not None and not _is_default(context.stream):
+            session.note(USER_STREAM)
         return original(context)
 
     return enter
@@ -85,9 +81,11 @@ def _host_read(what: str, original: Function) -> Function:
     def read(source: Any, *args: Any, **kwargs: Any) -> Any:
         session = _recording()
         if session is not None:
-            compute.note_host_read(session, what)
-            if session.in_flight and isinstance(source, torch.Tensor):
-                session.touch(source, writes=False)
-        return original(source, *args, **kwargs)
+            compute.note_host_read(session, what, source)
+        result = original(source, *args, **kwargs)
+        if session is not None and session.in_flight:
+            for tensor in memory.inner_tensors(source):
+                session.touch(tensor, writes=False)
+        return result
 
     return read

@@ -5,7 +5,6 @@ other paths: no fused attention, no compilation, other roundings. It doesn't not
 dispatch key that it has no use for, and a key that is switched off costs nothing.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -32,6 +31,18 @@ class Key:
         if self._libraries:
             _C._dispatch_tls_set_dispatch_key_included(self._key, on)
 
+    def force_on(self) -> None:
+        """Switches it on even in a `__torch_dispatch__`, where torch has excluded it."""
+        _C._dispatch_tls_set_dispatch_key_excluded(self._key, False)
+        self.switch(True)
+
+    def pause(self) -> bool:
+        """Switches it off, and tells whether it was on."""
+        was_on: bool = _C._dispatch_tls_is_dispatch_key_included(self._key)
+        if was_on:
+            _C._dispatch_tls_set_dispatch_key_included(self._key, False)
+        return was_on
+
     def intercept(self, operator: str, kernel: Function) -> None:
         hide_from_compiler(kernel)
         self._library(operator.partition("::")[0]).impl(operator, kernel, self._name)
@@ -55,6 +66,32 @@ class Key:
 
 COMPUTE = Key("TESTING_ONLY_GenericMode")
 COLLECTIVES = Key("TESTING_ONLY_GenericWrapper")
+
+_surrounding: list[Any] = []
+"""A library's kernels last only as long as it does."""
+
+
+def surround(operator: str, wrapper: Function) -> None:
+    """Has `wrapper(call, args)` run `operator`, on every thread and for plain tensors only.
+
+    `BackendSelect` is always on, and comes after tensor subclasses have had their turn.
+    """
+    name, _, overload = operator.partition(".")
+    namespace, _, name = name.partition("::")
+    function = getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        def call() -> Any:
+            with _C.DisableTorchFunction():
+                rest = keys.remove(_C.DispatchKey.BackendSelect)
+                return function.redispatch(rest, *args, **kwargs)
+
+        return wrapper(call, args)
+
+    hide_from_compiler(kernel)
+    hide_from_compiler(wrapper)
+    _surrounding.append(torch.library.Library(namespace, "IMPL"))
+    _surrounding[-1].impl(operator, kernel, "BackendSelect", with_keyset=True)
 
 
 def operators() -> list[str]:
@@ -85,11 +122,3 @@ def is_composite(operator: str) -> bool:
 def takes_numbers_as_tensors(operator: str) -> bool:
     name = operator.partition(".")[0].removeprefix("aten::")
     return bool(_C._should_allow_numbers_as_tensors(name))
-
-
-def tensors_in(value: object) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, (list, tuple)):
-        for item in value:
-            yield from tensors_in(item)

@@ -1,18 +1,47 @@
 """Records what the program does with a `Work`."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
+from .dispatch import COMPUTE
 from .patch import Function, replace
-from .session import Handle, Session
+from .session import Handle, Op, Session, is_in_backward
+
+_followed: set[type] = set()
+
+
+def hold(session: Session, work: Any, post: int, ops: Sequence[Op]) -> Handle:
+    """Follows `work`, which the program is about to get."""
+    if type(work) not in _followed:
+        _follow(type(work))
+    return session.hold(work, post, ops)
+
+
+def _follow(work_class: type) -> None:
+    """A backend's subclass, such as `FakeWork`, may have methods of its own."""
+    hooks = dict.fromkeys(("wait", "synchronize", "block_current_stream"), _wait)
+    hooks |= {"is_completed": _is_completed, "get_future": _get_future}
+    for base in set(work_class.__mro__) - _followed:
+        _followed.add(base)
+        for method in hooks.keys() & vars(base).keys():
+            replace(base, method, hooks[method])
 
 
 def install() -> None:
-    for method in ("wait", "synchronize", "block_current_stream"):
-        replace(dist.Work, method, _wait)
-    replace(dist.Work, "is_completed", _is_completed)
-    replace(dist.Work, "get_future", _get_future)
+    _follow(dist.Work)
+
+
+def leave_to_torch(session: Session, post: int, ops: Sequence[Op]) -> None:
+    """Torch's C++ waits for this collective: at once, or like DDP as the backward pass ends."""
+    session.land(ops)
+    if is_in_backward():
+        session.trace.write(f'{{"waited_by_torch":{post}}}\n')
+        torch.autograd.Variable._execution_engine.queue_callback(lambda: session.list_wait(post))
+    else:
+        session.list_wait(post)
 
 
 def _wait(original: Function) -> Function:
@@ -22,12 +51,17 @@ def _wait(original: Function) -> Function:
         if session is None or handle is None:
             return original(work, *args, **kwargs)
         session.begin_wait(handle)
+        # Gloo finishes some collectives here, with copies that are not the program's.
+        was_watching = COMPUTE.pause()
         try:
             result = original(work, *args, **kwargs)
         except BaseException as error:
             session.raised(0, error)
             session.settle(handle)
             raise
+        finally:
+            if was_watching:
+                COMPUTE.switch(True)
         if handle.any_source is not None:
             _name_source(session, handle, work)
         session.end_wait(handle)
@@ -61,18 +95,21 @@ def _is_completed(original: Function) -> Function:
 
 def _get_future(original: Function) -> Function:
     def get_future(work: Any) -> Any:
-        future = original(work)
+        was_watching = COMPUTE.pause()
+        try:
+            future = original(work)
+        finally:
+            COMPUTE.switch(was_watching)
         session = Session.current
         handle = None if session is None else session.handles.get(id(work))
         if session is None or handle is None or handle.waited:
             return future
-        if handle.ops:
-            session.note("futures are not followed; the op counts as waited at `get_future`")
-            session.begin_wait(handle)
-            session.end_wait(handle)
+        if is_in_backward():
+            # A communication hook of DDP, which waits for the future that the hook gives it.
+            leave_to_torch(session, handle.post, ())
         else:
             session.trace.write(f'{{"waited_unseen":{handle.post}}}\n')
-            session.settle(handle)
+        session.settle(handle)
         return future
 
     return get_future

@@ -9,7 +9,18 @@ from typing import Any
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from . import collectives, compute, device, handles, leave_mark, messages
+from . import (
+    ON_CPU,
+    collectives,
+    compute,
+    device,
+    gpu_wanted,
+    groups,
+    handles,
+    leave_mark,
+    messages,
+    on_cpu,
+)
 from .dispatch import COLLECTIVES
 from .patch import Function, replace
 from .session import Session
@@ -18,7 +29,9 @@ _AFTER_OTHER_FINALIZERS = -1000
 
 
 def install() -> None:
-    for hooks in (messages, collectives, handles, compute, device):
+    # Each wraps what is there, so the recorder sees the stand-ins as it would see a GPU's own.
+    first = on_cpu if ON_CPU else gpu_wanted
+    for hooks in (first, groups, messages, collectives, handles, compute, device):
         hooks.install()
     replace(c10d, "_update_default_pg", _update_default_group)
     replace(os, "_exit", _exit_at_once)
@@ -73,6 +86,8 @@ def _end(failed: bool = False) -> None:
         failed = failed or Session.current.gave_up or _is_failing()
         Session.current.trace.write('"failed"\n' if failed else '"finished"\n')
         _forget()
+        if not failed:
+            on_cpu.deliver_sends()
 
 
 def _is_failing() -> bool:

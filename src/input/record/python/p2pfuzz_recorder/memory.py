@@ -3,10 +3,12 @@
 import ctypes
 import weakref
 import zlib
+from typing import Any
 
 import torch
 
 FINGERPRINT_BYTES = 4096
+ON_HOST = "_p2pfuzz_on_host"
 
 _DTYPES = {
     dtype: f'"{str(dtype).removeprefix("torch.")}",{dtype.itemsize}'
@@ -16,7 +18,7 @@ _DTYPES = {
 
 
 class Storage(weakref.ref[torch.UntypedStorage]):
-    """A storage that has been sent from or received into. Never keeps it alive.
+    """A storage that an op has used. Never keeps it alive.
 
     It has a number of its own, since the allocator gives its address to others afterwards.
     """
@@ -42,13 +44,62 @@ def address_of(tensor: torch.Tensor) -> int:
         return 0
 
 
+def inner_tensors(value: object) -> list[torch.Tensor]:
+    """The tensors that hold the elements of `value`: of a `DTensor`, its local one."""
+    if type(value) is torch.Tensor:
+        return [value]
+    if isinstance(value, (list, tuple)):
+        return [tensor for item in value for tensor in inner_tensors(item)]
+    if not isinstance(value, torch.Tensor):
+        return []
+    if value.is_nested or not hasattr(value, "__tensor_flatten__"):
+        return [value]
+    names, _ = value.__tensor_flatten__()
+    return inner_tensors([getattr(value, name) for name in names])
+
+
+def operands(value: Any) -> list[torch.Tensor]:
+    """The tensors that a backend gets for `value`. Raises `TypeError` if there is no telling."""
+    if type(value) is torch.Tensor and value.layout is torch.strided:
+        return [value]
+    if isinstance(value, (list, tuple)):
+        return [tensor for item in value for tensor in operands(item)]
+    # The result of a functional collective, which torch waits for before any use.
+    if hasattr(value, "trigger_wait"):
+        return operands(value.trigger_wait())
+    if not isinstance(value, torch.Tensor) or hasattr(value, "__tensor_flatten__"):
+        raise TypeError(type(value))
+    if value.layout is not torch.strided:
+        raise TypeError(value.layout)
+    return [value]
+
+
+def is_imaginary(tensor: torch.Tensor) -> bool:
+    """Whether it only stands for a tensor, while torch traces the program."""
+    return type(tensor).__name__ in ("FakeTensor", "FunctionalTensor") or tensor.is_meta
+
+
 def region(storage: Storage, tensor: torch.Tensor) -> str:
     """The JSON of the elements that `tensor` covers."""
-    if tensor.is_contiguous():
-        layout = f"[{tensor.numel()}],[1]"
-    else:
+    if not tensor.is_contiguous():
         layout = f"{list(tensor.shape)},{list(tensor.stride())}"
+    elif tensor.dim() > 1:
+        layout = f"[{tensor.numel()}],[1],{list(tensor.shape)}"
+    else:
+        layout = f"[{tensor.numel()}],[1]"
     return f"[{storage.number},{_DTYPES[tensor.dtype]},{tensor.storage_offset()},{layout}]"
+
+
+def is_on_host(tensor: torch.Tensor) -> bool:
+    """Under `--on-cpu`: whether it would be in the host's memory on a machine with a GPU."""
+    with torch._C.DisableTorchFunction():
+        return address_of(tensor) != 0 and hasattr(tensor.untyped_storage(), ON_HOST)
+
+
+def mark_on_host(tensor: Any) -> None:
+    if type(tensor) is torch.Tensor and address_of(tensor):
+        with torch._C.DisableTorchFunction():
+            setattr(tensor.untyped_storage(), ON_HOST, True)
 
 
 def fingerprint(tensor: torch.Tensor) -> int | None:

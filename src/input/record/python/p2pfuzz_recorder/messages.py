@@ -6,15 +6,17 @@ and `dist.irecv` themselves must stay as they are, since `P2POp` compares them b
 
 import functools
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from . import compute, device, memory
+from . import compute, handles, memory
 from .patch import Function, replace
-from .session import Op, Session
+from .session import MESSAGE_CHARS, Op, Session
+from .sites import quote
 
 _MADE_AT = "_p2pfuzz_site"
 _PARAMETERS = ("tensors", "dstRank", "srcRank", "tag")
@@ -26,6 +28,7 @@ class _Batch:
         self.post = session.next_number()
         self.sites = sites[::-1]
         self.ops_without_handle: list[Op] = []
+        self.collectives: list[int] = []
         session.trace.write(f'{{"batch":[{self.post},{session.here()}]}}\n')
 
 
@@ -44,6 +47,14 @@ def install() -> None:
     replace(dist.P2POp, "__init__", _make_p2p_op)
     replace(c10d, "batch_isend_irecv", _batch_isend_irecv)
     dist.batch_isend_irecv = c10d.batch_isend_irecv
+
+
+def join_batch(post: int, ops: Sequence[Op]) -> bool:
+    """Has the open batch's handle stand for a collective too. False if no batch is open."""
+    if _thread.batch is not None:
+        _thread.batch.collectives.append(post)
+        _thread.batch.ops_without_handle.extend(ops)
+    return _thread.batch is not None
 
 
 def _transfer(method: str, original: Function) -> Function:
@@ -70,11 +81,11 @@ def _transfer(method: str, original: Function) -> Function:
             work = original(process_group, *args, **kwargs)
         except BaseException as error:
             session.raised(post, error)
-            session.land(op)
+            session.land((op,))
             raise
         compute.watch()
         if work is not None:
-            session.hold(work, post, (op,)).any_source = group if any_source else None
+            handles.hold(session, work, post, (op,)).any_source = group if any_source else None
         elif _thread.batch is not None:
             _thread.batch.ops_without_handle.append(op)
         return work
@@ -86,29 +97,24 @@ def _announce(
     session: Session, post: int, tensor: torch.Tensor, envelope: str, receives: bool
 ) -> Op:
     """Writes the op down before torch gets it, since posting may never return."""
-    untyped = tensor.untyped_storage()
-    storage = session.storage(untyped)
-    region = memory.region(storage, tensor)
-    # Every view shares this count of changes in place, which inference mode doesn't keep.
-    version = None if tensor.is_inference() else tensor._version
-    changed = "true" if version != storage.version else "false"
-    storage.version = version
-    fingerprint = None
+    label = getattr(tensor, "p2p_label", None)
+    if label is not None:
+        envelope += f",{quote(str(label)[:MESSAGE_CHARS])}"
+    if type(tensor) is not torch.Tensor:
+        (tensor,) = memory.operands(tensor)
+    session.check_stream(tensor)
+    op, elements = session.launch(tensor)
     if receives:
-        storage.received_into = True
-    elif not untyped.resizable():
-        fingerprint = memory.fingerprint(tensor)
-    if not tensor.is_cpu:
-        device.check_stream(session, tensor.device)
+        op.storage.received_into = True
+    elif not tensor.untyped_storage().resizable():
+        op.fingerprint = memory.fingerprint(tensor)
     batch = _thread.batch
     if batch is None:
         place = f"0,{session.here(own_frames=2)}"
     else:
         place = f"{batch.post},{batch.sites.pop() if batch.sites else session.here()}"
-    session.trace.write(f'{{"op":[{post},{place},{region},{changed},{envelope}]}}\n')
-    storage.in_flight += 1
-    session.in_flight[storage.address] = storage
-    return Op(storage, tensor, fingerprint)
+    session.trace.write(f'{{"op":[{post},{place},{elements},{envelope}]}}\n')
+    return op
 
 
 def _make_p2p_op(original: Function) -> Function:
@@ -161,7 +167,8 @@ def _end_coalescing(original: Function) -> Function:
         _close_batch(session)
         work = original(*args, **kwargs)
         if work is not None:
-            session.hold(work, batch.post, batch.ops_without_handle)
+            handle = handles.hold(session, work, batch.post, batch.ops_without_handle)
+            handle.collectives = batch.collectives
         return work
 
     return end

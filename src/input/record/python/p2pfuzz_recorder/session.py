@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import threading
 import time
 import weakref
@@ -19,19 +20,24 @@ from .trace import Trace
 
 WORLD = 0
 MESSAGE_CHARS = 300
+DEFAULT_CPU_STREAM = torch.cpu.current_stream()
+
+# p2pfuzz knows these two by how they start: see notes.rs.
+USER_STREAM = "user streams are not modelled; everything is listed as if on one stream"
+OTHER_THREAD = "several threads communicate; their ops are listed in the order seen"
 
 
 class Op:
-    """A send or a receive that is not waited yet."""
+    """A send, a receive or an operand of a collective that is not waited yet."""
 
     __slots__ = ("changes", "fingerprint", "storage", "tensor", "version")
 
-    def __init__(self, storage: Storage, tensor: torch.Tensor, fingerprint: int | None) -> None:
+    def __init__(self, storage: Storage, tensor: torch.Tensor) -> None:
         self.storage = storage
         self.tensor = tensor
         self.version = storage.version
         self.changes = storage.changes
-        self.fingerprint = fingerprint
+        self.fingerprint: int | None = None
 
     def has_other_content(self) -> bool:
         """Than when it was posted, with no receive to explain that."""
@@ -43,15 +49,15 @@ class Op:
 class Handle(weakref.ref[Any]):
     """A `Work` that the program holds. Holding it here too would hide a dropped handle."""
 
-    __slots__ = ("address", "any_source", "ops", "post", "touches", "waited")
+    __slots__ = ("address", "any_source", "collectives", "ops", "post", "waited")
 
     address: int
     post: int
     ops: Sequence[Op]
     waited: bool
     any_source: Group | None
-    touches: Sequence[tuple[torch.Tensor, bool]]
-    """What a blocking collective reads or writes, which counts once it is waited."""
+    collectives: Sequence[int]
+    """The posts of the collectives that were coalesced with its batch."""
 
 
 class Group(weakref.ref[Any]):
@@ -62,6 +68,10 @@ class Group(weakref.ref[Any]):
     number: int
     members: dict[int, int]
     """The global rank for each of the group's own."""
+
+
+def is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
 
 
 class Session:
@@ -75,12 +85,18 @@ class Session:
         self.unwaited_handles = 0
         self.gave_up = False
         self.in_flight: dict[int, Storage] = {}
+        self.functional: dict[int, list[list[tuple[int, Sequence[Op]]]]] = {}
+        """The posts that `wait_tensor` waits for, with their ops, by their result's address."""
         self._storages: dict[int, Storage] = {}
         self._groups: dict[int, Group] = {}
         self._notes: set[tuple[int, str]] = set()
-        self._thread: int | None = None
+        self._thread = threading.get_ident()
         self._add_group(world, WORLD, {rank: rank for rank in range(world.size())})
         self.trace.write(f'{{"start":[{world.rank()},{world.size()},{time.time_ns()}]}}\n')
+        # It ends in the test's phase, as in "test_ring.py::test_two (call)".
+        test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
+        if test:
+            self.trace.write(f'{{"test":{quote(test[:MESSAGE_CHARS])}}}\n')
 
     def note(self, text: str, topic: str = "") -> None:
         """Names something that a schedule can't say, once for each line that does it."""
@@ -95,8 +111,8 @@ class Session:
         self.trace.write(f'{{"raised":[{post},{quote(message)}]}}\n')
 
     def group(self, process_group: Any) -> Group | None:
-        if threading.get_ident() != self._thread:
-            self._meet_thread()
+        """The group that the program is about to post in."""
+        self._check_thread()
         known = self._groups.get(id(process_group))
         if known is not None and known() is process_group:
             return known
@@ -104,8 +120,10 @@ class Session:
         if ranks is None:
             self.note("ops on a group that torch.distributed didn't make are left out")
             return None
-        number, name = self.next_number(), quote(process_group.group_name)
-        self.trace.write(f'{{"group":[{number},{name},{sorted(map(int, ranks))}]}}\n')
+        number = self.next_number()
+        name = quote(process_group.group_name)
+        description = quote(process_group.group_desc[:MESSAGE_CHARS])
+        self.trace.write(f'{{"group":[{number},{name},{sorted(map(int, ranks))},{description}]}}\n')
         members = {int(own): int(rank) for rank, own in ranks.items()}
         return self._add_group(process_group, number, members)
 
@@ -114,16 +132,33 @@ class Session:
         group.number, group.members = number, members
         return group
 
-    def _meet_thread(self) -> None:
+    def _check_thread(self) -> None:
         # Autograd's threads take turns with the one that called `backward`.
-        if torch._C._current_graph_task_id() != -1:
-            return
-        if self._thread is None:
-            self._thread = threading.get_ident()
-        else:
-            self.note("several threads communicate; their ops are listed in the order seen")
+        if threading.get_ident() != self._thread and not is_in_backward():
+            self.note(OTHER_THREAD)
 
-    def storage(self, untyped: torch.UntypedStorage) -> Storage:
+    def check_stream(self, tensor: torch.Tensor) -> None:
+        if tensor.is_cpu:
+            is_default = torch.cpu.current_stream() is DEFAULT_CPU_STREAM
+        else:
+            device = tensor.device
+            is_default = tensor.is_meta or torch.accelerator.current_stream(device).stream_id == 0
+        if not is_default:
+            self.note(USER_STREAM)
+
+    def launch(self, tensor: torch.Tensor) -> tuple[Op, str]:
+        """Puts `tensor` in flight. Gives the JSON of its elements, and of whether they changed."""
+        storage = self._storage(tensor.untyped_storage())
+        region = memory.region(storage, tensor)
+        # Every view shares this count of changes in place, which inference mode doesn't keep.
+        version = None if tensor.is_inference() else tensor._version
+        changed = "true" if version != storage.version else "false"
+        storage.version = version
+        storage.in_flight += 1
+        self.in_flight[storage.address] = storage
+        return Op(storage, tensor), f"{region},{changed}"
+
+    def _storage(self, untyped: torch.UntypedStorage) -> Storage:
         address = untyped._cdata
         storage = self._storages.get(address)
         if storage is None:
@@ -139,10 +174,11 @@ class Session:
         self.in_flight.pop(storage.address, None)
         self.trace.write(f'{{"free":{storage.number}}}\n')
 
-    def land(self, op: Op) -> None:
-        op.storage.in_flight -= 1
-        if op.storage.in_flight == 0:
-            self.in_flight.pop(op.storage.address, None)
+    def land(self, ops: Sequence[Op]) -> None:
+        for op in ops:
+            op.storage.in_flight -= 1
+            if op.storage.in_flight == 0:
+                self.in_flight.pop(op.storage.address, None)
 
     def touch(self, tensor: torch.Tensor, writes: bool, exactly: bool = True) -> None:
         """Compute uses `tensor`: all its elements if `exactly`, or else some of them."""
@@ -159,7 +195,7 @@ class Session:
     def hold(self, work: Any, post: int, ops: Sequence[Op]) -> Handle:
         handle = self.handles[id(work)] = Handle(work, self._handle_died)
         handle.address, handle.post, handle.ops = id(work), post, ops
-        handle.waited, handle.any_source, handle.touches = False, None, ()
+        handle.waited, handle.any_source, handle.collectives = False, None, ()
         self.unwaited_handles += 1
         return handle
 
@@ -170,6 +206,8 @@ class Session:
             self.trace.write(f'{{"drop":[{handle.post},{self.here()}]}}\n')
 
     def begin_wait(self, handle: Handle) -> None:
+        for post in handle.collectives:
+            self.list_wait(post)
         for op in handle.ops:
             if op.changes != op.storage.changes:
                 continue
@@ -179,6 +217,10 @@ class Session:
             elif op.fingerprint is not None and op.has_other_content():
                 self._written_unseen(op, certainly=True)
         self.trace.write(f'{{"wait":[{handle.post},{self.here(own_frames=2)}]}}\n')
+
+    def list_wait(self, post: int) -> None:
+        """For a wait that the program doesn't make through a handle of this post."""
+        self.trace.write(f'{{"wait":[{post},{self.here()}]}}\n"returned"\n')
 
     def end_wait(self, handle: Handle) -> None:
         self.trace.write('"returned"\n')
@@ -190,11 +232,8 @@ class Session:
             return
         handle.waited = True
         self.unwaited_handles -= 1
-        for op in handle.ops:
-            self.land(op)
-        for tensor, writes in handle.touches:
-            self.touch(tensor, writes)
-        handle.ops = handle.touches = ()
+        self.land(handle.ops)
+        handle.ops = ()
 
     def _written_unseen(self, op: Op, certainly: bool) -> None:
         """Unless `certainly`, the write may have been to another view of the op's storage."""

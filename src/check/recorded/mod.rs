@@ -1,0 +1,9 @@
+//! The verdicts on a recording: what it proves, and what it may have left out.
+
+mod hang;
+pub(super) mod proof;
+mod review;
+mod worlds;
+
+pub use review::Review;
+pub use worlds::{Reviews, Worlds};
