@@ -48,6 +48,11 @@ hw-test *ARGS:
     scripts/hw-setup --check
     cargo test --tests --no-fail-fast "$@" -- --ignored --test-threads 1
 
+# Record Megatron and torch's own parallelisms with --on-cpu, as they are and with planted bugs
+frameworks *CASES:
+    cargo build
+    scripts/frameworks target/debug/p2pfuzz "$@"
+
 # Qualify this box; with no XPU, try `just hw-fuzz --device cpu`
 hw-fuzz *ARGS:
     cargo run --release --quiet -- hw-fuzz "$@"

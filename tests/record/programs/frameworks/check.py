@@ -1,0 +1,162 @@
+"""Records each case with the p2pfuzz in the first argument, and compares it with its answer."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).resolve().parent
+MEGATRON = Path(importlib.util.find_spec("megatron").submodule_search_locations[0], "core")
+P2P = MEGATRON / "pipeline_parallel/p2p_communication.py"
+LAYERS = MEGATRON / "tensor_parallel/layers.py"
+OWN = HERE / "torch_parallel.py"
+PROFILES = "nccl,nccl-eager,xccl"
+
+
+class Answer(NamedTuple):
+    verdict: str
+    complete: bool | None = None
+    """None where a planted bug may or may not let the run end."""
+    at: tuple[Path, str] | None = None
+    """Some problem must name the line of this file that holds this text."""
+
+
+SOUND = Answer("ok", complete=True)
+# FSDP2 gathers and reduces on streams of its own.
+SOUND_BUT_FOR_STREAMS = Answer("ok", complete=False)
+RECEIVED_EARLY = Answer("race", at=(P2P, "torch.distributed.irecv("))
+
+MEGATRON_CASES = {
+    "": SOUND,
+    "overlap data-parallel": SOUND,
+    "interleaved": SOUND,
+    "interleaved overlap": SOUND,
+    "overlap missing-wait": RECEIVED_EARLY,
+    "interleaved overlap missing-wait": RECEIVED_EARLY,
+    "mismatch": Answer("mismatch", at=(LAYERS, "all_reduce(grad_input, group=tp_group")),
+    "interleaved overlap mismatch": Answer(
+        "mismatch", at=(LAYERS, "all_reduce(grad_input, group=tp_group")
+    ),
+}
+TORCH_CASES = {
+    "pipeline": SOUND,
+    "pipeline missing-wait": Answer("race", at=(OWN, "# uses what was received")),
+    "pipeline mismatch": Answer("mismatch", at=(OWN, "# sums the norms")),
+    "ring_attention": SOUND,
+    "ring_attention missing-wait": Answer("race", at=(OWN, "# attends")),
+    "ring_attention mismatch": Answer("mismatch", at=(OWN, "# attends")),
+    "fsdp": SOUND_BUT_FOR_STREAMS,
+    "fsdp async": SOUND_BUT_FOR_STREAMS,
+    "fsdp async missing-wait": Answer("race", at=(OWN, "# gathers the weights")),
+    "fsdp mismatch": Answer("mismatch", at=(OWN, "# gathers the weights")),
+}
+PYTEST_CASES = {
+    "test_ring_of_two": SOUND,
+    "test_send_first": Answer("deadlock", complete=True),
+    "test_ring_of_three": SOUND,
+    "test_receive_first": Answer("deadlock", complete=True),
+}
+
+
+def record(arguments, **variables):
+    """The results of `python ARGUMENTS...`."""
+    environment = {
+        **os.environ,
+        **variables,
+        "GLOO_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONPATH": f"{os.environ['PYTHONPATH']}:{HERE}",
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        options = ["--on-cpu", "--json", "--profile", PROFILES, "--timeout", "30m"]
+        command = [sys.argv[1], "record", *options, "--out", f"{folder}/out.p2p", "--"]
+        command += [sys.executable, "-W", "ignore", *arguments]
+        finished = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if not finished.stdout:
+        sys.exit(finished.stderr)
+    return json.loads(finished.stdout)["results"], finished.stderr
+
+
+def record_scripts(cases, first_imports):
+    # A mismatch may hang. Everything else must end by itself.
+    worlds = [f'{case} until 1 "call"' if "mismatch" in case else case for case in cases]
+    variables = {"WORLD_SIZE": "4", "STILL_SECONDS": "10", "IMPORT_FIRST": first_imports}
+    return record([HERE.parent / "launch.py", *worlds], **variables)
+
+
+def record_tests(_):
+    tests = HERE.parent / "reports/test_worlds.py"
+    return record(["-m", "pytest", "--quiet", "-p", "no:cacheprovider", tests])
+
+
+def blaming(result, answer):
+    """The problems of the expected kind, at the expected line if there is one."""
+    problems = [problem for problem in result["problems"] if problem["kind"] == answer.verdict]
+    if answer.at is None:
+        return problems
+    file, text = answer.at
+    lines = enumerate(file.read_text().splitlines(), 1)
+    places = tuple(f"{file.name}:{number}" for number, line in lines if text in line)
+    return [it for it in problems if any(origin.endswith(places) for origin in it["origins"])]
+
+
+def fault(result, answer):
+    """How `result` differs from `answer`, if it does."""
+    first = result["problems"][0]["message"] if result["problems"] else ""
+    if result["verdict"] != answer.verdict:
+        return f"{result['verdict']} on {result['profile']}: {first}"
+    if answer.complete not in (None, result["complete"]):
+        return f"`complete` is {result['complete']}"
+    if answer.at and not blaming(result, answer):
+        return f"not at the line with {answer.at[1]!r}: {first}"
+    return None
+
+
+def check(cases, run):
+    """Prints a line for each chosen case, and gives how many are wrong."""
+    chosen = [case for case in cases if any(part in case for part in sys.argv[2:] or [""])]
+    if not chosen:
+        return 0
+    results, output = run(chosen)
+    wrong = 0
+    for case in chosen:
+        own = [result for result in results if result["test"].endswith(case)]
+        faults = [fault(result, cases[case]) for result in own] if own else ["not recorded"]
+        first_fault = next(filter(None, faults), None)
+        if first_fault:
+            wrong += 1
+            print(f"WRONG {case}: {first_fault}", flush=True)
+        else:
+            problems = blaming(own[0], cases[case])
+            origins = problems[0]["origins"] if problems else []
+            lines = "".join(f" {Path(origin).name}" for origin in origins)
+            incomplete = "" if own[0]["complete"] else " (incomplete)"
+            print(f"right {case}: {own[0]['verdict']}{incomplete}{lines}", flush=True)
+    if wrong:
+        print(output, file=sys.stderr)
+    return wrong
+
+
+def of_script(script, cases):
+    return {f"frameworks/{script} {case}".strip(): answer for case, answer in cases.items()}
+
+
+def main():
+    megatron = "no_triton megatron.core.optimizer"
+    torch = "torch.distributed.fsdp torch.distributed.pipelining torch.distributed.tensor.parallel"
+    wrong = check(
+        of_script("megatron_gpt.py", MEGATRON_CASES), lambda it: record_scripts(it, megatron)
+    )
+    wrong += check(
+        of_script("torch_parallel.py", TORCH_CASES), lambda it: record_scripts(it, torch)
+    )
+    wrong += check(PYTEST_CASES, record_tests)
+    sys.exit(wrong > 0)
+
+
+main()
