@@ -32,9 +32,10 @@ fn at_least(quantity: Quantity, bound: u64) -> Claim {
 }
 
 impl Experiments<'_, '_, '_> {
-    /// The case's spec with the counts that its subject really has.
+    /// The spec to vary, with the counts that its subject really has.
     fn measured_spec(&self) -> Option<Spec> {
-        Some(self.case.spec.as_ref()?.edited(|spec| spec.take_counts(&self.subject.facts)))
+        let subject = self.lone.subject()?;
+        Some(self.lone.spec.as_ref()?.edited(|spec| spec.take_counts(&subject.facts)))
     }
 
     fn with_count(&self, spec: &Spec, quantity: Quantity, value: u64) -> Spec {
@@ -42,6 +43,9 @@ impl Experiments<'_, '_, '_> {
             spec.set(quantity, value);
             if quantity == Quantity::Chunks {
                 spec.batch_ops = spec.batch_ops.max(1);
+            } else if spec.message.is_self() {
+                // An odd op has to go to another rank.
+                spec.chunks = spec.chunks.min(spec.batch_ops / 2);
             }
             let needs_other_channel = spec.batch_ops > spec.chunks.max(1) * spec.ops_per_message();
             if needs_other_channel && self.oracle.limits.max_ranks > 1 {

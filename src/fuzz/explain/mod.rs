@@ -13,18 +13,21 @@ mod properties;
 mod ranks;
 mod switches;
 
-use p2pfuzz_schedule::Schedule;
+use p2pfuzz_schedule::{Direction, Schedule};
 use p2pfuzz_sim::fault::{Condition, Conditions};
 
 pub(crate) use label::resembles;
 pub(crate) use switches::curing_switches;
 
 use crate::fuzz::candidate::{Candidate, Case};
-use crate::fuzz::compare::Failure;
+use crate::fuzz::compare::{Failure, Symptom};
 use crate::fuzz::finding::{Explanation, Workaround};
 use crate::fuzz::oracle::{Answer, Oracle};
 use crate::fuzz::property::{Described, Properties};
-use crate::fuzz::scenario::Scenario;
+use crate::fuzz::scenario::{Partner, Scenario, Spec};
+
+/// A change that has nothing to do with a race may still make it this many times as rare.
+const RARER_BY_CHANCE: f64 = 10.0;
 
 /// The explanation of `case`, and the conditions that tell which messages are at risk, if any do.
 /// Those include the untested ones, so that they claim no more messages than was shown.
@@ -32,7 +35,9 @@ pub(crate) fn explain(oracle: &mut Oracle, case: &Case) -> (Explanation, Option<
     let (Some(scenario), Some(subject)) = (&case.candidate.scenario, case.subject()) else {
         return (Explanation::default(), None);
     };
+    let gated = gated(oracle, case);
     let mut experiments = Experiments {
+        lone: gated.as_ref().unwrap_or(case),
         oracle,
         case,
         scenario,
@@ -66,6 +71,24 @@ pub(crate) fn explain(oracle: &mut Oracle, case: &Case) -> (Explanation, Option<
     (explanation, is_pinned_down.then_some(at_risk))
 }
 
+/// In a hang between a message and its mirror image, each rank is both sender and receiver, so it
+/// can't show which end needs what. The same hang at a gate can, for a few more launches.
+fn gated(oracle: &mut Oracle, case: &Case) -> Option<Case> {
+    let is_possible = oracle.runner.costs.launch_is_cheap() && oracle.limits.max_ranks > 2;
+    let is_mirrored = |spec: &&Spec| {
+        case.failure.symptom == Symptom::Hang
+            && spec.is_crossed()
+            && !matches!(spec.partner, Some(Partner::Gate(_)))
+    };
+    let mirrored = case.spec.as_ref().filter(|spec| is_possible && is_mirrored(spec))?;
+    [Direction::Recv, Direction::Send].into_iter().find_map(|end| {
+        let spec = mirrored.with_cycle(Partner::Gate(end), end);
+        let candidate = oracle.admit(spec.build())?;
+        let failure = oracle.fails(&candidate)?;
+        Some(Case { candidate, failure, spec: Some(spec) })
+    })
+}
+
 /// Something that the failure needs, or may need.
 #[derive(Clone, Debug)]
 struct Claim {
@@ -77,6 +100,17 @@ struct Claim {
 impl Claim {
     fn new(words: impl Into<String>, conditions: impl IntoIterator<Item = Condition>) -> Self {
         Self { words: words.into(), conditions: conditions.into_iter().collect() }
+    }
+
+    /// A claim of a property, whose words name the ends that its conditions do.
+    fn at_ends(words: &str, conditions: Vec<Condition>) -> Self {
+        let place = match conditions[..] {
+            [Condition::FlagAt(Direction::Send, _)] => " at the sender",
+            [Condition::FlagAt(Direction::Recv, _)] => " at the receiver",
+            [_, _] => " at both ends",
+            _ => "",
+        };
+        Self::new(format!("{words}{place}"), conditions)
     }
 }
 
@@ -107,6 +141,8 @@ struct Experiments<'e, 'a, 'b> {
     oracle: &'e mut Oracle<'a, 'b>,
     case: &'e Case,
     scenario: &'e Scenario,
+    /// The same failure with no second message like the subject, where that could be had.
+    lone: &'e Case,
     /// The message that the claims are about.
     subject: Described,
     needs: Vec<Claim>,
@@ -135,6 +171,7 @@ impl Experiments<'_, '_, '_> {
 
     /// A pass has to hold even if the change has only made the failure `rarer` times as rare.
     fn run(&mut self, candidate: Candidate, rarer: f64) -> Outcome {
+        let rarer = if self.is_flaky() { rarer.max(RARER_BY_CHANCE) } else { rarer };
         match self.oracle.prove(&candidate, rarer) {
             Answer::Fails(failure) => Outcome::Fails(Box::new((candidate, failure))),
             Answer::Passes(runs) => Outcome::Passes(Box::new(candidate.schedule), runs),

@@ -1,13 +1,12 @@
 //! Experiments that take one property of the table away.
 
-use p2pfuzz_schedule::Direction;
 use p2pfuzz_sim::fault::{Condition, Flag};
 
 use super::{Claim, Experiments, Outcome};
 use crate::fuzz::candidate::Candidate;
 use crate::fuzz::compare::Symptom;
 use crate::fuzz::finding::Workaround;
-use crate::fuzz::property::{Edit, Property, Role};
+use crate::fuzz::property::{Edit, Properties, Property, Role};
 use crate::fuzz::scenario::{DIRECTIONS, Partner, Spec};
 
 /// Without a property that shifts timing, a race may be this many times as rare and still be there.
@@ -18,25 +17,13 @@ impl Experiments<'_, '_, '_> {
     /// with `recv-first`.
     pub(super) fn try_properties(&mut self) {
         for property in self.subject.properties().iter() {
-            if property.role != Role::Default
-                && !property.need.is_empty()
-                && !self.is_incidental(property)
-            {
+            if property.role != Role::Default && !property.need.is_empty() {
                 self.try_without(property);
             }
         }
         // A report names the broadest need first.
         self.needs.reverse();
         self.try_without_twin();
-    }
-
-    /// Whether the subject has it only because of where its spec has put the fillers.
-    fn is_incidental(&self, property: Property) -> bool {
-        let lacks_it = |spec: &Spec| {
-            spec.partner != Some(Partner::Mirror)
-                && !(spec.ends[0] | spec.ends[1]).contains(property)
-        };
-        property.flag() == Some(Flag::NotLast) && self.case.spec.as_ref().is_some_and(lacks_it)
     }
 
     fn try_without(&mut self, property: Property) {
@@ -65,27 +52,27 @@ impl Experiments<'_, '_, '_> {
             _ if property.role == Role::Default && !property.remove.is_local() => Vec::new(),
             flag => Vec::from_iter(flag.map(Condition::Flag)),
         };
-        let place = match conditions[..] {
-            [Condition::FlagAt(Direction::Send, _)] => " at the sender",
-            [Condition::FlagAt(Direction::Recv, _)] => " at the receiver",
-            [_, _] => " at both ends",
-            _ => "",
-        };
-        let claim = Claim::new(format!("{}{place}", property.need), conditions);
+        let claim = Claim::at_ends(property.need, conditions);
         if self.conclude(claim, property.workaround, outcome) {
             self.needed_properties |= property.into();
         }
     }
 
-    /// The minimal case without `property`, if its removal has worked.
+    /// The minimal case without `property`, if it can lose that and keep the others.
     fn without(&self, property: Property) -> Option<Candidate> {
-        let scenario = match property.remove {
-            Edit::Spec(remove) => self.case.spec.as_ref()?.edited(remove).build(),
+        let scenario = match (property.remove, &self.case.spec) {
+            (Edit::Spec(remove), spec) => spec.as_ref()?.edited(remove).build(),
             _ => self.scenario.edited(|scenario| property.remove_everywhere(scenario)),
         };
         let candidate = self.oracle.admit(scenario)?;
-        let is_gone = candidate.described().iter().all(|it| !it.properties().contains(property));
-        is_gone.then_some(candidate)
+        let described = candidate.described();
+        let is_gone = described.iter().all(|it| !it.properties().contains(property));
+        // A change of layout takes narrower properties along, and those have been tried.
+        let later = Properties::select(|it| it > property && it.role == Role::Ordinary);
+        let others = self.subject.properties() & later;
+        let keeps_others = !matches!(property.remove, Edit::End(_))
+            || described.iter().any(|it| it.properties() & others == others);
+        (is_gone && keeps_others).then_some(candidate)
     }
 
     /// An end needs the property if the case passes with it at the other end alone.
@@ -95,7 +82,15 @@ impl Experiments<'_, '_, '_> {
         // Where a launch is dear, a race's ends aren't worth one: it shows at either, more or less.
         let is_about_timing = matches!(property.role, Role::Timing | Role::Default);
         let is_worth_it = !is_about_timing || self.oracle.runner.costs.launch_is_cheap();
-        let Some(spec) = self.case.spec.as_ref().filter(|_| is_per_end && is_worth_it) else {
+        // A mirror image has the subject's properties at the other rank, all but its place.
+        let tells_ends_apart = |spec: &&Spec| match spec.partner {
+            Some(Partner::Mirror) => flag == Flag::NotLast,
+            Some(Partner::Gate(_)) => flag != Flag::NotLast,
+            _ => true,
+        };
+        let specs = [self.lone, self.case].into_iter().filter_map(|case| case.spec.as_ref());
+        let Some(spec) = { specs }.find(tells_ends_apart).filter(|_| is_per_end && is_worth_it)
+        else {
             return vec![Condition::Flag(flag)];
         };
         let mut conditions = Vec::new();

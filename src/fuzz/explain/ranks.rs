@@ -1,7 +1,7 @@
 //! Experiments that move a failure between two ranks to other ranks, as a bad link calls for.
 
-use p2pfuzz_schedule::Rank;
-use p2pfuzz_sim::fault::{Comparison, Condition, Quantity};
+use p2pfuzz_schedule::{Direction, GroupId, Rank};
+use p2pfuzz_sim::fault::{Comparison, Condition, Flag, Quantity};
 
 use super::{Claim, Experiments, Outcome};
 use crate::fuzz::scenario::Scenario;
@@ -24,7 +24,7 @@ pub(super) fn move_between(scenario: &mut Scenario, own: Pair, other: Pair) {
     };
     let places: Vec<_> = (0..scenario.world.ranks).map(place).collect();
     if ranks > scenario.world.ranks {
-        scenario.remove_collectives(|_, _| true);
+        scenario.remove_collectives(|group, _| group == GroupId::WORLD);
     }
     scenario.move_ranks(ranks, &places);
 }
@@ -40,10 +40,11 @@ impl Experiments<'_, '_, '_> {
         let pairs = every_pair.filter(|pair| (pair.0 == pair.1) == (own.0 == own.1));
 
         // A pair that can't have the other needs says nothing either way.
+        let scenario = self.lone.candidate.scenario.as_ref().unwrap_or(self.scenario);
         let mut passing = Vec::new();
         let mut others = vec![own];
         for pair in pairs.filter(|&pair| pair != own) {
-            match self.try_edit(|scenario| move_between(scenario, own, pair)) {
+            match self.try_scenario(scenario.edited(|it| move_between(it, own, pair))) {
                 Outcome::Passes(..) => passing.push(pair),
                 Outcome::Fails(_) | Outcome::Unclear => others.push(pair),
                 Outcome::Confounded => {}
@@ -51,6 +52,16 @@ impl Experiments<'_, '_, '_> {
         }
         self.conclude_ranks(Quantity::Src, &ranks, &passing, &others);
         self.conclude_ranks(Quantity::Dst, &ranks, &passing, &others);
+    }
+
+    /// Rank 0 is never renumbered. If it alone is spared in a role, then it is the other end that
+    /// needs a renumbered peer. Says whether there was such a need to narrow.
+    fn narrow_renumbered(&mut self, role: Quantity) -> bool {
+        let is_it = |claim: &&mut Claim| claim.conditions == [Condition::Flag(Flag::Renumbered)];
+        let Some(claim) = self.needs.iter_mut().find(is_it) else { return false };
+        let end = if role == Quantity::Src { Direction::Recv } else { Direction::Send };
+        *claim = Claim::at_ends(&claim.words, vec![Condition::FlagAt(end, Flag::Renumbered)]);
+        true
     }
 
     /// Notes the ranks that are spared in one role. `others` are the pairs not seen to pass.
@@ -77,7 +88,7 @@ impl Experiments<'_, '_, '_> {
         let name = if role == Quantity::Src { "sender" } else { "receiver" };
         let compare = |comparison, rank: Rank| Condition::Compare(role, comparison, rank.into());
         let first = in_role(&others[0]);
-        if spared.is_empty() {
+        if spared.is_empty() || (spared == [0] && self.narrow_renumbered(role)) {
             return;
         }
         self.needs.push(match others.iter().all(|pair| in_role(pair) == first) {

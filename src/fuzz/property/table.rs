@@ -74,6 +74,17 @@ pub(super) static TABLE: &[Row] = &[
         allowed: |space| !space.profile.must_wait,
         ..ROW
     },
+    // It comes before `misaligned` and `shared`, which it brings along.
+    Row {
+        name: "slice of a flat buffer",
+        need: "memory right behind the previous op's",
+        workaround: "a gap between the ops' memory",
+        detect: Detect::Test(|_, usage| usage.storage == Storage::Adjacent),
+        force: Edit::End(|usage, _| usage.storage = Storage::Adjacent),
+        remove: Edit::End(|usage, _| separate(usage)),
+        layout: Layout::SAME_CHANNEL.union(Layout::SAME_SIZE),
+        ..ROW
+    },
     Row {
         name: "misaligned",
         need: "an address that is not a multiple of 16",
@@ -82,7 +93,7 @@ pub(super) static TABLE: &[Row] = &[
         force: Edit::End(|usage, variety| usage.lead = 1 + variety % 15),
         remove: Edit::End(|usage, _| {
             usage.lead = 0;
-            reset_storage(usage, Storage::Adjacent);
+            separate(usage);
         }),
         ..ROW
     },
@@ -174,21 +185,15 @@ pub(super) static TABLE: &[Row] = &[
         need: "a buffer that an earlier op used",
         workaround: "a buffer for each op",
         detect: Detect::Flag(Flag::Shared),
-        force: Edit::End(|usage, _| usage.storage = Storage::Shared),
+        force: Edit::End(|usage, _| {
+            if usage.storage != Storage::Adjacent {
+                usage.storage = Storage::Shared;
+            }
+        }),
         remove: Edit::End(|usage, _| {
             reset_storage(usage, Storage::Shared);
             reset_storage(usage, Storage::Adjacent);
         }),
-        layout: Layout::SAME_CHANNEL.union(Layout::SAME_SIZE),
-        ..ROW
-    },
-    Row {
-        name: "slice of a flat buffer",
-        need: "memory right behind the previous op's",
-        workaround: "a gap between the ops' memory",
-        detect: Detect::Test(|_, usage| usage.storage == Storage::Adjacent),
-        force: Edit::End(|usage, _| usage.storage = Storage::Adjacent),
-        remove: Edit::End(|usage, _| reset_storage(usage, Storage::Adjacent)),
         layout: Layout::SAME_CHANNEL.union(Layout::SAME_SIZE),
         ..ROW
     },
@@ -300,6 +305,13 @@ const LATE: Row = Row {
 fn reset_handle(usage: &mut Usage, from: Handle) {
     if usage.handle == from {
         usage.handle = Handle::Waited;
+    }
+}
+
+/// Moves a slice of a flat buffer to an aligned place of its own in that buffer.
+fn separate(usage: &mut Usage) {
+    if usage.storage == Storage::Adjacent {
+        usage.storage = Storage::Shared;
     }
 }
 

@@ -4,6 +4,7 @@
 //! agree. A scenario states it once, and [`Renderer`] derives the rest. No edit of a scenario can
 //! give a race, and only reordering can give a mismatch or a deadlock.
 
+mod builder;
 mod edit;
 mod lift;
 mod present;
@@ -141,6 +142,10 @@ impl Message {
 
     pub fn bytes(&self) -> u64 {
         self.elements * self.dtype.size()
+    }
+
+    pub fn reversed(self) -> Self {
+        Self { source: self.destination, destination: self.source, ..self }
     }
 
     pub fn is_self(&self) -> bool {

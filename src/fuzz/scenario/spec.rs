@@ -7,7 +7,8 @@
 use p2pfuzz_schedule::{Direction, GroupId, Rank, World};
 use p2pfuzz_sim::fault::{Facts, Flag, Quantity};
 
-use super::{DIRECTIONS, End, Item, Message, MessageId, PostKey, Scenario, Usage};
+use super::builder::{Builder, Entry};
+use super::{DIRECTIONS, Item, Message, Scenario, Usage};
 use crate::fuzz::property::{Described, Layout, Properties, Property, Role};
 
 /// The *subject* is the message that is described. A count is raised to what the other counts and
@@ -28,17 +29,18 @@ pub(crate) struct Spec {
     pub partner: Option<Partner>,
 }
 
-/// A second message like the subject, posted with it.
+/// A second message, posted with the subject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Partner {
-    /// It follows on the same channel.
+    /// One like it follows on the same channel.
     Twin,
-    /// It goes the other way, in the same batch. An end that is `not-last` lists it second.
+    /// One like it, with the same counts, goes the other way in the same batch. An end that is
+    /// `not-last` lists it second.
     Mirror,
+    /// At this end, a byte for a third rank is listed behind the subject. The other end doesn't post
+    /// until that byte has arrived. So a library hangs if the subject alone holds its batch back.
+    Gate(Direction),
 }
-
-/// A message, and the usage of its send and its receive.
-type Entry = (Message, [Usage; 2]);
 
 impl Spec {
     /// One plain byte from rank 0 to rank 1.
@@ -77,7 +79,16 @@ impl Spec {
         copy
     }
 
-    /// Takes the counts that the subject really has, which its properties may have raised.
+    /// Takes on the counts and properties that the subject has only because others bring them along,
+    /// so that they stay when those go.
+    pub fn complete(&mut self, subject: &Described) {
+        let can_be_forced = |it: Property| it.role == Role::Ordinary && it.force.is_local();
+        for end in 0..2 {
+            self.ends[end] |= subject.ends[end] & Properties::select(can_be_forced);
+        }
+        self.take_counts(&subject.facts);
+    }
+
     pub fn take_counts(&mut self, subject: &Facts) {
         self.nth = subject.nth;
         self.chunks = subject.chunks.into();
@@ -92,13 +103,22 @@ impl Spec {
             Quantity::Chunks => self.chunks = value,
             Quantity::BatchOps => {
                 self.batch_ops = value;
-                self.chunks = self.chunks.min(value.div_ceil(self.ops_per_message()));
+                self.chunks = self.chunks.min(self.most_chunks());
             }
             Quantity::InFlight => {
                 self.in_flight = value;
                 self.set(Quantity::BatchOps, self.batch_ops.min(value));
             }
             _ => unreachable!("{} is not a count", quantity.name()),
+        }
+    }
+
+    /// The `chunks` with which the batch needs no filler on another channel.
+    pub fn most_chunks(&self) -> u64 {
+        match self.partner {
+            Some(Partner::Mirror) => (self.batch_ops / 2).max(self.batch_ops.min(1)),
+            Some(Partner::Gate(_)) => self.batch_ops.saturating_sub(1).max(self.batch_ops.min(1)),
+            _ => self.batch_ops.div_ceil(self.ops_per_message()),
         }
     }
 
@@ -115,12 +135,30 @@ impl Spec {
         self.ends = self.ends.map(|end| end - properties);
     }
 
-    /// Moves it to other ranks of another world. A subgroup becomes just those ranks.
+    /// Moves it to other ranks of another world. A subgroup becomes just the ranks that it needs.
     pub fn place(&mut self, ranks: u32, source: Rank, destination: Rank) {
-        let mut pair = vec![source.min(destination), source.max(destination)];
+        let mut pair = vec![source, destination];
+        if let Some(Partner::Gate(_)) = self.partner {
+            pair.extend((0..ranks).find(|rank| !pair.contains(rank)));
+        }
+        pair.sort_unstable();
         pair.dedup();
         self.world = World { ranks, groups: vec![pair; self.world.groups.len()] };
         self.message = Message { source, destination, ..self.message };
+    }
+
+    /// A copy with `partner`, which `end` lists behind the subject.
+    pub fn with_cycle(&self, partner: Partner, end: Direction) -> Self {
+        let not_last = Properties::from(Property::of(Flag::NotLast));
+        self.edited(|spec| {
+            spec.partner = Some(partner);
+            spec.remove(not_last | Property::of(Flag::RecvFirst).into());
+            spec.ends[end as usize] |= not_last;
+            let Message { source, destination, .. } = spec.message;
+            if spec.gate().is_none() && partner != Partner::Mirror {
+                spec.place(spec.world.ranks.max(3), source, destination);
+            }
+        })
     }
 
     pub fn leave_subgroup(&mut self) {
@@ -195,14 +233,30 @@ impl Spec {
         Some((Message::plain(peer, source, group), Default::default()))
     }
 
+    /// The gate's end and its third rank, if the group has one.
+    fn gate(&self) -> Option<(Direction, Rank)> {
+        let Some(Partner::Gate(end)) = self.partner else { return None };
+        let Message { source, destination, group, .. } = self.message;
+        let third =
+            self.world.members(group).find(|&rank| rank != source && rank != destination)?;
+        (self.batch_ops > 0 && source != destination).then_some((end, third))
+    }
+
+    /// Whether a message in its batch goes the other way or to a gate, so that it can be in a cycle.
+    pub fn is_crossed(&self) -> bool {
+        self.gate().is_some() || self.reply(self.subject()).is_some()
+    }
+
     /// The message that goes the other way, where the order of the batch calls for one.
     fn reply(&self, (subject, usages): Entry) -> Option<Entry> {
-        if self.batch_ops == 0 || subject.is_self() {
+        if self.batch_ops == 0
+            || subject.is_self()
+            || self.gate().is_some() && !self.has(Direction::Recv, Flag::RecvFirst)
+        {
             return None;
         }
         if self.partner == Some(Partner::Mirror) {
-            let Message { source, destination, .. } = subject;
-            return Some((Message { source: destination, destination: source, ..subject }, usages));
+            return Some((subject.reversed(), usages));
         }
         let [send_not_last, recv_not_last] = DIRECTIONS.map(|end| self.has(end, Flag::NotLast));
         let is_needed =
@@ -237,17 +291,30 @@ impl Spec {
         for &earlier in &channel[..flight_start] {
             builder.post(&[earlier]);
             builder.wait();
+            if self.partner == Some(Partner::Mirror) {
+                builder.post(&[(earlier.0.reversed(), earlier.1)]);
+                builder.wait();
+            }
         }
         let flight_starts = builder.lengths();
         channel[flight_start..batch_start].iter().for_each(|&entry| builder.post(&[entry]));
         let mut batch: Vec<_> = off_channel.iter().cycle().take(fillers.off_channel).collect();
         batch.extend(&channel[batch_start..batch_end]);
         batch.extend(&reply);
+        let gate = self.gate().map(|(end, third)| {
+            builder.start_with_barrier(self.message.rank(end.opposite()), third);
+            (Message::plain(self.message.rank(end), third, group), <_>::default())
+        });
+        batch.extend(&gate);
         let batch_starts = builder.lengths();
         builder.post(&batch.into_iter().copied().collect::<Vec<_>>());
-        self.order_batch(&mut builder, batch_starts, reply.is_some());
+        self.order_batch(&mut builder, batch_starts, fillers.off_channel, reply.is_some());
         channel[batch_end..].iter().for_each(|&entry| builder.post(&[entry]));
         builder.wait();
+
+        if let Some((_, third)) = self.gate() {
+            builder.join_barrier(third);
+        }
 
         let mut scenario = builder.scenario;
         self.add_timing(&mut scenario, flight_starts);
@@ -260,22 +327,27 @@ impl Spec {
     fn count_fillers(&self) -> Fillers {
         let has_twin = self.partner == Some(Partner::Twin);
         let has_reply = self.reply(self.subject()).is_some();
+        let partner_ops = u64::from(has_reply) + u64::from(self.gate().is_some());
         let ops_each = self.ops_per_message();
         let own = 1 + u64::from(has_twin);
         let mut followers = 0;
         let mut on_channel = own;
         let mut off_channel = 0;
         if self.batch_ops > 0 {
-            let is_followed = has_twin || has_reply || self.has(Direction::Recv, Flag::RecvFirst);
+            let is_followed =
+                has_twin || partner_ops > 0 || self.has(Direction::Recv, Flag::RecvFirst);
             followers = u64::from(self.has(Direction::Recv, Flag::NotLast) && !is_followed);
             on_channel = self.chunks.max(own + followers);
-            let missing = self.batch_ops.saturating_sub(on_channel * ops_each + has_reply as u64);
+            let missing = self.batch_ops.saturating_sub(on_channel * ops_each + partner_ops);
             match self.off_channel_filler().is_some() {
                 true => off_channel = missing,
                 false => on_channel += missing.div_ceil(ops_each),
             }
+            if self.partner == Some(Partner::Mirror) && has_reply {
+                off_channel = off_channel.max(on_channel - 1);
+            }
         }
-        let ops = on_channel * ops_each + off_channel + u64::from(has_reply);
+        let ops = on_channel * ops_each + off_channel + partner_ops;
         let in_flight = self.in_flight.saturating_sub(ops).div_ceil(ops_each);
         let batched_before = (on_channel - own - followers).min(self.earlier_messages());
         let in_flight_before = in_flight.min(self.earlier_messages() - batched_before);
@@ -289,7 +361,13 @@ impl Spec {
     }
 
     /// The batch was posted with the reply last, and with each send to self before its receive.
-    fn order_batch(&self, builder: &mut Builder, starts: [usize; 2], has_reply: bool) {
+    fn order_batch(
+        &self,
+        builder: &mut Builder,
+        starts: [usize; 2],
+        off_channel: usize,
+        has_reply: bool,
+    ) {
         let receives_first = self.has(Direction::Recv, Flag::RecvFirst);
         for (end, start) in DIRECTIONS.into_iter().zip(starts) {
             let batch = &mut builder.scenario.programs[self.message.rank(end) as usize][start..];
@@ -298,8 +376,9 @@ impl Spec {
             }
             let is_followed =
                 self.has(end, Flag::NotLast) || (end == Direction::Recv && receives_first);
-            if has_reply && !is_followed {
-                batch.rotate_right(1);
+            if has_reply && !is_followed && self.gate().is_none() {
+                // It stays behind the fillers on its own channel.
+                batch[off_channel..].rotate_right(1);
             }
         }
     }
@@ -308,7 +387,8 @@ impl Spec {
         let Scenario { programs, messages, .. } = scenario;
         for (end, start) in DIRECTIONS.into_iter().zip(starts) {
             let program = &mut programs[self.message.rank(end) as usize];
-            let first = program[start].end_mut().expect("the flight starts with a post");
+            let first =
+                program[start..].iter_mut().find_map(Item::end_mut).expect("it has the subject");
             first.usage.synced |= !self.has(end, Flag::Unsynced);
             let timing = self.ends[end as usize] & Properties::with_role(Role::Timing);
             for property in timing.iter() {
@@ -328,55 +408,4 @@ struct Fillers {
     /// In posts of their own, in flight with it.
     in_flight_before: usize,
     in_flight_after: usize,
-}
-
-struct Builder {
-    scenario: Scenario,
-    batched: bool,
-    /// The subject's sender and receiver.
-    ranks: [Rank; 2],
-    unwaited: Vec<(Rank, PostKey)>,
-}
-
-impl Builder {
-    fn new(spec: &Spec) -> Self {
-        Self {
-            scenario: Scenario::new(spec.world.clone()),
-            batched: spec.batch_ops > 0,
-            ranks: DIRECTIONS.map(|end| spec.message.rank(end)),
-            unwaited: Vec::new(),
-        }
-    }
-
-    /// The lengths of the sender's and the receiver's programs.
-    fn lengths(&self) -> [usize; 2] {
-        self.ranks.map(|rank| self.scenario.programs[rank as usize].len())
-    }
-
-    /// Posts the messages as one batch on each rank, or one by one if the spec is unbatched.
-    fn post(&mut self, entries: &[Entry]) {
-        let first_post = self.unwaited.len();
-        for &(message, usages) in entries {
-            let id = self.scenario.messages.len() as MessageId;
-            self.scenario.messages.push(message);
-            for (direction, usage) in DIRECTIONS.into_iter().zip(usages) {
-                let rank = message.rank(direction);
-                let program = &mut self.scenario.programs[rank as usize];
-                let mut posts = self.unwaited[first_post..].iter();
-                let batch = posts.find(|&&(poster, _)| self.batched && poster == rank);
-                let post = batch.map_or(program.len() as PostKey, |&(_, post)| post);
-                if batch.is_none() {
-                    self.unwaited.push((rank, post));
-                }
-                let batched = self.batched;
-                program.push(Item::End(End { direction, batched, post, message: id, usage }));
-            }
-        }
-    }
-
-    fn wait(&mut self) {
-        for (rank, post) in self.unwaited.drain(..) {
-            self.scenario.programs[rank as usize].push(Item::Wait(post));
-        }
-    }
 }

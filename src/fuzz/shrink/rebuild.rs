@@ -14,7 +14,7 @@ use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::compare::{Failure, Symptom};
 use crate::fuzz::oracle::{Isolation, Oracle};
 use crate::fuzz::property::{Described, Edit, Properties, Property, Role, describe};
-use crate::fuzz::scenario::{Partner, Scenario, Spec};
+use crate::fuzz::scenario::{DIRECTIONS, Partner, Scenario, Spec};
 
 /// How many suspects are tried alone, and how many of those with their counts too.
 const MOST_SUSPECTS: usize = 24;
@@ -134,21 +134,18 @@ fn with_partners(spec: &Spec, symptom: Symptom) -> Vec<Spec> {
         specs.push(spec.edited(|spec| spec.partner = Some(Partner::Twin)));
     }
     if symptom == Symptom::Hang && spec.batch_ops > 0 && !spec.message.is_self() {
-        specs.extend(crossings(spec));
+        specs.extend(cycles(spec));
     }
     specs
 }
 
-/// The subject and its mirror, where both ranks send first, and where both receive first.
-fn crossings(spec: &Spec) -> [Spec; 2] {
-    let not_last = Properties::from(Property::of(Flag::NotLast));
-    [Direction::Send, Direction::Recv].map(|first| {
-        spec.edited(|spec| {
-            spec.partner = Some(Partner::Mirror);
-            spec.remove(not_last | Property::of(Flag::RecvFirst).into());
-            spec.ends[first as usize] |= not_last;
-        })
-    })
+/// The ways for a batch that runs in list order to hang: at a gate, or against its mirror image,
+/// with both ranks sending first or both receiving first.
+fn cycles(spec: &Spec) -> Vec<Spec> {
+    let gates = [Direction::Recv, Direction::Send].map(|end| (Partner::Gate(end), end));
+    let gates = gates.into_iter().filter(|_| spec.world.ranks > 2);
+    let mirrors = DIRECTIONS.map(|first| (Partner::Mirror, first));
+    gates.chain(mirrors).map(|(partner, end)| spec.with_cycle(partner, end)).collect()
 }
 
 /// The spec with its buffers used at the earliest moment, under each shift of timing.
@@ -181,7 +178,9 @@ impl Shrinker<'_, '_, '_> {
         let mut lowering = Lowering { shrinker: self, spec, case, stray: None };
         loop {
             let before = lowering.spec.clone();
+            lowering.complete();
             lowering.lower_counts();
+            lowering.complete();
             lowering.lower_placement();
             lowering.lower_properties();
             lowering.lower_content();
@@ -242,23 +241,46 @@ impl Lowering<'_, '_, '_, '_> {
         }
     }
 
+    fn complete(&mut self) {
+        if let Some(subject) = self.case.subject() {
+            self.keep(|spec| spec.complete(&subject));
+        }
+    }
+
     /// Each count is lowered while the later ones are held. `nth` comes last, because fillers that
     /// follow the subject have a higher `nth` than it has, and could fail in its place.
     fn lower_counts(&mut self) {
         let order =
             Properties::from(Property::of(Flag::NotLast)) | Property::of(Flag::RecvFirst).into();
-        if let Some(subject) = self.case.subject() {
-            self.keep(|spec| spec.take_counts(&subject.facts));
-        }
+
         self.keep(|spec| spec.partner = None);
         self.keep(Spec::isolate);
-        self.keep(|spec| spec.remove(order));
-        self.keep(|spec| {
+        let unordered = |spec: &mut Spec| {
             spec.partner = spec.partner.filter(|&partner| partner == Partner::Twin);
             spec.remove(order);
+            // With a lower `nth`, fillers would follow it and leave it `not-last` all the same.
+            spec.nth = spec.nth.max(spec.packed_nth());
+        };
+        let on_its_channel = |spec: &mut Spec| {
+            unordered(spec);
+            spec.chunks = spec.most_chunks();
+            unordered(spec);
+        };
+        let off_its_channel = |spec: &mut Spec| {
+            spec.chunks = spec.chunks.min(spec.nth);
+            unordered(spec);
+        };
+        // Fillers from the other side are receives listed first, and a stop can't be told from theirs.
+        let may_mislead = self.case.failure.symptom.is_stop()
+            && self.spec.ends[1].contains(Property::of(Flag::RecvFirst));
+        let is_unordered =
+            self.keep(on_its_channel) || (!may_mislead && self.keep(off_its_channel));
+        self.keep(|spec| {
             spec.set(Quantity::BatchOps, 0);
+            spec.partner = spec.partner.filter(|&partner| partner == Partner::Twin);
+            spec.remove(order);
         });
-        if self.spec.ends.iter().any(|&end| end & order != Properties::default()) {
+        if !is_unordered && self.spec.batch_ops > 0 {
             // A follower on the subject's own channel is simpler than a reply.
             self.keep(|spec| {
                 spec.partner = spec.partner.filter(|&partner| partner == Partner::Twin);
@@ -267,9 +289,11 @@ impl Lowering<'_, '_, '_, '_> {
             });
         }
         // With all fillers on its channel and before it, each counts toward all four numbers.
-        self.keep(|spec| spec.chunks = spec.batch_ops.div_ceil(spec.ops_per_message()));
+        self.keep(|spec| {
+            spec.chunks = spec.most_chunks();
+            spec.nth = spec.nth.max(spec.packed_nth());
+        });
         self.keep(|spec| spec.nth = spec.packed_nth());
-        self.keep(|spec| spec.nth = spec.nth.max(spec.packed_nth()));
         self.keep(|spec| spec.in_flight = spec.batch_ops.max(1));
         if self.spec.batch_ops > 0 {
             let holds_flight = self.spec.in_flight > self.spec.batch_ops;
@@ -298,6 +322,7 @@ impl Lowering<'_, '_, '_, '_> {
         let Spec { world, message, .. } = self.spec.clone();
         let (source, destination) = (message.source, message.destination);
         let current = (world.ranks, source, destination);
+        let is_in_cycle = self.spec.is_crossed();
         let most =
             if message.is_self() { self.shrinker.oracle.limits.max_ranks } else { world.ranks };
         // In a large world, one end stays and the other goes as low as it can.
@@ -309,7 +334,19 @@ impl Lowering<'_, '_, '_, '_> {
             .chain(one_moved.into_iter().filter(|_| world.ranks > FEW_RANKS))
             .take_while(|&placement| placement != current);
         for (ranks, source, destination) in simpler.chain([current]) {
-            if self.keep(|spec| spec.place(ranks, source, destination)) {
+            let placed = self.spec.edited(|spec| spec.place(ranks, source, destination));
+            // Between other ranks, a hang may need another cycle.
+            let mut variants = vec![placed.clone()];
+            if self.case.failure.symptom == Symptom::Hang
+                && placed.batch_ops > 0
+                && source != destination
+            {
+                variants.extend(
+                    cycles(&placed).into_iter().filter(|_| is_in_cycle || message.is_self()),
+                );
+                variants.sort_by_key(|spec| spec.partner == Some(Partner::Mirror));
+            }
+            if variants.into_iter().any(|variant| self.keep(|spec| *spec = variant)) {
                 break;
             }
         }

@@ -36,6 +36,10 @@ impl Shrinker<'_, '_, '_> {
     /// all ends of that direction unless that is clearly worse.
     fn try_timing(&mut self, property: Property, end: Direction, add: bool, tally: &mut Tally) {
         let Some((candidate, spec)) = self.with_timing(property, end, add) else { return };
+        if candidate.key == self.best.candidate.key {
+            self.best.spec = spec;
+            return;
+        }
         let new = self.oracle.sample(&candidate);
         let is_kept = if add { is_higher(&new, tally) } else { !is_higher(tally, &new) };
         if let Some(failure) = new.first_failure.clone().filter(|_| is_kept) {
@@ -56,18 +60,18 @@ impl Shrinker<'_, '_, '_> {
                 *own = if add { *own | property.into() } else { *own - property.into() };
             })
         });
-        let subject = self.best.subject()?.message;
         let scenario = match &spec {
+            Some(spec) if Some(spec) == self.best.spec.as_ref() => return None,
             Some(spec) => spec.build(),
             None => self.scenario().edited(|scenario| {
+                let subject = self.best.subject().map(|subject| subject.message);
                 let edit = if add { property.force } else { property.remove };
                 property.edit(edit, scenario, |end| {
-                    end.direction == direction && (!add || end.message == subject)
+                    end.direction == direction && (!add || Some(end.message) == subject)
                 });
             }),
         };
-        let candidate = self.oracle.admit(scenario)?;
-        (candidate.key != self.best.candidate.key).then_some((candidate, spec))
+        Some((self.oracle.admit(scenario)?, spec))
     }
 }
 
