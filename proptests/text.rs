@@ -1,8 +1,9 @@
 //! The text form, on arbitrary schedules with hostile names, and on damaged text.
 
 use p2pfuzz::schedule::{
-    Action, Buffer, Direction, Dtype, Group, GroupId, Member, Name, Names, Origin, Part, Ref,
-    Schedule, Source, Span, Statement, Transfer, View, is_printable, limits, text,
+    Action, Buffer, Collective, CollectiveKind, Direction, Dtype, Group, GroupId, Member, Name,
+    Names, Origin, Part, ProfileName, Reduction, Ref, Schedule, Source, Span, Statement, Transfer,
+    View, is_printable, limits, text,
 };
 use proptest::collection::{hash_set, vec};
 use proptest::prelude::*;
@@ -62,10 +63,38 @@ prop_compose! {
     }
 }
 
+prop_compose! {
+    fn collective()(
+        kind in select(CollectiveKind::ALL),
+        [inputs, outputs] in [vec(reference(), 1..3), vec(reference(), 1..3)],
+        [sending, receiving] in [splits(), splits()],
+        reduction in select(Reduction::ALL),
+        root in 0..RANKS,
+        is_root in any::<bool>(),
+        group in group(),
+    ) -> Collective {
+        let mut call = Collective::new(kind, inputs, outputs).in_group(group);
+        call.root = kind.has_root().then_some(root);
+        call.reduction = kind.reduces().then_some(reduction);
+        match kind {
+            CollectiveKind::AllToAll => (call.sending, call.receiving) = (sending, receiving),
+            CollectiveKind::Scatter if !is_root => call.inputs.clear(),
+            CollectiveKind::Gather if !is_root => call.outputs.clear(),
+            _ if kind.is_in_place() => call.outputs.clear(),
+            _ => {}
+        }
+        call
+    }
+}
+
+fn splits() -> impl Strategy<Value = Option<Vec<u64>>> {
+    option::of(vec(any::<u64>(), 1..=RANKS as usize))
+}
+
 fn action() -> impl Strategy<Value = Action> {
     let handle = || option::of(name());
     let member = (transfer(), source()).prop_map(|(transfer, source)| Member { transfer, source });
-    let buffer = (name(), select(Dtype::ALL), any::<u64>(), any::<bool>())
+    let buffer = (name(), select([Dtype::ALL, Dtype::EXTRA].concat()), any::<u64>(), any::<bool>())
         .prop_map(|(name, dtype, len, specials)| Buffer { name, dtype, len, specials });
     prop_oneof![
         buffer.prop_map(Action::Buf),
@@ -73,6 +102,7 @@ fn action() -> impl Strategy<Value = Action> {
         (handle(), vec(member, 1..4))
             .prop_map(|(handle, members)| Action::Batch { handle, members }),
         (handle(), group()).prop_map(|(handle, group)| Action::Collective { handle, group }),
+        (handle(), collective()).prop_map(|(handle, call)| call.action(handle)),
         group().prop_map(Action::Barrier),
         name().prop_map(Action::Wait),
         name().prop_map(Action::Drop),
@@ -88,18 +118,24 @@ fn action() -> impl Strategy<Value = Action> {
 fn schedule() -> impl Strategy<Value = Schedule> {
     let statement = (action(), source()).prop_map(|(action, source)| Statement { action, source });
     let rank = (vec(statement, 0..8), 1..4_usize).prop_map(|(body, n)| vec![body; n].concat());
-    (hash_set(hostile_text(), NAMES), vec(rank, RANKS as usize)).prop_map(|(texts, ranks)| {
-        let mut texts = Vec::from_iter(texts);
-        texts.sort();
-        let mut schedule = Schedule { ranks, ..Schedule::default() };
-        for text in &texts {
-            schedule.names.intern(text);
-        }
-        for text in &texts[NAMES - GROUPS..] {
-            schedule.group(text, [0, 2]);
-        }
-        schedule
-    })
+    let profiles = vec(option::of(select(ProfileName::ALL)), GROUPS);
+    (hash_set(hostile_text(), NAMES), vec(rank, RANKS as usize), profiles).prop_map(
+        |(texts, ranks, profiles)| {
+            let mut texts = Vec::from_iter(texts);
+            texts.sort();
+            let mut schedule = Schedule { ranks, ..Schedule::default() };
+            for text in &texts {
+                schedule.names.intern(text);
+            }
+            for (text, profile) in texts[NAMES - GROUPS..].iter().zip(profiles) {
+                let group = schedule.group(text, [0, 2]);
+                if let Some(profile) = profile {
+                    schedule.set_group_profile(group, profile);
+                }
+            }
+            schedule
+        },
+    )
 }
 
 /// The schedule as plain data that can be compared without the printer: no spans, and its names
@@ -109,9 +145,8 @@ fn structure(mut schedule: Schedule, names: &mut Names) -> (Vec<Group>, Vec<Vec<
     schedule.groups.iter_mut().for_each(|group| rename(&mut group.name));
     for Statement { action, source } in schedule.ranks.iter_mut().flatten() {
         let mut sources = vec![source];
-        for Transfer { data, label, .. } in action.transfers_mut() {
-            label.iter_mut().chain([&mut data.buffer]).for_each(&mut rename);
-        }
+        action.transfers_mut().flat_map(|transfer| &mut transfer.label).for_each(&mut rename);
+        action.refs_mut().for_each(|data| rename(&mut data.buffer));
         match action {
             Action::Batch { handle, members } => {
                 handle.iter_mut().for_each(&mut rename);
@@ -122,8 +157,11 @@ fn structure(mut schedule: Schedule, names: &mut Names) -> (Vec<Group>, Vec<Vec<
             }
             Action::Buf(Buffer { name, .. }) | Action::Free(name) => rename(name),
             Action::Wait(name) | Action::Drop(name) => rename(name),
-            Action::Read(data) | Action::Write(data) => rename(&mut data.buffer),
-            Action::Barrier(_) | Action::Sync | Action::Sleep { .. } => {}
+            Action::Read(_)
+            | Action::Write(_)
+            | Action::Barrier(_)
+            | Action::Sync
+            | Action::Sleep { .. } => {}
         }
         for Source { span, origin } in sources {
             *span = Span::NONE;
@@ -141,6 +179,9 @@ proptest! {
         let printed = schedule.to_string();
         prop_assert!(printed.chars().all(|c| c == '\n' || is_printable(c)));
         let parsed = text::parse(&text::decode(printed.into_bytes())?)?;
+        for group in (0..GROUPS).map(GroupId::declared) {
+            prop_assert_eq!(parsed.group_profile(group), schedule.group_profile(group));
+        }
         let names = &mut Names::default();
         prop_assert_eq!(structure(parsed, names), structure(schedule, names));
     }

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use common::{ccl_root, files_in, p2pfuzz, python};
-use p2pfuzz_schedule::plan::{PostKind, StepKind};
-use p2pfuzz_schedule::{Dtype, GroupId, Plan};
+use p2pfuzz_schedule::plan::{Post, PostKind, StepKind};
+use p2pfuzz_schedule::{CollectiveKind, Dtype, GroupId, Plan};
 use p2pfuzz_sim::Profile;
 
 const SUITE_TIME: Duration = Duration::from_secs(600);
@@ -46,6 +46,10 @@ fn suite() -> Vec<String> {
     files_in("examples/conformance", "p2p")
 }
 
+fn lower(file: &str) -> Plan {
+    Plan::lower(&std::fs::read_to_string(file).unwrap().parse().unwrap()).unwrap()
+}
+
 fn name_of(file: &str) -> &str {
     Path::new(file).file_stem().unwrap().to_str().unwrap()
 }
@@ -62,6 +66,10 @@ fn assert_conforms(profile: &str, backend: &[&str], repeat: &str, known: &[Known
     let mut expected = BTreeMap::new();
     let mut met = 0;
     for (file, checked) in sound_on(profile) {
+        // No backend mixes profiles.
+        if lower(&file).posts.iter().filter_map(Post::profile).any(|it| it.name() != profile) {
+            continue;
+        }
         let Some(known) = known.iter().find(|known| known.schedule == name_of(&file)) else {
             expected.insert(file, None);
             continue;
@@ -99,8 +107,7 @@ fn each_profile_leaves_out_only_what_its_rules_forbid() {
 
 #[test]
 fn the_suite_has_every_kind_of_step_and_op() {
-    let lower = |file| Plan::lower(&std::fs::read_to_string(file).unwrap().parse().unwrap());
-    let plans: Vec<_> = suite().into_iter().map(|file| lower(file).unwrap()).collect();
+    let plans: Vec<_> = suite().iter().map(|file| lower(file)).collect();
     let mut seen = [false; 13];
     for plan in &plans {
         for step in &plan.steps {
@@ -131,7 +138,10 @@ fn the_suite_has_every_kind_of_step_and_op() {
     assert!(Dtype::ALL.iter().all(|&dtype| ops().any(|op| op.dtype == dtype)));
     assert!(ops().any(|op| op.layout.is_some()) && ops().any(|op| op.elements == 0));
     assert!(ops().any(|op| op.tag != 0) && ops().any(|op| op.peer == op.rank));
-    assert!(plans.iter().flat_map(|plan| &plan.posts).any(|post| post.group != GroupId::WORLD));
+    let posts = || plans.iter().flat_map(|plan| &plan.posts);
+    assert!(posts().any(|post| post.group != GroupId::WORLD));
+    assert!(posts().any(|post| post.profile().is_some()));
+    assert!(CollectiveKind::ALL.iter().all(|&kind| posts().any(|it| it.call_kind() == Some(kind))));
 }
 
 #[test]

@@ -34,7 +34,7 @@ struct State {
     /// By rank: the next step of its stream.
     streams: [u32; 3],
     /// One bit for each op that is complete.
-    ops: u64,
+    ops: u128,
     /// One bit for each post of a collective that is complete.
     collectives: u64,
 }
@@ -64,9 +64,10 @@ pub fn explore(reading: &Reading<'_>) -> Explored {
     }
     let (mut seen, mut unexplored) = (FxHashSet::from_iter([start]), vec![start]);
     let mut explored = Explored::default();
+    let given: Vec<_> = reading.all_given().collect();
     while let Some(state) = unexplored.pop() {
-        let ops = reading.plan.op_ids().iter();
-        let running: Vec<_> = ops.filter(|&op| explorer.is_running(&state, op)).collect();
+        let running: Vec<_> =
+            given.iter().copied().filter(|&op| explorer.is_running(&state, op)).collect();
         let successors = explorer.successors(&state, &running);
         let all_done = reading.plan.post_ids().iter().all(|post| explorer.is_done(&state, post));
         explored.can_hang |= successors.is_empty() && !all_done;
@@ -78,18 +79,21 @@ pub fn explore(reading: &Reading<'_>) -> Explored {
 
 fn creators(reading: &Reading<'_>, post: PostId) -> Others {
     let comm = reading.comm(post);
-    let members = reading.members(&comm).into_iter().filter(|_| reading.profile.lazy_communicators);
+    let members =
+        reading.members(&comm).into_iter().filter(|_| reading.profile(post).lazy_communicators);
     members.map(|member| reading.posts_on(member, &comm).first().copied()).collect()
 }
 
 fn linked(reading: &Reading<'_>, post: PostId) -> Others {
     let plan = reading.plan;
     let opens = |&op: &OpId| {
-        reading.profile.lazy_connections && reading.channel(op, plan[op].direction)[0] == op
+        reading.profile(plan[op].post).lazy_connections
+            && reading.channel(op, plan[op].direction)[0] == op
     };
     let mut linked = BTreeSet::from([Some(post)]);
     for _ in plan.post_ids() {
-        let openers = linked.iter().flatten().flat_map(|&post| plan[post].ops).filter(opens);
+        let openers =
+            linked.iter().flatten().flat_map(|&post| plan[post].transfers()).filter(opens);
         let others: Vec<_> =
             openers.map(|op| reading.partner(op).map(|end| plan[end].post)).collect();
         linked.extend(others);
@@ -106,7 +110,7 @@ impl<'a> Explorer<'a> {
             on_comm.into_iter().filter(|&other| other < post).collect()
         };
         let collective = |post: PostId| {
-            if plan[post].ops.is_empty() { reading.collective(post) } else { Vec::new() }
+            if plan[post].is_collective() { reading.collective(post) } else { Vec::new() }
         };
         Self {
             reading,
@@ -139,7 +143,7 @@ impl<'a> Explorer<'a> {
                 successors.push(State { ops: state.ops | 1 << op.0 | 1 << end.0, ..*state });
             }
         }
-        for post in plan.post_ids().iter().filter(|&post| plan[post].ops.is_empty()) {
+        for post in plan.post_ids().iter().filter(|&post| plan[post].is_collective()) {
             let has_started =
                 |post: Option<_>| post.is_some_and(|post| self.has_started(state, post));
             if has_started(Some(post))
@@ -153,18 +157,19 @@ impl<'a> Explorer<'a> {
     }
 
     fn host_moves(&self, state: &State, rank: usize) -> Vec<(u32, Phase)> {
-        let (plan, profile) = (self.plan, self.reading.profile);
+        let plan = self.plan;
+        let profile = |post| self.reading.profile(post);
         let (step, phase) = state.hosts[rank];
         let onward = (step + 1, Phase::Creating);
         let all_at = |others: &Others, phase| {
             others.iter().all(|other| other.is_some_and(|post| self.has_come(state, post, phase)))
         };
         let (can_move, moves) = match (plan[StepId(step)].kind, phase) {
-            (StepKind::Post(post), Phase::Creating) if profile.lazy_communicators => {
+            (StepKind::Post(post), Phase::Creating) if profile(post).lazy_communicators => {
                 (all_at(&self.creators[post.index()], phase), vec![(step, Phase::Connecting)])
             }
             (StepKind::Post(post), Phase::Creating | Phase::Connecting) => {
-                let blocking = profile.posts_may_block.then_some((step, Phase::Blocked));
+                let blocking = profile(post).posts_may_block.then_some((step, Phase::Blocked));
                 (
                     all_at(&self.linked[post.index()], phase),
                     blocking.into_iter().chain([onward]).collect(),
@@ -172,14 +177,14 @@ impl<'a> Explorer<'a> {
             }
             (StepKind::Post(post), Phase::Blocked) => (self.is_done(state, post), vec![onward]),
             (StepKind::Wait(post), _) => {
-                let goes_on = profile.waits_on_stream && plan[post].kind != PostKind::Barrier;
+                let goes_on = profile(post).waits_on_stream && plan[post].kind != PostKind::Barrier;
                 (goes_on || self.is_done(state, post), vec![onward])
             }
             (StepKind::Sync, _) => {
                 let mut posted =
                     plan.ranks[rank].posts.iter().filter(|&post| plan[post].step.0 < step);
                 let is_drained =
-                    !profile.sync_completes || posted.all(|post| self.is_done(state, post));
+                    posted.all(|post| !profile(post).sync_completes || self.is_done(state, post));
                 (state.streams[rank] == step && is_drained, vec![onward])
             }
             (kind, _) => (kind != StepKind::Finish, vec![onward]),
@@ -199,15 +204,18 @@ impl<'a> Explorer<'a> {
 
     fn has_started(&self, state: &State, post: PostId) -> bool {
         let mut earlier = self.earlier_on_comm[post.index()].iter();
+        let profile = self.reading.profile(post);
+        let rank = self.plan[post].rank as usize;
+        // A post on the host follows the compute before it, but not a stream that is held up.
+        let passes_stream = !profile.gpu && !self.stream_can_move(state, rank);
         self.has_come(state, post, Phase::Blocked)
-            && state.streams[self.plan[post].rank as usize] >= self.plan[post].step.0
-            && (!self.reading.profile.posts_in_order
-                || earlier.all(|&post| self.is_done(state, post)))
+            && (state.streams[rank] >= self.plan[post].step.0 || passes_stream)
+            && (!profile.posts_in_order || earlier.all(|&post| self.is_done(state, post)))
     }
 
     fn is_done(&self, state: &State, post: PostId) -> bool {
         let ops = self.plan[post].ops;
-        if ops.is_empty() {
+        if self.plan[post].is_collective() {
             state.collectives >> post.0 & 1 == 1
         } else {
             ops.iter().all(|op| is_complete(state, op))
@@ -217,6 +225,9 @@ impl<'a> Explorer<'a> {
     /// Whether `op` has started and isn't complete.
     fn is_running(&self, state: &State, op: OpId) -> bool {
         let plan = self.plan;
+        if plan[op].is_operand() {
+            return self.has_started(state, plan[op].post) && !self.is_done(state, plan[op].post);
+        }
         let with_peer =
             || plan[plan[op].post].ops.iter().filter(|&other| plan[other].peer == plan[op].peer);
         let round = |op: OpId| {
@@ -228,7 +239,7 @@ impl<'a> Explorer<'a> {
             || with_peer().all(|other| round(other) >= round(op) || is_complete(state, other));
         !is_complete(state, op)
             && self.has_started(state, plan[op].post)
-            && (!self.reading.profile.batch_rounds || is_its_round())
+            && (!self.reading.profile(plan[op].post).batch_rounds || is_its_round())
     }
 
     fn collides(&self, state: &State, running: &[OpId]) -> bool {

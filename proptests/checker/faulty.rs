@@ -2,8 +2,11 @@
 
 use std::fmt::Write;
 
+use p2pfuzz::schedule::ProfileName;
 use proptest::prelude::*;
 use proptest::sample::select;
+
+use super::calls::{Call, call};
 
 /// One end of a message, or one member's collective.
 #[derive(Clone, Debug)]
@@ -23,6 +26,7 @@ struct End {
 enum Item {
     Message { from: usize, step: usize, in_pair: bool, tag: u32, ends: [End; 2] },
     Collective { in_pair: bool, is_barrier: bool, ends: [End; 3] },
+    Call { in_pair: bool, call: Box<Call>, ends: [End; 3] },
     Local { rank: usize, statement: &'static str },
 }
 
@@ -61,7 +65,7 @@ fn end() -> impl Strategy<Value = End> {
 
 fn item() -> impl Strategy<Value = Item> {
     let step = prop_oneof![1 => Just(0), 30 => 1..3_usize];
-    let in_pair = || prop::bool::weighted(0.15);
+    let in_pair = || prop::bool::weighted(0.25);
     let tag = prop_oneof![5 => Just(0), 1 => Just(1)];
     let statements = &[
         "wait oldest",
@@ -83,6 +87,9 @@ fn item() -> impl Strategy<Value = Item> {
         1 => (in_pair(), any::<bool>(), [end(), end(), end()]).prop_map(
             |(in_pair, is_barrier, ends)| Item::Collective { in_pair, is_barrier, ends }
         ),
+        2 => (in_pair(), call(), [end(), end(), end()]).prop_map(
+            |(in_pair, call, ends)| Item::Call { in_pair, call: Box::new(call), ends }
+        ),
         3 => (0..3_usize, select(&statements[..]))
             .prop_map(|(rank, statement)| Item::Local { rank, statement }),
     ]
@@ -90,8 +97,10 @@ fn item() -> impl Strategy<Value = Item> {
 
 /// The text of a schedule on two or three ranks, with up to `items` messages and other things.
 pub fn schedules(items: usize) -> impl Strategy<Value = String> {
-    (2..=3_usize, any::<bool>(), prop::collection::vec(item(), 1..=items))
-        .prop_map(|(ranks, mostly_batched, items)| write(ranks, mostly_batched, &items))
+    let pair_profile = prop::option::weighted(0.3, select(ProfileName::ALL));
+    (2..=3_usize, pair_profile, any::<bool>(), prop::collection::vec(item(), 1..=items)).prop_map(
+        |(ranks, profile, mostly_batched, items)| write(ranks, profile, mostly_batched, &items),
+    )
 }
 
 #[derive(Clone)]
@@ -102,8 +111,14 @@ struct Line {
     batch_in_pair: Option<bool>,
 }
 
-fn write(ranks: usize, mostly_batched: bool, items: &[Item]) -> String {
+fn write(
+    ranks: usize,
+    pair_profile: Option<ProfileName>,
+    mostly_batched: bool,
+    items: &[Item],
+) -> String {
     let mut lists = vec![Vec::<Line>::new(); ranks];
+    let mut buffers = vec![String::new(); ranks];
     let group = |in_pair| if in_pair { " in pair" } else { "" };
     for (number, item) in items.iter().enumerate() {
         match *item {
@@ -140,14 +155,31 @@ fn write(ranks: usize, mostly_batched: bool, items: &[Item]) -> String {
                     );
                 }
             }
+            Item::Call { in_pair, ref call, ref ends } => {
+                let members = if in_pair { 2 } else { ranks };
+                for (rank, end) in ends.iter().enumerate().take(members) {
+                    let (declarations, text) = call.text(number, rank, members);
+                    buffers[rank] += &declarations;
+                    let text = text + group(in_pair);
+                    insert(
+                        &mut lists[rank],
+                        end,
+                        Line { text, is_named: end.is_named, batch_in_pair: None },
+                    );
+                }
+            }
             Item::Local { rank, statement } => {
                 let line = Line { text: statement.into(), is_named: false, batch_in_pair: None };
                 lists[rank % ranks].push(line);
             }
         }
     }
-    let sections = lists.iter().enumerate().map(|(rank, list)| section(rank, list, items.len()));
-    format!("ranks {ranks}\ngroup pair = 0 1\n{}", sections.collect::<String>())
+    let sections = lists
+        .iter()
+        .enumerate()
+        .map(|(rank, list)| section(rank, &buffers[rank], list, items.len()));
+    let on = pair_profile.map(|profile| format!(" on {profile}")).unwrap_or_default();
+    format!("ranks {ranks}\ngroup pair = 0 1{on}\n{}", sections.collect::<String>())
 }
 
 fn insert(list: &mut Vec<Line>, end: &End, line: Line) {
@@ -162,8 +194,8 @@ fn insert(list: &mut Vec<Line>, end: &End, line: Line) {
     }
 }
 
-fn section(rank: usize, list: &[Line], items: usize) -> String {
-    let mut text = format!("rank {rank}:\n  buf s f32[8]\n");
+fn section(rank: usize, buffers: &str, list: &[Line], items: usize) -> String {
+    let mut text = format!("rank {rank}:\n  buf s f32[8]\n{buffers}");
     let own_buffers =
         (0..items).flat_map(|number| [format!("send{number}"), format!("recv{number}")]);
     for buffer in own_buffers {

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use p2pfuzz::schedule::plan::{Op, OpId, PostId, PostKind, SlotId, StepId, StepKind};
-use p2pfuzz::schedule::{Direction, GroupId, Plan, Rank};
+use p2pfuzz::schedule::plan::{Call, Op, OpId, PostId, PostKind, SlotId, StepId, StepKind};
+use p2pfuzz::schedule::{CollectiveKind, Direction, GroupId, Plan, ProfileName, Rank};
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::check::Site;
 use p2pfuzz::sim::profile::SelfSend;
@@ -14,17 +14,42 @@ pub type Comm = (GroupId, Option<BTreeSet<Rank>>);
 
 pub struct Reading<'a> {
     pub plan: &'a Plan,
-    pub profile: &'a Profile,
+    /// By post.
+    profiles: Vec<&'a Profile>,
+    pub mixes_profiles: bool,
 }
 
 impl<'a> Reading<'a> {
     pub fn new(plan: &'a Plan, profile: &'a Profile) -> Self {
-        Self { plan, profile }
+        let named = |name: ProfileName| Profile::named(name.name()).unwrap();
+        let profiles: Vec<_> =
+            plan.posts.iter().map(|post| post.profile().map_or(profile, |it| named(it))).collect();
+        let mixes_profiles = profiles.iter().any(|other| other.name != profile.name);
+        Self { plan, profiles, mixes_profiles }
+    }
+
+    /// The profile that `post` follows.
+    pub fn profile(&self, post: PostId) -> &Profile {
+        self.profiles[post.index()]
+    }
+
+    /// The sends and receives.
+    pub fn transfers(&self) -> impl Iterator<Item = OpId> {
+        self.plan.op_ids().iter().filter(|&op| self.plan.call_of(op).is_none())
+    }
+
+    /// What the text gives `post`: its sends and receives, or its operands.
+    pub fn given(&self, post: PostId) -> impl Iterator<Item = OpId> {
+        self.plan.call(post).map_or(self.plan[post].ops, |call| call.operands()).iter()
+    }
+
+    pub fn all_given(&self) -> impl Iterator<Item = OpId> {
+        self.plan.post_ids().iter().flat_map(|post| self.given(post))
     }
 
     pub fn comm(&self, id: PostId) -> Comm {
         let post = &self.plan[id];
-        let is_pair = self.profile.pair_communicators && post.kind == PostKind::Single;
+        let is_pair = self.profile(id).pair_communicators && post.kind == PostKind::Single;
         (post.group, is_pair.then(|| [post.rank, self.plan[post.ops.start()].peer].into()))
     }
 
@@ -45,10 +70,9 @@ impl<'a> Reading<'a> {
         let channel = |op: &Op| {
             let is_send = op.direction == Direction::Send;
             let route = if is_send { (op.rank, op.peer) } else { (op.peer, op.rank) };
-            (self.comm(op.post), route, self.profile.tags_select.then_some(op.tag))
+            (self.comm(op.post), route, self.profile(op.post).tags_select.then_some(op.tag))
         };
-        let ops =
-            self.plan.op_ids().iter().filter(|&other| self.plan[other].direction == direction);
+        let ops = self.transfers().filter(|&other| self.plan[other].direction == direction);
         ops.filter(|&other| channel(&self.plan[other]) == channel(&self.plan[op])).collect()
     }
 
@@ -62,16 +86,19 @@ impl<'a> Reading<'a> {
     pub fn collective(&self, post: PostId) -> Vec<Option<PostId>> {
         let comm = self.comm(post);
         let collectives = |rank| {
-            self.posts_on(rank, &comm).into_iter().filter(|&post| self.plan[post].ops.is_empty())
+            self.posts_on(rank, &comm).into_iter().filter(|&post| self.plan[post].is_collective())
         };
         let k = collectives(self.plan[post].rank).position(|other| other == post).unwrap();
         self.members(&comm).into_iter().map(|member| collectives(member).nth(k)).collect()
     }
 
     pub fn has_unsupported_op(&self) -> bool {
-        self.plan.op_ids().iter().any(|id| {
+        self.all_given().any(|id| {
             let op = &self.plan[id];
-            let may_send_to_self = match self.profile.self_send {
+            if let Some(call) = self.plan.call_of(id) {
+                return !call.has_lists() && op.layout.is_some_and(|view| !self.plan[view].dense);
+            }
+            let may_send_to_self = match self.profile(op.post).self_send {
                 SelfSend::Never => false,
                 SelfSend::OneBatch => {
                     self.partner(id).is_some_and(|end| self.plan[end].post == op.post)
@@ -79,9 +106,9 @@ impl<'a> Reading<'a> {
                 SelfSend::Always => true,
             };
             (op.rank == op.peer && !may_send_to_self)
-                || op
-                    .layout
-                    .is_some_and(|view| !(self.plan[view].dense && self.profile.dense_views))
+                || op.layout.is_some_and(|view| {
+                    !(self.plan[view].dense && self.profile(op.post).dense_views)
+                })
         })
     }
 
@@ -91,12 +118,12 @@ impl<'a> Reading<'a> {
             let layout = |op: &Op| op.layout.map(|view| (&plan[view].shape, &plan[view].strides));
             send.dtype != recv.dtype
                 || send.elements > recv.elements
-                || (send.elements < recv.elements && !self.profile.longer_receives)
+                || (send.elements < recv.elements && !self.profile(recv.post).longer_receives)
                 || send.tag != recv.tag
                 || (send.label.is_some() && recv.label.is_some() && send.label != recv.label)
                 || layout(send) != layout(recv)
         };
-        let mut sends = plan.op_ids().iter().filter(|&op| plan[op].direction == Direction::Send);
+        let mut sends = self.transfers().filter(|&op| plan[op].direction == Direction::Send);
         let mut barriers =
             plan.post_ids().iter().filter(|&post| plan[post].kind == PostKind::Barrier);
         sends.any(|send| self.partner(send).is_some_and(|recv| differ(&plan[send], &plan[recv])))
@@ -104,32 +131,71 @@ impl<'a> Reading<'a> {
                 let mut posts = self.collective(barrier).into_iter().flatten();
                 posts.any(|post| plan[post].kind == PostKind::Collective)
             })
+            || plan.post_ids().iter().filter_map(|post| plan.call(post)).any(|call| {
+                let posts = self.collective(call.post).into_iter().flatten();
+                posts
+                    .filter_map(|post| plan.call(post))
+                    .any(|other| self.calls_differ(&call, &other))
+            })
+    }
+
+    /// Whether `to` isn't the call that `from` is, or expects more or less than `from` gives it.
+    fn calls_differ(&self, from: &Call<'_>, to: &Call<'_>) -> bool {
+        let same = |call: &Call<'_>| (call.kind, call.root, call.reduction, call.dtype());
+        let number = |call: &Call<'_>| {
+            let post = &self.plan[call.post];
+            self.plan.world.group_rank(post.group, post.rank).unwrap()
+        };
+        same(from) != same(to)
+            || match from.kind {
+                CollectiveKind::AllToAll => {
+                    from.sends_to(number(to)) != to.receives_from(number(from))
+                }
+                CollectiveKind::Scatter => from.output_elements() != to.output_elements(),
+                _ => from.input_elements() != to.input_elements(),
+            }
     }
 
     pub fn has_race(&self) -> bool {
         let is_waited = |post| self.plan.steps.iter().any(|step| step.kind == StepKind::Wait(post));
         !self.racing_sites().is_empty()
-            || (self.profile.must_wait && !self.plan.post_ids().iter().all(is_waited))
+            || self
+                .plan
+                .post_ids()
+                .iter()
+                .any(|post| self.profile(post).must_wait && !is_waited(post))
     }
 
     /// Each op and step that uses elements of an op in flight, in list order.
     pub fn racing_sites(&self) -> Vec<Site> {
         let sites =
             (0..).map(StepId).zip(&self.plan.steps).flat_map(|(id, step)| match step.kind {
-                StepKind::Post(post) => self.plan[post].ops.iter().map(Site::Op).collect(),
+                StepKind::Post(post) => self.given(post).map(Site::Op).collect(),
                 _ => vec![Site::Step(id)],
             });
-        sites.filter(|&site| self.plan.op_ids().iter().any(|op| self.races(op, site))).collect()
+        let given: Vec<_> = self.all_given().collect();
+        let racing = sites.filter(|&site| given.iter().any(|&op| self.races(op, site)));
+        let mut statements: Vec<_> = racing.map(|site| self.statement(site)).collect();
+        statements.dedup();
+        statements
+    }
+
+    /// A collective is one statement, whichever operand is meant.
+    pub fn statement(&self, site: Site) -> Site {
+        match site {
+            Site::Op(op) if self.plan[op].is_operand() => Site::Post(self.plan[op].post),
+            _ => site,
+        }
     }
 
     pub fn races(&self, op: OpId, site: Site) -> bool {
         let (post, now) = (self.plan[op].post, site.step(self.plan));
         let run_in_order =
-            |a, b| self.profile.posts_in_order && a < b && self.comm(a) == self.comm(b);
+            |a, b| self.profile(a).posts_in_order && a < b && self.comm(a) == self.comm(b);
         let is_excused = |other: OpId| other <= op || run_in_order(post, self.plan[other].post);
         let ends_flight = |step| match self.plan[StepId(step)].kind {
             StepKind::Wait(waited) => waited == post || run_in_order(post, waited),
-            StepKind::Sync => self.profile.sync_completes,
+            StepKind::Sync => self.profile(post).sync_completes,
             kind => kind == StepKind::Finish,
         };
         self.conflict(op, site)
@@ -141,7 +207,21 @@ impl<'a> Reading<'a> {
     /// Whether the two have a byte in common that one of them writes.
     pub fn conflict(&self, op: OpId, site: Site) -> bool {
         let (Some(a), Some(b)) = (self.touch(Site::Op(op)), self.touch(site)) else { return false };
-        a.slot == b.slot && (a.writes || b.writes) && a.bytes & b.bytes != 0
+        let is_in_place = matches!(site, Site::Op(other) if self.plan[other].post == self.plan[op].post)
+            && self.plan.call_of(op).is_some_and(|call| self.works_in_place(&call));
+        a.slot == b.slot && (a.writes || b.writes) && a.bytes & b.bytes != 0 && !is_in_place
+    }
+
+    /// Whether the shorter operand is this member's own part of the longer one.
+    fn works_in_place(&self, call: &Call<'_>) -> bool {
+        let operands: Vec<_> = call.operands().iter().map(|op| self.plan[op].extent).collect();
+        let &[input, output] = &operands[..] else { return false };
+        let (part, whole) = if input.len < output.len { (input, output) } else { (output, input) };
+        // Every group here begins at rank 0.
+        let me = u64::from(self.plan[call.post].rank);
+        call.kind != CollectiveKind::AllToAll
+            && !call.has_lists()
+            && part.offset == whole.offset + me * part.len
     }
 
     fn touch(&self, site: Site) -> Option<Touch> {

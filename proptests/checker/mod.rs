@@ -1,5 +1,6 @@
 //! The one-pass checker against a second, literal reading of the language.
 
+mod calls;
 mod explorer;
 mod faulty;
 mod literal;
@@ -8,8 +9,10 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use p2pfuzz::diagnose::Diagnosis;
-use p2pfuzz::schedule::Plan;
+use p2pfuzz::schedule::{Backend, CollectiveKind, Direction, Launch, Patience, Plan, Schedule};
 use p2pfuzz::sim::check::{Checker, Problem, Root, Verdict, check};
+use p2pfuzz::sim::machine::Simulator;
+use p2pfuzz::sim::predict::predict;
 use p2pfuzz::sim::{Matching, Profile};
 use p2pfuzz::{Document, reduce};
 use proptest::prelude::*;
@@ -23,6 +26,11 @@ fn config() -> ProptestConfig {
 
 fn document(text: &str) -> Document {
     Document::parse("random.p2p", text).unwrap_or_else(|error| panic!("{error} in\n{text}"))
+}
+
+fn sends(schedule: &Schedule) -> usize {
+    let transfers = schedule.ranks.iter().flatten().flat_map(|line| line.action.transfers());
+    transfers.filter(|transfer| transfer.direction == Direction::Send).count()
 }
 
 fn kinds(plan: &Plan, profile: &Profile) -> BTreeSet<Verdict> {
@@ -47,7 +55,9 @@ fn the_verdict_agrees_with_an_explorer_of_all_interleavings() {
             let expected: BTreeSet<_> =
                 expected.into_iter().filter_map(|(kind, holds)| holds.then_some(kind)).collect();
             prop_assert_eq!(&kinds(&plan, profile), &expected, "on {}:\n{}", profile, text);
-            prop_assert!(!explored.can_collide || reading.has_race(), "on {}:\n{}", profile, text);
+            // Where profiles mix, the language doesn't order the host's posts with the device stream.
+            let may_collide = reading.has_race() || reading.mixes_profiles;
+            prop_assert!(!explored.can_collide || may_collide, "on {}:\n{}", profile, text);
 
             let verdict = Checker::new(&plan, profile, &Matching::new(&plan, profile)).verdict();
             prop_assert_eq!(verdict, expected.first().copied().unwrap_or(Verdict::Ok));
@@ -59,6 +69,33 @@ fn the_verdict_agrees_with_an_explorer_of_all_interleavings() {
     runner.run(&faulty::schedules(5), agrees).unwrap_or_else(|failure| panic!("{failure}"));
     let seen = seen.into_inner();
     assert!(seen.len() == 5 && seen.values().all(|&times| times > config().cases / 10), "{seen:?}");
+}
+
+#[test]
+fn every_timing_of_sound_collectives_gives_the_predicted_reads() {
+    let seen = RefCell::new(BTreeSet::new());
+    let runs_clean = |text: String| {
+        for profile in Profile::ALL {
+            let mut plan = document(&text).plan;
+            let mut simulator = Simulator::new(profile, Vec::new());
+            let can_run = check(&plan, profile).is_ok()
+                && simulator.capabilities().admit(&plan).is_ok()
+                && predict(&mut plan, profile).is_ok();
+            if !can_run {
+                continue;
+            }
+            seen.borrow_mut().extend(plan.posts.iter().filter_map(|post| post.call_kind()));
+            for seed in 0..8 {
+                simulator.launch(&Launch::new(plan.world.clone(), seed))?;
+                let observation = simulator.run(&plan, Patience::Normal)?;
+                prop_assert!(observation.is_clean(), "on {}: {:?}\n{}", profile, observation, text);
+            }
+        }
+        Ok(())
+    };
+    let mut runner = TestRunner::new(ProptestConfig { cases: 8 * config().cases, ..config() });
+    runner.run(&faulty::schedules(5), runs_clean).unwrap_or_else(|failure| panic!("{failure}"));
+    assert_eq!(Vec::from_iter(seen.into_inner()), CollectiveKind::ALL);
 }
 
 proptest! {
@@ -73,7 +110,7 @@ proptest! {
             for problem in check(&plan, profile).problems {
                 if let Problem::Race(race) = problem {
                     prop_assert!(reading.races(race.op, race.access.site()), "{:?}", race);
-                    blamed.push(race.access.site());
+                    blamed.push(reading.statement(race.access.site()));
                 }
             }
             prop_assert_eq!(blamed, reading.racing_sites(), "on {}:\n{}", profile, text);
@@ -126,13 +163,13 @@ proptest! {
         let mut accepted = schedule.clone();
         let reduced = reduce::reduce(&schedule, &mut |offer| {
             let offer = document(&offer.to_string()).schedule;
-            let is_kept = offer.messages() >= 2;
+            let is_kept = sends(&offer) >= 2;
             if is_kept {
                 accepted = offer;
             }
             is_kept
         });
         prop_assert_eq!(&reduced, &accepted);
-        prop_assert!(reduced.messages() <= 2, "{}", reduced);
+        prop_assert!(sends(&reduced) <= 2, "{}", reduced);
     }
 }

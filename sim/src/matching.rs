@@ -45,7 +45,7 @@ impl Key for Channel {
     }
 }
 
-/// A communicator, named so that all the plans of a launch agree.
+/// A communicator, under a key that is the same in every plan of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct LastingComm {
     pub group: GroupId,
@@ -61,7 +61,7 @@ impl Key for LastingComm {
     }
 }
 
-/// A channel, named so that all the plans of a launch agree.
+/// A channel, under a key that is the same in every plan of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct LastingChannel(Channel);
 
@@ -250,7 +250,7 @@ impl Matching {
         self.channels.keys()
     }
 
-    /// The ranks already tell which two-rank communicator of its group a channel could be on.
+    /// The channel's ranks identify a two-rank communicator, so its key only says whether it is one.
     #[inline]
     pub(crate) fn lasting_channel(&self, op: OpId) -> LastingChannel {
         let channel = self.channels()[self.channel_index(op)];

@@ -13,7 +13,8 @@ pub(crate) trait Key: Copy + Eq + Hash {
     fn fields(self) -> [(u32, u32); 4];
 }
 
-/// A fuzzing campaign numbers a few channels of a few ranks, millions of times.
+/// Small keys index a table instead of being hashed, because a campaign numbers a few channels of a
+/// few ranks millions of times.
 #[derive(Clone, Debug)]
 pub(crate) struct Numbering<K> {
     keys: Vec<K>,

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use clap::builder::styling::Style;
-use p2pfuzz::sim::fault::{Defect, Effect, Flag, Quantity, catalogue};
+use p2pfuzz::schedule::CollectiveKind;
+use p2pfuzz::sim::fault::{Condition, Defect, Effect, Flag, Quantity, catalogue};
 use serde_json::{Value, json};
 
 use super::exit::{Error, Outcome};
@@ -45,7 +46,11 @@ fn conditions() -> impl Iterator<Item = (String, &'static str)> {
         ("dtype=T".to_owned(), "The send's dtype"),
         ("p=0.05".to_owned(), "A chance, drawn afresh for each message on every run"),
     ];
-    flags.chain(quantities).chain(others)
+    let moving = CollectiveKind::ALL.iter().filter(|kind| !kind.reduces());
+    let collectives = moving.map(|&kind| {
+        (Condition::Collective(kind).to_string(), "It is of this collective, not of a send")
+    });
+    flags.chain(quantities).chain(others).chain(collectives)
 }
 
 fn to_json() -> Value {

@@ -7,7 +7,7 @@ use p2pfuzz::{Document, LoadError};
 use crate::common::{case, pipeline, root};
 use crate::{parse, plain, schedule};
 
-fn assert_snapshot(name: &str, styled: &str) {
+pub fn assert_snapshot(name: &str, styled: &str) {
     insta::with_settings!({
         snapshot_path => "../../snapshots/diagnostics",
         prepend_module_to_snapshot => false,
@@ -20,7 +20,7 @@ fn example(file: &str) -> Document {
 }
 
 /// Without the profiles on which it is `ok`, whose warnings follow the catalogue.
-fn errors(document: &Document) -> String {
+pub fn errors(document: &Document) -> String {
     let all = Diagnosis::new(document, Profile::ALL);
     let faulty = all.reports().filter(|(_, report)| !report.is_ok());
     render(document, &faulty.map(|(profile, _)| profile).collect::<Vec<_>>())

@@ -1,7 +1,7 @@
 //! Cutting schedules down.
 
 use p2pfuzz::Document;
-use p2pfuzz::diagnose::render;
+use p2pfuzz::diagnose::{Diagnosis, render};
 use p2pfuzz::reduce::{own_problem, reduce};
 use p2pfuzz::schedule::{Action, Plan, Schedule};
 use p2pfuzz::sim::Profile;
@@ -83,6 +83,32 @@ fn a_deadlock_of_rounds_does_not_become_one_of_connecting() {
     let document = Document::load(&root().join(case("batch-rounds"))).unwrap();
     let small = parse(own_problem(&document, Profile::NCCL).unwrap().to_string());
     assert!(render(&small, &[Profile::NCCL]).contains(Rule::BatchRounds.text()));
+}
+
+#[test]
+fn a_cycle_of_four_ranks_keeps_the_rules_that_make_it_one() {
+    let rules = |document: &Document, profile| {
+        let mut results = Diagnosis::new(document, &[profile]).results();
+        let mut rules = results.remove(0).problems.remove(0).notes;
+        rules.retain(|note| !note.contains("would hide this"));
+        rules
+    };
+    let warm = "h = batch { send b to NEXT; recv y from PREVIOUS }; wait h";
+    for list in [
+        "send a to NEXT; recv x from PREVIOUS".to_owned(),
+        "s = send a to NEXT; r = recv x from PREVIOUS; wait s; send b to NEXT; recv y from PREVIOUS; wait r".to_owned(),
+        format!("{warm}; batch {{ send a to NEXT }}; batch {{ recv x from PREVIOUS }}"),
+    ] {
+        let of_rank = |rank: u32| {
+            let [next, previous] = [rank + 1, rank + 3].map(|peer| (peer % 4).to_string());
+            list.replace("NEXT", &next).replace("PREVIOUS", &previous)
+        };
+        let ring = schedule(&[0, 1, 2, 3].map(of_rank).each_ref().map(String::as_str));
+        for &profile in Profile::ALL {
+            let small = parse(own_problem(&ring, profile).unwrap().to_string());
+            assert_eq!(rules(&small, profile), rules(&ring, profile), "{profile}:\n{}", small.text);
+        }
+    }
 }
 
 /// Reduces a halo exchange as a backend would that fails on each `ok` schedule with some trait.

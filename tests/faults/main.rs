@@ -4,6 +4,7 @@
 mod common;
 
 mod catalogue;
+mod collectives;
 mod command;
 mod conditions;
 mod effects;

@@ -50,7 +50,7 @@ pub struct Call {
     pub reduction: Option<Reduction>,
     /// The elements that an all-to-all with splits sends to each member.
     pub sending: Option<Vec<u64>>,
-    /// Those that it receives from each. It has both lists or neither.
+    /// Those that it receives from each. All members have both lists, or neither.
     pub receiving: Option<Vec<u64>>,
 }
 

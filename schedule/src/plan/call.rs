@@ -30,7 +30,7 @@ pub struct Call<'a> {
     pub root: Option<Rank>,
     /// The number that the group gives the root.
     pub group_root: Option<u32>,
-    /// Whether it is an all-to-all that lists what it sends or receives.
+    /// Whether it is an all-to-all in which some member lists what it sends or receives.
     pub has_splits: bool,
     plan: &'a Plan,
     /// The indices of its first input, first output and first message, and one past its last op.

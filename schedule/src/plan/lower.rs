@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::call::Attributes;
 use super::layout::Coverage;
+use super::lower_call;
 use super::scope::Scope;
 use super::{
     Extent, Fill, FillId, Ids, LayoutId, Op, Plan, Post, PostId, PostKind, RankPlan, Read, ReadId,
@@ -38,8 +39,13 @@ impl Lowering {
             statement: 0,
             first_slot: 0,
             has_room: None,
+            any_splits: false,
         };
-        (0..schedule.ranks.len()).try_for_each(|rank| lowerer.lower_rank(rank as Rank))
+        (0..schedule.ranks.len()).try_for_each(|rank| lowerer.lower_rank(rank as Rank))?;
+        if lowerer.any_splits {
+            lower_call::share_splits(plan);
+        }
+        Ok(())
     }
 }
 
@@ -106,6 +112,7 @@ pub(super) struct Lowerer<'a> {
     first_slot: usize,
     /// Whether the collectives have few enough messages to list them, once that has been asked.
     pub has_room: Option<bool>,
+    any_splits: bool,
 }
 
 impl Lowerer<'_> {
@@ -143,6 +150,7 @@ impl Lowerer<'_> {
             Action::Batch { handle, .. } if action.is_collective_call() => {
                 let call = action.collective().ok_or_else(|| Invalid::new("unknown collective"))?;
                 let attributes = self.call_ops(&call)?;
+                self.any_splits |= attributes.has_splits;
                 self.post_with(attributes, PostKind::Collective, call.group, first_op, handle)?;
             }
             Action::Buf(buffer) => self.allocate(buffer)?,
@@ -213,7 +221,7 @@ impl Lowerer<'_> {
         }
         if specials && !dtype.is_float() {
             return Err(Invalid::new(format!(
-                "`specials` needs f16, bf16, f32 or f64, not {dtype}"
+                "`specials` needs a float dtype of 16 bits or more, not {dtype}"
             )));
         }
         let slot = SlotId(self.plan.slots.len() as u32);

@@ -1,8 +1,10 @@
 //! Lowers a collective with operands: checks it as torch would, and works out its messages.
 
+use foldhash::{HashMap, HashSet};
+
 use super::call::Attributes;
 use super::lower::Lowerer;
-use super::{Extent, Op};
+use super::{Extent, Op, Plan};
 use crate::{
     Collective, CollectiveKind as Kind, Direction, Invalid, Name, Reduction, Ref, Transfer, limits,
 };
@@ -141,6 +143,28 @@ impl Lowerer<'_> {
             layout: None,
             ..side.first
         });
+    }
+}
+
+/// Gives every member of an all-to-all splits if one has them. A library may have another function
+/// for even splits, and oneCCL's `alltoall` doesn't meet its `alltoallv`.
+pub(super) fn share_splits(plan: &mut Plan) {
+    let mut posted = HashMap::<_, u32>::default();
+    let mut with_splits = HashSet::default();
+    let mut even = Vec::new();
+    for id in plan.post_ids().iter().filter(|&post| plan[post].is_collective()) {
+        let count = posted.entry((plan[id].rank, plan[id].group)).or_default();
+        *count += 1;
+        let meeting = (plan[id].group, *count);
+        match plan.call(id).filter(|call| call.kind == Kind::AllToAll) {
+            Some(call) if call.has_splits => _ = with_splits.insert(meeting),
+            // Its splits are read from its messages, which only a plan too large to run lacks.
+            Some(call) if !call.messages().is_empty() => even.push((id, meeting)),
+            _ => {}
+        }
+    }
+    for (post, meeting) in even {
+        plan.posts[post.index()].ops.attributes.has_splits = with_splits.contains(&meeting);
     }
 }
 

@@ -31,7 +31,7 @@ struct Meaning {
 pub(super) struct Scope {
     /// By [`Name::index`].
     meanings: Vec<Meaning>,
-    /// The entries to reset, so that a new rank costs nothing for the names of the others.
+    /// The names in use. Only their entries are reset for the next rank, which keeps that cheap.
     given: Vec<Name>,
 }
 

@@ -5,9 +5,9 @@ use crate::is_printable;
 /// A set of characters.
 #[derive(Clone, Copy)]
 pub(super) enum Class {
-    /// What parts two tokens.
+    /// What separates two tokens.
     Blank,
-    /// What parts two statements.
+    /// What separates two statements.
     Separator,
     Digit,
     /// The number in a duration.

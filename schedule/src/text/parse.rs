@@ -252,7 +252,7 @@ impl Parser<'_> {
         if std::mem::replace(&mut self.has_section[rank as usize], true) {
             return Err(Invalid::new(format!("rank {rank} already has a section")));
         }
-        // Ranks mostly do alike, so the last one's length saves growing this one's list by steps.
+        // Most ranks have about as many statements as the previous one, so reserve that many.
         let like_last = self.statements().map_or(0, |last| last.len());
         self.section = Some(rank);
         self.repeats.clear();
@@ -272,7 +272,7 @@ impl Parser<'_> {
         self.scanner.expect("=")?;
         let mut members = Vec::new();
         let mut profile = None;
-        // A list longer than the world is sure to be refused, so the rest of it isn't kept.
+        // A list longer than the world is refused below, so there is no need to read all of it.
         while !self.scanner.at_statement_end() && members.len() <= self.has_section.len() {
             if self.scanner.eat_keyword("on") {
                 profile = Some(self.word("a profile, such as `gloo`")?);

@@ -19,7 +19,7 @@ pub(super) struct Repeats(Vec<Option<Parsed>>);
 /// Some text, and what it added to the section.
 #[derive(Clone)]
 pub(super) struct Parsed {
-    /// Up to the newline after it, so that nothing further on can change its meaning.
+    /// It ends at a newline, so the same text means the same wherever it recurs.
     pub text: Range<usize>,
     pub statements: Range<usize>,
 }

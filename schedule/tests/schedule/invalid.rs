@@ -4,7 +4,7 @@ use crate::{on_rank_0, refused};
 
 /// Each case is statements for line 4, the text that is blamed, and a part of the message.
 #[track_caller]
-fn assert_refused(cases: &[(&str, &str, &str)]) {
+pub fn assert_refused(cases: &[(&str, &str, &str)]) {
     for &(statements, blamed, cause) in cases {
         let text = on_rank_0(statements);
         let invalid = refused(&text);
@@ -100,7 +100,7 @@ fn bad_syntax() {
     assert_refused(&[
         ("sned a to 1", "sned", "did you mean `send`?"),
         ("buf b flaot32[1]", "flaot32", "did you mean `float32`?"),
-        ("buf b complex[1]", "complex", "the dtypes are u8"),
+        ("buf b string[1]", "string", "the dtypes are u8"),
         ("buf b i32[1] specials", "buf b i32[1] specials", "needs a float dtype"),
         ("h = barrier", "h = barrier", "only a send, recv, batch or collective can be named"),
         ("isend a to 1", "isend", "need a handle"),

@@ -1,6 +1,7 @@
 //! The text form, lowering and payloads, through the crate's public interface.
 
 mod building;
+mod collectives;
 mod invalid;
 mod limits;
 mod lowering;

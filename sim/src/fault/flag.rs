@@ -124,11 +124,11 @@ impl Flags {
         let (post, slot) = (&plan[op.post], &plan[op.extent.slot]);
         Self::default()
             .with(Flag::Batched, post.kind == PostKind::Batch)
-            .with(Flag::Single, post.kind != PostKind::Batch)
+            .with(Flag::Single, post.kind == PostKind::Single)
             .with(Flag::ToSelf, op.peer == op.rank)
             .with(Flag::Subgroup, post.group != GroupId::WORLD)
             .with(Flag::Misaligned, !op.extent.offset.is_multiple_of(ALIGNMENT))
-            .with(Flag::NotLast, id.0 + 1 < post.ops.end().0)
+            .with(Flag::NotLast, id.0 + 1 < post.transfers().end().0)
             .with(Flag::Reused, slot.replaces.is_some())
             .with(Flag::Strided, op.layout.is_some())
             .with(Flag::Tagged, op.tag != 0)

@@ -1,6 +1,6 @@
 //! Works out the facts of every message of a plan, in linear time.
 
-use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, RankPlan, SlotId, StepId, StepKind};
+use p2pfuzz_schedule::plan::{OpId, Post, PostId, PostKind, RankPlan, SlotId, StepId, StepKind};
 use p2pfuzz_schedule::{Direction, Plan};
 
 use super::{Facts, Flag, Flags};
@@ -38,7 +38,7 @@ struct PostUse {
     waits: u32,
     dropped: bool,
     /// The step at which it is no longer in flight, and the most ops in flight until then.
-    landed: Option<(u32, u32)>,
+    completed: Option<(u32, u32)>,
     /// The rank's previous post on the same communicator.
     previous: Option<PostId>,
 }
@@ -54,7 +54,8 @@ struct SlotUse {
 #[derive(Clone, Debug, Default)]
 struct Flight {
     ops: u32,
-    /// The posts after which `ops` was higher than after any later one, with that number.
+    /// Each post after which `ops` was higher than it has been since, with that number. The first
+    /// entry from some post on is the peak since that post.
     peaks: Vec<(PostId, u32)>,
     /// The first post that no `sync` has completed.
     unsynced: u32,
@@ -159,14 +160,15 @@ impl Survey {
                 }
                 StepKind::Free(slot) => self.change(slot, step.0),
                 StepKind::Post(post) => {
-                    self.take_off(post, plan, matching);
+                    self.start_flight(post, plan, matching);
                     self.describe_ops(post, plan, matching);
                     posted = post.0 + 1;
                 }
                 StepKind::Wait(post) => {
                     self.posts[post.index()].waits += 1;
                     let mut next = Some(post);
-                    while let Some(post) = next.filter(|&post| self.land(post, step.0, plan)) {
+                    while let Some(post) = next.filter(|&post| self.end_flight(post, step.0, plan))
+                    {
                         next = self.posts[post.index()].previous;
                     }
                 }
@@ -174,7 +176,7 @@ impl Survey {
                 StepKind::Sync if !matching.profile().sync_completes => {}
                 StepKind::Sync | StepKind::Finish => {
                     for post in std::mem::replace(&mut self.flight.unsynced, posted)..posted {
-                        self.land(PostId(post), step.0, plan);
+                        self.end_flight(PostId(post), step.0, plan);
                     }
                 }
                 _ => {}
@@ -186,9 +188,9 @@ impl Survey {
         self.slots[slot.index()].last_change = step;
     }
 
-    fn take_off(&mut self, post: PostId, plan: &Plan, matching: &Matching) {
+    fn start_flight(&mut self, post: PostId, plan: &Plan, matching: &Matching) {
         let Flight { ops, peaks, latest, unsynced } = &mut self.flight;
-        *ops += plan[post].ops.len() as u32;
+        *ops += ops_in_flight(&plan[post]);
         while peaks.pop_if(|&mut (_, peak)| peak <= *ops).is_some() {}
         peaks.push((post, *ops));
         if matching.profile().posts_in_order {
@@ -198,21 +200,21 @@ impl Survey {
     }
 
     /// Ends the flight of `post`, and says whether it was in flight.
-    fn land(&mut self, post: PostId, step: u32, plan: &Plan) -> bool {
-        let landed = &mut self.posts[post.index()].landed;
-        if landed.is_some() {
+    fn end_flight(&mut self, post: PostId, step: u32, plan: &Plan) -> bool {
+        let completed = &mut self.posts[post.index()].completed;
+        if completed.is_some() {
             return false;
         }
         let peaks = &self.flight.peaks;
-        *landed = Some((step, peaks[peaks.partition_point(|&(after, _)| after < post)].1));
-        self.flight.ops -= plan[post].ops.len() as u32;
+        *completed = Some((step, peaks[peaks.partition_point(|&(after, _)| after < post)].1));
+        self.flight.ops -= ops_in_flight(&plan[post]);
         true
     }
 
     fn describe_ops(&mut self, id: PostId, plan: &Plan, matching: &Matching) {
         let post = &plan[id];
         let batched = post.kind == PostKind::Batch;
-        let last_send = post.ops.iter().rfind(|&op| plan[op].direction == Direction::Send);
+        let last_send = post.transfers().iter().rfind(|&op| plan[op].direction == Direction::Send);
         let tally = |op: OpId| (matching.channel_index(op), plan[op].direction as usize);
         let members = || post.ops.iter().take(if batched { usize::MAX } else { 0 }).map(tally);
         members().for_each(|(channel, direction)| self.chunks[channel][direction] += 1);
@@ -225,12 +227,16 @@ impl Survey {
                 .with(Flag::Shared, slot_use.has_op)
                 .with(Flag::Unsynced, self.queued.any)
                 .with(Flag::Busy, self.queued.has_large_besides(op.extent.slot));
-            slot_use.has_op = true;
+            slot_use.has_op |= !post.is_collective();
             slot_use.last_change = if receives { post.step.0 } else { slot_use.last_change };
             let (channel, direction) = tally(id);
             self.ends.push(End { flags, chunks: self.chunks[channel][direction] });
         }
         members().for_each(|(channel, direction)| self.chunks[channel][direction] = 0);
+        // The ops of one collective aren't earlier than one another.
+        for operand in plan.call(id).iter().flat_map(|call| call.operands()) {
+            self.slots[plan[operand].extent.slot.index()].has_op = true;
+        }
     }
 
     #[inline]
@@ -251,7 +257,7 @@ impl Survey {
             send_flags,
             recv_flags,
             collective: plan[plan[send].post].call_kind(),
-            send_over: StepId(self.posts[plan[send].post.index()].landed.unwrap_or_default().0),
+            send_over: StepId(self.posts[plan[send].post.index()].completed.unwrap_or_default().0),
         }
     }
 
@@ -259,9 +265,9 @@ impl Survey {
     #[inline]
     fn end(&self, id: OpId, plan: &Plan) -> (Flags, u32, u32) {
         let op = &plan[id];
-        let PostUse { waits, dropped, landed, .. } = self.posts[op.post.index()];
-        let (landed_at, in_flight) = landed.unwrap_or_default();
-        let changed = self.slots[op.extent.slot.index()].last_change > landed_at;
+        let PostUse { waits, dropped, completed, .. } = self.posts[op.post.index()];
+        let (completed_at, in_flight) = completed.unwrap_or_default();
+        let changed = self.slots[op.extent.slot.index()].last_change > completed_at;
         let flags = (self.ends[id.index()].flags)
             .with(Flag::SecondWait, waits > 1)
             .with(Flag::Dropped, dropped && waits == 0)
@@ -269,4 +275,10 @@ impl Survey {
         let batch_ops = if flags.has(Flag::Batched) { plan[op.post].ops.len() as u32 } else { 0 };
         (flags, batch_ops, in_flight)
     }
+}
+
+/// How many ops `post` puts in flight. A collective with operands counts as one.
+#[inline]
+fn ops_in_flight(post: &Post) -> u32 {
+    if post.call_kind().is_some() { 1 } else { post.ops.len() as u32 }
 }

@@ -16,7 +16,7 @@ use crate::{Matching, Profile};
 pub struct Tripped {
     /// Which defect.
     pub defect: &'static Defect,
-    /// The end of the first message that trips it which has most to do with that.
+    /// One end of the first message that trips it: the end that meets the defect's conditions.
     pub op: OpId,
     /// How many messages trip it.
     pub messages: usize,
@@ -61,7 +61,8 @@ impl Watch {
         Self { defect, fault, found: None, latest, blocks }
     }
 
-    /// The flag, if all it takes is a receive with one plain flag. Any batch trips one such defect.
+    /// The flag, if the defect only needs a receive with one plain flag. Every batch trips such a
+    /// defect on some profiles, so counting them without a survey keeps `check` fast.
     fn plain_flag(&self) -> Option<Flag> {
         match self.fault.conditions.0[..] {
             [Condition::FlagAt(Direction::Recv, flag)]

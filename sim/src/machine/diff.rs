@@ -12,27 +12,27 @@ use crate::memory::{self, Piece};
 /// All those in between count as wrong, though one in 255 would be right by chance.
 const EDGE_BYTES: u64 = Diff::SAMPLE_BYTES;
 
-/// What the simulator's memory is written with.
+/// Where some bytes of the simulator's memory come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Ink {
+pub(super) enum Source {
     Write(Write),
     /// The same byte at every position.
     Byte(u8),
 }
 
-impl From<Write> for Ink {
+impl From<Write> for Source {
     fn from(write: Write) -> Self {
         Self::Write(write)
     }
 }
 
 #[inline]
-pub(super) fn is_same(run: &Run, piece: &Piece<Ink>) -> bool {
+pub(super) fn is_same(run: &Run, piece: &Piece<Source>) -> bool {
     (piece.source, piece.offset, piece.len) == (run.write.into(), run.offset, run.len)
 }
 
 /// How `actual` differs from `expected`.
-pub(super) fn diff(read: ReadId, expected: &[Run], actual: &[Piece<Ink>]) -> Option<Diff> {
+pub(super) fn diff(read: ReadId, expected: &[Run], actual: &[Piece<Source>]) -> Option<Diff> {
     if expected.len() == actual.len()
         && expected.iter().zip(actual).all(|(run, piece)| is_same(run, piece))
     {
@@ -62,7 +62,7 @@ struct Wrong {
 }
 
 impl Wrong {
-    fn compare(&mut self, wanted: Piece<Ink>, found: Piece<Ink>) {
+    fn compare(&mut self, wanted: Piece<Source>, found: Piece<Source>) {
         let head_end = found.end().min(found.start + EDGE_BYTES);
         let tail_start = head_end.max(found.end().saturating_sub(EDGE_BYTES));
         self.compare_bytes(wanted, found, found.start..head_end);
@@ -70,7 +70,7 @@ impl Wrong {
         self.compare_bytes(wanted, found, tail_start..found.end());
     }
 
-    fn compare_bytes(&mut self, wanted: Piece<Ink>, found: Piece<Ink>, range: Range<u64>) {
+    fn compare_bytes(&mut self, wanted: Piece<Source>, found: Piece<Source>, range: Range<u64>) {
         let [wanted, found] = [wanted, found].map(|piece| bytes_of(&[piece], range.clone()));
         for ((wanted, found), at) in wanted.iter().zip(&found).zip(range) {
             if wanted != found {
@@ -87,18 +87,18 @@ impl Wrong {
     }
 }
 
-fn bytes_of(content: &[Piece<Ink>], range: Range<u64>) -> Vec<u8> {
+fn bytes_of(content: &[Piece<Source>], range: Range<u64>) -> Vec<u8> {
     let mut bytes = vec![0; (range.end - range.start) as usize];
     for piece in memory::within(content, range.clone()) {
         let target = &mut bytes[(piece.start - range.start) as usize..][..piece.len as usize];
         match piece.source {
-            Ink::Write(write) => write.fill(piece.offset, target),
-            Ink::Byte(byte) => target.fill(byte),
+            Source::Write(write) => write.fill(piece.offset, target),
+            Source::Byte(byte) => target.fill(byte),
         }
     }
     bytes
 }
 
-pub(super) fn byte_at(content: &[Piece<Ink>], at: u64) -> u8 {
+pub(super) fn byte_at(content: &[Piece<Source>], at: u64) -> u8 {
     bytes_of(content, at..at + 1)[0]
 }

@@ -3,9 +3,9 @@
 use p2pfuzz_schedule::plan::{PostId, PostKind, Step, StepId, StepKind};
 use p2pfuzz_schedule::{Plan, Rank, Stop, StopKind};
 
-use super::agenda::Task;
 use super::data::Data;
-use super::dice::Dice;
+use super::random::Random;
+use super::scheduler::Task;
 use super::setup::Arrival;
 use super::state::{Posting, RankState, State, Turn};
 use crate::{Matching, Profile};
@@ -18,14 +18,14 @@ pub(super) struct Execution<'a> {
     pub matching: &'a Matching,
     pub profile: &'a Profile,
     pub state: &'a mut State,
-    pub dice: &'a mut Dice,
+    pub random: &'a mut Random,
     pub data: Data<'a>,
 }
 
 impl Execution<'_> {
     /// Goes on until nothing more can happen.
     pub fn run(&mut self) {
-        while let Some(task) = self.state.agenda.next(self.dice) {
+        while let Some(task) = self.state.scheduler.next(self.random) {
             match task {
                 Task::Turn(rank) => self.turn(rank),
                 Task::Transfer(recv) => self.transfer(recv),
@@ -50,29 +50,29 @@ impl Execution<'_> {
         &mut self.state.ranks[rank as usize]
     }
 
-    /// Lets `rank` see whether it can go on.
+    /// Gives `rank` another turn, since something that it waits for may have happened.
     #[inline]
-    pub fn nudge(&mut self, rank: Rank) {
+    pub fn notify(&mut self, rank: Rank) {
         if std::mem::replace(&mut self.rank(rank).turn, Turn::Due) == Turn::None {
-            self.state.agenda.add(Task::Turn(rank));
+            self.state.scheduler.add(Task::Turn(rank));
         }
     }
 
     fn resume(&mut self, rank: Rank) {
         self.rank(rank).paused = false;
-        self.nudge(rank);
+        self.notify(rank);
     }
 
-    /// The host runs as far ahead as it can: all that others can see of a slow host is a slow
-    /// stream. So it is the stream that gives way to other tasks, at random.
+    /// Runs the host as far as it can go, then the stream. Other ranks only see the stream, so it is
+    /// enough that the stream yields to other tasks at random.
     fn turn(&mut self, rank: Rank) {
         while !self.rank(rank).dead {
             self.rank(rank).turn = Turn::Running;
             let awaits_stream = !self.rank(rank).paused && self.run_host(rank);
-            let gives_way = self.run_stream(rank);
+            let yields = self.run_stream(rank);
             let state = self.rank(rank);
-            if gives_way {
-                return self.state.agenda.add(Task::Turn(rank));
+            if yields {
+                return self.state.scheduler.add(Task::Turn(rank));
             }
             if state.turn == Turn::Running && !(awaits_stream && state.stream == state.host) {
                 state.turn = Turn::None;
@@ -120,7 +120,7 @@ impl Execution<'_> {
 
     /// Says whether the host now sleeps.
     fn sleep(&mut self, rank: Rank, micros: u32) -> bool {
-        let noticed = self.dice.below(u64::from(micros) + JITTER_MICROS) >= JITTER_MICROS;
+        let noticed = self.random.below(u64::from(micros) + JITTER_MICROS) >= JITTER_MICROS;
         if noticed {
             self.pause(rank, micros);
             self.rank(rank).lagging = true;
@@ -130,7 +130,7 @@ impl Execution<'_> {
 
     fn pause(&mut self, rank: Rank, micros: u32) {
         self.rank(rank).paused = true;
-        self.state.agenda.add_after(micros, Task::Wake(rank));
+        self.state.scheduler.add_after(micros, Task::Wake(rank));
     }
 
     /// Takes the host through as much of posting as it can do now, and says whether that is all.
@@ -155,7 +155,7 @@ impl Execution<'_> {
             let state = self.rank(rank);
             state.unfinished_posts += 1;
             state.lagging = false;
-            let blocks = self.profile.posts_may_block && self.dice.coin();
+            let blocks = self.profile.posts_may_block && self.random.coin();
             posting = if blocks { Posting::Blocking } else { Posting::Creating };
         } else if self.state.is_done(post) {
             posting = Posting::Creating;
@@ -178,7 +178,7 @@ impl Execution<'_> {
                 if !self.rank(rank).lagging {
                     return true;
                 }
-                // A late rank is also the last to leave, or set-up would swallow its sleep.
+                // A rank that slept also leaves last. Otherwise set-up would undo its delay.
                 self.pause(rank, 0);
             }
         }
@@ -186,16 +186,16 @@ impl Execution<'_> {
         false
     }
 
-    /// Runs what the host has issued, and says whether the stream gave way with more to do.
+    /// Runs what the host has issued, and says whether the stream yielded with more to do.
     fn run_stream(&mut self, rank: Rank) -> bool {
         let RankState { stream: mut step, issued, .. } = *self.rank(rank);
-        let mut gives_way = false;
-        while step < issued && !gives_way {
+        let mut yields = false;
+        while step < issued && !yields {
             match self.plan[step].kind {
                 StepKind::Post(post) => {
                     self.rank(rank).stream = StepId(step.0 + 1);
                     self.open_post(post);
-                    gives_way = self.rank(rank).dead || self.gives_way(post, step);
+                    yields = self.rank(rank).dead || self.yields(post, step);
                 }
                 StepKind::Wait(post) if !self.state.is_done(post) => break,
                 StepKind::Alloc(slot) => self.data.allocate(slot),
@@ -206,15 +206,16 @@ impl Execution<'_> {
             step.0 += 1;
         }
         self.rank(rank).stream = step;
-        gives_way
+        yields
     }
 
-    /// Whether the stream stops after `step`, which is `post`. Before its wait it would anyway.
+    /// Whether the stream yields after `step`, which is `post`. There is no need if it is about to
+    /// block in that post's wait.
     #[inline]
-    fn gives_way(&mut self, post: PostId, step: StepId) -> bool {
+    fn yields(&mut self, post: PostId, step: StepId) -> bool {
         let is_waited = self.plan[StepId(step.0 + 1)].kind == StepKind::Wait(post);
         (!is_waited || self.state.is_done(post))
-            && self.state.agenda.has_ready()
-            && self.dice.coin()
+            && self.state.scheduler.has_ready()
+            && self.random.coin()
     }
 }

@@ -19,15 +19,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod agenda;
+mod corrupt;
 mod data;
-mod dice;
 mod diff;
 mod execution;
 mod holds;
 mod progress;
+mod random;
+mod scheduler;
 mod setup;
-mod spoil;
 mod state;
 
 use p2pfuzz_schedule::{
@@ -36,8 +36,8 @@ use p2pfuzz_schedule::{
 };
 
 use self::data::{Data, Storage};
-use self::dice::Dice;
 use self::execution::Execution;
+use self::random::Random;
 use self::state::State;
 use crate::fault::{Effect, Fault, Survey};
 use crate::{Matching, Profile};
@@ -52,7 +52,7 @@ pub struct Simulator {
     faults: Vec<Fault>,
     /// It has no ranks before the first launch.
     world: World,
-    dice: Dice,
+    random: Random,
     matching: Matching,
     survey: Survey,
     state: State,
@@ -66,7 +66,7 @@ impl Simulator {
             profile,
             faults,
             world: World::default(),
-            dice: Dice::default(),
+            random: Random::default(),
             matching: Matching::default(),
             survey: Survey::default(),
             state: State::default(),
@@ -75,7 +75,7 @@ impl Simulator {
     }
 
     /// Decides which messages suffer which faults in this run, and says whether any does.
-    fn afflict(&mut self, plan: &Plan) -> bool {
+    fn inject(&mut self, plan: &Plan) -> bool {
         if self.faults.is_empty() {
             return false;
         }
@@ -84,8 +84,8 @@ impl Simulator {
         for fault in &self.faults {
             let chance = fault.conditions.chance();
             for message in messages {
-                if fault.applies_to(message) && self.dice.chance(chance) {
-                    self.state.afflict(message, fault.effect);
+                if fault.applies_to(message) && self.random.chance(chance) {
+                    self.state.inject(message, fault.effect);
                     any = true;
                 }
             }
@@ -118,7 +118,7 @@ impl Backend for Simulator {
     fn launch(&mut self, launch: &Launch) -> Result<(), BackendError> {
         self.world.ranks = launch.world.ranks;
         self.world.groups.clone_from(&launch.world.groups);
-        self.dice = Dice::new(launch.seed);
+        self.random = Random::new(launch.seed);
         self.survey.restart();
         self.state.setup.restart();
         self.storage.restart();
@@ -132,13 +132,13 @@ impl Backend for Simulator {
             self.capabilities().admit(plan)?;
         }
         self.state.reset(plan, &self.matching);
-        let any_afflicted = self.afflict(plan);
-        self.state.hold_back(plan, &self.matching, any_afflicted);
+        let any_faulty = self.inject(plan);
+        self.state.hold_back(plan, &self.matching, any_faulty);
 
         let remembers = self.faults.iter().any(|fault| fault.effect == Effect::Stale);
-        let Self { profile, matching, state, dice, storage, .. } = self;
-        let data = Data::new(plan, matching, storage, any_afflicted || remembers);
-        let mut execution = Execution { plan, matching, profile, state, dice, data };
+        let Self { profile, matching, state, random, storage, .. } = self;
+        let data = Data::new(plan, matching, storage, any_faulty || remembers);
+        let mut execution = Execution { plan, matching, profile, state, random, data };
         execution.run();
 
         if remembers {

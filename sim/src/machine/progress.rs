@@ -3,8 +3,8 @@
 use p2pfuzz_schedule::plan::{OpId, PostId};
 use p2pfuzz_schedule::{Direction, Stop, StopKind};
 
-use super::agenda::Task;
 use super::execution::Execution;
+use super::scheduler::Task;
 use super::state::Startable;
 use crate::fault::{Effect, Effects};
 use crate::profile::SelfSend;
@@ -12,11 +12,11 @@ use crate::profile::SelfSend;
 const NOT_CONTIGUOUS: &str = "the view is not contiguous";
 
 impl Execution<'_> {
-    /// Takes away one of the things that keep `post` from starting.
+    /// Removes one of the blockers of `post`, and starts it if none is left.
     pub fn open_post(&mut self, post: PostId) {
-        let gates = &mut self.state.posts[post.index()].gates;
-        *gates -= 1;
-        if *gates == 0 {
+        let blockers = &mut self.state.posts[post.index()].blockers;
+        *blockers -= 1;
+        if *blockers == 0 {
             self.start(post);
             self.settle();
         }
@@ -70,8 +70,8 @@ impl Execution<'_> {
     #[inline]
     fn open_op(&mut self, op: OpId) {
         let state = &mut self.state.ops[op.index()];
-        state.gates -= 1;
-        if state.gates > 0 {
+        state.blockers -= 1;
+        if state.blockers > 0 {
             return;
         }
         let effects = state.effects;
@@ -84,8 +84,8 @@ impl Execution<'_> {
             Direction::Recv => (other, op),
         };
         match partner.map(ends) {
-            ends if !effects.is_empty() => self.start_afflicted(op, ends, effects),
-            Some((_, recv)) => self.state.agenda.add(Task::Transfer(recv)),
+            ends if !effects.is_empty() => self.start_faulty(op, ends, effects),
+            Some((_, recv)) => self.state.scheduler.add(Task::Transfer(recv)),
             None => {}
         }
     }
@@ -106,19 +106,19 @@ impl Execution<'_> {
 
     /// `ends` are the send and the receive, if both have now started.
     #[cold]
-    fn start_afflicted(&mut self, op: OpId, ends: Option<(OpId, OpId)>, effects: Effects) {
+    fn start_faulty(&mut self, op: OpId, ends: Option<(OpId, OpId)>, effects: Effects) {
         if effects.has(Effect::Hang) {
             return;
         }
         if let Some((send, recv)) = ends {
             if effects.has(Effect::EarlySend) {
-                self.data.pick_up(send);
+                self.data.capture(send);
             }
             if effects.has(Effect::Late) && op == send {
-                // The receiver went on while the sender was still to come, and keeps its lead.
-                self.state.agenda.add_after(0, Task::Transfer(recv));
+                // The receive was reported done before this send started, so let its rank run first.
+                self.state.scheduler.add_after(0, Task::Transfer(recv));
             } else {
-                self.state.agenda.add(Task::Transfer(recv));
+                self.state.scheduler.add(Task::Transfer(recv));
             }
         }
         match self.plan[op].direction {
@@ -135,19 +135,19 @@ impl Execution<'_> {
     pub fn transfer(&mut self, recv: OpId) {
         let Some(send) = self.matching.partner(recv) else { return };
         let effects = self.state.ops[recv.index()].effects;
-        if let Some(kind) = self.fatality(send, recv, effects) {
+        if let Some(kind) = self.failure(send, recv, effects) {
             return self.kill(recv, kind);
         }
         let (plan, ranks) = (self.plan, &self.state.ranks);
         let is_posted = |op: OpId| plan[plan[op].post].step < ranks[plan[op].rank as usize].stream;
-        self.data.deliver(send, recv, effects, is_posted, self.dice);
+        self.data.deliver(send, recv, effects, is_posted, self.random);
         self.finish(send);
         self.finish(recv);
         self.settle();
     }
 
     #[inline]
-    fn fatality(&self, send: OpId, recv: OpId, effects: Effects) -> Option<StopKind> {
+    fn failure(&self, send: OpId, recv: OpId, effects: Effects) -> Option<StopKind> {
         if effects.has(Effect::Crash) {
             Some(StopKind::Crash("killed by an injected fault".to_owned()))
         } else if effects.has(Effect::Error) {
@@ -189,14 +189,14 @@ impl Execution<'_> {
             return;
         }
         if let Some(successor) = state.successor {
-            let gates = &mut self.state.posts[successor.index()].gates;
-            *gates -= 1;
-            if *gates == 0 {
+            let blockers = &mut self.state.posts[successor.index()].blockers;
+            *blockers -= 1;
+            if *blockers == 0 {
                 self.state.startable.push(Startable::Post(successor));
             }
         }
         let rank = self.plan[post].rank;
         self.rank(rank).unfinished_posts -= 1;
-        self.nudge(rank);
+        self.notify(rank);
     }
 }

@@ -19,9 +19,9 @@ struct Rendezvous {
 
 #[derive(Clone, Copy, Debug)]
 struct Link {
-    /// Towards the post that stands for all those linked with this one.
+    /// Its parent in a union-find forest of linked posts.
     parent: u32,
-    /// Kept only by the post that stands for them.
+    /// Only used at the root of each tree.
     rendezvous: Rendezvous,
 }
 

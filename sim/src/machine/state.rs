@@ -3,8 +3,8 @@
 use p2pfuzz_schedule::plan::{OpId, PostId, StepId};
 use p2pfuzz_schedule::{Plan, Stop};
 
-use super::agenda::{Agenda, Task};
 use super::holds::Holds;
+use super::scheduler::{Scheduler, Task};
 use super::setup::Setup;
 use crate::Matching;
 use crate::fault::{Effect, Effects, Facts};
@@ -26,7 +26,7 @@ pub(super) enum Turn {
     None,
     /// It has a turn or is about to, and nothing has changed since it began.
     Running,
-    /// Something has changed, which a turn on the agenda or under way will see.
+    /// Something has changed, which a turn that is scheduled or under way will see.
     Due,
 }
 
@@ -50,7 +50,7 @@ pub(super) struct RankState {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct PostState {
     /// What keeps it from starting: the stream, and the communicator's previous post.
-    pub gates: u8,
+    pub blockers: u8,
     /// Its messages that aren't done, and one more while a collective lacks a member.
     pub unfinished: u32,
     /// The post that runs after it on its communicator.
@@ -60,7 +60,7 @@ pub(super) struct PostState {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct OpState {
     /// What keeps it from starting: its post, and each op that holds it back.
-    pub gates: u32,
+    pub blockers: u32,
     pub done: bool,
     /// What its message suffers.
     pub effects: Effects,
@@ -68,9 +68,9 @@ pub(super) struct OpState {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Startable {
-    /// Nothing keeps it any more.
+    /// It has no blocker left.
     Post(PostId),
-    /// One thing less keeps it.
+    /// It loses one blocker.
     Op(OpId),
 }
 
@@ -92,7 +92,7 @@ pub(super) struct State {
     pub startable: Vec<Startable>,
     pub meetings: Meetings,
     pub setup: Setup,
-    pub agenda: Agenda,
+    pub scheduler: Scheduler,
     /// The ranks that have died, in order.
     pub stops: Vec<Stop>,
     /// By communicator: its latest post.
@@ -114,9 +114,9 @@ impl State {
             dead: false,
             unfinished_posts: 0,
         }));
-        self.agenda.reset();
-        (0..plan.world.ranks).for_each(|rank| self.agenda.add(Task::Turn(rank)));
-        let fresh = OpState { gates: 1, done: false, effects: Effects::default() };
+        self.scheduler.reset();
+        (0..plan.world.ranks).for_each(|rank| self.scheduler.add(Task::Turn(rank)));
+        let fresh = OpState { blockers: 1, done: false, effects: Effects::default() };
         refill(&mut self.ops, plan.ops.len(), fresh);
         self.reset_posts(plan, matching);
         self.reset_meetings(plan, matching);
@@ -127,7 +127,7 @@ impl State {
     fn reset_posts(&mut self, plan: &Plan, matching: &Matching) {
         self.posts.clear();
         self.posts.extend(plan.post_ids().iter().map(|post| PostState {
-            gates: 1,
+            blockers: 1,
             unfinished: match plan.call(post) {
                 Some(call) => call.messages().len() as u32 + 1,
                 None => plan[post].ops.len().max(1) as u32,
@@ -141,7 +141,7 @@ impl State {
                 if let Some(previous) = latest.filter(|&other| plan[other].rank == plan[post].rank)
                 {
                     self.posts[previous.index()].successor = Some(post);
-                    self.posts[post.index()].gates += 1;
+                    self.posts[post.index()].blockers += 1;
                 }
             }
         }
@@ -159,27 +159,27 @@ impl State {
         }
     }
 
-    pub fn afflict(&mut self, message: &Facts, effect: Effect) {
+    pub fn inject(&mut self, message: &Facts, effect: Effect) {
         self.ops[message.send.index()].effects.insert(effect);
         self.ops[message.recv.index()].effects.insert(effect);
     }
 
-    /// Orders the ops within each batch, once the messages have been afflicted.
-    pub fn hold_back(&mut self, plan: &Plan, matching: &Matching, any_afflicted: bool) {
+    /// Orders the ops within each batch, once the faults have been injected.
+    pub fn hold_back(&mut self, plan: &Plan, matching: &Matching, any_faulty: bool) {
         self.holds.clear();
         let rounds = matching.profile().batch_rounds;
-        if !rounds && !any_afflicted {
+        if !rounds && !any_faulty {
             return;
         }
         for post in plan.posts.iter().filter(|post| post.ops.len() > 1) {
             if rounds && !post.is_collective() {
                 self.holds.add_rounds(post, plan);
             }
-            if any_afflicted {
+            if any_faulty {
                 self.holds.add_serial(post, plan, |op| self.ops[op.index()].effects);
             }
         }
-        self.holds.all.iter().for_each(|hold| self.ops[hold.held.index()].gates += 1);
+        self.holds.all.iter().for_each(|hold| self.ops[hold.held.index()].blockers += 1);
     }
 
     #[inline]
@@ -189,6 +189,6 @@ impl State {
 
     #[inline]
     pub fn has_started(&self, op: OpId) -> bool {
-        self.ops[op.index()].gates == 0
+        self.ops[op.index()].blockers == 0
     }
 }

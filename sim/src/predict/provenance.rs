@@ -1,4 +1,4 @@
-//! The way that a read's bytes took, and what a fault on that way would have left instead.
+//! The buffers that a read's bytes passed through, and what a fault in each would have left instead.
 
 use std::ops::Range;
 
@@ -11,8 +11,8 @@ use crate::memory::{self, Piece};
 
 /// How many forwardings of a byte are followed back.
 const MOST_STAGES: usize = 32;
-/// How many rivals of one kind are offered for each byte in view, on either side. Any byte
-/// resembles one of 255 others, so a short message can only be told from its nearest.
+/// How many rivals of one kind are offered for each byte compared. With many rivals, a few bytes
+/// would match one by chance, so a short message is only compared with its nearest neighbours.
 const RIVALS_PER_BYTE: usize = 4;
 
 /// How other bytes could have got where the right ones belong.

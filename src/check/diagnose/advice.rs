@@ -82,7 +82,9 @@ fn mismatch_rule(profile: &Profile, difference: Difference) -> String {
 
 fn race_rules(places: &Places<'_>, profile: &Profile, race: Race) -> Vec<String> {
     if within_one_call(places.plan, race.op, race.access) {
-        return vec!["a collective's operands may overlap only where one is this member's own part of the other".into()];
+        return vec![
+            "a collective works in place only on a member's own part of a longer operand".into(),
+        ];
     }
     let mut rules = vec!["an op owns its elements from its post until it is waited".to_owned()];
     if in_one_batch(places, race) {

@@ -6,8 +6,8 @@ use smallvec::{SmallVec, smallvec};
 
 use super::reducer::{Case, Pins};
 
-/// Past this [`Case::size`] a buffer goes with its last op, so that each try is cheaper than the
-/// one before. In a smaller schedule it gets a try of its own, since allocations can matter.
+/// Above this [`Case::size`], removing a buffer's last op removes the buffer too, which makes later
+/// tries cheaper. Below it, each buffer gets a try of its own, since allocations can matter.
 const SWEEP_ABOVE: usize = 200;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -1,29 +1,30 @@
 //! Cuts a faulty schedule down to one of its own problems.
 
-use std::mem::discriminant;
+use std::mem::{Discriminant, discriminant};
 
 use p2pfuzz_schedule::{Schedule, Span};
 use p2pfuzz_sim::Profile;
-use p2pfuzz_sim::check::{Hold, Hop, Problem, Report, Root, Site, check};
+use p2pfuzz_sim::check::{Hold, Hop, Meeting, Problem, Report, Root, Site, check};
+use rustc_hash::FxHashSet;
 
 use super::reducer::{Case, Pins, Reducer};
 use crate::Document;
 
 /// The sizes of all tries add up to at most this, plus so many times the size of the input.
-/// It only ever binds on a problem that itself takes thousands of ops.
+/// Only a problem that itself takes thousands of ops reaches that limit.
 const EFFORT: usize = 20_000_000;
 const EFFORT_PER_SIZE: usize = 30;
 
 /// The few statements that have the first problem of `document`, or `None` if it is `ok`.
 ///
-/// The verdict stays the same, the same statements are at fault, and no problem is added. The
+/// The verdict stays the same, the same statements break the same rules, and no problem is added. The
 /// statements keep their form and sizes, so that their author knows them.
 pub fn own_problem(document: &Document, profile: &Profile) -> Option<Schedule> {
     let case = Case { schedule: document.schedule.clone(), plan: document.plan.clone() };
     let mut report = check(&case.plan, profile);
     let problem = report.problems.first()?.clone();
     let culprits: Pins = essentials(&case, &problem).collect();
-    let pins = culprits.iter().copied().chain(props(&case, &problem)).collect();
+    let pins = culprits.iter().copied().chain(probably_needed(&case, &problem)).collect();
 
     let mut keep = |case: &Case| {
         let new = check(&case.plan, profile);
@@ -51,13 +52,11 @@ fn adds_nothing(new: &Report, old: &Report) -> bool {
     new.problems.len() <= old.problems.len() && new.problems.iter().map(Problem::kind).all(had)
 }
 
-/// Whether two problems break the same rule. A cycle may change from one of messages to one of
-/// set-up, or it would need the earlier messages that connect its ranks.
+/// Whether two problems break the same rules.
 fn is_alike(a: &Problem, b: &Problem) -> bool {
-    let has_rounds = |hops: &[Hop]| hops.iter().any(|hop| hop.hold == Hold::Round);
     match (a, b) {
         (Problem::Deadlock(a), Problem::Deadlock(b)) => match (&a.root, &b.root) {
-            (Root::Cycle(a), Root::Cycle(b)) => has_rounds(a) == has_rounds(b),
+            (Root::Cycle(a), Root::Cycle(b)) => rules(a) == rules(b),
             (Root::NoPartner { near_miss: a, .. }, Root::NoPartner { near_miss: b, .. }) => {
                 a.is_some() == b.is_some()
             }
@@ -70,6 +69,17 @@ fn is_alike(a: &Problem, b: &Problem) -> bool {
         }
         _ => discriminant(a) == discriminant(b),
     }
+}
+
+/// What a cycle's ranks wait in, and which rules of the profile hold them there. A shorter ring with
+/// other rules is another bug: two ranks share the communicator that four wait to create.
+fn rules(hops: &[Hop]) -> (FxHashSet<Meeting>, FxHashSet<Discriminant<Hold>>) {
+    let holds = hops.iter().map(|hop| hop.hold);
+    let of_profile = holds.filter(|hold| !matches!(hold, Hold::Wait(_) | Hold::SetUp));
+    (
+        hops.iter().map(|hop| hop.meeting).collect(),
+        of_profile.map(|hold| discriminant(&hold)).collect(),
+    )
 }
 
 /// The statements that make `problem` the one that it is.
@@ -86,7 +96,7 @@ fn essentials(case: &Case, problem: &Problem) -> impl Iterator<Item = Span> {
 }
 
 /// What else `problem` probably needs: the ops of its posts, and the waits in its cycle.
-fn props(case: &Case, problem: &Problem) -> Vec<Span> {
+fn probably_needed(case: &Case, problem: &Problem) -> Vec<Span> {
     let plan = &case.plan;
     let mut sites = problem.sites();
     if let Problem::Deadlock(deadlock) = problem

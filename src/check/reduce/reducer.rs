@@ -26,7 +26,8 @@ impl Case {
         self.plan.posts.iter().flat_map(Post::transfers)
     }
 
-    /// A copy to edit. It has no names: they can outweigh all the rest, so the reducer lends them.
+    /// A copy to edit. Its names are left out, since copying them is slow; [`Reducer::offer`] puts
+    /// them back.
     pub fn draft(&self) -> Schedule {
         let Schedule { groups, ranks, .. } = &self.schedule;
         Schedule { groups: groups.clone(), ranks: ranks.clone(), ..Schedule::default() }
@@ -80,7 +81,8 @@ impl<'a> Reducer<'a> {
     }
 
     /// Applies `edit` to all of `units` at once, then to halves, and so on down to single ones.
-    /// What an edit has dealt with must be no unit any more, and the rest must keep their order.
+    /// After an accepted edit, `units` must no longer list the edited ones, and must list the rest in
+    /// the same order.
     pub fn in_chunks<U>(
         &mut self,
         units: impl Fn(&Case, &Pins) -> Vec<U>,

@@ -6,8 +6,8 @@ mod reading;
 mod stops;
 mod wrong_data;
 
-use p2pfuzz_schedule::plan::{OpId, SlotId, StepId};
-use p2pfuzz_schedule::{Observation, Plan, Rank, Schedule};
+use p2pfuzz_schedule::plan::{Op, OpId, SlotId, StepId};
+use p2pfuzz_schedule::{Direction, Observation, Plan, Rank, Schedule};
 use p2pfuzz_sim::{Matching, Profile};
 
 pub use failure::{Failure, Symptom};
@@ -69,19 +69,19 @@ impl Case<'_> {
         format!("`{}`", self.schedule.names.buffer(self.plan[slot].name))
     }
 
-    /// As in "rank 1's receive of `x` from rank 0".
+    /// As in "rank 1's receive of `x` from rank 0", or "rank 1's all_to_all into `x` from rank 0".
     fn receive(&self, recv: OpId) -> String {
         let op = &self.plan[recv];
-        format!(
-            "rank {}'s receive of {} from rank {}",
-            op.rank,
-            self.buffer(op.extent.slot),
-            op.peer
-        )
+        let (rank, buffer, peer) = (op.rank, self.buffer(op.extent.slot), op.peer);
+        match self.plan[op.post].call_kind() {
+            Some(kind) => format!("rank {rank}'s {kind} into {buffer} from rank {peer}"),
+            None => format!("rank {rank}'s receive of {buffer} from rank {peer}"),
+        }
     }
-}
 
-/// As in "1 byte" and "2 bytes".
-fn count_bytes(bytes: u64) -> String {
-    format!("{bytes} byte{}", if bytes == 1 { "" } else { "s" })
+    /// The receiving end of every message, those of collectives included.
+    fn receives(&self) -> impl Iterator<Item = OpId> {
+        let is_receive = |op: &Op| op.direction == Direction::Recv && !op.is_operand();
+        self.plan.op_ids().iter().filter(move |&op| is_receive(&self.plan[op]))
+    }
 }

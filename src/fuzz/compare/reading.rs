@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Case, Symptom, foreign};
 
-/// So many wrong bytes don't agree with an explanation by chance.
+/// If this many wrong bytes agree with an explanation, that is no coincidence.
 const CONVINCING_BYTES: usize = 4;
 /// How far the right bytes before a sample are taken into account.
 const LEAD_BYTES: u64 = 32;
@@ -201,7 +201,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// What the bytes are, if they are none of those that were near the message.
+    /// The cause, judging by the bytes alone: for when no nearby message or write explains them.
     fn plain_cause(&self, view: View, stage: Option<&Stage>, hops: usize) -> Cause {
         let flipped: u32 = view.wrong().map(|(found, right)| (found ^ right).count_ones()).sum();
         // Each receive on the way may have flipped a bit.
@@ -242,7 +242,7 @@ impl<'a> Reader<'a> {
             .then_some(Cause::ShorterMessage)
     }
 
-    /// The symptoms that leave no trace of their own to tell them from `cause` by.
+    /// The other symptoms that would have left the same bytes as `cause`.
     fn doubts(&self, cause: Cause, view: View, stages: &[Stage]) -> Vec<Symptom> {
         let plan = self.case.plan;
         let has_history = plan.writes.start > 1;

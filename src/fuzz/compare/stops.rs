@@ -4,6 +4,7 @@ use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, StepId, StepKind};
 use p2pfuzz_schedule::{Direction, Rank, Stop, StopKind};
 
 use super::{Case, Diagnosis, Symptom};
+use crate::words;
 
 /// What the libraries say when it is the other end that has gone, in lower case.
 const LOST_CONNECTION: [&str; 5] = [
@@ -73,8 +74,7 @@ fn suspects(case: &Case, culprit: Option<Rank>) -> Vec<OpId> {
     let of = |op: OpId| by_post[plan[op].post.index()];
     let depth = |op: OpId| plan[op].post.0 - plan.ranks[plan[op].rank as usize].posts.start().0;
 
-    let receives = plan.op_ids().iter().filter(|&op| plan[op].direction == Direction::Recv);
-    let mut ranked: Vec<_> = receives
+    let mut ranked: Vec<_> = (case.receives())
         .filter_map(|recv| {
             let send = case.matching.partner(recv);
             let ends = [of(recv), send.map_or(NotPosted, of)];
@@ -137,8 +137,8 @@ fn hung(case: &Case, stop: &Stop) -> String {
     let company = match others.as_slice() {
         [] => String::new(),
         [one] => format!(", and rank {one} never finishes either"),
-        [some @ .., last] if others.len() <= MOST_RANKS_NAMED => {
-            format!(", and ranks {} and {last} never finish either", some.join(", "))
+        few if few.len() <= MOST_RANKS_NAMED => {
+            format!(", and ranks {} never finish either", words::and(few))
         }
         many => format!(", and {} more ranks never finish", many.len()),
     };
@@ -170,7 +170,12 @@ fn describe(case: &Case, post: PostId) -> String {
         (PostKind::Single, _) => format!("its {}", op()),
         (PostKind::Batch, 1) => format!("its batched {}", op()),
         (PostKind::Batch, ops) => format!("its batch of {ops} ops"),
-        (PostKind::Collective, _) => "a collective".to_owned(),
+        (PostKind::Collective, _) => match post.call_kind() {
+            Some(kind) => {
+                format!("its {kind} of {}", case.buffer(case.plan[post.ops.start()].extent.slot))
+            }
+            None => "a collective".to_owned(),
+        },
         (PostKind::Barrier, _) => "a barrier".to_owned(),
     }
 }

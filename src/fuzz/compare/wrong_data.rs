@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 
-use p2pfuzz_schedule::plan::{OpId, StepKind};
-use p2pfuzz_schedule::{Diff, Direction, GuardHit};
+use p2pfuzz_schedule::plan::StepKind;
+use p2pfuzz_schedule::{Diff, GuardHit};
 use p2pfuzz_sim::predict::Provenance;
 use rustc_hash::FxHashSet;
 
 use super::reading::{Cause, Reader, Reading};
-use super::{Case, Diagnosis, Symptom, count_bytes};
+use super::{Case, Diagnosis, Symptom};
+use crate::words;
 
 /// Wrong data spreads, so each rank's earliest wrong reads are those nearest the cause.
 const DIFFS_PER_RANK: usize = 8;
@@ -55,9 +56,8 @@ fn earliest_diffs(case: &Case) -> Vec<usize> {
 fn guard_hit(case: &Case, hit: &GuardHit) -> Diagnosis {
     let plan = case.plan;
     let (slot, in_front) = (&plan[hit.slot], hit.offset < 0);
-    let is_into_slot =
-        |&op: &OpId| plan[op].direction == Direction::Recv && plan[op].extent.slot == hit.slot;
-    let mut suspects: Vec<_> = plan.op_ids().iter().filter(is_into_slot).collect();
+    let mut suspects: Vec<_> =
+        case.receives().filter(|&op| plan[op].extent.slot == hit.slot).collect();
     suspects.sort_by_key(|&recv| {
         let bytes = plan[recv].extent.range();
         (bytes.is_empty(), if in_front { bytes.start } else { slot.bytes - bytes.end })
@@ -69,12 +69,11 @@ fn guard_hit(case: &Case, hit: &GuardHit) -> Diagnosis {
             _ => None,
         })
         .collect();
-    let is_straggler =
-        |&op: &OpId| plan[op].direction == Direction::Recv && freed.contains(&plan[op].extent.slot);
-    let stragglers: Vec<_> = plan.op_ids().iter().filter(is_straggler).collect();
-    let alternatives = Vec::from_iter((!stragglers.is_empty()).then_some(Symptom::Late));
-    suspects.extend(stragglers);
-    let (bytes, buffer) = (count_bytes(hit.wrong_bytes), case.buffer(hit.slot));
+    let into_freed: Vec<_> =
+        case.receives().filter(|&op| freed.contains(&plan[op].extent.slot)).collect();
+    let alternatives = Vec::from_iter((!into_freed.is_empty()).then_some(Symptom::Late));
+    suspects.extend(into_freed);
+    let (bytes, buffer) = (words::count(hit.wrong_bytes, "byte"), case.buffer(hit.slot));
     let side = if in_front { "in front of" } else { "past the end of" };
     Diagnosis {
         symptom: Symptom::Overrun,
@@ -97,7 +96,9 @@ fn summary(case: &Case, diff: &Diff, reading: &Reading) -> String {
     };
     let deed = match reading.cause {
         Cause::Untouched => "left the buffer as it was".to_owned(),
-        Cause::Truncated { arrived } => format!("got only its first {}", count_bytes(arrived)),
+        Cause::Truncated { arrived } => {
+            format!("got only its first {}", words::count(arrived, "byte"))
+        }
         Cause::Late => "was reported done before its data landed".to_owned(),
         Cause::Zeros => "got zeros".to_owned(),
         Cause::Bitflip => "got a flipped bit".to_owned(),
@@ -105,7 +106,8 @@ fn summary(case: &Case, diff: &Diff, reading: &Reading) -> String {
         Cause::Spill => "wrote past its end".to_owned(),
         Cause::Neighbour { send, is_later } => {
             let order = if is_later { "a later" } else { "an earlier" };
-            format!("got {order} message, the send of {}", case.buffer(plan[send].extent.slot))
+            let call = plan[plan[send].post].call_kind().map_or("send", |kind| kind.name());
+            format!("got {order} message, the {call} of {}", case.buffer(plan[send].extent.slot))
         }
         Cause::Rewritten => "got what the sender put in its buffer after the send".to_owned(),
         Cause::Foreign { earlier_run: true } => "got data of an earlier schedule".to_owned(),
@@ -115,5 +117,9 @@ fn summary(case: &Case, diff: &Diff, reading: &Reading) -> String {
     };
     let is_own = reading.suspects.first().is_none_or(|&recv| plan[recv].extent.slot == extent.slot);
     let seen_in = if is_own { String::new() } else { format!(" in rank {rank}'s {buffer}") };
-    format!("{subject} {deed} ({} of {} wrong{seen_in})", diff.wrong_bytes, count_bytes(extent.len))
+    format!(
+        "{subject} {deed} ({} of {} wrong{seen_in})",
+        words::thousands(diff.wrong_bytes),
+        words::count(extent.len, "byte")
+    )
 }

@@ -1,4 +1,4 @@
-//! The shortest cycle in a knot of waits.
+//! The shortest cycle in a strongly connected component of waits.
 
 use std::collections::VecDeque;
 
@@ -10,8 +10,8 @@ use super::waits::{Node, Waits};
 use super::{Hold, Hop, Meeting};
 use crate::check::{Checker, Site};
 
-/// An exact search is quadratic. Once it has looked at this many edges in a plan, each knot gets
-/// the shortest cycle through one of its waits, which keeps the whole check linear.
+/// An exact search is quadratic. Once it has looked at this many edges in a plan, each component
+/// gets the shortest cycle through one of its waits, which keeps the whole check linear.
 const SEARCH_EDGES: usize = 4_000_000;
 
 pub(super) struct CycleSearch<'a> {
@@ -25,15 +25,15 @@ impl<'a> CycleSearch<'a> {
         Self { events, waits, edges_left: SEARCH_EDGES }
     }
 
-    /// The cycle with the fewest hops in `knot`, a strongly connected component.
-    pub fn shortest(&mut self, knot: &[Node]) -> Vec<Hop> {
-        let mut inside: FxHashSet<_> = knot.iter().copied().collect();
-        // Unless the knot is a single cycle, every cycle in it passes a fork.
+    /// The cycle with the fewest hops in `component`.
+    pub fn shortest(&mut self, component: &[Node]) -> Vec<Hop> {
+        let mut inside: FxHashSet<_> = component.iter().copied().collect();
+        // Unless the component is a single cycle, every cycle in it passes a fork.
         let mut forks: Vec<_> =
-            knot.iter().copied().filter(|&node| self.waits.edges(node).len() > 1).collect();
+            component.iter().copied().filter(|&node| self.waits.edges(node).len() > 1).collect();
         forks.sort_unstable();
         let mut best: Option<(usize, Vec<Why>)> = None;
-        for &start in if forks.is_empty() { &knot[..1] } else { &forks } {
+        for &start in if forks.is_empty() { &component[..1] } else { &forks } {
             let to_beat = best.as_ref().map_or(usize::MAX, |(hops, _)| *hops);
             if best.is_some() && self.edges_left == 0 {
                 break;
@@ -115,7 +115,7 @@ impl<'a> CycleSearch<'a> {
     /// A post that `awaited` connects with, unless `waiter` is one.
     fn link(&self, awaited: PostId, waiter: Site) -> Option<PostId> {
         let Checker { plan, matching, .. } = self.events.checker;
-        let connection = |post: PostId| self.events.ties.posts[post.index()].connection;
+        let connection = |post: PostId| self.events.dependencies.posts[post.index()].connection;
         let mut linked = (plan[awaited].transfers().iter())
             .filter_map(|op| Some(plan[matching.partner(op)?].post))
             .filter(|&post| post != awaited && connection(post) == connection(awaited));

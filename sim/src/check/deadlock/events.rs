@@ -3,7 +3,7 @@
 use p2pfuzz_schedule::Direction;
 use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, StepId, StepKind};
 
-use super::ties::{Gathering, GatheringId, Ties};
+use super::dependencies::{Dependencies, Rendezvous, RendezvousId};
 use super::{Hold, Meeting};
 use crate::Matching;
 use crate::check::Checker;
@@ -21,15 +21,15 @@ pub(super) enum Event {
     Done(PostId),
     /// Of this post and its rank's earlier ones, all that a `sync` completes are done.
     Drained(PostId),
-    /// The round with this index in [`Ties::rounds`] has started.
+    /// The round with this index in [`Dependencies::rounds`] has started.
     Round(u32),
-    Gathered(GatheringId),
+    Met(RendezvousId),
     /// What an op with no partner waits for.
     Never,
 }
 
 impl Event {
-    /// The event with which `post` comes to a gathering.
+    /// The event with which `post` comes to a rendezvous.
     pub fn arrival(post: PostId, meeting: Meeting) -> Self {
         if meeting == Meeting::Collective { Self::Started(post) } else { Self::Reached(post) }
     }
@@ -37,7 +37,7 @@ impl Event {
 
 const EVENTS_OF_A_POST: usize = 6;
 
-/// Why one event needs another.
+/// Why one event needs another. Each edge of the graph has one.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Why {
     /// It is an earlier stage of the same thing.
@@ -46,12 +46,12 @@ pub(super) enum Why {
     Held(Hold),
     /// This op needs its other end.
     Message(OpId),
-    /// This post waits in a gathering.
+    /// This post waits in a rendezvous.
     Joins(PostId),
-    /// A gathering needs this post.
+    /// A rendezvous needs this post.
     Member(PostId, Meeting),
-    /// This gathering lacks a post.
-    Lacking(GatheringId),
+    /// This rendezvous lacks a post.
+    Lacking(RendezvousId),
 }
 
 /// What a profile leaves open.
@@ -77,7 +77,8 @@ impl Assumptions {
     }
 }
 
-/// Is told of a need, and answers whether to go on to the needs that only arise after it.
+/// Is called with each event that another needs. It returns false to skip the needs that only arise
+/// once that event has happened.
 pub(super) trait Need: FnMut(Event, Why) -> bool {}
 
 impl<F: FnMut(Event, Why) -> bool> Need for F {}
@@ -86,16 +87,20 @@ impl<F: FnMut(Event, Why) -> bool> Need for F {}
 #[derive(Clone, Copy)]
 pub(super) struct Events<'a> {
     pub checker: Checker<'a>,
-    pub ties: &'a Ties,
+    pub dependencies: &'a Dependencies,
     assumptions: Assumptions,
     all_posts_block: bool,
 }
 
 impl<'a> Events<'a> {
-    pub fn new(checker: Checker<'a>, ties: &'a Ties, assumptions: Assumptions) -> Self {
+    pub fn new(
+        checker: Checker<'a>,
+        dependencies: &'a Dependencies,
+        assumptions: Assumptions,
+    ) -> Self {
         let any_returns = checker.matching.any_profile(|profile| !profile.posts_may_block);
         let all_posts_block = assumptions.posts_block && !any_returns;
-        Self { checker, ties, assumptions, all_posts_block }
+        Self { checker, dependencies, assumptions, all_posts_block }
     }
 
     pub fn count(&self) -> usize {
@@ -105,7 +110,7 @@ impl<'a> Events<'a> {
     /// A number below [`Events::count`] that no other event has.
     #[inline]
     pub fn index(&self, event: Event) -> usize {
-        let Ties { posts, rounds, gatherings, .. } = self.ties;
+        let Dependencies { posts, rounds, rendezvous, .. } = self.dependencies;
         let of_posts = posts.len() * EVENTS_OF_A_POST;
         match event {
             Event::Reached(post) => post.index() * EVENTS_OF_A_POST,
@@ -115,8 +120,8 @@ impl<'a> Events<'a> {
             Event::Done(post) => post.index() * EVENTS_OF_A_POST + 4,
             Event::Drained(post) => post.index() * EVENTS_OF_A_POST + 5,
             Event::Round(round) => of_posts + round as usize,
-            Event::Gathered(id) => of_posts + rounds.len() + id.index(),
-            Event::Never => of_posts + rounds.len() + gatherings.len(),
+            Event::Met(id) => of_posts + rounds.len() + id.index(),
+            Event::Never => of_posts + rounds.len() + rendezvous.len(),
         }
     }
 
@@ -137,12 +142,12 @@ impl<'a> Events<'a> {
                 }
             }
             Event::Round(round) => {
-                let round = &self.ties.rounds[round as usize];
+                let round = &self.dependencies.rounds[round as usize];
                 if need(Event::Started(round.post), Why::Stage) {
                     round.after.into_iter().flatten().for_each(|op| self.complete(op, need));
                 }
             }
-            Event::Gathered(id) => self.gathered(id, need),
+            Event::Met(id) => self.met(id, need),
             Event::Never => {}
         }
     }
@@ -150,8 +155,8 @@ impl<'a> Events<'a> {
     /// The event after which the host has handed `post` over.
     #[inline]
     pub fn posted(&self, post: PostId) -> Event {
-        let ties = &self.ties.posts[post.index()];
-        let has_set_up = ties.creation.is_some() || ties.connection.is_some();
+        let dependencies = &self.dependencies.posts[post.index()];
+        let has_set_up = dependencies.creation.is_some() || dependencies.connection.is_some();
         if has_set_up { Event::SetUp(post) } else { Event::Reached(post) }
     }
 
@@ -187,11 +192,11 @@ impl<'a> Events<'a> {
     }
 
     fn set_up(&self, post: PostId, need: &mut impl Need) {
-        let ties = &self.ties.posts[post.index()];
-        let connection = ties.connection.filter(|_| self.assumptions.connecting);
+        let dependencies = &self.dependencies.posts[post.index()];
+        let connection = dependencies.connection.filter(|_| self.assumptions.connecting);
         if need(Event::Reached(post), Why::Stage) {
-            let mut gatherings = ties.creation.into_iter().chain(connection);
-            gatherings.all(|id| need(Event::Gathered(id), Why::Joins(post)));
+            let mut rendezvous = dependencies.creation.into_iter().chain(connection);
+            rendezvous.all(|id| need(Event::Met(id), Why::Joins(post)));
         }
     }
 
@@ -207,18 +212,18 @@ impl<'a> Events<'a> {
 
     fn started(&self, post: PostId, need: &mut impl Need) {
         let profile = self.checker.profile_of(post);
-        // Where posts block the host, whatever it has passed is done.
+        // If every post blocks the host, all earlier posts are done by the time it gets here.
         if !need(self.posted(post), Why::Held(Hold::SetUp)) || self.all_posts_block {
             return;
         }
-        if profile.waits_on_stream && !need(Event::Streamed(post), Why::Stage) {
+        if profile.gpu && !need(Event::Streamed(post), Why::Stage) {
             return;
         }
         let previous = if self.assumptions.one_order && profile.gpu {
             let mut earlier = std::iter::successors(self.before(post), |&post| self.before(post));
             earlier.find(|&post| self.checker.profile_of(post).gpu)
         } else {
-            let distance = self.ties.posts[post.index()].previous_on_comm;
+            let distance = self.dependencies.posts[post.index()].previous_on_comm;
             distance.filter(|_| profile.posts_in_order).map(|back| PostId(post.0 - back.get()))
         };
         if let Some(previous) = previous {
@@ -230,8 +235,8 @@ impl<'a> Events<'a> {
         if !need(Event::Started(post), Why::Stage) {
             return;
         }
-        if let Some(id) = self.ties.posts[post.index()].collective {
-            need(Event::Gathered(id), Why::Joins(post));
+        if let Some(id) = self.dependencies.posts[post.index()].collective {
+            need(Event::Met(id), Why::Joins(post));
         }
         self.checker.plan[post].transfers().iter().for_each(|op| self.complete(op, need));
     }
@@ -240,19 +245,21 @@ impl<'a> Events<'a> {
     #[inline]
     fn complete(&self, op: OpId, need: &mut impl Need) {
         let Checker { plan, matching, .. } = self.checker;
-        let start = self.ties.starts[op.index()];
+        let start = self.dependencies.starts[op.index()];
         if matches!(start, Event::Round(_)) && !need(start, Why::Stage) {
             return;
         }
         if !(self.assumptions.sends_buffered && plan[op].direction == Direction::Send) {
-            let other_end = matching.partner(op).map(|partner| self.ties.starts[partner.index()]);
+            let other_end =
+                matching.partner(op).map(|partner| self.dependencies.starts[partner.index()]);
             need(other_end.unwrap_or(Event::Never), Why::Message(op));
         }
     }
 
-    fn gathered(&self, id: GatheringId, need: &mut impl Need) {
-        let Gathering { meeting, ref posts, whole } = self.ties.gatherings[id.index()];
-        if !whole {
+    fn met(&self, id: RendezvousId, need: &mut impl Need) {
+        let Rendezvous { meeting, ref posts, is_complete } =
+            self.dependencies.rendezvous[id.index()];
+        if !is_complete {
             need(Event::Never, Why::Lacking(id));
             return;
         }

@@ -5,29 +5,30 @@
 //! ranks all stop in the same places, and [`waits`] has who is waiting for whom there.
 
 mod cycle;
+mod dependencies;
 mod events;
 mod progress;
 mod root;
 mod roots;
-mod ties;
 mod waits;
 
 use std::cell::LazyCell;
 
 use super::Checker;
+use dependencies::Dependencies;
 use events::{Assumptions, Events};
 use progress::Progress;
 pub use root::{Deadlock, HiddenBy, Hold, Hop, Meeting, Root};
-use ties::Ties;
 
 pub(super) fn finishes(checker: Checker<'_>) -> bool {
-    let ties = Ties::new(checker);
-    Progress::of(Events::new(checker, &ties, Assumptions::worst(checker.matching))).finishes()
+    let dependencies = Dependencies::new(checker);
+    Progress::of(Events::new(checker, &dependencies, Assumptions::worst(checker.matching)))
+        .finishes()
 }
 
 pub(super) fn deadlocks(checker: Checker<'_>) -> Vec<Deadlock> {
-    let ties = Ties::new(checker);
-    let run = |assumptions| Progress::of(Events::new(checker, &ties, assumptions));
+    let dependencies = Dependencies::new(checker);
+    let run = |assumptions| Progress::of(Events::new(checker, &dependencies, assumptions));
     let worst = Assumptions::worst(checker.matching);
     let mut deadlocks = roots::find(&run(worst));
 
@@ -53,9 +54,9 @@ pub(super) fn deadlocks(checker: Checker<'_>) -> Vec<Deadlock> {
 
 /// The wait cycles that there would be if each rank ran its posts one after another.
 pub(super) fn cycles_in_one_order(checker: Checker<'_>) -> impl Iterator<Item = Vec<Hop>> {
-    let ties = Ties::new(checker);
+    let dependencies = Dependencies::new(checker);
     let assumptions = Assumptions { one_order: true, ..Assumptions::worst(checker.matching) };
-    let deadlocks = roots::find(&Progress::of(Events::new(checker, &ties, assumptions)));
+    let deadlocks = roots::find(&Progress::of(Events::new(checker, &dependencies, assumptions)));
     deadlocks.into_iter().filter_map(|deadlock| match deadlock.root {
         Root::Cycle(hops) => Some(hops),
         _ => None,

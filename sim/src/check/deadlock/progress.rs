@@ -4,8 +4,8 @@ use p2pfuzz_schedule::plan::PostId;
 
 use super::events::{Event, Events};
 
-/// The walk starts from this many posts of each rank in turn. Following one rank to its end would
-/// drag along ever more of its neighbours' neighbours, until they no longer fit the caches.
+/// The walk starts from this many posts of each rank in turn. That keeps all ranks at about the
+/// same place in their lists, so that the events being visited fit in the CPU's caches.
 const POSTS_IN_A_TURN: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -58,7 +58,7 @@ pub struct Hop {
     pub via: Option<PostId>,
 }
 
-/// Something that takes more than one post.
+/// What several posts wait for each other in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Meeting {
     /// A send and its receive.

@@ -7,14 +7,14 @@ use p2pfuzz_schedule::{Direction, Rank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cycle::CycleSearch;
+use super::dependencies::Rendezvous;
 use super::events::{Event, Why};
 use super::progress::Progress;
-use super::ties::Gathering;
 use super::waits::{NEVER, Node, Waits};
 use super::{Deadlock, Meeting, Root};
 use crate::check::Checker;
 
-/// The deadlocks of a run, in list order, with nothing said of what would hide them.
+/// The deadlocks of a run, in list order. Their `hidden_by` is left for the caller to fill in.
 pub(super) fn find(progress: &Progress<'_>) -> Vec<Deadlock> {
     if progress.finishes() {
         return Vec::new();
@@ -89,7 +89,9 @@ impl<'a> Roots<'a> {
     fn dead_end(&mut self, why: Why) -> Option<usize> {
         match why {
             Why::Message(op) => Some(self.no_partner(op)),
-            Why::Lacking(id) => self.lacking(&self.progress.events.ties.gatherings[id.index()]),
+            Why::Lacking(id) => {
+                self.lacking(&self.progress.events.dependencies.rendezvous[id.index()])
+            }
             _ => None,
         }
     }
@@ -108,8 +110,8 @@ impl<'a> Roots<'a> {
         index
     }
 
-    /// Set-up that lacks the other end of an op is put down to that op.
-    fn lacking(&mut self, &Gathering { meeting, ref posts, .. }: &Gathering) -> Option<usize> {
+    /// The root of a rendezvous that lacks a member. If some op in it has no partner, that is the root.
+    fn lacking(&mut self, &Rendezvous { meeting, ref posts, .. }: &Rendezvous) -> Option<usize> {
         let Checker { plan, matching, .. } = self.progress.events.checker;
         let is_absent = |rank| posts.binary_search_by_key(&rank, |&post| plan[post].rank).is_err();
         let mut channels_seen = FxHashSet::default();

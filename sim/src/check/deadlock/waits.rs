@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::events::{Event, Why};
 use super::progress::Progress;
 
-/// An event that is waited for in vain.
+/// An event that something waits for, and that never happens.
 pub(super) type Node = u32;
 
 /// The node of [`Event::Never`].
@@ -104,7 +104,7 @@ impl Waits {
     }
 }
 
-/// The event for which `post` lacks only other posts, if it is stuck so.
+/// The event that `post` is stuck on, if its own rank has done its part and it waits for others.
 fn waits_for(progress: &Progress<'_>, post: PostId) -> Option<Event> {
     let stages = [
         (Event::Reached(post), progress.events.posted(post)),

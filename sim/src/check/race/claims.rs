@@ -1,7 +1,7 @@
 //! Which ops own a stretch of one buffer, in logarithmic time however many are in flight.
 //!
-//! An op's landing is known when it is posted, so nothing is ever removed: a stretch is busy if
-//! the claim on it that lands last hasn't landed yet.
+//! The step that completes an op is known when it is posted, so no claim is ever removed: a stretch
+//! is busy until the last of the claims on it completes.
 
 use std::iter::successors;
 use std::ops::Range;
@@ -10,16 +10,16 @@ use p2pfuzz_schedule::plan::{OpId, StepId};
 
 use crate::CommId;
 
-/// An op's hold on some cells. Of two claims, the greater lands later or was posted later.
+/// An op's hold on some cells. Of two claims, the greater completes later or was posted later.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Claim {
-    pub landing: StepId,
+    pub completion: StepId,
     pub op: OpId,
     pub comm: CommId,
 }
 
-/// The greatest of some claims, then the greatest on any other communicator. A claim that is
-/// excused for being earlier on the asker's communicator so can't hide one that isn't.
+/// The greatest of some claims, then the greatest on any other communicator. The second is
+/// needed because an earlier op on the same communicator may be no race, and mustn't hide one that is.
 /// Each is an index into `Claims::claims`, plus one; 0 is none.
 #[derive(Clone, Copy, Default)]
 struct Greatest([u32; 2]);
@@ -57,7 +57,7 @@ impl Claims {
     }
 
     /// The greatest claim on any of `cells`, then the greatest on another communicator.
-    pub fn last_to_land(&self, cells: Range<usize>) -> impl Iterator<Item = Claim> {
+    pub fn last_to_complete(&self, cells: Range<usize>) -> impl Iterator<Item = Claim> {
         let leaves = self.leaves(cells);
         let begun_before = lineage(leaves.start).map(|node| self.nodes[node].throughout);
         let begun_inside = tiling(leaves).map(|node| self.nodes[node].beginning);

@@ -8,54 +8,54 @@ const NEVER: StepId = StepId(u32::MAX);
 
 pub(super) struct Flights {
     /// By post: the step that ends its flight.
-    landings: Vec<StepId>,
+    completions: Vec<StepId>,
     /// The posts that no step waits for, the last first, each with the step that drops it.
     never_waited: Vec<(PostId, Option<StepId>)>,
 }
 
 impl Flights {
-    /// Walks the steps backwards. What is left over from a higher rank lies past this rank's
-    /// `Finish`, so it is never the earliest landing.
+    /// Walks the steps backwards. The tables need no reset between ranks: a step of a higher rank
+    /// comes after this rank's `Finish`, so it is never the earliest end of a flight.
     pub fn new(Checker { plan, profile, matching }: Checker<'_>) -> Self {
-        let mut landings = vec![NEVER; plan.posts.len()];
+        let mut completions = vec![NEVER; plan.posts.len()];
         let any_must_wait = matching.any_profile(|profile| profile.must_wait);
         let mut drops = vec![NEVER; if any_must_wait { plan.posts.len() } else { 0 }];
         let mut never_waited = Vec::new();
-        let mut next_on_comm_lands = vec![NEVER; matching.comm_count()];
+        let mut next_on_comm_completes = vec![NEVER; matching.comm_count()];
         let (mut finish, mut next_sync) = (NEVER, NEVER);
         for (index, step) in plan.steps.iter().enumerate().rev() {
             let here = StepId(index as u32);
             match step.kind {
                 StepKind::Finish => finish = here,
                 StepKind::Sync => next_sync = here,
-                StepKind::Wait(post) => landings[post.index()] = here,
+                StepKind::Wait(post) => completions[post.index()] = here,
                 StepKind::Drop(post) if any_must_wait => drops[post.index()] = here,
                 StepKind::Post(post) => {
                     let profile = profile.for_post(&plan[post]);
-                    let landing = &mut landings[post.index()];
-                    if profile.must_wait && *landing == NEVER {
+                    let completion = &mut completions[post.index()];
+                    if profile.must_wait && *completion == NEVER {
                         let dropped = drops[post.index()];
                         never_waited.push((post, (dropped != NEVER).then_some(dropped)));
                     }
-                    *landing = finish.min(*landing);
+                    *completion = finish.min(*completion);
                     if profile.sync_completes {
-                        *landing = next_sync.min(*landing);
+                        *completion = next_sync.min(*completion);
                     }
                     if profile.posts_in_order {
-                        let next = &mut next_on_comm_lands[matching.comm(post).0 as usize];
-                        *landing = (*next).min(*landing);
-                        *next = *landing;
+                        let next = &mut next_on_comm_completes[matching.comm(post).0 as usize];
+                        *completion = (*next).min(*completion);
+                        *next = *completion;
                     }
                 }
                 _ => {}
             }
         }
-        Self { landings, never_waited }
+        Self { completions, never_waited }
     }
 
     /// The wait, `sync` or `Finish` that ends the flight of `post`.
-    pub fn landing(&self, post: PostId) -> StepId {
-        self.landings[post.index()]
+    pub fn completion(&self, post: PostId) -> StepId {
+        self.completions[post.index()]
     }
 
     /// The posts that must be waited and aren't, each with the step that drops it.

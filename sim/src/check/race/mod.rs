@@ -110,7 +110,7 @@ fn rewritten_input(plan: &Plan, call: &Call<'_>) -> Option<Range<u64>> {
 /// What the first pass knows of a slot.
 #[derive(Clone, Copy, Default)]
 struct SlotUse {
-    /// The step at which the last of its sends so far lands.
+    /// The step at which the last of its sends so far completes.
     sent_until: u32,
     received_until: u32,
     contended: bool,
@@ -128,7 +128,7 @@ fn contended_touches(
         slot.contended |= step.0 < slot.received_until || (writes && step.0 < slot.sent_until);
         if let Access::Op(op) = access {
             let until = if writes { &mut slot.received_until } else { &mut slot.sent_until };
-            *until = flights.landing(plan[op].post).0.max(*until);
+            *until = flights.completion(plan[op].post).0.max(*until);
         }
     });
     let mut touches = Vec::new();
@@ -167,14 +167,16 @@ fn compare_ranges(
             })
         };
         let rival = |claims: &Claims| {
-            let mut in_flight = claims.last_to_land(cells.clone()).filter(|c| step < c.landing);
+            let mut in_flight =
+                claims.last_to_complete(cells.clone()).filter(|c| step < c.completion);
             in_flight.find(|claim| !runs_before(claim))
         };
         if let Some(claim) = rival(&receives).or_else(|| writes.then(|| rival(&sends))?) {
-            races.push(Race { op: claim.op, access, until: claim.landing });
+            races.push(Race { op: claim.op, access, until: claim.completion });
         }
         if let (Access::Op(op), Some(post)) = (access, post) {
-            let claim = Claim { landing: flights.landing(post), op, comm: matching.comm(post) };
+            let claim =
+                Claim { completion: flights.completion(post), op, comm: matching.comm(post) };
             if writes { &mut receives } else { &mut sends }.add(cells, claim);
         }
     }

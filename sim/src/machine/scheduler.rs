@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use p2pfuzz_schedule::Rank;
 use p2pfuzz_schedule::plan::OpId;
 
-use super::dice::Dice;
+use super::random::Random;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Task {
@@ -21,13 +21,13 @@ pub(super) enum Task {
 /// Work takes no time and happens in any order. The clock moves only when all that is left is
 /// timers, so a rank that sleeps is later than anything that can happen without it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Agenda {
+pub(super) struct Scheduler {
     ready: Vec<Task>,
     timers: BinaryHeap<Reverse<(u64, Task)>>,
     now_micros: u64,
 }
 
-impl Agenda {
+impl Scheduler {
     pub fn reset(&mut self) {
         self.ready.clear();
         self.timers.clear();
@@ -51,16 +51,16 @@ impl Agenda {
     }
 
     #[inline]
-    pub fn next(&mut self, dice: &mut Dice) -> Option<Task> {
+    pub fn next(&mut self, random: &mut Random) -> Option<Task> {
         match self.ready.len() {
-            0 => self.ring_timers().then(|| self.next(dice))?,
+            0 => self.expire_timers().then(|| self.next(random))?,
             1 => self.ready.pop(),
-            len => Some(self.ready.swap_remove(dice.below(len as u64) as usize)),
+            len => Some(self.ready.swap_remove(random.below(len as u64) as usize)),
         }
     }
 
     /// Makes the earliest timers' tasks ready, if there are any.
-    fn ring_timers(&mut self) -> bool {
+    fn expire_timers(&mut self) -> bool {
         let Some(&Reverse((now, _))) = self.timers.peek() else { return false };
         self.now_micros = now;
         while let Some(&Reverse((_, task))) = self.timers.peek().filter(|timer| timer.0.0 == now) {

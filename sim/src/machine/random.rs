@@ -1,14 +1,14 @@
-//! The simulator's source of chance.
+//! The simulator's random numbers.
 
 /// SplitMix64. Seeding it is free, which matters when a launch lasts microseconds.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Dice {
+pub(super) struct Random {
     state: u64,
     /// Bits left over for coins, below a leading 1.
     coins: u64,
 }
 
-impl Dice {
+impl Random {
     pub fn new(seed: u64) -> Self {
         Self { state: seed, coins: 0 }
     }

@@ -4,8 +4,8 @@ use p2pfuzz_schedule::payload::Write;
 use p2pfuzz_schedule::plan::{Extent, OpId};
 use p2pfuzz_schedule::{GuardHit, Plan};
 
-use super::dice::Dice;
-use super::diff::{Ink, byte_at};
+use super::diff::{Source, byte_at};
+use super::random::Random;
 use crate::Matching;
 use crate::fault::{Effect, Effects};
 use crate::memory::{self, Memory, Piece};
@@ -19,14 +19,14 @@ const SCATTERED_ELEMENTS: u64 = 5;
 /// One wrong byte can pass for almost anything: a flipped bit, the buffer's old content, the
 /// channel's next message. So that a fault shows one symptom at any size, garbage and flipped
 /// bits are chosen to look like nothing else.
-pub(super) struct Spoiler<'a> {
+pub(super) struct Corrupter<'a> {
     plan: &'a Plan,
     matching: &'a Matching,
     /// Traced when it is first needed.
     provenance: Option<Box<Option<Provenance<'a>>>>,
 }
 
-impl<'a> Spoiler<'a> {
+impl<'a> Corrupter<'a> {
     pub fn new(plan: &'a Plan, matching: &'a Matching) -> Self {
         Self { plan, matching, provenance: None }
     }
@@ -36,10 +36,10 @@ impl<'a> Spoiler<'a> {
     pub fn land(
         &mut self,
         recv: OpId,
-        content: &[Piece<Ink>],
+        content: &[Piece<Source>],
         effects: Effects,
-        memory: &mut Memory<Ink>,
-        dice: &mut Dice,
+        memory: &mut Memory<Source>,
+        random: &mut Random,
     ) -> Option<GuardHit> {
         let last = *content.last().filter(|_| !effects.has(Effect::Untouched))?;
         let (extent, element) = (self.plan[recv].extent, self.plan[recv].dtype.size());
@@ -48,19 +48,19 @@ impl<'a> Spoiler<'a> {
 
         memory::within(content, 0..len).for_each(&mut store);
         if effects.has(Effect::Zeros) {
-            store(Piece::whole(Ink::Byte(0), 0, len));
+            store(Piece::whole(Source::Byte(0), 0, len));
         }
         if effects.has(Effect::Garbage) {
-            store(self.garbage(recv, content, 0, len, dice));
+            store(self.garbage(recv, content, 0, len, random));
         }
         if effects.has(Effect::Scatter) {
             for _ in 0..SCATTERED_ELEMENTS {
-                let start = dice.below(len.div_ceil(element)) * element;
-                store(self.garbage(recv, content, start, element.min(len - start), dice));
+                let start = random.below(len.div_ceil(element)) * element;
+                store(self.garbage(recv, content, start, element.min(len - start), random));
             }
         }
         if effects.has(Effect::Bitflip) {
-            store(self.flipped(recv, content, dice.below(len), dice));
+            store(self.flipped(recv, content, random.below(len), random));
         }
         let beyond = Piece::whole(last.source, last.offset + last.len, element);
         effects.has(Effect::Overrun).then(|| self.overrun(extent, beyond, memory))?
@@ -69,8 +69,8 @@ impl<'a> Spoiler<'a> {
     fn overrun(
         &self,
         of: Extent,
-        beyond: Piece<Ink>,
-        memory: &mut Memory<Ink>,
+        beyond: Piece<Source>,
+        memory: &mut Memory<Source>,
     ) -> Option<GuardHit> {
         let end = of.range().end;
         if end < self.plan[of.slot].bytes {
@@ -83,15 +83,15 @@ impl<'a> Spoiler<'a> {
     fn garbage(
         &mut self,
         recv: OpId,
-        content: &[Piece<Ink>],
+        content: &[Piece<Source>],
         start: u64,
         len: u64,
-        dice: &mut Dice,
-    ) -> Piece<Ink> {
+        random: &mut Random,
+    ) -> Piece<Source> {
         let (right, lookalikes) = (byte_at(content, start), self.lookalikes(recv, start));
         loop {
-            let id = FIRST_NOISE_WRITE + dice.below(NOISE_WRITES) as u32;
-            let noise = Piece::whole(Ink::Write(Write { id, specials: None }), 0, len);
+            let id = FIRST_NOISE_WRITE + random.below(NOISE_WRITES) as u32;
+            let noise = Piece::whole(Source::Write(Write { id, specials: None }), 0, len);
             let first = byte_at(&[noise], 0);
             if (first ^ right).count_ones() > 1 && !lookalikes.contains(&first) {
                 return Piece { start, ..noise };
@@ -102,15 +102,15 @@ impl<'a> Spoiler<'a> {
     fn flipped(
         &mut self,
         recv: OpId,
-        content: &[Piece<Ink>],
+        content: &[Piece<Source>],
         at: u64,
-        dice: &mut Dice,
-    ) -> Piece<Ink> {
+        random: &mut Random,
+    ) -> Piece<Source> {
         let (right, lookalikes) = (byte_at(content, at), self.lookalikes(recv, at));
-        let bit = 1_u8 << dice.below(8);
+        let bit = 1_u8 << random.below(8);
         let mut flips = (0..8).map(|turn| right ^ bit.rotate_left(turn));
         let byte = flips.find(|byte| *byte != 0 && !lookalikes.contains(byte));
-        Piece { start: at, ..Piece::whole(Ink::Byte(byte.unwrap_or(right ^ bit)), 0, 1) }
+        Piece { start: at, ..Piece::whole(Source::Byte(byte.unwrap_or(right ^ bit)), 0, 1) }
     }
 
     fn lookalikes(&mut self, recv: OpId, at: u64) -> Vec<u8> {

@@ -1,4 +1,4 @@
-//! What ties each post and op to others, worked out once for a plan.
+//! What each post and op depends on, worked out once for a plan.
 
 use std::num::NonZeroU32;
 
@@ -10,92 +10,92 @@ use super::Meeting;
 use super::events::Event;
 use crate::check::Checker;
 
-/// Names a [`Gathering`].
+/// Names a [`Rendezvous`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct GatheringId(NonZeroU32);
+pub(super) struct RendezvousId(NonZeroU32);
 
-impl GatheringId {
+impl RendezvousId {
     pub fn index(self) -> usize {
         self.0.get() as usize - 1
     }
 }
 
-/// Posts of which none goes on until all have come.
-pub(super) struct Gathering {
+/// Some posts that all wait until the last of them has arrived.
+pub(super) struct Rendezvous {
     pub meeting: Meeting,
     /// By rank.
     pub posts: SmallVec<[PostId; 4]>,
-    /// Whether everyone who is needed has a post in it.
-    pub whole: bool,
+    /// Whether every rank that it needs has a post in it.
+    pub is_complete: bool,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct PostTies {
+pub(super) struct PostDependencies {
     /// How many posts back its rank's previous one on the same communicator is.
     pub previous_on_comm: Option<NonZeroU32>,
-    pub creation: Option<GatheringId>,
-    pub connection: Option<GatheringId>,
-    pub collective: Option<GatheringId>,
+    pub creation: Option<RendezvousId>,
+    pub connection: Option<RendezvousId>,
+    pub collective: Option<RendezvousId>,
 }
 
-/// A batch's dealings with one peer, from the second round on.
+/// A batch's k-th send to one peer and k-th receive from it, for k > 1.
 pub(super) struct Round {
     pub post: PostId,
     /// The send and the receive of the round before.
     pub after: [Option<OpId>; 2],
 }
 
-pub(super) struct Ties {
+pub(super) struct Dependencies {
     /// By post.
-    pub posts: Vec<PostTies>,
+    pub posts: Vec<PostDependencies>,
     /// By op: the event with which it starts.
     pub starts: Vec<Event>,
-    pub gatherings: Vec<Gathering>,
+    pub rendezvous: Vec<Rendezvous>,
     pub rounds: Vec<Round>,
 }
 
-impl Ties {
+impl Dependencies {
     pub fn new(checker: Checker<'_>) -> Self {
         let Checker { plan, matching, .. } = checker;
-        let mut ties = Self {
-            posts: vec![PostTies::default(); plan.posts.len()],
+        let mut dependencies = Self {
+            posts: vec![PostDependencies::default(); plan.posts.len()],
             starts: Vec::with_capacity(plan.ops.len()),
-            gatherings: Vec::new(),
+            rendezvous: Vec::new(),
             rounds: Vec::new(),
         };
         for post in plan.post_ids() {
-            ties.starts.extend(plan[post].ops.iter().map(|_| Event::Started(post)));
+            dependencies.starts.extend(plan[post].ops.iter().map(|_| Event::Started(post)));
         }
-        ties.tie_collectives(checker);
-        ties.tie_communicators(checker);
+        dependencies.add_collectives(checker);
+        dependencies.add_communicators(checker);
         if matching.any_profile(|profile| profile.lazy_connections) {
-            ties.tie_connections(checker);
+            dependencies.add_connections(checker);
         }
         if matching.any_profile(|profile| profile.batch_rounds) {
-            ties.tie_rounds(checker);
+            dependencies.add_rounds(checker);
         }
-        ties
+        dependencies
     }
 
-    fn gather(&mut self, meeting: Meeting) -> GatheringId {
-        let id = GatheringId(NonZeroU32::MIN.saturating_add(self.gatherings.len() as u32));
-        self.gatherings.push(Gathering { meeting, posts: SmallVec::new(), whole: true });
+    fn new_rendezvous(&mut self, meeting: Meeting) -> RendezvousId {
+        let id = RendezvousId(NonZeroU32::MIN.saturating_add(self.rendezvous.len() as u32));
+        self.rendezvous.push(Rendezvous { meeting, posts: SmallVec::new(), is_complete: true });
         id
     }
 
-    fn tie_collectives(&mut self, Checker { plan, matching, .. }: Checker<'_>) {
+    fn add_collectives(&mut self, Checker { plan, matching, .. }: Checker<'_>) {
         for group in plan.world.group_ids() {
             for posts in matching.collectives(group) {
-                let id = self.gather(Meeting::Collective);
-                let gathering = &mut self.gatherings[id.index()];
-                gathering.posts.extend_from_slice(posts);
-                gathering.whole = posts.len() == plan.world.size(group) as usize;
+                let id = self.new_rendezvous(Meeting::Collective);
+                let rendezvous = &mut self.rendezvous[id.index()];
+                rendezvous.posts.extend_from_slice(posts);
+                rendezvous.is_complete = posts.len() == plan.world.size(group) as usize;
                 posts.iter().for_each(|post| self.posts[post.index()].collective = Some(id));
             }
         }
     }
 
-    fn tie_communicators(&mut self, Checker { plan, profile, matching }: Checker<'_>) {
+    fn add_communicators(&mut self, Checker { plan, profile, matching }: Checker<'_>) {
         let mut latest: Vec<Option<PostId>> = vec![None; matching.comm_count()];
         let mut creations = vec![None; matching.comm_count()];
         for rank in &plan.ranks {
@@ -107,21 +107,21 @@ impl Ties {
                         NonZeroU32::new(post.0 - previous.0);
                 } else if profile.for_post(&plan[post]).lazy_communicators {
                     let id = *creations[comm.0 as usize]
-                        .get_or_insert_with(|| self.gather(Meeting::Creation));
+                        .get_or_insert_with(|| self.new_rendezvous(Meeting::Creation));
                     let members = match matching.pair_of(comm) {
                         Some([low, high]) => 1 + u32::from(low != high),
                         None => plan.world.size(matching.group_of(comm)),
                     };
-                    let gathering = &mut self.gatherings[id.index()];
-                    gathering.posts.push(post);
-                    gathering.whole = gathering.posts.len() == members as usize;
+                    let rendezvous = &mut self.rendezvous[id.index()];
+                    rendezvous.posts.push(post);
+                    rendezvous.is_complete = rendezvous.posts.len() == members as usize;
                     self.posts[post.index()].creation = Some(id);
                 }
             }
         }
     }
 
-    fn tie_connections(&mut self, Checker { plan, profile, matching }: Checker<'_>) {
+    fn add_connections(&mut self, Checker { plan, profile, matching }: Checker<'_>) {
         let mut links = Links(plan.post_ids().iter().collect());
         let mut opened = vec![false; matching.channels().len()];
         let mut openers = Vec::with_capacity(2 * opened.len());
@@ -138,18 +138,18 @@ impl Ties {
         }
         openers.sort_unstable();
         for (post, has_other_end) in openers {
-            // A leader is the lowest of its linked posts, so it has had its turn.
+            // The leader is the lowest of the linked posts, so this loop has already seen it.
             let known = self.posts[links.leader(post).index()].connection;
-            let id = known.unwrap_or_else(|| self.gather(Meeting::Connection));
-            let gathering = &mut self.gatherings[id.index()];
-            gathering.whole &= has_other_end;
+            let id = known.unwrap_or_else(|| self.new_rendezvous(Meeting::Connection));
+            let rendezvous = &mut self.rendezvous[id.index()];
+            rendezvous.is_complete &= has_other_end;
             if self.posts[post.index()].connection.replace(id).is_none() {
-                gathering.posts.push(post);
+                rendezvous.posts.push(post);
             }
         }
     }
 
-    fn tie_rounds(&mut self, Checker { plan, profile, .. }: Checker<'_>) {
+    fn add_rounds(&mut self, Checker { plan, profile, .. }: Checker<'_>) {
         let mut ops = Vec::new();
         let has_rounds =
             |post: &Post| post.transfers().len() > 1 && profile.for_post(post).batch_rounds;
