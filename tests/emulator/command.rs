@@ -25,7 +25,7 @@ fn a_program_sees_the_gpus_that_the_options_describe() {
     let doctor = emulate.args(["--", BINARY, "doctor", "--python", "/no/python"]);
     let finished = doctor.env("ZE_AFFINITY_MASK", "0,5,6").run();
     assert_eq!(finished.stdout.matches("B60 Graphics (emulated)").count(), 2);
-    finished.prints("at 0000:2c:00.0").prints("peer access from GPU 1: no");
+    finished.prints("at 0000:2c:00.0").prints("peer access from GPU 1:  no");
 }
 
 #[test]

@@ -160,11 +160,14 @@ const CATALOGUE: &[Defect] = &[
         behaviour: "A group starts before earlier work on its in-order queue, such as a fill, has ended",
         model: "garbage if batched, unsynced",
         source: "runs on emulated GPUs and on a CPU",
-        releases: "oneCCL 2021.15.2; 2021.16.1 to 2022.1.2 off their SYCL path, as without peer access",
+        releases: "oneCCL 2021.15.2; 2021.16.1 without peer access; up to 2022.1.2 with CCL_SYCL_PT2PT_ENABLE=0",
         known: Known::Measured,
         profiles: ONECCL_AND_XCCL,
         way_around: "synchronize the device before the batch",
-        occurrences: &[oneccl(&[2021, 15], &[2022, 1])],
+        occurrences: &[
+            oneccl(&[2021, 15], &[2021, 16]),
+            oneccl(&[2021, 17], &[2022, 1]).with("CCL_SYCL_PT2PT_ENABLE", "0"),
+        ],
     },
     Defect {
         name: "oneccl-lost-ack",
