@@ -62,6 +62,12 @@ nccl-test *ARGS:
     cargo build --release
     scripts/nccl-test target/release/p2pfuzz "$@"
 
+# Stop, kill and starve ranks for ten minutes on each CPU backend, and check that none is blamed
+soak *ARGS:
+    scripts/hw-setup --check
+    cargo build --release
+    scripts/soak target/release/p2pfuzz "$@"
+
 # Review pending snapshots: minimized failures and diagnostics
 review *ARGS: (_cargo-tool "insta")
     cargo insta review --workspace "$@"

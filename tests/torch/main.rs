@@ -4,6 +4,7 @@
 mod common;
 mod outside;
 mod settings;
+mod soak;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
