@@ -70,7 +70,7 @@ pub mod qualify;
 pub mod words;
 
 // The folders above are free to change. These paths are released, and stay.
-pub use check::{diagnose, reduce};
+pub use check::{diagnose, dumps, reduce};
 pub use fuzz::campaign::{self, Campaign};
 pub use fuzz::runner::{Error, Runner, Tally};
 pub use fuzz::{compare, generate, shrink};

@@ -3,6 +3,7 @@
 
 mod campaign;
 mod check;
+mod dumps;
 mod figure;
 mod payload;
 mod process;
@@ -16,11 +17,12 @@ type Benchmark = fn() -> Result;
 
 /// Those that use memory in this process come last, because Linux counts a process's peak towards
 /// that of each child that it starts later.
-const BENCHMARKS: [(&str, Benchmark); 10] = [
+const BENCHMARKS: [(&str, Benchmark); 11] = [
     ("check", check::against_smpi),
     ("scaling", check::scaling),
     ("limits", check::largest_inputs),
     ("pipeline", check::pipeline),
+    ("dumps", dumps::against_analyzer),
     ("sim", campaign::rate),
     ("memory", campaign::memory),
     ("recording", recording::cost),

@@ -1,9 +1,10 @@
 //! The `check` command.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use p2pfuzz::Document;
 use p2pfuzz::diagnose::{CheckResult, Diagnosis};
+use p2pfuzz::dumps::{Analysis, Cause, Job, JobResult};
 use p2pfuzz::sim::Profile;
 use serde::Serialize;
 
@@ -15,14 +16,16 @@ Examples:
   p2pfuzz check step.p2p
   p2pfuzz check pipeline.csv --profile nccl --profile gloo
   p2pfuzz gen halo | p2pfuzz check - --json
+  p2pfuzz check dumps/
 
-Verdicts: unsupported, mismatch, race, deadlock, ok. Warnings don't change the exit code.";
+Verdicts: unsupported, mismatch, race, deadlock, ok. Warnings don't change the exit code.
+A folder of Flight Recorder dumps gets a cause: schedule, stopped-rank, backend, unknown, none.";
 
 /// Tell whether schedules are sound on each backend, and why not. Needs no hardware
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
-    /// Schedules, or torch pipeline CSVs; `-` is standard input
+    /// Schedules, torch pipeline CSVs, or folders of Flight Recorder dumps; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// gloo, mpi, nccl, nccl-eager, xccl or oneccl; may be repeated [default: all]
@@ -40,7 +43,14 @@ pub struct Args {
 #[derive(Serialize)]
 struct Json {
     version: u32,
-    results: Vec<CheckResult>,
+    results: Vec<JsonResult>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum JsonResult {
+    File(CheckResult),
+    Dumps(JobResult),
 }
 
 /// A file that can't be loaded doesn't keep the others from being checked.
@@ -48,26 +58,55 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
     let profiles = chosen(&args.profiles);
     let (mut results, mut found_problem, mut bad_input) = (Vec::new(), false, None);
     for path in &args.files {
-        let document = match Document::load(path) {
-            Ok(document) => document,
-            Err(error) => {
-                bad_input.replace(Error::from(error)).inspect(output::error);
-                continue;
-            }
-        };
-        let diagnosis = Diagnosis::new(&document, &profiles);
-        found_problem |= !diagnosis.is_ok();
-        diagnosis.release_note().filter(|_| !args.json).into_iter().for_each(output::log);
-        if args.json {
-            results.extend(diagnosis.results());
+        let results = args.json.then_some(&mut results);
+        let checked = if path.is_dir() {
+            check_dumps(path, &profiles, results)
         } else {
-            output::print(diagnosis)?;
+            check_file(path, &profiles, results)
+        };
+        match checked {
+            Ok(is_ok) => found_problem |= !is_ok,
+            Err(error @ Error::Load(_)) => drop(bad_input.replace(error).inspect(output::error)),
+            Err(error) => return Err(error),
         }
     }
     if args.json && !results.is_empty() {
         output::json(&Json { version: 1, results })?;
     }
     bad_input.map_or(Ok(Outcome::of(found_problem, args.expect_failure)), Err)
+}
+
+/// Prints its diagnostics, or else adds to `results`. Tells whether all is well.
+fn check_file(
+    path: &Path,
+    profiles: &[&'static Profile],
+    results: Option<&mut Vec<JsonResult>>,
+) -> Result<bool, Error> {
+    let document = Document::load(path)?;
+    let diagnosis = Diagnosis::new(&document, profiles);
+    match results {
+        Some(results) => results.extend(diagnosis.results().into_iter().map(JsonResult::File)),
+        None => {
+            diagnosis.release_note().into_iter().for_each(output::log);
+            output::print(&diagnosis)?;
+        }
+    }
+    Ok(diagnosis.is_ok())
+}
+
+/// Like [`check_file`], for a folder.
+fn check_dumps(
+    path: &Path,
+    profiles: &[&'static Profile],
+    results: Option<&mut Vec<JsonResult>>,
+) -> Result<bool, Error> {
+    let job = Job::load(path, profiles)?;
+    let analysis = Analysis::new(&job)?;
+    match results {
+        Some(results) => results.push(JsonResult::Dumps(analysis.result())),
+        None => output::print(&analysis)?,
+    }
+    Ok(analysis.cause() == Cause::None)
 }
 
 /// The profiles named, each once, or else all.

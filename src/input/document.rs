@@ -6,6 +6,7 @@ use std::path::Path;
 
 use p2pfuzz_schedule::{Invalid, Plan, Schedule, Span, limits, text};
 
+use crate::input::dumps::{self, Job};
 use crate::input::import::{self, Cell};
 
 /// A valid schedule, its plan, and the text that their spans point into.
@@ -59,14 +60,30 @@ pub enum LoadError {
 }
 
 impl Document {
-    /// Reads the file at `path`, or standard input for `-`.
+    /// Reads the file at `path`, or standard input for `-`. A folder is read as Flight Recorder
+    /// dumps, and gives [their schedule](Job::document).
     pub fn load(path: &Path) -> Result<Self, LoadError> {
-        let name = path.display().to_string();
-        match read_within_limit(path).map(text::decode) {
-            Ok(Ok(text)) => Self::parse(name, text),
-            Ok(Err(invalid)) => Err(LoadError::Invalid { name, text: String::new(), invalid }),
-            Err(source) => Err(LoadError::Unreadable { name, source }),
+        if path.is_dir() {
+            return Job::load(path, &[])?.document();
         }
+        let name = path.display().to_string();
+        let bytes = match read_within_limit(path) {
+            Ok(bytes) => bytes,
+            Err(source) => return Err(LoadError::Unreadable { name, source }),
+        };
+        let head = bytes[..bytes.len().min(dumps::HEAD_BYTES)].to_vec();
+        let document = match text::decode(bytes) {
+            Ok(text) => Self::parse(name, text),
+            Err(invalid) => Err(LoadError::Invalid { name, text: String::new(), invalid }),
+        };
+        document.map_err(|mut error| {
+            if let LoadError::Invalid { name, text, invalid } = &mut error
+                && let Some(refusal) = dumps::refusal(name, &head, text)
+            {
+                *invalid = refusal;
+            }
+            error
+        })
     }
 
     /// Parses `text`, in whichever format it has.

@@ -36,6 +36,7 @@ use p2pfuzz_sim::{Matching, Profile};
 
 pub use json::{CheckResult, Entry, Recorded};
 use places::Places;
+pub(super) use snippet::Drawing;
 pub use snippet::render_invalid;
 use warning::Warnings;
 

@@ -18,7 +18,7 @@ const MARGIN_BYTES: usize = 24;
 const RENDERED_COLUMNS: usize = 4 * LINE_BYTES;
 
 /// A diagnostic on its way to the terminal. Every text that goes in is made harmless.
-pub(super) struct Drawing(Group<'static>);
+pub(in crate::check) struct Drawing(Group<'static>);
 
 struct Label {
     span: Span,
@@ -32,7 +32,7 @@ impl Drawing {
     }
 
     /// Points at the first of `marks`, and shows them all.
-    pub fn marks(self, places: &Places<'_>, marks: &[Mark]) -> Self {
+    pub(super) fn marks(self, places: &Places<'_>, marks: &[Mark]) -> Self {
         let Some(first) = marks.first() else { return self };
         let (text, lines) = (&places.document.text, places.lines());
         let mut header = location(&places.document.name, text, lines, places.span(first.site));

@@ -15,17 +15,7 @@ use super::{Diagnosis, advice, warning, words};
 
 impl Display for Diagnosis<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let problems = self.shared_problems();
-        let mut fixer = Fixer::new(&self.places);
-        for shared in problems.iter().take(SHOWN) {
-            writeln!(f, "{}\n", self.error(shared, &mut fixer))?;
-        }
-        let unshown: usize = problems.iter().skip(SHOWN).map(|shared| 1 + shared.repeats).sum();
-        let most = self.reports().map(|(_, report)| report.problems.len()).max().unwrap_or(0);
-        let rest = unshown + most.saturating_sub(LISTED);
-        if rest > 0 {
-            writeln!(f, "... and {}: see `--json`\n", words::count(rest, "more problem"))?;
-        }
+        self.write_problems(f)?;
         for warning in warning::draw(&self.places, &self.outcomes) {
             writeln!(f, "{warning}\n")?;
         }
@@ -47,6 +37,21 @@ impl Display for Diagnosis<'_> {
 }
 
 impl Diagnosis<'_> {
+    pub(in crate::check) fn write_problems(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let problems = self.shared_problems();
+        let mut fixer = Fixer::new(&self.places);
+        for shared in problems.iter().take(SHOWN) {
+            writeln!(f, "{}\n", self.error(shared, &mut fixer))?;
+        }
+        let unshown: usize = problems.iter().skip(SHOWN).map(|shared| 1 + shared.repeats).sum();
+        let most = self.reports().map(|(_, report)| report.problems.len()).max().unwrap_or(0);
+        let rest = unshown + most.saturating_sub(LISTED);
+        if rest > 0 {
+            writeln!(f, "... and {}: see `--json`\n", words::count(rest, "more problem"))?;
+        }
+        Ok(())
+    }
+
     fn error(&self, shared: &Shared<'_>, fixer: &mut Fixer<'_>) -> String {
         let (places, problem) = (&self.places, shared.problem());
         let story = Story::of(places, problem);

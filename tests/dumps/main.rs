@@ -1,0 +1,10 @@
+//! `check` on Flight Recorder dumps.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod answers;
+mod command;
+mod files;
+mod jobs;
+mod pipeline;
