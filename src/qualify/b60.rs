@@ -52,16 +52,20 @@ pub fn run_b60_tests(
     backend: &mut dyn Backend,
     max_ranks: u32,
 ) -> Result<Vec<(Check, Schedule)>, Error> {
-    run_tests(&TESTS[..2], backend, max_ranks, &Switch::default())
+    let mut results = Vec::new();
+    run_tests(&TESTS[..2], backend, max_ranks, &Switch::default(), &mut results)?;
+    Ok(results)
 }
 
 /// Runs every test, with the `settings` that the reports had and our ranks otherwise don't.
+/// After an error, `results` still has those of the tests before it.
 pub(super) fn run_reported_tests(
     backend: &mut dyn Backend,
     max_ranks: u32,
     settings: &Switch,
-) -> Result<Vec<(Check, Schedule)>, Error> {
-    run_tests(&TESTS, backend, max_ranks, settings)
+    results: &mut Vec<(Check, Schedule)>,
+) -> Result<(), Error> {
+    run_tests(&TESTS, backend, max_ranks, settings, results)
 }
 
 fn run_tests(
@@ -69,14 +73,18 @@ fn run_tests(
     backend: &mut dyn Backend,
     max_ranks: u32,
     settings: &Switch,
-) -> Result<Vec<(Check, Schedule)>, Error> {
+    results: &mut Vec<(Check, Schedule)>,
+) -> Result<(), Error> {
     let mut runner = Runner::new(backend)?;
     let ranks = RANKS.min(max_ranks).min(runner.capabilities().max_ranks.unwrap_or(RANKS));
     // With those settings, oneCCL on a B60 has no barrier for three ranks.
     if ranks.is_power_of_two() {
         runner.set_switch(settings);
     }
-    tests.iter().map(|test| test.run(&mut runner, ranks)).collect()
+    for test in tests {
+        results.push(test.run(&mut runner, ranks)?);
+    }
+    Ok(())
 }
 
 impl Test {
