@@ -26,11 +26,15 @@ const SPARE_RUNS: u32 = 20;
 const MOST_RUNS: u32 = 5000;
 /// What the repeats of one candidate may cost while a flaky failure is shrunk.
 const FLAKY_TIME: Duration = Duration::from_secs(1);
-/// What it may cost to show that a schedule passes.
-const PROOF_TIME: Duration = Duration::from_secs(4);
-/// A rate is measured for this long, or for longer until the first failure.
-const SAMPLE_TIME: Duration = Duration::from_millis(400);
-const SAMPLE_PATIENCE: Duration = Duration::from_millis(1500);
+/// What it may cost to show that a schedule passes. A proof of few runs may take longer, so that a
+/// loaded machine still gets its answer.
+const PROOF_TIME: Duration = Duration::from_secs(3);
+const SHORT_PROOF_TIME: Duration = Duration::from_secs(20);
+const SHORT_PROOF_RUNS: u32 = 100;
+/// A rate is measured for this long, or for longer until there are a few runs and a failure.
+const SAMPLE_TIME: Duration = Duration::from_millis(300);
+const SAMPLE_PATIENCE: Duration = Duration::from_secs(1);
+const SAMPLE_RUNS: u32 = 4;
 /// So many failures in a row are taken to be steady, and so many in all to give the rate.
 const STEADY_FAILURES: u32 = 50;
 const SAMPLE_FAILURES: u32 = 200;
@@ -229,13 +233,14 @@ impl<'a, 'b> Oracle<'a, 'b> {
         let mut record = self.records.remove(&key).unwrap_or_default();
         let each = runs_to_see(self.rate / rarer);
         let needed = each * self.proof_launches;
+        let time = if each <= SHORT_PROOF_RUNS { SHORT_PROOF_TIME } else { PROOF_TIME };
         for launch in 0..self.proof_launches {
             if launch > 0 {
                 self.runner.restart();
             }
             self.repeat(candidate, &mut record, |record, spent| {
                 let has_failed = record.tally.failures + record.other_failures > 0;
-                has_failed || record.tally.runs >= each * (launch + 1) || spent > PROOF_TIME
+                has_failed || record.tally.runs >= each * (launch + 1) || spent > time
             });
             if record.tally.runs < each * (launch + 1) {
                 break;
@@ -256,7 +261,8 @@ impl<'a, 'b> Oracle<'a, 'b> {
     pub fn sample(&mut self, candidate: &Candidate) -> Tally {
         let mut record = Record::default();
         self.repeat(candidate, &mut record, |Record { tally, .. }, spent| {
-            let time = if tally.failures > 0 { SAMPLE_TIME } else { SAMPLE_PATIENCE };
+            let has_a_rate = tally.failures > 0 && tally.runs >= SAMPLE_RUNS;
+            let time = if has_a_rate { SAMPLE_TIME } else { SAMPLE_PATIENCE };
             (tally.is_steady() && tally.runs >= STEADY_FAILURES)
                 || tally.failures >= SAMPLE_FAILURES
                 || tally.runs >= MOST_RUNS

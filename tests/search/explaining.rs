@@ -1,9 +1,13 @@
 //! Experiments recover what an injected fault needs.
 
-use p2pfuzz::Runner;
+use std::time::Duration;
+
+use p2pfuzz::campaign::Event;
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::machine::Simulator;
+use p2pfuzz::{Campaign, Runner};
 
+use crate::common::case;
 use crate::first_finding;
 
 #[test]
@@ -17,6 +21,15 @@ fn the_conditions_are_those_of_the_fault() {
         ("untouched", "reused, src=2"),
         ("error", "dst!=1"),
         ("hang", "second-wait"),
+        ("zeros", "send.misaligned"),
+        ("late", "batched, recv.not-last"),
+        ("crash", "in-flight>=40"),
+        ("bitflip", "batched, chunks>=5"),
+        ("error", "subgroup, renumbered"),
+        ("garbage", "batched, unsynced"),
+        ("zeros", "shared, nth>=2001"),
+        ("hang", "batched, batch-ops>=1104"),
+        ("untouched", "nth>=16385"),
     ] {
         let finding = first_finding(Profile::XCCL, &format!("{effect} if {conditions}"), 1);
         assert_eq!(finding.explanation.conditions, conditions);
@@ -42,4 +55,32 @@ fn a_finding_names_the_catalogue_entry_that_fails_alike() {
     let resembles = |fault| first_finding(Profile::XCCL, fault, 1).resembles;
     assert_eq!(resembles("hang if batched, bytes>1MiB"), Some("xccl-large-batch-stall"));
     assert_eq!(resembles("overrun"), None);
+}
+
+#[test]
+fn a_failure_of_another_kind_is_no_pass() {
+    let faults = ["zeros if misaligned, bytes>8", "crash if bytes=8"].map(|it| it.parse().unwrap());
+    let mut campaign = Campaign::new(1);
+    campaign.runs = Some(2000);
+    let summary = campaign.run(&mut Simulator::new(Profile::XCCL, faults.into()), |_| {}).unwrap();
+    let zeros = summary.findings.iter().find(|it| !it.failure.symptom.is_stop()).unwrap();
+    assert_eq!(zeros.explanation.needs, ["an address that is not a multiple of 16"]);
+    assert_eq!(zeros.explanation.untested, ["more than 8 bytes"]);
+}
+
+#[test]
+fn with_no_time_left_nothing_is_called_a_need() {
+    let mut backend = Simulator::new(Profile::XCCL, vec!["zeros if batched".parse().unwrap()]);
+    let mut campaign = Campaign::new(1);
+    campaign.time = Some(Duration::ZERO);
+    campaign.grace = Duration::ZERO;
+    campaign.first =
+        vec![std::fs::read_to_string(case("b60-4-halo-batched")).unwrap().parse().unwrap()];
+    let mut was_shrinking = false;
+    let summary =
+        campaign.run(&mut backend, |event| was_shrinking |= matches!(event, Event::Shrinking(_)));
+    let finding = &summary.unwrap().findings[0];
+    assert!(was_shrinking && finding.is_confirmed());
+    assert!(!finding.is_minimal && finding.explanation.is_cut_short);
+    assert_eq!((finding.explanation.needs.len(), finding.resembles), (0, None));
 }

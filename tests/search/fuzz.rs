@@ -126,7 +126,8 @@ fn a_users_schedule_is_run_and_then_mutated() {
     let halo = case("b60-4-halo-batched");
 
     let as_it_is = from(&halo, &["b60-batch-corruption"]).run().exits(1).json();
-    assert_eq!(findings(&as_it_is)[0]["found_after"], 1);
+    let [finding] = findings(&as_it_is) else { panic!("{:#?}", needs(&as_it_is)) };
+    assert_eq!(finding["found_after"], 1);
     let mutated = from(&halo, &["bitflip if misaligned"]).run().exits(1).json();
     assert!(findings(&mutated)[0]["found_after"].as_u64().unwrap() > 1);
     from(&pipeline("Interleaved1F1B_2rank_8mb"), &[]).args(["--profile", "nccl"]).run().exits(0);
@@ -157,4 +158,12 @@ fn bad_options_are_refused_before_the_search() {
     fuzz(out.path(), &[]).args(["--time", "soon"]).run().exits(2).logs("--time");
     fuzz(out.path(), &[]).args(["--known", "no/such/folder"]).run().exits(2).logs("no/such/folder");
     fuzz(Path::new("/dev/null/findings"), &[]).run().exits(2).logs("/dev/null/findings");
+}
+
+#[test]
+fn a_campaign_that_ran_nothing_has_tested_nothing() {
+    let out = tempdir().unwrap();
+    let finished =
+        fuzz(out.path(), &[]).args(["--runs", "0"]).run().exits(3).logs("nothing was tested");
+    assert!(!finished.stdout.contains("nothing found"), "{}", finished.stdout);
 }

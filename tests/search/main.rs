@@ -5,10 +5,14 @@ mod common;
 
 mod backends;
 mod catalogue;
+mod evidence;
 mod explaining;
 mod fuzz;
+mod load;
 mod real;
 mod run;
+mod scripted;
+mod settings;
 mod shrinking;
 
 use p2pfuzz::Campaign;

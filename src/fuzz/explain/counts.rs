@@ -4,6 +4,7 @@
 use p2pfuzz_sim::fault::{Comparison, Condition, Facts, Flag, Quantity};
 
 use super::{Claim, Experiments, Outcome};
+use crate::fuzz::compare::Symptom;
 use crate::fuzz::property::Property;
 use crate::fuzz::scenario::Spec;
 use crate::fuzz::shrink::bisect::least;
@@ -13,8 +14,10 @@ use crate::words::{count, thousands};
 const COUNTS: [Quantity; 4] =
     [Quantity::Chunks, Quantity::BatchOps, Quantity::InFlight, Quantity::Nth];
 /// The counts that are tried in search of an upper bound. Those up to `SMALL` are all tried.
-const PROBES: [u64; 3] = [4096, 256, 32];
+const PROBES: [u64; 3] = [32, 256, 4096];
 const SMALL: u64 = 12;
+/// More ops in flight may make a race this many times as rare.
+const RARER_WHEN_CROWDED: f64 = 20.0;
 
 /// As in `3 ops in its batch`.
 fn words(quantity: Quantity, value: u64) -> String {
@@ -106,11 +109,16 @@ impl Experiments<'_, '_, '_> {
     pub(super) fn try_higher_counts(&mut self) {
         let is_affordable = self.oracle.runner.costs.launch_is_cheap();
         let Some(spec) = self.measured_spec().filter(|_| is_affordable) else { return };
-        // More ops in flight change the timing, and a race that then stops showing isn't gone.
-        if !self.case.has_shifted_timing() {
+        // A send that is done too early is hidden by any other op that its rank has to wait for.
+        let is_hidden_by_others = self.case.failure.symptom == Symptom::WrongMessage
+            && self.scenario.ends().any(|end| end.usage.late);
+        if !is_hidden_by_others {
             self.try_wider(&spec);
         }
-        if let Some(value) = self.first_sparing(&spec, Quantity::Nth) {
+        // A higher `nth` moves fillers in front of the subject, which may have traded places with one.
+        let needs_followers =
+            self.case.failure.symptom == Symptom::WrongMessage && spec.nth < spec.packed_nth();
+        if !needs_followers && let Some(value) = self.first_sparing(&spec, Quantity::Nth) {
             self.try_higher(&spec, Quantity::Nth, value);
         }
     }
@@ -133,17 +141,16 @@ impl Experiments<'_, '_, '_> {
 
     fn is_spared(&mut self, spec: &Spec, quantity: Quantity, value: u64) -> bool {
         let raised = self.with_count(spec, quantity, value);
-        let outcome = self.try_scenario(raised.build());
+        let rarer = if self.is_flaky() { RARER_WHEN_CROWDED } else { 1.0 };
+        let outcome = self.try_as_rare(raised.build(), rarer);
         self.spares_subject(&raised, &outcome)
     }
 
-    /// A count above the subject's own with which it is spared. Another defect may be why a large
-    /// one fails, so smaller ones are tried too.
+    /// The first count that is tried above the subject's own and with which it is spared.
     fn first_sparing(&mut self, spec: &Spec, quantity: Quantity) -> Option<u64> {
         let own = self.subject.facts.quantity(quantity);
-        let probes = [own * 2].into_iter().filter(|&far| far > PROBES[0]).chain(PROBES);
-        let mut probes = probes.chain((1..=SMALL).rev()).chain([own + 1]).filter(|&it| it > own);
-        probes.find(|&value| self.is_spared(spec, quantity, value))
+        let probes = (own + 2..=SMALL).chain(PROBES).filter(|&value| value > own + 1);
+        [own + 1].into_iter().chain(probes).find(|&value| self.is_spared(spec, quantity, value))
     }
 
     /// Says whether the subject is spared at `value`, and then finds where that starts.

@@ -27,7 +27,7 @@ use crate::fuzz::property::{Described, Properties};
 use crate::fuzz::scenario::{Partner, Scenario, Spec};
 
 /// A change that has nothing to do with a race may still make it this many times as rare.
-const RARER_BY_CHANCE: f64 = 10.0;
+const RARER_BY_CHANCE: f64 = 4.0;
 
 /// The explanation of `case`, and the conditions that tell which messages are at risk, if any do.
 /// Those include the untested ones, so that they claim no more messages than was shown.
@@ -159,10 +159,14 @@ impl Experiments<'_, '_, '_> {
 
     /// Runs a scenario in which some message still has every need that is known.
     fn try_scenario(&mut self, scenario: Scenario) -> Outcome {
+        self.try_as_rare(scenario, 1.0)
+    }
+
+    fn try_as_rare(&mut self, scenario: Scenario, rarer: f64) -> Outcome {
         let needs = conditions_of(&self.needs);
         match self.oracle.admit(scenario) {
             Some(candidate) if candidate.facts.iter().any(|facts| needs.hold(facts)) => {
-                self.run(candidate, 1.0)
+                self.run(candidate, rarer)
             }
             Some(_) => Outcome::Confounded,
             None => Outcome::Unclear,

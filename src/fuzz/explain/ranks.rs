@@ -54,7 +54,7 @@ impl Experiments<'_, '_, '_> {
         self.conclude_ranks(Quantity::Dst, &ranks, &passing, &others);
     }
 
-    /// Rank 0 is never renumbered. If it alone is spared in a role, then it is the other end that
+    /// Rank 0 is never renumbered. If it is spared in a role, then it is the other end that
     /// needs a renumbered peer. Says whether there was such a need to narrow.
     fn narrow_renumbered(&mut self, role: Quantity) -> bool {
         let is_it = |claim: &&mut Claim| claim.conditions == [Condition::Flag(Flag::Renumbered)];
@@ -82,13 +82,16 @@ impl Experiments<'_, '_, '_> {
         };
         let is_spared_self =
             |rank: &Rank| role == Quantity::Src && passing.contains(&(*rank, *rank));
-        let spared: Vec<_> =
+        let mut spared: Vec<_> =
             ranks.iter().copied().filter(|rank| is_spared(rank) || is_spared_self(rank)).collect();
 
         let name = if role == Quantity::Src { "sender" } else { "receiver" };
         let compare = |comparison, rank: Rank| Condition::Compare(role, comparison, rank.into());
         let first = in_role(&others[0]);
-        if spared.is_empty() || (spared == [0] && self.narrow_renumbered(role)) {
+        if spared.first() == Some(&0) && self.narrow_renumbered(role) {
+            spared.remove(0);
+        }
+        if spared.is_empty() {
             return;
         }
         self.needs.push(match others.iter().all(|pair| in_role(pair) == first) {

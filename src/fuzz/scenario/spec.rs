@@ -8,7 +8,8 @@ use p2pfuzz_schedule::{Direction, GroupId, Rank, World};
 use p2pfuzz_sim::fault::{Facts, Flag, Quantity};
 
 use super::builder::{Builder, Entry};
-use super::{DIRECTIONS, Item, Message, Scenario, Usage};
+use super::render::ALIGNMENT;
+use super::{DIRECTIONS, Item, Message, Scenario, Storage, Usage};
 use crate::fuzz::property::{Described, Layout, Properties, Property, Role};
 
 /// The *subject* is the message that is described. A count is raised to what the other counts and
@@ -115,11 +116,11 @@ impl Spec {
 
     /// The `chunks` with which the batch needs no filler on another channel.
     pub fn most_chunks(&self) -> u64 {
-        match self.partner {
-            Some(Partner::Mirror) => (self.batch_ops / 2).max(self.batch_ops.min(1)),
-            Some(Partner::Gate(_)) => self.batch_ops.saturating_sub(1).max(self.batch_ops.min(1)),
-            _ => self.batch_ops.div_ceil(self.ops_per_message()),
-        }
+        let most = match self.partner {
+            Some(Partner::Mirror) => self.batch_ops / 2,
+            _ => self.batch_ops.saturating_sub(self.partner_ops()).div_ceil(self.ops_per_message()),
+        };
+        most.max(self.batch_ops.min(1))
     }
 
     /// Takes away the other messages of its batch and of its flight.
@@ -213,13 +214,17 @@ impl Spec {
     /// they go on the first post that is in flight with it.
     fn subject(&self) -> Entry {
         let mut message = self.message;
-        let usages = self.ends.map(|properties| {
+        let mut usages = self.ends.map(|properties| {
             let mut usage = Usage { synced: true, ..Usage::default() };
             for property in (properties - Properties::with_role(Role::Timing)).iter() {
                 property.force.apply(&mut message, &mut usage, 0);
             }
             usage
         });
+        // The same elements, sent again, couldn't be told from a stale copy of the first message.
+        if let [Usage { storage: Storage::Shared, lead: lead @ 0, .. }, _] = &mut usages {
+            *lead = ALIGNMENT as u8;
+        }
         (message, usages)
     }
 
@@ -244,7 +249,12 @@ impl Spec {
 
     /// Whether a message in its batch goes the other way or to a gate, so that it can be in a cycle.
     pub fn is_crossed(&self) -> bool {
-        self.gate().is_some() || self.reply(self.subject()).is_some()
+        self.partner_ops() > 0
+    }
+
+    /// The ops that its reply and its gate add to its batch.
+    fn partner_ops(&self) -> u64 {
+        u64::from(self.gate().is_some()) + u64::from(self.reply(self.subject()).is_some())
     }
 
     /// The message that goes the other way, where the order of the batch calls for one.
@@ -326,8 +336,7 @@ impl Spec {
     /// wherever `nth` leaves room.
     fn count_fillers(&self) -> Fillers {
         let has_twin = self.partner == Some(Partner::Twin);
-        let has_reply = self.reply(self.subject()).is_some();
-        let partner_ops = u64::from(has_reply) + u64::from(self.gate().is_some());
+        let partner_ops = self.partner_ops();
         let ops_each = self.ops_per_message();
         let own = 1 + u64::from(has_twin);
         let mut followers = 0;
@@ -343,7 +352,7 @@ impl Spec {
                 true => off_channel = missing,
                 false => on_channel += missing.div_ceil(ops_each),
             }
-            if self.partner == Some(Partner::Mirror) && has_reply {
+            if self.partner == Some(Partner::Mirror) && partner_ops > 0 {
                 off_channel = off_channel.max(on_channel - 1);
             }
         }

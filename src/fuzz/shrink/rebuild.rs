@@ -253,7 +253,13 @@ impl Lowering<'_, '_, '_, '_> {
         let order =
             Properties::from(Property::of(Flag::NotLast)) | Property::of(Flag::RecvFirst).into();
 
-        self.keep(|spec| spec.partner = None);
+        if !self.keep(|spec| spec.partner = None) && self.spec.partner == Some(Partner::Twin) {
+            // The twin may be the one that is harmed.
+            self.keep(|spec| {
+                spec.partner = None;
+                spec.nth += 1;
+            });
+        }
         self.keep(Spec::isolate);
         let unordered = |spec: &mut Spec| {
             spec.partner = spec.partner.filter(|&partner| partner == Partner::Twin);
@@ -270,11 +276,16 @@ impl Lowering<'_, '_, '_, '_> {
             spec.chunks = spec.chunks.min(spec.nth);
             unordered(spec);
         };
-        // Fillers from the other side are receives listed first, and a stop can't be told from theirs.
-        let may_mislead = self.case.failure.symptom.is_stop()
-            && self.spec.ends[1].contains(Property::of(Flag::RecvFirst));
-        let is_unordered =
-            self.keep(on_its_channel) || (!may_mislead && self.keep(off_its_channel));
+        // Fillers from the other side are receives listed first, and a stop can't be told from
+        // theirs. So a stop is first tried with the subject in that place.
+        let as_recv_first = |spec: &mut Spec| {
+            spec.ends[Direction::Recv as usize] |= order;
+            spec.chunks = spec.most_chunks();
+        };
+        let may_mislead = self.case.failure.symptom.is_stop() && self.spec.batch_ops > 0;
+        let is_unordered = self.keep(on_its_channel)
+            || !(may_mislead && (self.spec.is_crossed() || self.keep(as_recv_first)))
+                && self.keep(off_its_channel);
         self.keep(|spec| {
             spec.set(Quantity::BatchOps, 0);
             spec.partner = spec.partner.filter(|&partner| partner == Partner::Twin);
@@ -335,8 +346,15 @@ impl Lowering<'_, '_, '_, '_> {
             .take_while(|&placement| placement != current);
         for (ranks, source, destination) in simpler.chain([current]) {
             let placed = self.spec.edited(|spec| spec.place(ranks, source, destination));
-            // Between other ranks, a hang may need another cycle.
+
             let mut variants = vec![placed.clone()];
+            if message.is_self() && source != destination && placed.batch_ops > 0 {
+                // A send to self has had another op behind it all along.
+                let not_last = Properties::from(Property::of(Flag::NotLast));
+                variants
+                    .push(placed.edited(|spec| spec.ends = spec.ends.map(|end| end | not_last)));
+            }
+            // Between other ranks, a hang may need another cycle.
             if self.case.failure.symptom == Symptom::Hang
                 && placed.batch_ops > 0
                 && source != destination

@@ -1,0 +1,94 @@
+//! The simulator, passed off as a real backend whose behaviour a test can change.
+
+use p2pfuzz::Campaign;
+use p2pfuzz::schedule::{
+    Backend, BackendError, Capabilities, Launch, Observation, Patience, Plan, Stop, StopKind,
+    Switch, World,
+};
+use p2pfuzz::sim::Profile;
+use p2pfuzz::sim::machine::Simulator;
+
+pub struct Run<'a> {
+    pub plan: &'a Plan,
+    pub launch: &'a Launch,
+    pub patience: Patience,
+    /// Its place in its launch, and among all runs, from 1.
+    pub age: u32,
+    pub number: u32,
+}
+
+/// Changes what the simulator observed in a run, or fails that run.
+type Script<'a> = Box<dyn FnMut(&Run, &mut Observation) -> Result<(), BackendError> + 'a>;
+
+pub struct Scripted<'a> {
+    pub capabilities: Capabilities,
+    pub refuses_launch: fn(&Launch) -> bool,
+    pub launches: u32,
+    simulator: Simulator,
+    script: Script<'a>,
+    launch: Launch,
+    age: u32,
+    runs: u32,
+}
+
+impl<'a> Scripted<'a> {
+    pub fn new(
+        faults: &[&str],
+        script: impl FnMut(&Run, &mut Observation) -> Result<(), BackendError> + 'a,
+    ) -> Self {
+        let faults = faults.iter().map(|fault| fault.parse().unwrap()).collect();
+        Self {
+            capabilities: Capabilities::new("scripted", "oneccl"),
+            refuses_launch: |_| false,
+            launches: 0,
+            simulator: Simulator::new(Profile::ONECCL, faults),
+            script: Box::new(script),
+            launch: Launch::new(World::default(), 0),
+            age: 0,
+            runs: 0,
+        }
+    }
+
+    pub fn sound_but_for(faults: &[&str]) -> Self {
+        Self::new(faults, |_, _| Ok(()))
+    }
+}
+
+impl Backend for Scripted<'_> {
+    fn capabilities(&self) -> Capabilities {
+        self.capabilities.clone()
+    }
+
+    fn launch(&mut self, launch: &Launch) -> Result<(), BackendError> {
+        if (self.refuses_launch)(launch) {
+            return Err(BackendError::Failed("the ranks won't start".into()));
+        }
+        self.launch = launch.clone();
+        self.launches += 1;
+        self.age = 0;
+        self.simulator.launch(launch)
+    }
+
+    fn run(&mut self, plan: &Plan, patience: Patience) -> Result<Observation, BackendError> {
+        self.age += 1;
+        self.runs += 1;
+        let mut observation = self.simulator.run(plan, patience)?;
+        let run = Run { plan, launch: &self.launch, patience, age: self.age, number: self.runs };
+        (self.script)(&run, &mut observation)?;
+        Ok(observation)
+    }
+}
+
+pub fn campaign(runs: u64) -> Campaign {
+    let mut campaign = Campaign::new(1);
+    campaign.runs = Some(runs);
+    campaign
+}
+
+pub fn stop(kind: StopKind) -> Stop {
+    Stop { rank: 0, step: None, kind }
+}
+
+pub fn switch(name: &str) -> Switch {
+    Switch(vec![(name.into(), "1".into())])
+}
