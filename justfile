@@ -80,6 +80,11 @@ mutants *ARGS:
 bench *NAMES:
     cargo bench --bench speed -- "$@"
 
+# Time the first finding on oneCCL's CPU device, beside any other p2pfuzz binaries named
+first-finding *OTHERS:
+    cargo build --release
+    scripts/first-finding target/release/p2pfuzz "$@"
+
 # Fuzz the readers of files and of the worker protocol: each target, or those named
 fuzz-inputs SECONDS="60" *TARGETS: (_cargo-tool "fuzz")
     fuzz/run "$@"

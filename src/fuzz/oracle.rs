@@ -22,7 +22,7 @@ use crate::fuzz::soundness::Soundness;
 use crate::fuzz::steer::{self, Avoided};
 
 /// Runs that a candidate gets even if the failure seems steady, as far as they are cheap.
-const SPARE_RUNS: u32 = 20;
+pub(crate) const SPARE_RUNS: u32 = 20;
 const MOST_RUNS: u32 = 5000;
 /// What the repeats of one candidate may cost while a flaky failure is shrunk.
 const FLAKY_TIME: Duration = Duration::from_secs(1);
@@ -35,8 +35,11 @@ const SHORT_PROOF_RUNS: u32 = 100;
 const SAMPLE_TIME: Duration = Duration::from_millis(300);
 const SAMPLE_PATIENCE: Duration = Duration::from_secs(1);
 const SAMPLE_RUNS: u32 = 4;
-/// So many failures in a row are taken to be steady, and so many in all to give the rate.
+/// So many failures in a row are taken to be steady.
 const STEADY_FAILURES: u32 = 50;
+/// The same for a schedule whose runs have by then cost a hundred times what can be spared.
+const LONG_STEADY_FAILURES: u32 = 16;
+/// So many failures give the rate well enough.
 const SAMPLE_FAILURES: u32 = 200;
 
 #[derive(Debug)]
@@ -259,11 +262,13 @@ impl<'a, 'b> Oracle<'a, 'b> {
 
     /// How often `candidate` fails on the ranks at hand. It ends early if a failure costs a launch.
     pub fn sample(&mut self, candidate: &Candidate) -> Tally {
+        let spare = self.runner.costs.spare;
         let mut record = Record::default();
         self.repeat(candidate, &mut record, |Record { tally, .. }, spent| {
             let has_a_rate = tally.failures > 0 && tally.runs >= SAMPLE_RUNS;
             let time = if has_a_rate { SAMPLE_TIME } else { SAMPLE_PATIENCE };
-            (tally.is_steady() && tally.runs >= STEADY_FAILURES)
+            let in_a_row = if spent > 100 * spare { LONG_STEADY_FAILURES } else { STEADY_FAILURES };
+            (tally.is_steady() && tally.runs >= in_a_row)
                 || tally.failures >= SAMPLE_FAILURES
                 || tally.runs >= MOST_RUNS
                 || spent > time

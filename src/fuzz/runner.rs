@@ -54,6 +54,8 @@ pub struct Tally {
     pub failures: u32,
     /// The first of the failures.
     pub first_failure: Option<Failure>,
+    /// How many runs passed before that.
+    pub(crate) early_passes: u32,
 }
 
 impl Tally {
@@ -62,6 +64,7 @@ impl Tally {
         self.runs += 1;
         self.failures += u32::from(outcome.is_some());
         self.first_failure = self.first_failure.take().or(outcome);
+        self.early_passes += u32::from(self.first_failure.is_none());
     }
 
     pub(crate) fn merge(&mut self, other: Self) {

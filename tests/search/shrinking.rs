@@ -118,7 +118,7 @@ fn a_hang_deep_in_a_long_run_is_bisected_rather_than_cut_piece_by_piece() {
             _ => {}
         });
         assert_eq!(summary.unwrap().findings[0].minimal.messages(), 3001, "{profile}");
-        // 150 of them measure and confirm the rate.
+        // About half of them measure and confirm the rate.
         assert!(shrinking.len() <= 250, "{profile}: {} long runs", shrinking.len());
     }
 }

@@ -4,6 +4,7 @@
 use p2pfuzz_sim::fault::{Comparison, Condition, Facts, Flag, Quantity};
 
 use super::{Claim, Experiments, Outcome};
+use crate::fuzz::candidate::Candidate;
 use crate::fuzz::compare::Symptom;
 use crate::fuzz::property::Property;
 use crate::fuzz::scenario::Spec;
@@ -63,7 +64,7 @@ impl Experiments<'_, '_, '_> {
             spec.set(Quantity::InFlight, 1);
             spec.nth = 1;
         });
-        let candidate = self.oracle.admit(lowest.build())?;
+        let candidate = Candidate::of_scenario(lowest.build(), self.oracle.profile()).ok()?;
         candidate.facts.into_iter().find(|facts| lowest.is_subject(facts))
     }
 

@@ -99,6 +99,10 @@ impl Experiments<'_, '_, '_> {
             let moved = spec.edited(|spec| {
                 spec.remove(property.into());
                 spec.ends[other as usize] |= property.into();
+                if flag == Flag::NotLast {
+                    // Nothing may follow it on its own channel, which both ends would list.
+                    spec.chunks = spec.chunks.min(spec.nth);
+                }
             });
             let has_moved = |candidate: &Candidate| {
                 let subject = candidate.facts.iter().find(|facts| moved.is_subject(facts));

@@ -4,7 +4,7 @@ use p2pfuzz_schedule::Patience;
 
 use crate::fuzz::candidate::Case;
 use crate::fuzz::compare::Symptom;
-use crate::fuzz::oracle::Oracle;
+use crate::fuzz::oracle::{Oracle, SPARE_RUNS};
 use crate::fuzz::runner::Tally;
 
 /// It has to fail on this many launches, or else be given `MOST_LAUNCHES`.
@@ -13,8 +13,16 @@ const MOST_LAUNCHES: u32 = 5;
 /// If some launches didn't show the failure, a pass has to be seen on this many.
 const UNEVEN_PROOF_LAUNCHES: u32 = 3;
 
+pub(super) struct Confirmation {
+    pub tally: Tally,
+    /// Whether each launch first failed at the same, late repeat. It is then the repeats' messages
+    /// that it needs, and the case doesn't show them.
+    pub needs_repeats: bool,
+}
+
 /// How often `case` fails again. Sets the rate that experiments on it go by.
-pub(super) fn confirm(oracle: &mut Oracle, case: &Case) -> Tally {
+pub(super) fn confirm(oracle: &mut Oracle, case: &Case) -> Confirmation {
+    let mut early_passes = Vec::new();
     let usual_patience = oracle.runner.patience;
     let mut total = Tally::default();
     let mut failing_launches = 0;
@@ -25,6 +33,7 @@ pub(super) fn confirm(oracle: &mut Oracle, case: &Case) -> Tally {
         oracle.runner.restart();
         let tally = oracle.sample(&case.candidate);
         failing_launches += u32::from(tally.failures > 0);
+        early_passes.push(tally.early_passes);
         total.merge(tally);
         if failing_launches <= launch {
             oracle.proof_launches = UNEVEN_PROOF_LAUNCHES;
@@ -38,5 +47,6 @@ pub(super) fn confirm(oracle: &mut Oracle, case: &Case) -> Tally {
     // One more run is assumed to have passed, since a few runs can't show that all would fail.
     let rate = f64::from(total.failures) / f64::from(total.runs + 1);
     oracle.rate = oracle.rate.min(rate);
-    total
+    let is_alike = early_passes.iter().all(|&passes| passes == early_passes[0]);
+    Confirmation { needs_repeats: is_alike && early_passes[0] >= SPARE_RUNS, tally: total }
 }

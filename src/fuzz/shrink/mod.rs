@@ -28,6 +28,7 @@ use crate::fuzz::oracle::{Isolation, Oracle};
 use crate::fuzz::runner::{Error, Runner, Tally};
 use crate::fuzz::scenario::Scenario;
 use crate::fuzz::soundness::{Soundness, require_ok};
+use confirm::Confirmation;
 use order::Complexity;
 use shrinker::Shrinker;
 
@@ -105,17 +106,18 @@ pub fn shrink(
 /// Reproduces, shrinks and confirms a failure. Also gives the case that `minimal` is the text of.
 pub(crate) fn minimize(oracle: &mut Oracle, first: &FirstFailure) -> (Shrunk, Case) {
     oracle.least_soundness = oracle.least_soundness.min(first.case.candidate.soundness);
-    let mut attempt = attempt(oracle, first);
-    let is_misled = attempt.as_ref().is_some_and(|(shrunk, _)| shrunk.confirmation.failures == 0);
-    if is_misled && !oracle.is_halted() {
+    let mut best = attempt(oracle, first);
+    if best.as_ref().is_some_and(|it| it.is_misled) && !oracle.is_halted() {
         // Used ranks or a short deadline made something fail that doesn't. Allow neither now.
         oracle.isolate(Isolation::EachSchedule);
         oracle.forget();
         oracle.runner.patience = Patience::Long;
+        oracle.runner.set_switch(&first.settings);
         oracle.rate = 1.0;
-        attempt = self::attempt(oracle, first);
+        oracle.proof_launches = 1;
+        best = attempt(oracle, first).filter(Attempt::is_confirmed).or(best);
     }
-    let confirmed = attempt.filter(|(shrunk, _)| shrunk.confirmation.failures > 0);
+    let confirmed = best.filter(Attempt::is_confirmed).map(|it| (it.shrunk, it.case));
     confirmed.unwrap_or_else(|| {
         let case = first.case.clone();
         let shrunk = Shrunk {
@@ -130,7 +132,20 @@ pub(crate) fn minimize(oracle: &mut Oracle, first: &FirstFailure) -> (Shrunk, Ca
     })
 }
 
-fn attempt(oracle: &mut Oracle, first: &FirstFailure) -> Option<(Shrunk, Case)> {
+struct Attempt {
+    shrunk: Shrunk,
+    case: Case,
+    /// Whether the result doesn't fail on fresh launches as it did while it was shrunk.
+    is_misled: bool,
+}
+
+impl Attempt {
+    fn is_confirmed(&self) -> bool {
+        self.shrunk.confirmation.failures > 0
+    }
+}
+
+fn attempt(oracle: &mut Oracle, first: &FirstFailure) -> Option<Attempt> {
     let start = first.reproduce(oracle).or_else(|| {
         // There was no time to see it again, but there is always time to confirm it.
         oracle.is_halted().then(|| first.case.clone())
@@ -143,7 +158,8 @@ fn attempt(oracle: &mut Oracle, first: &FirstFailure) -> Option<(Shrunk, Case)> 
     let mut best = shrinker.best;
 
     let deadline = oracle.limits.deadline.take();
-    let confirmation = confirm::confirm(oracle, &best);
+    let Confirmation { tally: confirmation, needs_repeats } = confirm::confirm(oracle, &best);
+    let is_misled = confirmation.failures == 0 || needs_repeats;
     oracle.limits.deadline = deadline;
     best.failure = confirmation.first_failure.clone().unwrap_or(best.failure);
 
@@ -157,7 +173,7 @@ fn attempt(oracle: &mut Oracle, first: &FirstFailure) -> Option<(Shrunk, Case)> 
         confirmation,
         is_minimal,
     };
-    Some((shrunk, best))
+    Some(Attempt { shrunk, case: best, is_misled })
 }
 
 /// Sound scenarios that are one edit simpler than `scenario`, the largest edits first.
