@@ -17,7 +17,7 @@ use crate::fuzz::cost::Costs;
 use crate::fuzz::steer::{Avoided, trips};
 
 /// How often a run is tried when its ranks are disturbed from outside or don't start.
-const ATTEMPTS: u32 = 6;
+const ATTEMPTS: u32 = 10;
 /// Of those, how many may be launches that failed by themselves.
 const LAUNCH_ATTEMPTS: u32 = 2;
 

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use p2pfuzz_schedule::{BackendError, Plan, Schedule, Switch};
+use p2pfuzz_schedule::BackendError::{Disturbed, OutOfMemory, Refused};
+use p2pfuzz_schedule::{Plan, Schedule, Switch};
 
 use super::canary;
 use super::state::{Owner, State};
@@ -53,7 +54,8 @@ impl State<'_> {
                 Ok(failure) => {
                     Some(failure.is_some_and(|it| signature.looks_like(&it.case.failure)))
                 }
-                Err(Error::Backend(BackendError::Refused(_) | BackendError::OutOfMemory(_))) => {
+                Err(Error::Backend(Refused(cause) | OutOfMemory(cause) | Disturbed(cause))) => {
+                    runner.note_setback(&cause);
                     None
                 }
                 Err(error) => return Err(error),

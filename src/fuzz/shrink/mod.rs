@@ -15,7 +15,7 @@ mod timing;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use p2pfuzz_schedule::{Patience, Schedule};
 use p2pfuzz_sim::Profile;
@@ -32,11 +32,14 @@ use confirm::Confirmation;
 use order::Complexity;
 use shrinker::Shrinker;
 
+/// How long past the deadline the best case may still be confirmed.
+const CONFIRMING_TIME: Duration = Duration::from_secs(30);
+
 /// Where shrinking stops early, with the best schedule so far.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Limits {
-    /// Nothing smaller is tried after this. The best schedule so far is still confirmed.
+    /// Nothing smaller is tried after this. The best schedule so far gets 30 s more to be confirmed.
     pub deadline: Option<Instant>,
     /// Once this is set, nothing more is run.
     pub interrupt: Arc<AtomicBool>,
@@ -157,7 +160,8 @@ fn attempt(oracle: &mut Oracle, first: &FirstFailure) -> Option<Attempt> {
     let shrink_runs = shrinker.oracle.runs;
     let mut best = shrinker.best;
 
-    let deadline = oracle.limits.deadline.take();
+    let deadline = oracle.limits.deadline;
+    oracle.limits.deadline = deadline.and_then(|end| end.checked_add(CONFIRMING_TIME));
     let Confirmation { tally: confirmation, needs_repeats } = confirm::confirm(oracle, &best);
     let is_misled = confirmation.failures == 0 || needs_repeats;
     oracle.limits.deadline = deadline;
