@@ -3,7 +3,7 @@
 use p2pfuzz_sim::fault::{Condition, Conditions, Facts};
 
 use crate::fuzz::property::{Property, Role, describe};
-use crate::fuzz::scenario::Scenario;
+use crate::fuzz::scenario::{Item, Scenario};
 
 /// Messages to keep out of schedules.
 #[derive(Clone, Debug, PartialEq)]
@@ -80,10 +80,18 @@ pub(crate) fn work_around(avoided: &[Avoided], scenario: &mut Scenario, facts: &
     !edits.is_empty()
 }
 
-/// Removes the messages that trip any of `avoided`. `facts` are the scenario's.
+/// Removes the messages that trip any of `avoided`, and every collective of a kind that does.
+/// `facts` are the scenario's.
 pub(crate) fn remove_tripping(avoided: &[Avoided], scenario: &mut Scenario, facts: &[Facts]) {
     let goes = tripping(avoided, scenario, facts);
     scenario.retain_messages(|id| !goes[id as usize]);
+    for facts in facts.iter().filter(|facts| facts.collective.is_some()) {
+        if avoided.iter().any(|avoided| avoided.holds(facts)) {
+            scenario.retain_items(
+                |item| !matches!(item, Item::Call(_, call) if Some(call.kind) == facts.collective),
+            );
+        }
+    }
     scenario.normalize();
 }
 

@@ -5,6 +5,7 @@ mod common;
 
 mod backends;
 mod catalogue;
+mod collectives;
 mod evidence;
 mod explaining;
 mod fuzz;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use p2pfuzz_schedule::{Invalid, Plan, Setting, Switch, World};
+use p2pfuzz_schedule::{Feature, Invalid, Plan, Setting, Switch, World};
 use p2pfuzz_sim::fault::Conditions;
 use rand::SeedableRng;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -12,7 +12,7 @@ use crate::fuzz::cost::Costs;
 use crate::fuzz::finding::Target;
 use crate::fuzz::generate::{Random, Space};
 use crate::fuzz::runner::{Error, Runner};
-use crate::fuzz::scenario::Scenario;
+use crate::fuzz::scenario::{Call, Scenario};
 use crate::fuzz::shrink::Limits;
 use crate::fuzz::soundness::require_ok;
 use crate::fuzz::steer::Avoided;
@@ -51,6 +51,9 @@ impl Config {
         space.max_memory = if space.costly { campaign.max_memory } else { u64::MAX };
         space.unpromised = campaign.unpromised;
         space.queued = capabilities.queued;
+        let kinds = Call::KINDS.into_iter();
+        space.collectives =
+            kinds.filter(|&kind| capabilities.has(Feature::Collective(kind))).collect();
         if let Some(obstacle) = space.obstacle() {
             return Err(Invalid::new(obstacle).into());
         }

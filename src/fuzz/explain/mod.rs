@@ -4,6 +4,7 @@
 //! seen to pass while all other needs still held. If it failed some other way, or couldn't be
 //! run, the thing is listed as untested.
 
+mod calls;
 mod content;
 mod counts;
 mod defaults;
@@ -32,7 +33,10 @@ const RARER_BY_CHANCE: f64 = 4.0;
 /// The explanation of `case`, and the conditions that tell which messages are at risk, if any do.
 /// Those include the untested ones, so that they claim no more messages than was shown.
 pub(crate) fn explain(oracle: &mut Oracle, case: &Case) -> (Explanation, Option<Conditions>) {
-    let (Some(scenario), Some(subject)) = (&case.candidate.scenario, case.subject()) else {
+    let (call, of_call) = calls::subject(case).unzip();
+    let (Some(scenario), Some(subject)) =
+        (&case.candidate.scenario, of_call.or_else(|| case.subject()))
+    else {
         return (Explanation::default(), None);
     };
     let gated = gated(oracle, case);
@@ -47,13 +51,21 @@ pub(crate) fn explain(oracle: &mut Oracle, case: &Case) -> (Explanation, Option<
         untested: Vec::new(),
         workarounds: Vec::new(),
     };
-    // What shrinking couldn't remove comes first: those experiments pass, and cost no launch.
-    experiments.try_properties();
-    experiments.try_lower_counts();
-    experiments.try_smaller();
-    experiments.try_defaults();
-    experiments.try_higher_counts();
-    let conditions_suffice = experiments.try_fresh_schedule();
+    let conditions_suffice = match call {
+        Some(call) => {
+            experiments.try_call(call);
+            None
+        }
+        None => {
+            // What shrinking couldn't remove comes first: those experiments pass, and cost no launch.
+            experiments.try_properties();
+            experiments.try_lower_counts();
+            experiments.try_smaller();
+            experiments.try_defaults();
+            experiments.try_higher_counts();
+            experiments.try_fresh_schedule()
+        }
+    };
 
     let Experiments { oracle, needs, untested, workarounds, .. } = experiments;
     let words = |claims: &[Claim]| claims.iter().map(|claim| claim.words.clone()).collect();

@@ -13,10 +13,10 @@ use rand::Rng;
 
 use super::style::{Choices, Options, Posting, Routes, Style, Wide, draw_dtype};
 use super::topology::Focus;
-use super::{Random, Space, Topology, sizes};
+use super::{Random, Space, Topology, call, sizes};
 use crate::fuzz::property::{Layout, Properties};
 use crate::fuzz::scenario::{
-    BUSY_BYTES, DIRECTIONS, End, Item, Message, MessageId, PostKey, Scenario, Usage,
+    BUSY_BYTES, Call, DIRECTIONS, End, Item, Message, MessageId, PostKey, Scenario, Usage,
 };
 
 #[derive(Debug, Default)]
@@ -289,20 +289,33 @@ impl Composer<'_> {
             && !self.scratch.created.contains(&group);
         let all_take_part =
             || phase.posting == Posting::OneBatch && self.involves_all(group, messages);
-        let meets = layout.intersects(Layout::BARRIER | Layout::COLLECTIVE)
-            || (is_uncreated && !all_take_part());
+        let needs_creating = is_uncreated && !all_take_part();
+        let call = self.draw_call(group);
+        let meets = call.is_some()
+            || needs_creating
+            || layout.intersects(Layout::BARRIER | Layout::COLLECTIVE);
         if meets || is_batched {
             self.scratch.created.push(group);
         }
         for rank in self.topology.world.members(group).filter(|_| meets) {
             let post = self.program(rank).len() as PostKey;
-            if layout.contains(Layout::BARRIER) {
+            if let Some(call) = call {
+                self.program(rank).push(Item::Call(post, call));
+                self.finish(rank, post);
+            } else if layout.contains(Layout::BARRIER) {
                 self.program(rank).push(Item::Barrier(group));
             } else {
                 self.program(rank).push(Item::Collective(post, group));
                 self.finish(rank, post);
             }
         }
+    }
+
+    fn draw_call(&mut self, group: GroupId) -> Option<Call> {
+        let (world, memory) = (&self.topology.world, &mut self.scratch.memory_left);
+        let call = call::draw(self.space, world, group, &self.style.bytes, *memory, self.random)?;
+        *memory = memory.saturating_sub(call.memory(world) * u64::from(world.size(group)));
+        Some(call)
     }
 
     fn involves_all(&self, group: GroupId, messages: Range<MessageId>) -> bool {

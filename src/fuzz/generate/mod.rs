@@ -3,6 +3,7 @@
 //! Each schedule is drawn in a style of its own, which turns about half of the language off
 //! altogether: a defect that one feature hides shows when that feature is absent.
 
+mod call;
 mod compose;
 mod coverage;
 mod feature;
@@ -14,7 +15,7 @@ mod strategy;
 mod style;
 mod topology;
 
-use p2pfuzz_schedule::Schedule;
+use p2pfuzz_schedule::{CollectiveKind, Schedule};
 use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::profile::SelfSend;
 use rand::{Rng, SeedableRng};
@@ -52,6 +53,8 @@ pub struct Space {
     pub costly: bool,
     /// Whether to keep a device busy with a large fill ahead of some posts.
     pub queued: bool,
+    /// The collectives to mix in. Only all-to-all, all-gather and broadcast are generated.
+    pub collectives: Vec<CollectiveKind>,
 }
 
 impl Space {
@@ -65,6 +68,7 @@ impl Space {
             unpromised: false,
             costly: false,
             queued: false,
+            collectives: Vec::new(),
         }
     }
 

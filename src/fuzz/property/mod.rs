@@ -12,7 +12,7 @@ use p2pfuzz_sim::fault::{Facts, Flag};
 pub(crate) use set::{Properties, Property};
 
 use crate::fuzz::generate::Space;
-use crate::fuzz::scenario::{DIRECTIONS, End, Item, Message, MessageId, Scenario, Spec, Usage};
+use crate::fuzz::scenario::{End, Item, Message, MessageId, Scenario, Spec, Usage};
 
 pub(crate) struct Row {
     /// In a campaign's coverage.
@@ -190,21 +190,31 @@ impl Described {
     }
 }
 
-/// `facts` are those of the scenario's plan, whose ops are in the order of its ends.
+/// The sends and receives among `facts`, which are those of the scenario's plan.
 pub(crate) fn describe(scenario: &Scenario, facts: &[Facts]) -> impl Iterator<Item = Described> {
-    let ends: Vec<_> = scenario.ends().collect();
-    // A scenario has no ends for the ops of a collective, and those shift all later ones.
-    let has_all_ends = facts.iter().all(|facts| facts.collective.is_none())
-        && facts.iter().all(|facts| facts.send.max(facts.recv).index() < ends.len());
-    facts.iter().filter(move |_| has_all_ends).map(move |facts| {
-        let ops = [facts.send, facts.recv];
-        let id = ends[facts.send.index()].message;
-        let message = scenario.message(id);
-        let properties = DIRECTIONS.map(|direction| {
-            let end = ends[ops[direction as usize].index()];
-            Properties::select(|property| property.holds(facts, message, end))
-        });
-        Described { message: id, facts: *facts, ends: properties }
+    // By op. Those of collectives have no end.
+    let mut ends = Vec::with_capacity(2 * scenario.messages.len());
+    for (program, rank) in scenario.programs.iter().zip(0..) {
+        for item in program {
+            match item {
+                Item::End(end) => ends.push(Some(end)),
+                Item::Call(_, call) => {
+                    ends.resize(ends.len() + call.op_count(&scenario.world, rank), None)
+                }
+                _ => {}
+            }
+        }
+    }
+    facts.iter().filter_map(move |facts| {
+        let (send, recv) = ((*ends.get(facts.send.index())?)?, (*ends.get(facts.recv.index())?)?);
+        // A lifted scenario lacks the ops of the collectives that it can't express.
+        if send.message != recv.message || facts.collective.is_some() {
+            return None;
+        }
+        let message = scenario.message(send.message);
+        let properties = [send, recv]
+            .map(|end| Properties::select(|property| property.holds(facts, message, end)));
+        Some(Described { message: send.message, facts: *facts, ends: properties })
     })
 }
 

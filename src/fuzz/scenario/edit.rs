@@ -3,7 +3,7 @@
 use p2pfuzz_schedule::{Direction, GroupId, Rank};
 use rustc_hash::FxHashMap;
 
-use super::{End, Item, MessageId, PostKey, SLEEP_MILLIS, Scenario};
+use super::{Call, End, Item, MessageId, PostKey, SLEEP_MILLIS, Scenario};
 
 impl Scenario {
     /// A normalized copy with `edit` made to it.
@@ -92,16 +92,24 @@ impl Scenario {
         self.move_ranks(self.world.ranks - 1, &places);
     }
 
-    /// Moves the messages of a declared group to `world`, and removes it with its collectives.
+    /// Moves the messages and calls of a declared group to `world`, and removes it with its other
+    /// collectives.
     pub fn dissolve_group(&mut self, gone: GroupId) {
-        self.remove_collectives(|group, _| group == gone);
+        self.retain_items(|item| matches!(item, Item::Call(..)) || item.meets() != Some(gone));
+        if self.world.size(gone) < self.world.ranks {
+            // Some ranks of `world` don't make its calls.
+            self.remove_collectives(|group, _| group == gone);
+        }
         self.world.groups.remove(gone.declared_index().expect("`world` can't be dissolved"));
         let renumber = |group: &mut GroupId| {
             group.0 = if *group == gone { 0 } else { group.0 - u32::from(*group > gone) };
         };
         self.messages.iter_mut().for_each(|message| renumber(&mut message.group));
         for item in self.programs.iter_mut().flatten() {
-            if let Item::Collective(_, group) | Item::Barrier(group) = item {
+            if let Item::Collective(_, group)
+            | Item::Barrier(group)
+            | Item::Call(_, Call { group, .. }) = item
+            {
                 renumber(group);
             }
         }
@@ -125,9 +133,7 @@ impl Scenario {
         for program in &mut self.programs {
             let mut turns = vec![0; self.world.groups.len() + 1];
             program.retain(|item| {
-                let (Item::Collective(_, group) | Item::Barrier(group)) = *item else {
-                    return true;
-                };
+                let Some(group) = item.meets() else { return true };
                 turns[group.0 as usize] += 1;
                 !remove(group, turns[group.0 as usize] - 1)
             });
@@ -216,7 +222,10 @@ pub(crate) fn extend_program(program: &mut Vec<Item>, mut more: Vec<Item>) {
 
 fn post_mut(item: &mut Item) -> Option<&mut PostKey> {
     match item {
-        Item::End(End { post, .. }) | Item::Collective(post, _) | Item::Wait(post) => Some(post),
+        Item::End(End { post, .. })
+        | Item::Collective(post, _)
+        | Item::Call(post, _)
+        | Item::Wait(post) => Some(post),
         Item::Barrier(_) => None,
     }
 }

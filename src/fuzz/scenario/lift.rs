@@ -9,10 +9,10 @@ use p2pfuzz_sim::fault::Flag;
 use p2pfuzz_sim::{Matching, Profile};
 
 use super::render::ALIGNMENT;
-use super::{End, Handle, Item, Message, MessageId, PostKey, Scenario, Storage, Usage};
+use super::{Call, End, Handle, Item, Message, MessageId, PostKey, Scenario, Storage, Usage};
 
 impl Scenario {
-    /// Ops with no partner are left out.
+    /// Ops with no partner are left out, and a collective that no [`Call`] expresses becomes bare.
     pub fn lift(plan: &Plan, profile: &Profile) -> Self {
         let mut lifter = Lifter {
             plan,
@@ -49,7 +49,9 @@ impl Lifter<'_> {
             self.is_sent_or_received[op.extent.slot.index()] = true;
         }
         for id in plan.op_ids().iter().filter(|&id| plan[id].direction == Direction::Send) {
-            let Some(partner) = matching.partner(id) else { continue };
+            let Some(partner) = matching.partner(id).filter(|_| plan.call_of(id).is_none()) else {
+                continue;
+            };
             let (send, message) = (&plan[id], Some(self.scenario.messages.len() as MessageId));
             (self.message_of[id.index()], self.message_of[partner.index()]) = (message, message);
             self.scenario.messages.push(Message {
@@ -115,7 +117,11 @@ impl Lifter<'_> {
         let post = &self.plan[id];
         match post.kind {
             PostKind::Barrier => program.push(Item::Barrier(post.group)),
-            PostKind::Collective => program.push(Item::Collective(key, post.group)),
+            PostKind::Collective => {
+                let call = self.plan.call(id).and_then(|call| Call::lift(self.plan, &call));
+                program
+                    .push(call.map_or(Item::Collective(key, post.group), |it| Item::Call(key, it)));
+            }
             PostKind::Single | PostKind::Batch => {
                 post.ops.iter().for_each(|op| self.lift_op(op, key, program));
             }

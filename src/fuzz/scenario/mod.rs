@@ -5,6 +5,7 @@
 //! give a race, and only reordering can give a mismatch or a deadlock.
 
 mod builder;
+mod call;
 mod edit;
 mod lift;
 mod present;
@@ -15,6 +16,7 @@ use p2pfuzz_schedule::payload::GUARD_BYTES;
 use p2pfuzz_schedule::{Direction, Dtype, GroupId, Rank, Schedule, World};
 use p2pfuzz_sim::fault::Flag;
 
+pub(crate) use call::{Call, Splits};
 pub(crate) use edit::extend_program;
 pub(crate) use render::Renderer;
 pub(crate) use spec::{Partner, Spec};
@@ -65,6 +67,7 @@ pub(crate) enum Item {
     /// Neighbouring ends with one key make one post.
     End(End),
     Collective(PostKey, GroupId),
+    Call(PostKey, Call),
     Barrier(GroupId),
     /// Where the post's [`Handle`] is dealt with. A post has one at most.
     Wait(PostKey),
@@ -195,8 +198,19 @@ impl Item {
     /// The post that it is, or is part of.
     pub fn posted(&self) -> Option<PostKey> {
         match *self {
-            Self::End(End { post, .. }) | Self::Collective(post, _) => Some(post),
+            Self::End(End { post, .. }) | Self::Collective(post, _) | Self::Call(post, _) => {
+                Some(post)
+            }
             _ => None,
+        }
+    }
+
+    /// Its group, if it is a barrier or a collective of any kind.
+    pub fn meets(&self) -> Option<GroupId> {
+        match *self {
+            Self::Collective(_, group) | Self::Barrier(group) => Some(group),
+            Self::Call(_, call) => Some(call.group),
+            Self::End(_) | Self::Wait(_) => None,
         }
     }
 
@@ -220,7 +234,7 @@ impl Scenario {
         self.programs.iter().flatten()
     }
 
-    /// Every end, in the order of the rendered plan's ops.
+    /// Every end, in the order of the rendered plan's sends and receives.
     pub fn ends(&self) -> impl Iterator<Item = &End> {
         self.items().filter_map(Item::end)
     }
@@ -230,13 +244,15 @@ impl Scenario {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.messages.iter().map(Message::bytes).fold(0, u64::saturating_add)
+        let of_calls = self.calls().map(|call| call.bytes());
+        self.messages.iter().map(Message::bytes).chain(of_calls).fold(0, u64::saturating_add)
     }
 
     /// The most memory that all its ranks together can take.
     pub fn memory(&self) -> u64 {
         let each = self.messages.iter().map(|message| Message::memory_for(message.bytes()));
         let busy_ranks = self.programs.iter().filter(|program| is_busy(program)).count();
+        let each = each.chain(self.calls().map(|call| call.memory(&self.world)));
         each.fold(busy_ranks as u64 * BUSY_BYTES, u64::saturating_add)
     }
 

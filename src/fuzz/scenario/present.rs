@@ -68,10 +68,7 @@ fn omit_whole_ranges(statements: &mut [Statement]) {
                 data.part = Part::Whole;
             }
         };
-        match &mut statement.action {
-            Action::Read(data) | Action::Write(data) => omit(data),
-            post => post.transfers_mut().for_each(|transfer| omit(&mut transfer.data)),
-        }
+        statement.action.refs_mut().for_each(omit);
     }
 }
 
@@ -79,11 +76,16 @@ fn omit_whole_ranges(statements: &mut [Statement]) {
 fn name_buffers(statements: &mut [Statement], names: &mut Names) {
     let (mut sent, mut received) = (Vec::new(), Vec::new());
     let mut renamed = FxHashMap::default();
-    for transfer in statements.iter().flat_map(|statement| statement.action.transfers()) {
-        let buffer = transfer.data.buffer;
-        if renamed.insert(buffer, buffer).is_none() {
-            if transfer.direction == Direction::Send { &mut sent } else { &mut received }
-                .push(buffer);
+    let mut note = |data: &Ref, direction| {
+        if renamed.insert(data.buffer, data.buffer).is_none() {
+            if direction == Direction::Send { &mut sent } else { &mut received }.push(data.buffer);
+        }
+    };
+    for Statement { action, .. } in &*statements {
+        action.transfers().for_each(|transfer| note(&transfer.data, transfer.direction));
+        if let Some(call) = action.collective() {
+            call.inputs.iter().for_each(|data| note(data, Direction::Send));
+            call.outputs.iter().for_each(|data| note(data, Direction::Recv));
         }
     }
     for (letters, buffers) in [(["a", "b", "c"], sent), (["x", "y", "z"], received)] {
@@ -96,9 +98,8 @@ fn name_buffers(statements: &mut [Statement], names: &mut Names) {
     for statement in statements {
         match &mut statement.action {
             Action::Buf(buffer) => rename(&mut buffer.name),
-            Action::Read(data) | Action::Write(data) => rename(&mut data.buffer),
             Action::Free(buffer) => rename(buffer),
-            post => post.transfers_mut().for_each(|transfer| rename(&mut transfer.data.buffer)),
+            other => other.refs_mut().for_each(|data| rename(&mut data.buffer)),
         }
     }
 }

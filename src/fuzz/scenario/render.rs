@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use p2pfuzz_schedule::{
-    Action, Buffer, Direction, Dtype, Group, Member, Name, Part, Ref, Schedule, Statement,
+    Action, Buffer, Direction, Dtype, Group, Member, Name, Part, Rank, Ref, Schedule, Statement,
     Transfer, View,
 };
 
-use super::{BUSY_BYTES, End, Handle, Item, PostKey, Scenario, Storage, Usage, is_busy};
+use super::{BUSY_BYTES, Call, End, Handle, Item, PostKey, Scenario, Storage, Usage, is_busy};
 
 /// How many ends back to look for a buffer to share or to free.
 const RECENT_ENDS: usize = 8;
@@ -59,7 +59,7 @@ impl Renderer {
             schedule.groups = named.map(|(members, name)| Group { name, members }).collect();
         }
         schedule.ranks.resize_with(scenario.programs.len(), Vec::new);
-        for (program, out) in scenario.programs.iter().zip(&mut schedule.ranks) {
+        for ((program, out), rank) in scenario.programs.iter().zip(&mut schedule.ranks).zip(0..) {
             for statement in out.iter_mut() {
                 if let Action::Batch { members, .. } = &mut statement.action {
                     self.spare_batches.push(std::mem::take(members));
@@ -80,7 +80,7 @@ impl Renderer {
                 has_busy_buffer,
                 synced_until,
             }
-            .render(program);
+            .render(rank, program);
         }
     }
 }
@@ -96,7 +96,7 @@ struct RankRenderer<'a> {
 }
 
 impl RankRenderer<'_> {
-    fn render(&mut self, program: &[Item]) {
+    fn render(&mut self, rank: Rank, program: &[Item]) {
         if !self.allocates_late {
             let ends = program.iter().filter_map(Item::end);
             for end in ends.filter(|end| end.usage.storage == Storage::Fresh) {
@@ -110,6 +110,7 @@ impl RankRenderer<'_> {
                     self.set_in_flight(post, 0..0);
                     self.emit(Action::Collective { handle: Some(Name::numbered(post)), group });
                 }
+                Item::Call(post, call) => self.call(rank, post, call),
                 Item::Barrier(group) => self.emit(Action::Barrier(group)),
                 Item::Wait(post) => self.wait(post),
             }
@@ -171,6 +172,18 @@ impl RankRenderer<'_> {
             }
         }
         self.set_in_flight(first.post, ends);
+    }
+
+    /// A call gets buffers of its own, which are compared at the end.
+    fn call(&mut self, rank: Rank, post: PostKey, call: Call) {
+        let world = &self.scenario.world;
+        let collective = call.render(world, rank, |len| {
+            let name = self.next_buffer_name();
+            self.add_buffer(Buffer { name, dtype: call.dtype, len, specials: false });
+            name.into()
+        });
+        self.set_in_flight(post, 0..0);
+        self.emit(collective.action(Some(Name::numbered(post))));
     }
 
     /// A sync also ends the flight of earlier posts, so none is made that has no fill to wait for.
@@ -259,11 +272,20 @@ impl RankRenderer<'_> {
     fn allocate(&mut self, end: &End, name: Option<Name>) -> usize {
         let dtype = self.scenario.message(end.message).dtype;
         let buffer = Buffer {
-            name: name.unwrap_or(Name::numbered(self.state.buffers.len() as u32 + 1)),
+            name: name.unwrap_or(self.next_buffer_name()),
             dtype,
             len: self.wanted_elements(end).end,
             specials: end.usage.specials && dtype.is_float(),
         };
+        self.add_buffer(buffer)
+    }
+
+    fn next_buffer_name(&self) -> Name {
+        Name::numbered(self.state.buffers.len() as u32 + 1)
+    }
+
+    #[inline]
+    fn add_buffer(&mut self, buffer: Buffer) -> usize {
         self.state.buffers.push(BufferState {
             buffer,
             statement: self.out.len(),

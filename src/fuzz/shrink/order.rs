@@ -19,11 +19,15 @@ pub(super) struct Complexity<'a> {
 /// What minimal means.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Size {
+    /// A collective with one member is only a local copy.
+    has_lone_call: bool,
     /// Libraries take other paths for these two, so a maintainer might dismiss a case with one.
     has_self: bool,
     has_empty: bool,
     ranks: u32,
     messages: usize,
+    /// Counting each member's.
+    calls: usize,
     empty_messages: usize,
     bytes: u64,
 }
@@ -33,10 +37,12 @@ impl Size {
         let messages = &scenario.messages;
         let empty_messages = messages.iter().filter(|message| message.elements == 0).count();
         Self {
+            has_lone_call: scenario.calls().any(|call| scenario.world.size(call.group) == 1),
             has_self: messages.iter().any(Message::is_self),
             has_empty: empty_messages > 0,
             ranks: scenario.world.ranks,
             messages: messages.len(),
+            calls: scenario.calls().count(),
             empty_messages,
             bytes: scenario.bytes(),
         }
@@ -47,12 +53,11 @@ impl<'a> Complexity<'a> {
     /// `scenario` is normalized.
     pub fn of(scenario: &'a Scenario) -> Self {
         let Scenario { world, messages, programs, allocate_late, .. } = scenario;
-        let is_collective = |item: &&Item| matches!(item, Item::Collective(..) | Item::Barrier(_));
         Self {
             size: Size::of(scenario),
             groups: world.groups.len(),
             batched_ends: scenario.ends().filter(|end| end.batched).count(),
-            collectives: scenario.items().filter(is_collective).count(),
+            collectives: scenario.items().filter_map(Item::meets).count(),
             deferred_waits: programs.iter().map(|program| deferred_waits(program)).sum(),
             allocate_late: *allocate_late,
             spelling: (&world.groups, messages, programs),

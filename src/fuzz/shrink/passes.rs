@@ -8,12 +8,12 @@ use std::ops::Range;
 use p2pfuzz_schedule::{Dtype, GroupId, Rank};
 
 use crate::fuzz::property::{Edit, Property, Role};
-use crate::fuzz::scenario::{Item, Message, MessageId, Scenario, extend_program};
+use crate::fuzz::scenario::{Call, Item, Message, MessageId, Scenario, Splits, extend_program};
 
 /// Makes edit number `index` to the scenario, or says that the series has ended.
 pub(super) type Pass = fn(&mut Scenario, usize) -> Option<()>;
 
-pub(super) const PASSES: [Pass; 14] = [
+pub(super) const PASSES: [Pass; 15] = [
     remove_rank,
     remove_messages,
     simplify_whole,
@@ -26,6 +26,7 @@ pub(super) const PASSES: [Pass; 14] = [
     wait_at_once,
     remove_property_of_one_end,
     simplify_message,
+    simplify_call,
     reorder_batch,
     swap_ranks,
 ];
@@ -144,9 +145,8 @@ fn leave_group(scenario: &mut Scenario, index: usize) -> Option<()> {
 
 fn remove_collective(scenario: &mut Scenario, index: usize) -> Option<()> {
     let groups = scenario.world.groups.len() + 1;
-    let is_collective = |item: &&Item| matches!(item, Item::Collective(..) | Item::Barrier(_));
     let most =
-        scenario.programs.iter().map(|items| items.iter().filter(is_collective).count()).max()?;
+        scenario.programs.iter().map(|items| items.iter().filter_map(Item::meets).count()).max()?;
     let gone = (GroupId((index % groups) as u32), index / groups);
     (gone.1 < most.min(MOST_SINGLED_OUT))
         .then(|| scenario.remove_collectives(|group, turn| (group, turn) == gone))
@@ -206,6 +206,19 @@ fn simplify_message(scenario: &mut Scenario, index: usize) -> Option<()> {
         [|message| message.elements = message.elements.max(1), |message| message.retype(Dtype::U8)];
     let mut messages = scenario.messages.iter_mut().take(MOST_SINGLED_OUT);
     messages.nth(index / edits.len()).map(edits[index % edits.len()])
+}
+
+fn simplify_call(scenario: &mut Scenario, index: usize) -> Option<()> {
+    let edits: [fn(&mut Call); 4] = [
+        |call| call.splits = Splits::Even,
+        |call| call.splits = call.splits.min(Splits::Listed),
+        |call| call.retype(Dtype::U8),
+        |call| call.root = 0,
+    ];
+    let call =
+        scenario.distinct_calls().into_iter().take(MOST_SINGLED_OUT).nth(index / edits.len())?;
+    scenario.edit_calls(call, edits[index % edits.len()]);
+    Some(())
 }
 
 /// Lists the sends first in the batches of one rank.

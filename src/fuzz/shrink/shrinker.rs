@@ -162,6 +162,14 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
     }
 
     fn lower_sizes(&mut self) {
+        for call in self.scenario().distinct_calls() {
+            let start = self.scenario().clone();
+            least(call.elements.into(), |elements| {
+                self.try_simpler(start.edited(|scenario| {
+                    scenario.edit_calls(call, |call| call.elements = elements as u32)
+                }))
+            });
+        }
         for set in sets_to_resize(self.scenario()) {
             // The sizes of a spec's messages have been bisected together already.
             if self.best.spec.is_some() && set.len() == self.scenario().messages.len() {

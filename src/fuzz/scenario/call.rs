@@ -1,0 +1,199 @@
+//! Collectives that move data, as a scenario has them.
+
+use std::hash::BuildHasher;
+
+use p2pfuzz_schedule::{Collective, CollectiveKind, Dtype, GroupId, Plan, Rank, Ref, World, plan};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{DIRECTIONS, End, Item, Message, MessageId, Scenario, Usage};
+
+/// What the members of a collective agree on. Each has a copy, and its operands follow from that
+/// and from the group, so no edit of the ranks can make them disagree. The order of the fields is
+/// the order of simplicity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Call {
+    pub group: GroupId,
+    pub splits: Splits,
+    pub dtype: Dtype,
+    /// A broadcast's root: a rank of the group, modulo its size.
+    pub root: u8,
+    /// One of [`Call::KINDS`].
+    pub kind: CollectiveKind,
+    /// The most elements that one member gives another.
+    pub elements: u32,
+}
+
+/// How an all-to-all divides its operands. The numbers are seeds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Splits {
+    Even,
+    /// Even, but given as splits, for which a library may have another function.
+    Listed,
+    /// Parts of any length, a quarter of them empty.
+    Uneven(u8),
+    /// Three quarters of the parts are empty.
+    Sparse(u8),
+}
+
+impl Call {
+    pub const KINDS: [CollectiveKind; 3] =
+        [CollectiveKind::AllToAll, CollectiveKind::AllGather, CollectiveKind::Broadcast];
+
+    /// The call nearest to `call`, which is the same for all its members only if its parts are even.
+    pub(super) fn lift(plan: &Plan, call: &plan::Call<'_>) -> Option<Self> {
+        let elements = plan[call.messages().iter().next()?].elements;
+        let is_expressible = Self::KINDS.contains(&call.kind) && !call.has_splits;
+        is_expressible.then_some(Self {
+            group: plan[call.post].group,
+            splits: Splits::Even,
+            dtype: call.dtype(),
+            root: call.group_root.unwrap_or(0).try_into().ok()?,
+            kind: call.kind,
+            elements: elements.try_into().ok()?,
+        })
+    }
+
+    /// The size of its largest part.
+    pub fn bytes(&self) -> u64 {
+        u64::from(self.elements) * self.dtype.size()
+    }
+
+    /// Takes another dtype, with at least as many bytes as before.
+    pub fn retype(&mut self, dtype: Dtype) {
+        self.elements = self.bytes().div_ceil(dtype.size()).try_into().unwrap_or(u32::MAX);
+        self.dtype = dtype;
+    }
+
+    /// The most memory that one member takes.
+    pub fn memory(&self, world: &World) -> u64 {
+        Message::memory_for(self.bytes() * u64::from(world.size(self.group)))
+    }
+
+    fn root(&self, world: &World) -> Rank {
+        world.member(self.group, u32::from(self.root) % world.size(self.group))
+    }
+
+    /// How many elements go from one member to another, if the call has that message.
+    fn part(&self, world: &World, source: Rank, destination: Rank) -> Option<u64> {
+        let most = u64::from(self.elements);
+        let (seed, empty_quarters) = match (self.kind, self.splits) {
+            (CollectiveKind::Broadcast, _) => {
+                return (source == self.root(world) && source != destination).then_some(most);
+            }
+            (CollectiveKind::AllToAll, Splits::Uneven(seed)) => (seed, 1),
+            (CollectiveKind::AllToAll, Splits::Sparse(seed)) => (seed, 3),
+            _ => return Some(most),
+        };
+        let hash = FxBuildHasher.hash_one((seed, source, destination)) >> 16;
+        Some(if hash % 4 < empty_quarters { 0 } else { most - hash / 4 % most.max(1) })
+    }
+
+    /// The call of `rank`. `allocate` makes a buffer of so many elements.
+    pub(super) fn render(
+        &self,
+        world: &World,
+        rank: Rank,
+        mut allocate: impl FnMut(u64) -> Ref,
+    ) -> Collective {
+        let members = || world.members(self.group);
+        let sending = || members().filter_map(|peer| self.part(world, rank, peer));
+        let receiving = || members().filter_map(|peer| self.part(world, peer, rank));
+        let call = match self.kind {
+            CollectiveKind::Broadcast => {
+                Collective::broadcast(allocate(self.elements.into()), self.root(world))
+            }
+            CollectiveKind::AllGather => {
+                Collective::all_gather(allocate(self.elements.into()), allocate(receiving().sum()))
+            }
+            _ => {
+                let call =
+                    Collective::all_to_all(allocate(sending().sum()), allocate(receiving().sum()));
+                match self.splits {
+                    Splits::Even => call,
+                    _ => call.sending(sending()).receiving(receiving()),
+                }
+            }
+        };
+        call.in_group(self.group)
+    }
+
+    /// How many ops the plan has for the call of `rank`: its operands and its messages.
+    pub fn op_count(&self, world: &World, rank: Rank) -> usize {
+        let members = world.size(self.group) as usize;
+        match self.kind {
+            CollectiveKind::Broadcast if rank == self.root(world) => members,
+            CollectiveKind::Broadcast => 2,
+            _ => 2 + 2 * members,
+        }
+    }
+}
+
+impl Scenario {
+    /// Each member's copy of each call.
+    pub fn calls(&self) -> impl Iterator<Item = Call> {
+        self.items().filter_map(|item| match *item {
+            Item::Call(_, call) => Some(call),
+            _ => None,
+        })
+    }
+
+    /// The calls that differ from one another, the simplest first.
+    pub fn distinct_calls(&self) -> Vec<Call> {
+        let mut calls: Vec<_> = self.calls().collect();
+        calls.sort_unstable();
+        calls.dedup();
+        calls
+    }
+
+    /// Edits every call that is equal to `like`, on all its members.
+    pub fn edit_calls(&mut self, like: Call, edit: impl Fn(&mut Call)) {
+        for item in self.programs.iter_mut().flatten() {
+            match item {
+                Item::Call(_, call) if *call == like => edit(call),
+                _ => {}
+            }
+        }
+    }
+
+    /// Replaces each call of this kind by a batch that moves the same data between the ranks.
+    pub fn batch_calls(&mut self, kind: CollectiveKind) {
+        let Self { world, messages, programs, .. } = self;
+        let mut ids = FxHashMap::default();
+        for (program, rank) in programs.iter_mut().zip(0..) {
+            let mut turns = vec![0; world.groups.len() + 1];
+            for item in std::mem::take(program) {
+                let (post, call) = match item {
+                    Item::Call(post, call) if call.kind == kind => (post, call),
+                    _ => {
+                        program.push(item);
+                        continue;
+                    }
+                };
+                let turn = &mut turns[call.group.0 as usize];
+                *turn += 1;
+                for (direction, is_send) in DIRECTIONS.into_iter().zip([true, false]) {
+                    for peer in world.members(call.group).filter(|&peer| peer != rank) {
+                        let (source, destination) =
+                            if is_send { (rank, peer) } else { (peer, rank) };
+                        let Some(elements) = call.part(world, source, destination) else {
+                            continue;
+                        };
+                        let route = Message::plain(source, destination, call.group);
+                        let message = *ids.entry((route, *turn)).or_insert_with(|| {
+                            messages.push(Message { dtype: call.dtype, elements, ..route });
+                            messages.len() as MessageId - 1
+                        });
+                        let usage = Usage::default();
+                        program.push(Item::End(End {
+                            direction,
+                            batched: true,
+                            post,
+                            message,
+                            usage,
+                        }));
+                    }
+                }
+            }
+        }
+    }
+}
