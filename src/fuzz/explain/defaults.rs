@@ -5,6 +5,7 @@
 //! launch. They are therefore all changed at once, and tried singly only if that doesn't fail.
 
 use p2pfuzz_schedule::Dtype;
+use p2pfuzz_sim::fault::Flag;
 
 use super::content::{resize, retype, unlike};
 use super::ranks::move_between;
@@ -81,6 +82,17 @@ impl Experiments<'_, '_, '_> {
         }
     }
 
+    /// Batches of one may have passed only because a library runs them one after another. Gives
+    /// what came of all the ops in one batch, unless that passed too.
+    fn try_in_one_batch(&mut self) -> Option<Outcome> {
+        let spec = self.case.spec.as_ref()?.edited(|spec| {
+            spec.batch_ops = u64::from(self.subject.facts.in_flight).max(2);
+            spec.chunks = spec.most_chunks();
+        });
+        let outcome = self.try_scenario(spec.build());
+        matches!(outcome, Outcome::Fails(_) | Outcome::Unclear).then_some(outcome)
+    }
+
     fn try_without_default(&mut self, property: Property) {
         let changed = self.changed_in(&[Aspect::Property(property)]);
         // A sync also ends the flight of earlier posts, which may be all that it would show.
@@ -88,6 +100,12 @@ impl Experiments<'_, '_, '_> {
             candidate.facts.iter().any(|facts| facts.in_flight >= self.subject.facts.in_flight)
         });
         let outcome = if keeps_flight { self.try_scenario(changed) } else { Outcome::Confounded };
+        let outcome = match outcome {
+            passed @ Outcome::Passes(..) if property.flag() == Some(Flag::Single) => {
+                self.try_in_one_batch().unwrap_or(passed)
+            }
+            outcome => outcome,
+        };
         let workarounds = self.workarounds.len();
         self.conclude_property(property, outcome);
         // Workarounds are in the table's order, which these have come too late for.

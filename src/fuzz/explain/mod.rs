@@ -24,11 +24,13 @@ use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::compare::{Failure, Symptom};
 use crate::fuzz::finding::{Explanation, Workaround};
 use crate::fuzz::oracle::{Answer, Oracle};
-use crate::fuzz::property::{Described, Properties};
+use crate::fuzz::property::{Described, Properties, Role};
 use crate::fuzz::scenario::{Partner, Scenario, Spec};
 
+use crate::fuzz::steer::property_of;
+
 /// A change that has nothing to do with a race may still make it this many times as rare.
-const RARER_BY_CHANCE: f64 = 4.0;
+const RARER_BY_CHANCE: f64 = 3.0;
 
 /// The explanation of `case`, and the conditions that tell which messages are at risk, if any do.
 /// Those include the untested ones, so that they claim no more messages than was shown.
@@ -175,7 +177,9 @@ impl Experiments<'_, '_, '_> {
     }
 
     fn try_as_rare(&mut self, scenario: Scenario, rarer: f64) -> Outcome {
-        let needs = conditions_of(&self.needs);
+        // A sync ends the earlier work too, and is no less a workaround for that.
+        let mut needs = conditions_of(&self.needs);
+        needs.0.retain(|need| property_of(need).is_none_or(|it| it.role != Role::Timing));
         match self.oracle.admit(scenario) {
             Some(candidate) if candidate.facts.iter().any(|facts| needs.hold(facts)) => {
                 self.run(candidate, rarer)

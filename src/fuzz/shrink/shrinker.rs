@@ -31,7 +31,7 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
 
     /// Descends, measures the rate, and descends again if the rate calls for more repeats.
     pub fn shrink(&mut self) {
-        let mut is_tuned = false;
+        let mut tuned_size = None;
         for _ in 0..MOST_ROUNDS {
             self.descend();
             let assumed_rate = self.oracle.rate;
@@ -46,8 +46,11 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
                 continue;
             }
             let untuned = self.best.candidate.key;
-            if !std::mem::replace(&mut is_tuned, true) || !tally.is_steady() {
+            // Tuning takes seconds, so it is repeated only for a case that has become smaller.
+            let size = self.best.candidate.scenario.as_ref().map(Size::of);
+            if tuned_size.as_ref() != Some(&size) {
                 tally = self.tune_timing(tally);
+                tuned_size = Some(size);
             }
             if tally.failures == 0 {
                 return;

@@ -12,8 +12,8 @@ use crate::fuzz::scenario::Spec;
 
 /// Measured rates are rough, so one has to be this many times another to count as higher.
 const MARGIN: f64 = 1.5;
-/// A run of failures with a lower chance than this, at the other rate, is taken to be no luck.
-const LUCK: f64 = 0.1;
+/// It also has to be this many standard deviations above it.
+const DEVIATIONS: f64 = 2.0;
 
 impl Shrinker<'_, '_, '_> {
     /// `tally` is a sample of the best case. Gives one of the case that is best afterwards.
@@ -87,6 +87,8 @@ pub(super) fn timing_choices(has_queue: bool) -> Vec<(Property, Direction)> {
 }
 
 fn is_higher(one: &Tally, other: &Tally) -> bool {
-    let is_steady_by_luck = other.rate().powi(one.runs as i32) > LUCK;
-    one.rate() > other.rate() * MARGIN || (one.is_steady() && !is_steady_by_luck)
+    let expected = other.rate() * f64::from(one.runs);
+    let deviation = (expected * (1.0 - other.rate())).sqrt();
+    let is_significant = f64::from(one.failures) > (expected + DEVIATIONS * deviation).max(1.0);
+    is_significant && (one.is_steady() || one.rate() > other.rate() * MARGIN)
 }
