@@ -25,7 +25,7 @@ pub struct Finding {
     pub found_after: u64,
     /// How many backend runs the shrinking took.
     pub shrink_runs: u64,
-    /// How many of the `runs` failed again. None means that the finding is unconfirmed.
+    /// How many of the `runs` failed again. With 0, the finding is unconfirmed.
     pub failures: u32,
     /// How often `minimal` was run again, over a few fresh launches.
     pub runs: u32,

@@ -68,6 +68,12 @@ struct Record {
     other_failures: u32,
 }
 
+impl Record {
+    fn has_failed(&self) -> bool {
+        self.tally.failures + self.other_failures > 0
+    }
+}
+
 pub(crate) struct Oracle<'a, 'b> {
     pub runner: &'a mut Runner<'b>,
     pub limits: Limits,
@@ -161,6 +167,11 @@ impl<'a, 'b> Oracle<'a, 'b> {
         }
     }
 
+    /// How often `candidate` has been asked about.
+    pub fn runs_of(&self, candidate: &Candidate) -> u32 {
+        self.records.get(&self.key(candidate)).map_or(0, |record| record.tally.runs)
+    }
+
     pub fn forget(&mut self) {
         self.records.clear();
     }
@@ -219,8 +230,7 @@ impl<'a, 'b> Oracle<'a, 'b> {
         let has_had_its_run = record.tally.runs > 0 && time <= self.runner.costs.spare;
         if !has_had_its_run {
             self.repeat(candidate, &mut record, |record, spent| {
-                let has_failed = record.tally.failures + record.other_failures > 0;
-                has_failed || record.tally.runs >= runs || spent > time
+                record.has_failed() || record.tally.runs >= runs || spent > time
             });
         }
         self.records.entry(key).insert_entry(record).get().tally.first_failure.clone()
@@ -235,25 +245,27 @@ impl<'a, 'b> Oracle<'a, 'b> {
         let key = self.key(candidate);
         let mut record = self.records.remove(&key).unwrap_or_default();
         let each = runs_to_see(self.rate / rarer);
-        let needed = each * self.proof_launches;
+
         let time = if each <= SHORT_PROOF_RUNS { SHORT_PROOF_TIME } else { PROOF_TIME };
-        for launch in 0..self.proof_launches {
-            if launch > 0 {
+        let mut clean_launches = 0;
+        while clean_launches < self.proof_launches {
+            // The spare runs above count toward the first launch.
+            let mut target = each;
+            if clean_launches > 0 {
                 self.runner.restart();
+                target += record.tally.runs;
             }
             self.repeat(candidate, &mut record, |record, spent| {
-                let has_failed = record.tally.failures + record.other_failures > 0;
-                has_failed || record.tally.runs >= each * (launch + 1) || spent > time
+                record.has_failed() || record.tally.runs >= target || spent > time
             });
-            if record.tally.runs < each * (launch + 1) {
+            if record.has_failed() || record.tally.runs < target {
                 break;
             }
+            clean_launches += 1;
         }
         let answer = match &record.tally.first_failure {
             Some(failure) => Answer::Fails(failure.clone()),
-            None if record.other_failures == 0 && record.tally.runs >= needed => {
-                Answer::Passes(record.tally.runs)
-            }
+            None if clean_launches == self.proof_launches => Answer::Passes(record.tally.runs),
             None => Answer::Unclear,
         };
         self.records.insert(key, record);

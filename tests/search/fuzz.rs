@@ -167,3 +167,19 @@ fn a_campaign_that_ran_nothing_has_tested_nothing() {
         fuzz(out.path(), &[]).args(["--runs", "0"]).run().exits(3).logs("nothing was tested");
     assert!(!finished.stdout.contains("nothing found"), "{}", finished.stdout);
 }
+
+#[test]
+fn a_known_finding_excuses_neither_another_kind_of_failure_nor_a_wider_one() {
+    for (old, new) in [
+        ("zeros if batched", "crash if batched"),
+        ("zeros if batched, bytes>4KiB", "zeros if batched"),
+    ] {
+        let (known, out) = (tempdir().unwrap(), tempdir().unwrap());
+        fuzz(known.path(), &[old]).args(["--max-findings", "1"]).run().exits(1);
+        fuzz(out.path(), &[new])
+            .args(["--runs", "300", "--known"])
+            .arg(known.path())
+            .run()
+            .exits(1);
+    }
+}

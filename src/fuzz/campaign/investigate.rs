@@ -1,13 +1,13 @@
 //! From a failure to a new finding, or to one more form of an old one.
 
-use p2pfuzz_schedule::{Patience, Switch};
+use p2pfuzz_schedule::Switch;
 
 use super::Event;
 use super::state::{Cause, Owner, State};
 use crate::fuzz::candidate::Case;
 use crate::fuzz::compare::Symptom;
 use crate::fuzz::explain::{curing_switches, explain, resembles};
-use crate::fuzz::finding::{Explanation, Finding};
+use crate::fuzz::finding::{Explanation, Finding, Known};
 use crate::fuzz::oracle::Oracle;
 use crate::fuzz::runner::{Error, Runner};
 use crate::fuzz::shrink::{FirstFailure, Limits, Shrunk, minimize};
@@ -52,13 +52,13 @@ impl State<'_> {
         keeps_unconfirmed: bool,
     ) -> Result<(), Error> {
         (self.listener)(Event::Shrinking(&first.case.failure));
-        let was_impatient = runner.patience == Patience::Normal;
+
         runner.set_switch(&first.settings);
         let mut oracle = self.oracle(runner, first);
         let (shrunk, case) = minimize(&mut oracle, first);
         if shrunk.confirmation.failures > 0 {
             self.conclude(&mut oracle, shrunk, &case);
-        } else if was_impatient && case.failure.symptom == Symptom::Hang {
+        } else if first.missed_only_short_deadline() && !oracle.is_halted() {
             self.is_slow_machine = true;
             oracle
                 .runner
@@ -137,19 +137,26 @@ impl State<'_> {
 
     /// The finding that a minimal case is another form of.
     fn earlier_form(&self, signature: &Signature, case: &Case) -> Option<Owner> {
+        // A steady defect that has grown past an earlier campaign's conditions is news.
+        let may_be_wider =
+            |cause: &Cause| !matches!(cause.owner, Owner::Known(_)) || signature.is_flaky;
         let is_same = |cause: &&Cause| {
             cause.signature.explains(&case.failure, &case.candidate.facts, &signature.settings)
                 || cause.signature.covers(signature)
-                || signature.covers(&cause.signature)
+                || (signature.covers(&cause.signature) && may_be_wider(cause))
         };
         let schedule = &case.candidate.schedule;
-        let has_same_text = |old: &Finding| old.is_confirmed() && old.minimal == *schedule;
+        let has_same_text = |old: &Finding| {
+            old.is_confirmed() && old.minimal == *schedule && old.settings == signature.settings
+        };
+        let is_known = |old: &Known| {
+            let is_alike = Signature::new(old.symptom).looks_like(&case.failure);
+            is_alike && old.minimal == *schedule && old.settings == signature.settings
+        };
         let by_cause = self.causes.iter().find(is_same).map(|cause| cause.owner);
         by_cause
             .or_else(|| self.summary.findings.iter().position(has_same_text).map(Owner::Finding))
-            .or_else(|| {
-                self.campaign.known.iter().position(|it| it.minimal == *schedule).map(Owner::Known)
-            })
+            .or_else(|| self.campaign.known.iter().position(is_known).map(Owner::Known))
     }
 
     /// Failures that never came back can't be told apart, so one of each kind stands for all.

@@ -145,12 +145,12 @@ impl<'j, 'b> Job<'j, 'b> {
         self.config.exclusions.iter().chain(causes.map(|cause| &cause.avoided)).cloned().collect()
     }
 
-    fn launch(&mut self, shard: &Shard, keeps_ranks: bool) -> Launch {
+    fn launch(&mut self, shard: &Shard, follows_canary: bool) -> Launch {
         let Config { space, seed, base, costs, .. } = self.config;
         self.source.begin_launch();
         let random = self.source.random();
         self.runner.set_seed(random.next_u64());
-        if !keeps_ranks {
+        if !follows_canary {
             self.runner.restart();
         }
         let topology = match (base, shard.kind) {
@@ -175,7 +175,7 @@ impl<'j, 'b> Job<'j, 'b> {
         self.setbacks += 1;
         let memory = self.source.scenario().memory();
         match &error {
-            Interrupted => return Ok(()),
+            Interrupted => return Err(error.into()),
             _ if self.setbacks >= MOST_SETBACKS => return Err(error.into()),
             OutOfMemory(cause) if memory >= LEAST_MEMORY => {
                 report.max_memory = memory / 2;
@@ -201,6 +201,6 @@ impl<'j, 'b> Job<'j, 'b> {
         let candidate = Candidate::of_scenario(scenario, self.config.space.profile)?;
         let case = Case { candidate, failure, spec: None };
         let facts = self.source.facts.clone();
-        Ok(FirstFailure { case, facts, history, settings })
+        Ok(FirstFailure { case, facts, history, settings, patience: self.runner.patience })
     }
 }

@@ -149,8 +149,8 @@ fn serve(
         let mut job = Job::new(config, &mut runner);
         for shard in shards {
             let (report, outcome) = job.run(shard, &is_wanted);
-            outcome?;
             _ = reports.send(Ok(report));
+            outcome?;
         }
         Ok(())
     }));

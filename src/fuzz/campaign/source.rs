@@ -127,8 +127,8 @@ impl<'a> Source<'a> {
                 (None, Kind::Load) => {
                     generator.generate_load(topology, Load::LargeMessages, scenario)
                 }
-                (None, Kind::Huge(turn)) => {
-                    generator.generate_load(topology, Load::Huge(turn), scenario)
+                (None, Kind::Huge(earlier)) => {
+                    generator.generate_load(topology, Load::Huge(earlier), scenario)
                 }
                 (None, _) => generator.generate(topology, turn, wanted, scenario),
             }

@@ -20,7 +20,7 @@ const IMPATIENT_SCHEDULES: u64 = 128;
 /// Heavy shards get at most one part in this many of the search's time.
 const HEAVY_SHARE: u32 = 3;
 /// The summary names this many different setbacks.
-const MOST_SETBACKS: usize = 8;
+const NAMED_SETBACKS: usize = 8;
 
 /// Whose a cause is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -182,7 +182,7 @@ impl<'a> State<'a> {
                 None => self.setbacks.push((setback, 1)),
             }
         }
-        let (named, rest) = self.setbacks.split_at(self.setbacks.len().min(MOST_SETBACKS));
+        let (named, rest) = self.setbacks.split_at(self.setbacks.len().min(NAMED_SETBACKS));
         let notes = &mut self.summary.notes;
         notes.clone_from(&self.config.exclusion_notes);
         notes.extend(named.iter().map(|(setback, times)| match times {

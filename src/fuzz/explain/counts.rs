@@ -11,7 +11,8 @@ use crate::fuzz::scenario::Spec;
 use crate::fuzz::shrink::bisect::least;
 use crate::words::{count, thousands};
 
-/// Each implies as many of the next, up to `Nth`, which is independent of them.
+/// A channel's messages in a batch are among its ops, and those among the ops in flight. So a need
+/// for one of these implies the same number of the next. `Nth` is independent.
 const COUNTS: [Quantity; 4] =
     [Quantity::Chunks, Quantity::BatchOps, Quantity::InFlight, Quantity::Nth];
 /// The counts that are tried in search of an upper bound. Those up to `SMALL` are all tried.

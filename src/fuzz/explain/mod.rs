@@ -81,7 +81,8 @@ pub(crate) fn explain(oracle: &mut Oracle, case: &Case) -> (Explanation, Option<
         is_cut_short: oracle.is_halted(),
     };
     // No conditions at all claim every message, which only a failure of the plainest one justifies.
-    let is_pinned_down = !at_risk.0.is_empty() || conditions_suffice == Some(true);
+    let is_pinned_down =
+        !at_risk.0.is_empty() || (conditions_suffice == Some(true) && needs.is_empty());
     (explanation, is_pinned_down.then_some(at_risk))
 }
 

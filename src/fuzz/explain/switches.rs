@@ -3,6 +3,7 @@
 use p2pfuzz_schedule::Switch;
 use p2pfuzz_sim::fault::Flag;
 
+use super::RARER_BY_CHANCE;
 use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::finding::Workaround;
 use crate::fuzz::oracle::{Answer, Oracle};
@@ -18,11 +19,12 @@ pub(crate) fn curing_switches(oracle: &mut Oracle, case: &Case) -> Vec<Workaroun
     };
     let switches = oracle.runner.capabilities().switches.clone();
     let busy = with_busy_devices(oracle, case);
+    let rarer = if oracle.is_flaky(case) { RARER_BY_CHANCE } else { 1.0 };
     let mut cures = Vec::new();
     for (index, switch) in switches.iter().enumerate() {
         oracle.runner.set_switch(&with_settings(switch));
         oracle.runner.next_switch = switches.get(index + 1).map(with_settings);
-        if let Answer::Passes(runs) = oracle.prove(&case.candidate, 1.0)
+        if let Answer::Passes(runs) = oracle.prove(&case.candidate, rarer)
             && busy.as_ref().is_none_or(|busy| matches!(oracle.prove(busy, 1.0), Answer::Passes(_)))
         {
             let mut cure =

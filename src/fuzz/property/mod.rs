@@ -153,6 +153,12 @@ impl Row {
         }
     }
 
+    /// Whether shrinking takes it away. Timing is tuned by the failure's rate instead, and the
+    /// simplest message has the defaults.
+    pub fn is_removable(&self) -> bool {
+        matches!(self.role, Role::Ordinary | Role::Watchful)
+    }
+
     pub fn remove_everywhere(&self, scenario: &mut Scenario) {
         self.edit(self.remove, scenario, |_| true);
     }

@@ -111,6 +111,7 @@ pub(crate) fn minimize(oracle: &mut Oracle, first: &FirstFailure) -> (Shrunk, Ca
     oracle.least_soundness = oracle.least_soundness.min(first.case.candidate.soundness);
     let mut best = attempt(oracle, first);
     if best.as_ref().is_some_and(|it| it.is_misled) && !oracle.is_halted() {
+        let so_far = (oracle.runner.switch().clone(), oracle.rate, oracle.proof_launches);
         // Used ranks or a short deadline made something fail that doesn't. Allow neither now.
         oracle.isolate(Isolation::EachSchedule);
         oracle.forget();
@@ -118,17 +119,25 @@ pub(crate) fn minimize(oracle: &mut Oracle, first: &FirstFailure) -> (Shrunk, Ca
         oracle.runner.set_switch(&first.settings);
         oracle.rate = 1.0;
         oracle.proof_launches = 1;
-        best = attempt(oracle, first).filter(Attempt::is_confirmed).or(best);
+        match attempt(oracle, first).filter(Attempt::is_confirmed) {
+            Some(second) => best = Some(second),
+            None => {
+                oracle.runner.set_switch(&so_far.0);
+                oracle.rate = so_far.1;
+                oracle.proof_launches = so_far.2;
+            }
+        }
     }
-    let confirmed = best.filter(Attempt::is_confirmed).map(|it| (it.shrunk, it.case));
-    confirmed.unwrap_or_else(|| {
+    // A case that there was no time to confirm is still better than the one that was seen first.
+    let kept = best.filter(|it| it.is_confirmed() || oracle.is_halted());
+    kept.map(|it| (it.shrunk, it.case)).unwrap_or_else(|| {
         let case = first.case.clone();
         let shrunk = Shrunk {
             minimal: case.candidate.schedule.clone(),
             failure: case.failure.clone(),
             original: case.candidate.schedule.clone(),
             shrink_runs: oracle.runs,
-            confirmation: Tally { runs: oracle.runs as u32, ..Tally::default() },
+            confirmation: Tally { runs: oracle.runs_of(&case.candidate), ..Tally::default() },
             is_minimal: !oracle.is_halted(),
         };
         (shrunk, case)

@@ -89,9 +89,8 @@ fn simplify_whole(scenario: &mut Scenario, index: usize) -> Option<()> {
     edits.get(index).map(|edit| edit(scenario))
 }
 
-/// Timing is tuned by the failure's rate instead, and the simplest message has the defaults.
 fn removable() -> impl Iterator<Item = Property> {
-    Property::all().filter(|property| matches!(property.role, Role::Ordinary | Role::Watchful))
+    Property::all().filter(|property| property.is_removable())
 }
 
 fn remove_property_everywhere(scenario: &mut Scenario, index: usize) -> Option<()> {

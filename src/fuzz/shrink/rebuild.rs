@@ -1,4 +1,4 @@
-//! Shrinks by building a suspect message anew from its [`Spec`], and lowering the spec.
+//! Shrinks by building a suspect message anew from its [`Spec`], and specs the spec.
 
 use std::cmp::Reverse;
 
@@ -175,20 +175,20 @@ impl Shrinker<'_, '_, '_> {
         };
         let Some(case) = start else { return };
         let Some(spec) = case.spec.clone() else { return self.offer(case) };
-        let mut lowering = Lowering { shrinker: self, spec, case, stray: None };
+        let mut specs = SpecShrinker { shrinker: self, spec, case, stray: None };
         loop {
-            let before = lowering.spec.clone();
-            lowering.complete();
-            lowering.lower_counts();
-            lowering.complete();
-            lowering.lower_placement();
-            lowering.lower_properties();
-            lowering.lower_content();
-            if lowering.spec == before {
+            let before = specs.spec.clone();
+            specs.complete();
+            specs.lower_counts();
+            specs.complete();
+            specs.lower_placement();
+            specs.lower_properties();
+            specs.lower_content();
+            if specs.spec == before {
                 break;
             }
         }
-        let Lowering { case, stray, .. } = lowering;
+        let SpecShrinker { case, stray, .. } = specs;
         self.offer(case);
         if let Some(stray) = stray.filter(|it| size(it) < size(&self.best)) {
             self.best = stray;
@@ -206,7 +206,7 @@ fn size(case: &Case) -> Option<Size> {
     case.candidate.scenario.as_ref().map(Size::of)
 }
 
-struct Lowering<'s, 'o, 'a, 'b> {
+struct SpecShrinker<'s, 'o, 'a, 'b> {
     shrinker: &'s mut Shrinker<'o, 'a, 'b>,
     /// The simplest that fails, and its case.
     spec: Spec,
@@ -215,7 +215,7 @@ struct Lowering<'s, 'o, 'a, 'b> {
     stray: Option<Case>,
 }
 
-impl Lowering<'_, '_, '_, '_> {
+impl SpecShrinker<'_, '_, '_, '_> {
     /// Whether the spec fails with `edit` made to it, which is then kept.
     fn keep(&mut self, edit: impl FnOnce(&mut Spec)) -> bool {
         let spec = self.spec.edited(edit);
@@ -283,9 +283,12 @@ impl Lowering<'_, '_, '_, '_> {
             spec.chunks = spec.most_chunks();
         };
         let may_mislead = self.case.failure.symptom.is_stop() && self.spec.batch_ops > 0;
-        let is_unordered = self.keep(on_its_channel)
-            || !(may_mislead && (self.spec.is_crossed() || self.keep(as_recv_first)))
-                && self.keep(off_its_channel);
+        let mut is_unordered = self.keep(on_its_channel);
+        if !is_unordered {
+            let is_reply_needed =
+                may_mislead && (self.spec.is_crossed() || self.keep(as_recv_first));
+            is_unordered = !is_reply_needed && self.keep(off_its_channel);
+        }
         self.keep(|spec| {
             spec.set(Quantity::BatchOps, 0);
             spec.partner = spec.partner.filter(|&partner| partner == Partner::Twin);
@@ -374,8 +377,7 @@ impl Lowering<'_, '_, '_, '_> {
         self.keep(|spec| *spec = plain(spec));
         let defaults = Properties::with_role(Role::Default);
         self.keep(|spec| spec.ends = spec.ends.map(|end| end | defaults));
-        let is_removable = |it: Property| matches!(it.role, Role::Ordinary | Role::Watchful);
-        let removable = Properties::select(|it| is_removable(it) && is_forced(it));
+        let removable = Properties::select(|it| it.is_removable() && is_forced(it));
         self.keep(|spec| spec.remove(removable));
         for property in (removable & (self.spec.ends[0] | self.spec.ends[1])).iter() {
             if self.keep(|spec| spec.remove(property.into())) {

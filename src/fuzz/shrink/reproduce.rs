@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use p2pfuzz_schedule::{Schedule, Switch};
+use p2pfuzz_schedule::{Patience, Schedule, Switch};
 use p2pfuzz_sim::fault::Facts;
 
 use super::Limits;
 use super::rebuild::{first_failing, suspect_specs};
 use crate::fuzz::candidate::{Candidate, Case};
+use crate::fuzz::compare::Symptom;
 use crate::fuzz::oracle::{Isolation, Oracle};
 use crate::fuzz::runner::{Error, Runner};
 use crate::fuzz::scenario::{Message, Scenario};
@@ -28,19 +29,31 @@ pub(crate) struct FirstFailure {
     pub history: Vec<Scenario>,
     /// The variables that the campaign had set.
     pub settings: Switch,
+    /// The deadline that its run had.
+    pub patience: Patience,
 }
 
 impl FirstFailure {
     /// The failure of a schedule that was the first of its launch.
     pub fn alone(case: Case) -> Self {
         let facts = case.candidate.facts.clone();
-        Self { case, facts, history: Vec::new(), settings: Switch::default() }
+        Self {
+            case,
+            facts,
+            history: Vec::new(),
+            settings: Switch::default(),
+            patience: Patience::Long,
+        }
     }
 
     /// Whether a message that may be at fault is one of the `avoided`.
     pub fn is_caught_by(&self, avoided: &Avoided) -> bool {
         let Case { candidate, failure, .. } = &self.case;
         self.facts.iter().any(|facts| avoided.holds(facts) && candidate.implicates(failure, facts))
+    }
+
+    pub fn missed_only_short_deadline(&self) -> bool {
+        self.patience == Patience::Normal && self.case.failure.symptom == Symptom::Hang
     }
 
     /// What its schedule takes, on all ranks together.

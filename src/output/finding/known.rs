@@ -36,6 +36,7 @@ fn fault(path: &Path, reason: impl ToString) -> KnownError {
 struct Stored {
     symptom: String,
     conditions: Option<String>,
+    fully_explained: Option<bool>,
     minimal: Option<String>,
     backend: Option<String>,
     arguments: Option<Vec<String>>,
@@ -74,7 +75,11 @@ pub fn load(dir: &Path) -> Result<Known, KnownError> {
         is_emulated: stored.emulated.unwrap_or(false),
         dir: dir.into(),
         symptom,
-        conditions: stored.conditions.unwrap_or_default(),
+        // Conditions that were cut short would claim messages that were never tested.
+        conditions: stored
+            .conditions
+            .filter(|_| stored.fully_explained != Some(false))
+            .unwrap_or_default(),
         minimal,
         backend: stored.backend,
         arguments: stored.arguments.unwrap_or_default(),
