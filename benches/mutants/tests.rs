@@ -31,7 +31,6 @@ fn options(words: &[&str]) -> Options {
 }
 
 #[test]
-#[ignore = "the search doesn't meet the targets yet"]
 fn a_slice_meets_the_targets() {
     let slice = options(&["--faults=40", "--pairs=5", "--seeds=1"]);
     assert!(run::run(&slice).unwrap());

@@ -96,6 +96,7 @@ pub(crate) struct Oracle<'a, 'b> {
     pub output: Vec<String>,
     /// By the schedule's text and the variables that are set.
     records: FxHashMap<u64, Record>,
+    runs_by_text: FxHashMap<u64, u32>,
     error: Option<Error>,
 }
 
@@ -120,6 +121,7 @@ impl<'a, 'b> Oracle<'a, 'b> {
             avoided: Vec::new(),
             runs: 0,
             records: FxHashMap::default(),
+            runs_by_text: FxHashMap::default(),
             error: None,
         }
     }
@@ -167,9 +169,9 @@ impl<'a, 'b> Oracle<'a, 'b> {
         }
     }
 
-    /// How often `candidate` has been asked about.
+    /// How often `candidate` has been run.
     pub fn runs_of(&self, candidate: &Candidate) -> u32 {
-        self.records.get(&self.key(candidate)).map_or(0, |record| record.tally.runs)
+        self.runs_by_text.get(&candidate.key).copied().unwrap_or(0)
     }
 
     pub fn forget(&mut self) {
@@ -322,6 +324,7 @@ impl<'a, 'b> Oracle<'a, 'b> {
             let before = self.runner.run_time;
             let Some(outcome) = self.run_once(schedule) else { return };
             let is_other = outcome.as_ref().is_some_and(|it| !self.signature.looks_like(it));
+            *self.runs_by_text.entry(candidate.key).or_default() += 1;
             record.other_failures += u32::from(is_other);
             record.tally.record(outcome.filter(|_| !is_other));
 

@@ -111,10 +111,8 @@ impl Experiments<'_, '_, '_> {
     pub(super) fn try_higher_counts(&mut self) {
         let is_affordable = self.oracle.runner.costs.launch_is_cheap();
         let Some(spec) = self.measured_spec().filter(|_| is_affordable) else { return };
-        // A send that is done too early is hidden by any other op that its rank has to wait for.
-        let is_hidden_by_others = self.case.failure.symptom == Symptom::WrongMessage
-            && self.scenario.ends().any(|end| end.usage.late);
-        if !is_hidden_by_others {
+        // An op that is done too early is hidden by any other that its rank has to wait for.
+        if !self.scenario.ends().any(|end| end.usage.late) {
             self.try_wider(&spec);
         }
         // A higher `nth` moves fillers in front of the subject, which may have traded places with one.

@@ -11,7 +11,7 @@ use super::content::{resize, retype, unlike};
 use super::ranks::move_between;
 use super::{Experiments, Outcome};
 use crate::fuzz::property::{Properties, Property, Role};
-use crate::fuzz::scenario::Scenario;
+use crate::fuzz::scenario::{Partner, Scenario};
 
 #[derive(Clone, Copy)]
 enum Aspect {
@@ -87,6 +87,10 @@ impl Experiments<'_, '_, '_> {
     fn try_in_one_batch(&mut self) -> Option<Outcome> {
         let spec = self.case.spec.as_ref()?.edited(|spec| {
             spec.batch_ops = u64::from(self.subject.facts.in_flight).max(2);
+            if self.subject.facts.in_flight == 1 {
+                // A plain second op could hide a race, by making the rank wait.
+                spec.partner = Some(Partner::Twin);
+            }
             spec.chunks = spec.most_chunks();
         });
         let outcome = self.try_scenario(spec.build());

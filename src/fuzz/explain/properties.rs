@@ -2,12 +2,13 @@
 
 use p2pfuzz_sim::fault::{Condition, Flag};
 
-use super::{Claim, Experiments, Outcome};
+use super::{Claim, Experiments, Outcome, conditions_of};
 use crate::fuzz::candidate::Candidate;
 use crate::fuzz::compare::Symptom;
 use crate::fuzz::finding::Workaround;
 use crate::fuzz::property::{Edit, Properties, Property, Role};
 use crate::fuzz::scenario::{DIRECTIONS, Partner, Spec};
+use crate::fuzz::steer::property_of;
 
 /// Without a property that shifts timing, a race may be this many times as rare and still be there.
 const RARER_WITHOUT_TIMING: f64 = 100.0;
@@ -93,6 +94,9 @@ impl Experiments<'_, '_, '_> {
         else {
             return vec![Condition::Flag(flag)];
         };
+        // A sync at a busy end would pass only because it ends the earlier work.
+        let mut timing_needs = conditions_of(&self.needs);
+        timing_needs.0.retain(|need| property_of(need).is_some_and(|it| it.role == Role::Timing));
         let mut conditions = Vec::new();
         for end in DIRECTIONS {
             let other = end.opposite();
@@ -106,8 +110,11 @@ impl Experiments<'_, '_, '_> {
             });
             let has_moved = |candidate: &Candidate| {
                 let subject = candidate.facts.iter().find(|facts| moved.is_subject(facts));
-                subject
-                    .is_some_and(|it| it.flags_at(other).has(flag) && !it.flags_at(end).has(flag))
+                subject.is_some_and(|it| {
+                    it.flags_at(other).has(flag)
+                        && !it.flags_at(end).has(flag)
+                        && timing_needs.hold(it)
+                })
             };
             let candidate = self.oracle.admit(moved.build()).filter(has_moved);
             let outcome = candidate.map(|candidate| self.run(candidate, 1.0));

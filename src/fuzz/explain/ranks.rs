@@ -88,13 +88,14 @@ impl Experiments<'_, '_, '_> {
         let name = if role == Quantity::Src { "sender" } else { "receiver" };
         let compare = |comparison, rank: Rank| Condition::Compare(role, comparison, rank.into());
         let first = in_role(&others[0]);
-        if spared.first() == Some(&0) && self.narrow_renumbered(role) {
+        let is_one_rank = others.iter().all(|pair| in_role(pair) == first);
+        if !is_one_rank && spared.first() == Some(&0) && self.narrow_renumbered(role) {
             spared.remove(0);
         }
         if spared.is_empty() {
             return;
         }
-        self.needs.push(match others.iter().all(|pair| in_role(pair) == first) {
+        self.needs.push(match is_one_rank {
             true => Claim::new(
                 format!("rank {first} as the {name}"),
                 [compare(Comparison::Equal, first)],

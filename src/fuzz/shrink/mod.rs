@@ -110,10 +110,12 @@ pub fn shrink(
 pub(crate) fn minimize(oracle: &mut Oracle, first: &FirstFailure) -> (Shrunk, Case) {
     oracle.least_soundness = oracle.least_soundness.min(first.case.candidate.soundness);
     let mut best = attempt(oracle, first);
-    if best.as_ref().is_some_and(|it| it.is_misled) && !oracle.is_halted() {
+    if let Some(isolation) = best.as_ref().and_then(|it| it.retry_with)
+        && !oracle.is_halted()
+    {
         let so_far = (oracle.runner.switch().clone(), oracle.rate, oracle.proof_launches);
         // Used ranks or a short deadline made something fail that doesn't. Allow neither now.
-        oracle.isolate(Isolation::EachSchedule);
+        oracle.isolate(isolation);
         oracle.forget();
         oracle.runner.patience = Patience::Long;
         oracle.runner.set_switch(&first.settings);
@@ -147,8 +149,9 @@ pub(crate) fn minimize(oracle: &mut Oracle, first: &FirstFailure) -> (Shrunk, Ca
 struct Attempt {
     shrunk: Shrunk,
     case: Case,
-    /// Whether the result doesn't fail on fresh launches as it did while it was shrunk.
-    is_misled: bool,
+    /// If the result doesn't fail on fresh launches as it did while it was shrunk: how fresh the
+    /// ranks of another attempt have to be.
+    retry_with: Option<Isolation>,
 }
 
 impl Attempt {
@@ -172,7 +175,10 @@ fn attempt(oracle: &mut Oracle, first: &FirstFailure) -> Option<Attempt> {
     let deadline = oracle.limits.deadline;
     oracle.limits.deadline = deadline.and_then(|end| end.checked_add(CONFIRMING_TIME));
     let Confirmation { tally: confirmation, needs_repeats } = confirm::confirm(oracle, &best);
-    let is_misled = confirmation.failures == 0 || needs_repeats;
+    let retry_with = match confirmation.failures {
+        0 => Some(Isolation::EachSchedule),
+        _ => needs_repeats.then_some(Isolation::EachRun),
+    };
     oracle.limits.deadline = deadline;
     best.failure = confirmation.first_failure.clone().unwrap_or(best.failure);
 
@@ -186,7 +192,7 @@ fn attempt(oracle: &mut Oracle, first: &FirstFailure) -> Option<Attempt> {
         confirmation,
         is_minimal,
     };
-    Some(Attempt { shrunk, case: best, is_misled })
+    Some(Attempt { shrunk, case: best, retry_with })
 }
 
 /// Sound scenarios that are one edit simpler than `scenario`, the largest edits first.

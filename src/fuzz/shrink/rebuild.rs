@@ -76,7 +76,10 @@ pub(super) fn first_failing(
     let moved: Vec<_> = short.iter().filter(|_| can_move).map(between_first_ranks).collect();
     let has_queue = oracle.runner.capabilities().queued;
     let mut tried = FxHashSet::default();
-    for specs in [&moved[..], &short, with_counts] {
+    // A library may count more than the launch's schedules show, such as the canary's message.
+    let long = suspects.iter().take(2).filter(|spec| spec.nth > LONG_CHANNEL);
+    let longer: Vec<_> = long.map(|spec| spec.edited(|spec| spec.nth *= 2)).collect();
+    for specs in [&moved[..], &short, with_counts, &longer] {
         let plainly = specs.iter().flat_map(|spec| with_partners(spec, seen.symptom));
         let timed = specs.iter().take(MOST_SUSPECTS).filter(|_| !seen.symptom.is_stop());
         let timed = timed.flat_map(|spec| with_timing(spec, has_queue));
@@ -178,6 +181,7 @@ impl Shrinker<'_, '_, '_> {
         let mut specs = SpecShrinker { shrinker: self, spec, case, stray: None };
         loop {
             let before = specs.spec.clone();
+            specs.follow_latest();
             specs.complete();
             specs.lower_counts();
             specs.complete();
@@ -238,6 +242,18 @@ impl SpecShrinker<'_, '_, '_, '_> {
                 false
             }
             _ => false,
+        }
+    }
+
+    /// A stop blames no one message, so it may be a filler further down its channel that fails.
+    fn follow_latest(&mut self) {
+        let Case { candidate, failure, .. } = &self.case;
+        let latest = candidate.described().into_iter().max_by_key(|it| it.facts.nth);
+        let is_later =
+            |latest: &Described| failure.symptom.is_stop() && latest.facts.nth > self.spec.nth;
+        if let (Some(scenario), Some(latest)) = (&candidate.scenario, latest.filter(is_later)) {
+            let alone = Spec::of(scenario, &latest).edited(Spec::isolate);
+            self.keep(|spec| *spec = alone);
         }
     }
 
@@ -311,11 +327,16 @@ impl SpecShrinker<'_, '_, '_, '_> {
         self.keep(|spec| spec.in_flight = spec.batch_ops.max(1));
         if self.spec.batch_ops > 0 {
             let holds_flight = self.spec.in_flight > self.spec.batch_ops;
+            let quantity = if holds_flight { Quantity::BatchOps } else { Quantity::InFlight };
+            let avoids_defects = !self.shrinker.oracle.avoided.is_empty();
             least(self.spec.batch_ops, |ops| {
-                self.keep(|spec| match holds_flight {
-                    true => spec.set(Quantity::BatchOps, ops),
-                    false => spec.set(Quantity::InFlight, ops),
-                })
+                // The fillers that keep `nth` up are batches of one, which a known defect may rule out.
+                let without_earlier = |spec: &mut Spec| {
+                    spec.set(quantity, ops);
+                    spec.nth = spec.nth.min(spec.packed_nth());
+                };
+                self.keep(|spec| spec.set(quantity, ops))
+                    || (avoids_defects && self.keep(without_earlier))
             });
             // The failure may need only that many ops in flight.
             self.keep(|spec| spec.set(Quantity::BatchOps, 1));
