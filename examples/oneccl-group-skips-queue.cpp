@@ -4,7 +4,7 @@
 //   export PATH="$CCL_ROOT/bin:$PATH" LD_LIBRARY_PATH="$CCL_ROOT/lib" I_MPI_ROOT="$CCL_ROOT"
 //   export OCL_ICD_FILENAMES="$CCL_ROOT/lib/libintelocl.so" CCL_ZE_ENABLE=0 CCL_KVS_IFACE=lo
 //   export FI_PROVIDER=tcp FI_TCP_IFACE=lo FI_PROVIDER_PATH="$CCL_ROOT/lib" I_MPI_FABRICS=shm
-//   g++ -std=c++17 -w repro.cpp -o repro -I"$CCL_ROOT/include" -L"$CCL_ROOT/lib" -l:libccl.so.1 -DCCL_ENABLE_SYCL -DCCL_ENABLE_ZE -lsycl
+//   g++ -std=c++17 oneccl-group-skips-queue.cpp -o repro -isystem "$CCL_ROOT/include" -L"$CCL_ROOT/lib" -DCCL_ENABLE_SYCL -DCCL_ENABLE_ZE -DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING -l:libccl.so.1 -lsycl
 //   mpiexec.hydra -launcher fork -localhost 127.0.0.1 -n 2 ./repro
 #include <fstream>
 #include <unistd.h>

@@ -38,7 +38,7 @@ fn has(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == word)
 }
 
-fn is_secret_name(name: &str) -> bool {
+pub(crate) fn is_secret_name(name: &str) -> bool {
     // InfiniBand's partition key is a number that every node knows.
     let name = name.to_ascii_uppercase().replace("_PKEY", "");
     SECRET_PARTS.split(' ').any(|part| name.contains(part))

@@ -84,7 +84,7 @@ fn write_listing(f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "  releases:   {}", defect.releases)?;
         writeln!(f, "  profiles:   {}", defect.profiles.join(", "))?;
         writeln!(f, "  model:      {}", defect.model)?;
-        writeln!(f, "  way around: {}\n", defect.way_around)?;
+        writeln!(f, "  workaround: {}\n", defect.way_around)?;
     }
     writeln!(
         f,

@@ -66,6 +66,10 @@ struct Record {
     /// Failures of another kind count as runs, and not as failures.
     tally: Tally,
     other_failures: u32,
+    /// Whether it has been the first schedule of a launch.
+    has_run_first: bool,
+    /// Whether two of its failures have blamed different messages.
+    has_other_suspects: bool,
 }
 
 impl Record {
@@ -81,8 +85,8 @@ pub(crate) struct Oracle<'a, 'b> {
     signature: Signature,
     /// The chance that one run fails, as last measured.
     pub rate: f64,
-    /// Whether a sample has seen it pass.
-    pub has_passed: bool,
+    /// Whether its runs have differed: some passed, or harmed other messages than the rest.
+    pub has_varied: bool,
     /// On how many launches a schedule has to pass before that is reported.
     pub proof_launches: u32,
     isolation: Isolation,
@@ -114,7 +118,7 @@ impl<'a, 'b> Oracle<'a, 'b> {
             limits,
             signature: Signature::of(failure),
             rate: 1.0,
-            has_passed: false,
+            has_varied: false,
             proof_launches: 1,
             isolation: if is_free { Isolation::EachRun } else { Isolation::None },
             least_soundness: Soundness::Sound,
@@ -142,9 +146,9 @@ impl<'a, 'b> Oracle<'a, 'b> {
         self.runner.profile()
     }
 
-    /// Whether `case` depends on timing: it has passed, or has had its timing shifted so as not to.
+    /// Whether `case` depends on timing: its runs have differed, or its timing has been shifted.
     pub fn is_flaky(&self, case: &Case) -> bool {
-        self.has_passed || case.has_shifted_timing()
+        self.has_varied || case.has_shifted_timing()
     }
 
     /// Once this holds nothing more is run, and every new answer is [`Answer::Unclear`].
@@ -239,7 +243,8 @@ impl<'a, 'b> Oracle<'a, 'b> {
     }
 
     /// An answer that can be reported. A pass takes enough clean runs to have shown the failure
-    /// 999 times in 1,000, even if it had become `rarer` times as rare.
+    /// 999 times in 1,000, even if it had become `rarer` times as rare. They start on fresh ranks,
+    /// since only those are known to show the failure.
     pub fn prove(&mut self, candidate: &Candidate, rarer: f64) -> Answer {
         if let Some(failure) = self.fails_within(candidate, SPARE_RUNS, self.runner.costs.spare) {
             return Answer::Fails(failure);
@@ -251,9 +256,9 @@ impl<'a, 'b> Oracle<'a, 'b> {
         let time = if each <= SHORT_PROOF_RUNS { SHORT_PROOF_TIME } else { PROOF_TIME };
         let mut clean_launches = 0;
         while clean_launches < self.proof_launches {
-            // The spare runs above count toward the first launch.
+            // The spare runs above count toward the first launch, if they began it.
             let mut target = each;
-            if clean_launches > 0 {
+            if clean_launches > 0 || !record.has_run_first {
                 self.runner.restart();
                 target += record.tally.runs;
             }
@@ -287,6 +292,7 @@ impl<'a, 'b> Oracle<'a, 'b> {
                 || tally.runs >= MOST_RUNS
                 || spent > time
         });
+        self.has_varied |= record.has_other_suspects || !record.tally.is_steady();
         if record.tally.failures > 0 {
             self.environment = self.runner.backend().environment();
             self.output = self.runner.backend().last_output();
@@ -319,6 +325,7 @@ impl<'a, 'b> Oracle<'a, 'b> {
         if self.isolation >= Isolation::EachSchedule {
             self.runner.restart();
         }
+        record.has_run_first |= self.runner.age_for(&candidate.plan.world) == 0;
         let mut spent = Duration::ZERO;
         while !self.is_halted() {
             let before = self.runner.run_time;
@@ -326,6 +333,10 @@ impl<'a, 'b> Oracle<'a, 'b> {
             let is_other = outcome.as_ref().is_some_and(|it| !self.signature.looks_like(it));
             *self.runs_by_text.entry(candidate.key).or_default() += 1;
             record.other_failures += u32::from(is_other);
+            if let (Some(first), Some(this)) = (&record.tally.first_failure, &outcome) {
+                record.has_other_suspects |=
+                    !first.symptom.is_stop() && first.suspects != this.suspects;
+            }
             record.tally.record(outcome.filter(|_| !is_other));
 
             if self.isolation == Isolation::EachRun {

@@ -70,7 +70,7 @@ fn a_known_defect_is_a_warning_only_on_its_own_backend() {
         ("wait-twice", "gloo", "gloo-second-wait"),
     ] {
         let check = |profile| p2pfuzz(["check", &case(name), "--profile", profile]);
-        check(profile).run().exits(0).prints(defect).prints("way around");
+        check(profile).run().exits(0).prints(defect).prints("workaround");
         let warnings = &check(profile).args(["--json"]).run().json()["results"][0]["warnings"];
         assert!(warnings.as_array().unwrap().iter().any(|warning| warning["defect"] == defect));
         assert!(!check("mpi").run().exits(0).stdout.contains("warning"));

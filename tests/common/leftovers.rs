@@ -35,9 +35,9 @@ impl Leftovers {
         fs::read_dir("/proc").unwrap().flatten().filter_map(process).collect()
     }
 
-    /// Waits until `count` of the run's command lines satisfy `wanted`, and gives their ids.
-    pub fn wait_for(&self, count: usize, wanted: impl Fn(&str) -> bool) -> Vec<i32> {
-        let matching = || self.processes().into_iter().filter(|(_, words)| wanted(words));
+    /// Waits until `count` of the run's processes satisfy `wanted`, and gives their ids.
+    pub fn wait_for(&self, count: usize, wanted: impl Fn(i32, &str) -> bool) -> Vec<i32> {
+        let matching = || self.processes().into_iter().filter(|(pid, words)| wanted(*pid, words));
         let mut pids = Vec::new();
         let found = eventually(|| {
             pids = matching().map(|(pid, _)| pid).collect();

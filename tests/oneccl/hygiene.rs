@@ -21,8 +21,16 @@ enum Victim {
     Rank,
 }
 
-fn is_rank(words: &str) -> bool {
-    words.ends_with("worker oneccl") && !words.contains("mpiexec")
+fn is_rank(pid: i32, words: &str) -> bool {
+    let is_launched = words.ends_with("worker oneccl") && !words.contains("mpiexec");
+    is_launched || is_forked(pid).unwrap_or(false)
+}
+
+/// A forked rank keeps its forker's command line, so only its parent tells them apart.
+fn is_forked(pid: i32) -> Option<bool> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim();
+    Some(fs::read_to_string(format!("/proc/{parent}/cmdline")).ok()?.contains("oneccl-forker"))
 }
 
 fn has_transport(pid: i32) -> bool {
@@ -44,7 +52,7 @@ fn kill(transport: &str, victim: Victim, while_starting: bool) {
     let kill = |pid| kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
     match victim {
         Victim::Tool(signal) => tool.signal(signal),
-        Victim::Launcher => kill(leftovers.wait_for(1, |words| words.contains("mpiexec"))[0]),
+        Victim::Launcher => kill(leftovers.wait_for(1, |_, words| words.contains("mpiexec"))[0]),
         Victim::Rank => kill(ranks[1]),
     }
     let finished = tool.wait();

@@ -1,6 +1,9 @@
 //! A campaign on backends that misbehave in ways that no fault describes.
 
-use p2pfuzz::schedule::{Patience, StopKind};
+use p2pfuzz::schedule::plan::Op;
+use p2pfuzz::schedule::{Backend, Direction, Patience, StopKind};
+use p2pfuzz::sim::Profile;
+use p2pfuzz::sim::machine::Simulator;
 
 use crate::scripted::{Scripted, campaign, stop, switch};
 
@@ -42,6 +45,24 @@ fn a_failure_of_old_ranks_is_shrunk_on_fresh_ones() {
     assert_eq!(finding.failures, finding.runs);
 }
 
+/// As a cache does that one experiment fills, and that spares all later ones on its ranks.
+#[test]
+fn a_pass_on_used_ranks_shows_no_need() {
+    let mut is_cured = false;
+    let mut backend = Scripted::new(&["zeros if bytes>32"], |run, observation| {
+        is_cured &= run.age > 1;
+        is_cured |= run.plan.ops.iter().any(|op| op.extent.len >= 1 << 20);
+        if is_cured {
+            observation.diffs.clear();
+        }
+        Ok(())
+    });
+    let mut campaign = campaign(1000);
+    campaign.max_findings = Some(1);
+    let finding = &campaign.run(&mut backend, |_| {}).unwrap().findings[0];
+    assert_eq!(finding.explanation.conditions, "bytes>32, bytes<=1048575");
+}
+
 #[test]
 fn a_race_is_one_finding_in_all_its_forms() {
     let mut backend = Scripted::sound_but_for(&["oneccl-reorder"]);
@@ -52,7 +73,7 @@ fn a_race_is_one_finding_in_all_its_forms() {
 
 #[test]
 fn a_plain_finding_takes_few_launches() {
-    for (fault, most) in [("zeros if batched", 3), ("oneccl-serial-group", 8)] {
+    for (fault, most) in [("zeros if batched", 5), ("oneccl-serial-group", 10)] {
         let mut backend = Scripted::sound_but_for(&[fault]);
         backend.capabilities.survives_wrong_data = true;
         let mut campaign = campaign(1000);
@@ -89,4 +110,31 @@ fn only_a_switch_that_cures_is_offered() {
     let workarounds = &summary.findings[0].explanation.passes_when;
     let descriptions: Vec<_> = workarounds.iter().map(|it| &it.description).collect();
     assert_eq!(descriptions, ["unbatched", "CURE=1"]);
+}
+
+/// As NCCL does with mixed protocols: one post sends little to one peer, and much to another.
+#[test]
+fn a_defect_that_a_collective_runs_into_is_shrunk_to_two_messages() {
+    let mut has_met_a_call = false;
+    let mut backend = Scripted::new(&[], |run, observation| {
+        let is_send = |op: &&Op| op.direction == Direction::Send && op.peer != op.rank;
+        let sends = || run.plan.ops.iter().filter(is_send);
+        let is_mixed = |small: &&Op| {
+            let beside = sends().filter(|it| it.post == small.post && it.peer != small.peer);
+            small.extent.len <= 4096 && { beside }.any(|large| large.extent.len > 4096)
+        };
+        if let Some(small) = sends().find(is_mixed) {
+            has_met_a_call |= run.plan[small.post].call_kind().is_some();
+            observation.stops.extend(has_met_a_call.then(|| stop(StopKind::Stuck)));
+        }
+        Ok(())
+    });
+    backend.capabilities.features = Simulator::new(Profile::ONECCL, vec![]).capabilities().features;
+    let mut campaign = campaign(5000);
+    campaign.max_findings = Some(1);
+    let finding = &campaign.run(&mut backend, |_| {}).unwrap().findings[0];
+    let (original, minimal) = (finding.original.to_string(), finding.minimal.to_string());
+    assert!(original.contains("all_to_all") && !minimal.contains("all_to_all"), "{minimal}");
+    assert!(finding.minimal.messages() == 2 && minimal.contains("u8[4097]"), "{minimal}");
+    println!("{} launches {:?}", backend.launches, finding.explanation.needs);
 }

@@ -19,7 +19,7 @@ fn even_a_process_that_hides_and_ignores_signals_ends_with_the_tool() {
         let run =
             p2pfuzz(["run", &case("batch-recv-first"), "--backend", "torch:gloo", "--python"]);
         let tool = leftovers.track(run.arg(&python)).spawn();
-        leftovers.wait_for(2, |words| words == "sleep 900");
+        leftovers.wait_for(2, |_, words| words == "sleep 900");
         tool.signal(signal);
         assert!(!tool.wait().status.success());
         leftovers.assert_none_soon();

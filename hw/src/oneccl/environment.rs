@@ -33,6 +33,10 @@ const COLLECTIVES_WITHOUT_KERNELS: [Variable; 5] = [
 ];
 const ALL_TO_ALL_WITHOUT_KERNELS: Variable = ("CCL_ALLTOALL", "scatter");
 
+/// Intel MPI copies small GPU buffers with AVX-512, also on a CPU that has none. What the emulator
+/// shows should not depend on the CPU.
+const COPY_ON_ANY_CPU: Variable = ("I_MPI_OFFLOAD_FAST_MEMCPY", "0");
+
 /// oneCCL would load Level Zero all the same, and throw if it is as old as Debian 12's.
 const NO_LEVEL_ZERO: Variable = ("CCL_ZE_ENABLE", "0");
 
@@ -73,6 +77,7 @@ impl Hardware {
         };
         if self == Self::EmulatedGpus {
             variables.extend(COLLECTIVES_WITHOUT_KERNELS);
+            variables.push(COPY_ON_ANY_CPU);
         }
         if is_local {
             variables.push(MEET_ON_LOOPBACK);

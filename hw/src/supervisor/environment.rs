@@ -47,7 +47,8 @@ pub(super) fn assemble(team: &Team, setup: &Setup) -> Environment {
         Some(format!("rank {rank}: {}", printable(description.device.as_ref()?)))
     };
     let show_setting = |name: &str, value: &str| {
-        let is_switched = team.launch.switch.0.iter().any(|set| set.0 == name && set.1 == value);
+        let is_switched = team.launch.switch.0.iter().any(|set| set.0 == name && set.1 == value)
+            && !secrets::is_secret_name(name);
         let is_ours = setup.recipe.environment.get(name).is_some_and(|ours| ours == value);
         match is_switched || is_ours || setup.recipe.documents(name, value) {
             true => printable(value),

@@ -8,8 +8,8 @@ use p2pfuzz_sim::check::{
 use p2pfuzz_sim::profile::Rule;
 
 use super::deadlock::{self, Apart, HOPS_SHOWN};
+use super::description::within_one_call;
 use super::places::Places;
-use super::story::within_one_call;
 use super::{calls, words};
 
 const IN_ORDER: &str = "the k-th send on a channel meets the k-th receive";

@@ -4,8 +4,8 @@ use p2pfuzz_schedule::plan::{Call, OpId};
 use p2pfuzz_schedule::{CollectiveKind, Plan};
 use p2pfuzz_sim::check::{CallDifference, Site};
 
+use super::description::Description;
 use super::places::Places;
-use super::story::Story;
 use super::words;
 
 /// Two calls that meet and differ.
@@ -24,7 +24,7 @@ impl<'a> Mismatch<'a> {
         Some(Self { odd, other, difference })
     }
 
-    pub fn story(&self, places: &Places<'_>) -> Story {
+    pub fn description(&self, places: &Places<'_>) -> Description {
         let Self { odd, other, difference } = self;
         let plan = places.plan;
         if let CallDifference::Split { from, to, sent, expected } = *difference {
@@ -33,12 +33,12 @@ impl<'a> Mismatch<'a> {
             if from == to {
                 let title =
                     format!("rank {sender} sends itself {sent} where it expects {expected}");
-                return Story::new(title).blame(Site::Post(from), "disagrees with itself");
+                return Description::new(title).blame(Site::Post(from), "disagrees with itself");
             }
             let met = places.name(Site::Post(to));
             let title =
                 format!("rank {sender} sends {sent} where rank {receiver} expects {expected}");
-            return Story::new(title)
+            return Description::new(title)
                 .blame(Site::Post(from), format!("sends {sent} to rank {receiver}'s {met}"))
                 .blame(Site::Post(to), format!("expects {expected} from rank {sender}"));
         }
@@ -49,7 +49,7 @@ impl<'a> Mismatch<'a> {
             _ => format!("rank {rank}'s {} {this} where rank {other_rank}'s {that}", odd.kind),
         };
         let met = places.name(Site::Post(other.post));
-        Story::new(title)
+        Description::new(title)
             .blame(Site::Post(odd.post), format!("{this}, and meets rank {other_rank}'s {met}"))
             .blame(Site::Post(other.post), that)
     }

@@ -1,17 +1,17 @@
-//! The story of a deadlock.
+//! The description of a deadlock.
 
 use p2pfuzz_schedule::plan::{OpId, PostId, PostKind};
 use p2pfuzz_schedule::{Direction, Rank};
 use p2pfuzz_sim::check::{HiddenBy, Hold, Hop, Meeting, Root, Site};
 
+use super::description::Description;
 use super::places::Places;
-use super::story::Story;
 use super::words;
 
 /// How much of a long cycle is spelled out.
 pub(super) const HOPS_SHOWN: usize = 6;
 
-pub(super) fn story(places: &Places<'_>, root: &Root) -> Story {
+pub(super) fn description(places: &Places<'_>, root: &Root) -> Description {
     match *root {
         Root::Cycle(ref hops) => {
             let ranks = root.ranks(places.plan);
@@ -20,14 +20,18 @@ pub(super) fn story(places: &Places<'_>, root: &Root) -> Story {
                 2 => "wait for each other",
                 _ => "wait for one another in a cycle",
             };
-            mark_cycle(Story::new(format!("{} {how}", words::ranks(&ranks))), places, hops)
+            mark_cycle(Description::new(format!("{} {how}", words::ranks(&ranks))), places, hops)
         }
         Root::NoPartner { op, near_miss } => no_partner(places, op, near_miss),
         Root::Absent { post, meeting, rank, count } => absent(places, post, meeting, rank, count),
     }
 }
 
-pub(super) fn mark_cycle(mut story: Story, places: &Places<'_>, hops: &[Hop]) -> Story {
+pub(super) fn mark_cycle(
+    mut description: Description,
+    places: &Places<'_>,
+    hops: &[Hop],
+) -> Description {
     let plan = places.plan;
     for (hop, next) in hops.iter().zip(hops.iter().cycle().skip(1)).take(HOPS_SHOWN) {
         let rank = hop.awaited.rank(plan);
@@ -37,17 +41,18 @@ pub(super) fn mark_cycle(mut story: Story, places: &Places<'_>, hops: &[Hop]) ->
             Meeting::Creation => format!("creates a communicator, which needs {awaited}"),
             Meeting::Connection => format!("opens a connection, which needs {awaited}"),
         };
-        story = story.blame(hop.waiter, need);
+        description = description.blame(hop.waiter, need);
         if let Some(via) = hop.via {
-            story = story.mention(Site::Post(via), format!("links that connection to {awaited}"));
+            description =
+                description.mention(Site::Post(via), format!("links that connection to {awaited}"));
         }
-        story = story.mention(hop.awaited, held(places, hop, next.waiter));
+        description = description.mention(hop.awaited, held(places, hop, next.waiter));
         let waits = hop.hold.step().map(Site::Step);
         if let Some(wait) = waits.filter(|&wait| !same_statement(places, wait, next.waiter)) {
-            story = story.mention(wait, format!("is where rank {rank} stops"));
+            description = description.mention(wait, format!("is where rank {rank} stops"));
         }
     }
-    story
+    description
 }
 
 fn same_statement(places: &Places<'_>, a: Site, b: Site) -> bool {
@@ -69,23 +74,23 @@ fn held(places: &Places<'_>, hop: &Hop, blocker: Site) -> String {
     }
 }
 
-fn no_partner(places: &Places<'_>, id: OpId, near_miss: Option<OpId>) -> Story {
+fn no_partner(places: &Places<'_>, id: OpId, near_miss: Option<OpId>) -> Description {
     let plan = places.plan;
     let (rank, peer) = (plan[id].rank, plan[id].peer);
     let (op, lacking) = match plan[id].direction {
         Direction::Send => (format!("send to rank {peer}"), "receive"),
         Direction::Recv => (format!("receive from rank {peer}"), "send"),
     };
-    let story = Story::new(format!("rank {rank}'s {op} has no partner"))
+    let description = Description::new(format!("rank {rank}'s {op} has no partner"))
         .blame(Site::Op(id), format!("needs a {lacking} on rank {peer}, and none is left for it"));
-    let Some(other) = near_miss else { return story };
+    let Some(other) = near_miss else { return description };
     let why = match Apart::of(places, id, other) {
         Apart::Group => format!("is in group {}", places.group(plan[other].post)),
         Apart::Tag => format!("has tag {}, not {}", plan[other].tag, plan[id].tag),
         Apart::Batching if plan[plan[other].post].kind == PostKind::Batch => "is batched".into(),
         Apart::Batching => "is not batched".into(),
     };
-    story.mention(Site::Op(other), format!("has no partner either, but {why}"))
+    description.mention(Site::Op(other), format!("has no partner either, but {why}"))
 }
 
 /// What keeps an op and its near miss on different channels.
@@ -109,17 +114,23 @@ impl Apart {
     }
 }
 
-fn absent(places: &Places<'_>, post: PostId, meeting: Meeting, rank: Rank, count: u32) -> Story {
+fn absent(
+    places: &Places<'_>,
+    post: PostId,
+    meeting: Meeting,
+    rank: Rank,
+    count: u32,
+) -> Description {
     let (site, group) = (Site::Post(post), places.group(post));
     let (who, ending) = match count {
         1 => (format!("rank {rank}"), "s"),
         _ => (format!("rank {rank} and {}", words::count(count - 1, "other")), ""),
     };
     if meeting == Meeting::Creation {
-        Story::new(format!("{who} never use{ending} the communicator of {group}"))
+        Description::new(format!("{who} never use{ending} the communicator of {group}"))
             .blame(site, "creates that communicator, which needs every member")
     } else {
-        Story::new(format!("{who} never join{ending} this {}", places.noun(site)))
+        Description::new(format!("{who} never join{ending} this {}", places.noun(site)))
             .blame(site, format!("needs every member of {group}"))
     }
 }

@@ -5,10 +5,10 @@ use p2pfuzz_sim::check::{Problem, Root, Site, Verdict};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use super::description::Description;
 use super::fix::Fixer;
 use super::places::Places;
 use super::shared::{Identity, LISTED, SHOWN};
-use super::story::Story;
 use super::{Diagnosis, Outcome, advice, deadlock};
 
 /// One document's verdict under one profile.
@@ -122,7 +122,7 @@ fn entry(
     problem: &Problem,
     helps: &FxHashMap<Identity, String>,
 ) -> Entry {
-    let mut message = Story::of(places, problem).message(places);
+    let mut message = Description::of(places, problem).message(places);
     let mut sites = problem.sites();
     if let Problem::Deadlock(found) = problem {
         if let Root::Cycle(hops) = &found.root {

@@ -20,13 +20,13 @@
 mod advice;
 mod calls;
 mod deadlock;
+mod description;
 mod fix;
 mod json;
 mod places;
 mod recorded;
 mod shared;
 mod snippet;
-mod story;
 mod text;
 mod warning;
 mod words;

@@ -9,8 +9,8 @@ use p2pfuzz_schedule::{Origin, Rank, printable, text};
 use p2pfuzz_sim::check::{Root, Site};
 
 use super::Diagnosis;
+use super::description::{Description, Mark};
 use super::places::Places;
-use super::story::{Mark, Story};
 use crate::check::recorded::proof::Unproven;
 use crate::input::record::{Heading, callers, place, stack};
 use crate::words;
@@ -77,10 +77,12 @@ impl Places<'_> {
     }
 }
 
-pub(super) fn stuck_story(places: &Places<'_>, site: Site, absentee: Rank) -> Story {
+pub(super) fn describe_stuck(places: &Places<'_>, site: Site, absentee: Rank) -> Description {
     let (rank, noun) = (site.rank(places.plan), places.noun(site));
-    Story::new(format!("rank {rank}'s {noun} waits for rank {absentee}, which is stuck itself"))
-        .blame(site, format!("needs rank {absentee} to get further than it can"))
+    Description::new(format!(
+        "rank {rank}'s {noun} waits for rank {absentee}, which is stuck itself"
+    ))
+    .blame(site, format!("needs rank {absentee} to get further than it can"))
 }
 
 impl Diagnosis<'_> {

@@ -7,8 +7,8 @@ use annotate_snippets::{AnnotationKind, Element, Group, Level, Origin, Renderer,
 use anstream::adapter::strip_str;
 use p2pfuzz_schedule::{Invalid, Lines, Span, is_printable, printable};
 
+use super::description::Mark;
 use super::places::Places;
-use super::story::Mark;
 
 /// A longer line is shown as an excerpt around each mark.
 const LINE_BYTES: usize = 140;

@@ -7,10 +7,10 @@ use p2pfuzz_schedule::printable;
 use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::check::Verdict;
 
+use super::description::Description;
 use super::fix::Fixer;
 use super::shared::{LISTED, SHOWN, Shared};
 use super::snippet::Drawing;
-use super::story::Story;
 use super::{Diagnosis, advice, warning, words};
 
 impl Display for Diagnosis<'_> {
@@ -54,10 +54,10 @@ impl Diagnosis<'_> {
 
     fn error(&self, shared: &Shared<'_>, fixer: &mut Fixer<'_>) -> String {
         let (places, problem) = (&self.places, shared.problem());
-        let story = Story::of(places, problem);
+        let description = Description::of(places, problem);
         let on = words::profiles(&shared.profiles());
-        let title = format!("{} on {on}: {}", problem.kind(), story.title);
-        let mut drawing = Drawing::new(Level::ERROR, &title).marks(places, &story.marks);
+        let title = format!("{} on {on}: {}", problem.kind(), description.title);
+        let mut drawing = Drawing::new(Level::ERROR, &title).marks(places, &description.marks);
 
         let (mut rules, mut notes) = (Vec::new(), Vec::new());
         for &(profile, problem) in &shared.on {

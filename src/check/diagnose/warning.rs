@@ -8,10 +8,10 @@ use p2pfuzz_sim::check::{Caution, Checker, Site};
 use p2pfuzz_sim::fault::{self, Tripped};
 use p2pfuzz_sim::{Matching, Profile};
 
+use super::description::Description;
 use super::json::Entry;
 use super::places::Places;
 use super::snippet::Drawing;
-use super::story::Story;
 use super::text::by_profiles;
 use super::{Diagnosis, Outcome, deadlock, words};
 
@@ -35,15 +35,15 @@ impl Warnings {
 
     pub fn entries(&self, places: &Places<'_>) -> Vec<Entry> {
         let cautions = self.cautions.iter().map(|(caution, number)| {
-            let Explained { kind, story, why, help } = explain(places, caution);
+            let Explained { kind, description, why, help } = explain(places, caution);
             Entry {
                 notes: [why.to_owned()].into_iter().chain(recurrence(*number)).collect(),
                 help: help.into(),
                 ..Entry::new(
                     kind,
-                    story.message(places),
+                    description.message(places),
                     places,
-                    story.marks.iter().map(|m| m.site),
+                    description.marks.iter().map(|m| m.site),
                 )
             }
         });
@@ -66,9 +66,9 @@ pub(super) fn draw(places: &Places<'_>, outcomes: &[Outcome<'_>]) -> Vec<String>
         warnings.cautions.iter().map(|caution| (*profile, caution))
     });
     let cautions = by_profiles(cautions).into_iter().map(|((caution, number), profiles)| {
-        let Explained { story, why, help, .. } = explain(places, caution);
-        let title = format!("on {}: {}", words::profiles(&profiles), story.title);
-        let drawing = Drawing::new(Level::WARNING, &title).marks(places, &story.marks);
+        let Explained { description, why, help, .. } = explain(places, caution);
+        let title = format!("on {}: {}", words::profiles(&profiles), description.title);
+        let drawing = Drawing::new(Level::WARNING, &title).marks(places, &description.marks);
         let notes = [why.to_owned()].into_iter().chain(recurrence(*number));
         notes.fold(drawing, |drawing, note| drawing.footer("note", &[note])).footer("help", &[help])
     });
@@ -116,7 +116,7 @@ fn describe(places: &Places<'_>, &Tripped { defect, op, messages, .. }: &Tripped
         format!("{}: {}", defect.name, defect.behaviour),
         format!("tripped by {}{}", places.cite(Site::Op(op)), others.unwrap_or_default()),
         format!("affects {} ({}: {})", defect.releases, defect.known, defect.source),
-        format!("way around: {}", defect.way_around),
+        format!("workaround: {}", defect.way_around),
     ]
 }
 
@@ -126,7 +126,7 @@ fn recurrence(number: usize) -> Option<String> {
 
 struct Explained {
     kind: &'static str,
-    story: Story,
+    description: Description,
     why: &'static str,
     help: &'static str,
 }
@@ -135,19 +135,20 @@ fn explain(places: &Places<'_>, caution: &Caution) -> Explained {
     match *caution {
         Caution::Grouping { op, partner, apart_from } => {
             let [rank, peer] = [op, partner].map(|op| places.plan[op].rank);
-            let story =
-                Story::new(format!("ranks {rank} and {peer} group their messages differently"));
+            let description = Description::new(format!(
+                "ranks {rank} and {peer} group their messages differently"
+            ));
             let batch = Site::Post(places.plan[op].post);
-            let story = match apart_from {
-                Some(first) => (story.blame(batch, "posts two messages together"))
+            let description = match apart_from {
+                Some(first) => (description.blame(batch, "posts two messages together"))
                     .mention(Site::Op(first), "is the other end of one")
                     .mention(Site::Op(partner), "is the other end of the other, in another post"),
-                None => (story.blame(Site::Op(op), "is batched"))
+                None => (description.blame(Site::Op(op), "is batched"))
                     .mention(Site::Op(partner), "is its other end, and is not"),
             };
             Explained {
                 kind: "grouping",
-                story,
+                description,
                 why: "the GPU libraries don't promise that this works (NVIDIA/nccl#1279)",
                 help: "have the two ends group their messages alike",
             }
@@ -157,7 +158,7 @@ fn explain(places: &Places<'_>, caution: &Caution) -> Explained {
                          communicators";
             Explained {
                 kind: "communicator-order",
-                story: deadlock::mark_cycle(Story::new(title), places, cycle),
+                description: deadlock::mark_cycle(Description::new(title), places, cycle),
                 why: "the GPU libraries don't promise that communicators progress independently",
                 help: "have all ranks use their communicators in the same order",
             }

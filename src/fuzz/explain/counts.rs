@@ -4,9 +4,9 @@
 use p2pfuzz_sim::fault::{Comparison, Condition, Facts, Flag, Quantity};
 
 use super::{Claim, Experiments, Outcome};
-use crate::fuzz::candidate::Candidate;
+use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::compare::Symptom;
-use crate::fuzz::property::Property;
+use crate::fuzz::property::{Properties, Property, Role};
 use crate::fuzz::scenario::Spec;
 use crate::fuzz::shrink::bisect::least;
 use crate::words::{count, thousands};
@@ -15,8 +15,10 @@ use crate::words::{count, thousands};
 /// for one of these implies the same number of the next. `Nth` is independent.
 const COUNTS: [Quantity; 4] =
     [Quantity::Chunks, Quantity::BatchOps, Quantity::InFlight, Quantity::Nth];
-/// The counts that are tried in search of an upper bound. Those up to `SMALL` are all tried.
-const PROBES: [u64; 3] = [32, 256, 4096];
+/// The counts that are tried in search of an upper bound, up to about what a campaign of the
+/// default length reaches. Those up to `SMALL` are all tried.
+const WIDTH_PROBES: [u64; 3] = [32, 512, 16_384];
+const NTH_PROBES: [u64; 3] = [32, 1024, 65_536];
 const SMALL: u64 = 12;
 /// More ops in flight may make a race this many times as rare.
 const RARER_WHEN_CROWDED: f64 = 20.0;
@@ -61,12 +63,16 @@ impl Experiments<'_, '_, '_> {
 
     /// The facts that the subject has when all its counts are as low as its properties allow.
     fn floors(&self, spec: &Spec) -> Option<Facts> {
-        let lowest = spec.edited(|spec| {
+        self.facts_of(&spec.edited(|spec| {
             spec.set(Quantity::InFlight, 1);
             spec.nth = 1;
-        });
-        let candidate = Candidate::of_scenario(lowest.build(), self.oracle.profile()).ok()?;
-        candidate.facts.into_iter().find(|facts| lowest.is_subject(facts))
+        }))
+    }
+
+    /// The counts that the subject really gets, which its properties and the others may raise.
+    fn facts_of(&self, spec: &Spec) -> Option<Facts> {
+        let candidate = Candidate::of_scenario(spec.build(), self.oracle.profile()).ok()?;
+        candidate.facts.into_iter().find(|facts| spec.is_subject(facts))
     }
 
     pub(super) fn try_lower_counts(&mut self) {
@@ -103,39 +109,66 @@ impl Experiments<'_, '_, '_> {
             bound = least(own - 1, |value| value > floor && !try_count(self, value).passes());
             outcome = try_count(self, bound - 1);
         }
+        let is_confounded = match quantity {
+            // The earlier of the two may be at fault, and it also loses the op after it.
+            Quantity::Chunks => bound == 2 && (self.has_traded_with_filler() || spec.is_crossed()),
+            // Only fillers have moved behind the subject, and waiting for those can hide a race.
+            Quantity::Nth => bound > 2 && bound <= spec.packed_nth() && self.is_early_use(),
+            _ => false,
+        };
+        if is_confounded && outcome.passes() {
+            outcome = Outcome::Unclear;
+        }
         let workaround = format!("at most {}", words(quantity, bound - 1));
         self.conclude(at_least(quantity, bound), workaround, outcome).then_some(bound)
+    }
+
+    /// Whether the failure may be an op that is done too early. Any other op that its rank has to
+    /// wait for hides that.
+    fn is_early_use(&self) -> bool {
+        let watchful = self.needed_properties & Properties::with_role(Role::Watchful);
+        self.scenario.ends().any(|end| end.usage.late)
+            || (self.is_flaky() && watchful != Properties::default())
+    }
+
+    /// Either of two messages that trade places may be the one at fault.
+    fn has_traded_with_filler(&self) -> bool {
+        let Case { candidate, failure, .. } = self.case;
+        let is_earlier = |facts: &&Facts| facts.nth < self.subject.facts.nth;
+        let mut earlier = candidate.facts.iter().filter(is_earlier);
+        failure.symptom == Symptom::WrongMessage
+            && earlier.any(|it| candidate.implicates(failure, it))
     }
 
     /// Few failures have an upper bound, and each experiment that finds none costs a launch.
     pub(super) fn try_higher_counts(&mut self) {
         let is_affordable = self.oracle.runner.costs.launch_is_cheap();
         let Some(spec) = self.measured_spec().filter(|_| is_affordable) else { return };
-        // An op that is done too early is hidden by any other that its rank has to wait for.
-        if !self.scenario.ends().any(|end| end.usage.late) {
+        if !self.is_early_use() {
             self.try_wider(&spec);
         }
         // A higher `nth` moves fillers in front of the subject, which may have traded places with one.
         let needs_followers =
             self.case.failure.symptom == Symptom::WrongMessage && spec.nth < spec.packed_nth();
         if !needs_followers && let Some(value) = self.first_sparing(&spec, Quantity::Nth) {
-            self.try_higher(&spec, Quantity::Nth, value);
+            self.try_higher(&spec, Quantity::Nth, value, Quantity::Nth);
         }
     }
 
     fn try_wider(&mut self, spec: &Spec) {
-        let widths = match self.needed_properties.contains(Property::of(Flag::Single)) {
+        let mut widths = match self.needed_properties.contains(Property::of(Flag::Single)) {
             true => &[Quantity::InFlight][..],
             false => &[Quantity::InFlight, Quantity::BatchOps, Quantity::Chunks],
         };
         // The last of them raises the others with it, so one probe serves all.
-        let narrowest = widths[widths.len() - 1];
-        let Some(value) = self.first_sparing(spec, narrowest) else { return };
-        for &quantity in widths {
-            let ops_each = if quantity == narrowest { 1 } else { spec.ops_per_message() };
-            if self.try_higher(spec, quantity, value * ops_each) {
-                return;
-            }
+        while let Some(&narrowest) = widths.last()
+            && let Some(value) = self.first_sparing(spec, narrowest)
+            && let Some(spared) = self.facts_of(&self.with_count(spec, narrowest, value))
+            && let Some(bounded) = widths
+                .iter()
+                .position(|&it| self.try_higher(spec, it, spared.quantity(it), narrowest))
+        {
+            widths = &widths[..bounded];
         }
     }
 
@@ -149,18 +182,32 @@ impl Experiments<'_, '_, '_> {
     /// The first count that is tried above the subject's own and with which it is spared.
     fn first_sparing(&mut self, spec: &Spec, quantity: Quantity) -> Option<u64> {
         let own = self.subject.facts.quantity(quantity);
-        let probes = (own + 2..=SMALL).chain(PROBES).filter(|&value| value > own + 1);
+        let large = if quantity == Quantity::Nth { NTH_PROBES } else { WIDTH_PROBES };
+        let probes = (own + 2..=SMALL).chain(large).filter(|&value| value > own + 1);
         [own + 1].into_iter().chain(probes).find(|&value| self.is_spared(spec, quantity, value))
     }
 
-    /// Says whether the subject is spared at `value`, and then finds where that starts.
-    fn try_higher(&mut self, spec: &Spec, quantity: Quantity, value: u64) -> bool {
+    /// Says whether the subject is spared at `value`, and then finds where that starts. Raising
+    /// `narrowest` raises `quantity` too.
+    fn try_higher(
+        &mut self,
+        spec: &Spec,
+        quantity: Quantity,
+        value: u64,
+        narrowest: Quantity,
+    ) -> bool {
         let own = self.subject.facts.quantity(quantity);
         if value <= own || !self.is_spared(spec, quantity, value) {
             return false;
         }
         let first = least(value, |value| value > own && self.is_spared(spec, quantity, value));
+        let built = self.facts_of(&self.with_count(spec, quantity, first));
+        let first = built.map_or(first, |facts| facts.quantity(quantity));
         let is_one_gap = !self.is_spared(spec, quantity, first + 1);
+        // A bound has to hold however it is passed.
+        if !is_one_gap && !self.is_spared(spec, narrowest, first + 1) {
+            return false;
+        }
         let (words, comparison, bound) = match (is_one_gap, quantity) {
             (true, _) => {
                 (format!("other than {}", words(quantity, first)), Comparison::NotEqual, first)
@@ -175,6 +222,9 @@ impl Experiments<'_, '_, '_> {
         };
         let claim = Claim::new(words, [Condition::Compare(quantity, comparison, bound)]);
         match self.try_scenario(self.with_count(spec, quantity, first).build()) {
+            _ if is_one_gap && quantity == Quantity::Nth && self.has_traded_with_filler() => {
+                self.untested.push(claim);
+            }
             passed @ Outcome::Passes(..) => {
                 self.conclude(claim, self::words(quantity, first), passed);
             }

@@ -14,7 +14,7 @@ mod properties;
 mod ranks;
 mod switches;
 
-use p2pfuzz_schedule::{Direction, Schedule};
+use p2pfuzz_schedule::{Direction, GroupId, Schedule};
 use p2pfuzz_sim::fault::{Condition, Conditions};
 
 pub(crate) use label::resembles;
@@ -96,6 +96,11 @@ fn gated(oracle: &mut Oracle, case: &Case) -> Option<Case> {
             && !matches!(spec.partner, Some(Partner::Gate(_)))
     };
     let mirrored = case.spec.as_ref().filter(|spec| is_possible && is_mirrored(spec))?;
+    // A subgroup that the gate's rank joins needs one more rank, to stay a part of the world.
+    let more = u32::from(mirrored.message.group != GroupId::WORLD);
+    let ranks =
+        (mirrored.world.ranks + more).min(oracle.limits.max_ranks).max(mirrored.world.ranks);
+    let mirrored = mirrored.edited(|spec| spec.world.ranks = ranks);
     [Direction::Recv, Direction::Send].into_iter().find_map(|end| {
         let spec = mirrored.with_cycle(Partner::Gate(end), end);
         let candidate = oracle.admit(spec.build())?;

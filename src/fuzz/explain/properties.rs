@@ -39,11 +39,20 @@ impl Experiments<'_, '_, '_> {
         }
     }
 
-    /// Listing the sends first also leaves the receive last, which may be what cures. Shrinking tells
-    /// the two apart by putting another receive behind it, but a hang may need the send to cross.
+    /// Whether its removal takes something else along, which shrinking couldn't remove alone.
     fn is_inseparable(&self, property: Property) -> bool {
-        property.flag() == Some(Flag::RecvFirst)
-            && (self.case.spec.is_none() || self.case.failure.symptom == Symptom::Hang)
+        let spec = self.case.spec.as_ref();
+        match property.flag() {
+            // Listing the sends first also leaves the receive last. Shrinking puts another receive
+            // behind it instead, but a hang may need the send to cross.
+            Some(Flag::RecvFirst) => spec.is_none() || self.case.failure.symptom == Symptom::Hang,
+            // Splitting the batch also narrows it. Shrinking lists the subject last instead, but a
+            // twin has to follow it.
+            Some(Flag::NotLast) => {
+                spec.is_some_and(|it| it.partner == Some(Partner::Twin) && it.batch_ops > 2)
+            }
+            _ => false,
+        }
     }
 
     pub(super) fn conclude_property(&mut self, property: Property, outcome: Outcome) {
@@ -122,7 +131,15 @@ impl Experiments<'_, '_, '_> {
                 conditions.push(Condition::FlagAt(end, flag));
             }
         }
-        if conditions.is_empty() { vec![Condition::Flag(flag)] } else { conditions }
+        // To trade places takes a follower, which either end loses along with `not-last`.
+        let may_need_follower = flag == Flag::NotLast
+            && conditions.len() > 1
+            && self.case.failure.symptom == Symptom::WrongMessage;
+        if conditions.is_empty() || may_need_follower {
+            vec![Condition::Flag(flag)]
+        } else {
+            conditions
+        }
     }
 
     fn try_without_twin(&mut self) {

@@ -54,12 +54,25 @@ impl Experiments<'_, '_, '_> {
         self.conclude_ranks(Quantity::Dst, &ranks, &passing, &others);
     }
 
-    /// Rank 0 is never renumbered. If it is spared in a role, then it is the other end that
-    /// needs a renumbered peer. Says whether there was such a need to narrow.
+    /// Rank 0 is never renumbered. If it is spared in a role, and so is rank 1 in a group that
+    /// keeps its number, then it is the other end that needs a renumbered peer. Says whether so.
     fn narrow_renumbered(&mut self, role: Quantity) -> bool {
-        let is_it = |claim: &&mut Claim| claim.conditions == [Condition::Flag(Flag::Renumbered)];
-        let Some(claim) = self.needs.iter_mut().find(is_it) else { return false };
-        let end = if role == Quantity::Src { Direction::Recv } else { Direction::Send };
+        let is_it = |claim: &Claim| claim.conditions == [Condition::Flag(Flag::Renumbered)];
+        let Some(index) = self.needs.iter().position(is_it) else { return false };
+        let own = (self.subject.facts.src, self.subject.facts.dst);
+        let (end, pair) = match role {
+            Quantity::Src => (Direction::Recv, (1, 3)),
+            _ => (Direction::Send, (3, 1)),
+        };
+        let moved = self.scenario.edited(|scenario| {
+            move_between(scenario, own, pair);
+            scenario.remove_collectives(|_, _| true);
+            scenario.world.groups.fill(vec![0, 1, 3]);
+        });
+        if self.oracle.limits.max_ranks < moved.world.ranks || !self.try_scenario(moved).passes() {
+            return false;
+        }
+        let claim = &mut self.needs[index];
         *claim = Claim::at_ends(&claim.words, vec![Condition::FlagAt(end, Flag::Renumbered)]);
         true
     }

@@ -140,7 +140,8 @@ impl Spec {
     pub fn place(&mut self, ranks: u32, source: Rank, destination: Rank) {
         let mut pair = vec![source, destination];
         if let Some(Partner::Gate(_)) = self.partner {
-            pair.extend((0..ranks).find(|rank| !pair.contains(rank)));
+            // The highest leaves a gap below it, so a renumbered peer stays one.
+            pair.extend((0..ranks).rfind(|rank| !pair.contains(rank)));
         }
         pair.sort_unstable();
         pair.dedup();
@@ -201,7 +202,7 @@ impl Spec {
     }
 
     /// Whether a property, such as a shared buffer, involves the channel's previous message.
-    fn needs_predecessor(&self) -> bool {
+    pub fn needs_predecessor(&self) -> bool {
         let both = self.ends[0] | self.ends[1];
         both.iter().any(|property| property.layout.contains(Layout::SAME_CHANNEL))
     }
@@ -226,6 +227,14 @@ impl Spec {
             *lead = ALIGNMENT as u8;
         }
         (message, usages)
+    }
+
+    /// From the subject's own elements it would send the same bytes, and no swap could be seen.
+    fn twin(&self, (message, [mut send, recv]): Entry) -> Option<Entry> {
+        if send.storage == Storage::Shared {
+            send.storage = Storage::Fresh;
+        }
+        (self.partner == Some(Partner::Twin)).then_some((message, [send, recv]))
     }
 
     /// A filler that shares the subject's batch and not its channel, if the group has room for one.
@@ -280,7 +289,7 @@ impl Spec {
         let Message { source, destination, group, tag, dtype, .. } = subject.0;
         let filler =
             (Message { tag, ..Message::plain(source, destination, group) }, <_>::default());
-        let twin = (self.partner == Some(Partner::Twin)).then_some(subject);
+        let twin = self.twin(subject);
         let reply = self.reply(subject);
         let off_channel = self.off_channel_filler();
         let fillers = self.count_fillers();

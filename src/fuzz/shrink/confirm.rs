@@ -26,6 +26,7 @@ pub(super) fn confirm(oracle: &mut Oracle, case: &Case) -> Confirmation {
     let usual_patience = oracle.runner.patience;
     let mut total = Tally::default();
     let mut failing_launches = 0;
+    oracle.has_varied = false;
     for launch in 0..MOST_LAUNCHES {
         // A hang counts only once it has outlasted the long deadline.
         let is_unproven_hang = case.failure.symptom == Symptom::Hang && failing_launches == 0;
@@ -43,7 +44,7 @@ pub(super) fn confirm(oracle: &mut Oracle, case: &Case) -> Confirmation {
         }
     }
     oracle.runner.patience = usual_patience;
-    oracle.has_passed = !total.is_steady();
+
     // One more run is assumed to have passed, since a few runs can't show that all would fail.
     let rate = f64::from(total.failures) / f64::from(total.runs + 1);
     oracle.rate = oracle.rate.min(rate);

@@ -86,11 +86,21 @@ pub(super) fn first_failing(
         for spec in plainly.chain(timed.flat_map(|spec| with_partners(&spec, seen.symptom))) {
             let candidate = oracle.admit(spec.build()).filter(|it| tried.insert(it.key));
             if let Some(case) = candidate.and_then(|it| run_spec(oracle, &spec, it)) {
-                return Some(case);
+                return Some(with_subject(oracle, case));
             }
         }
     }
     None
+}
+
+/// Where a twin or a filler was harmed in the subject's place, that one becomes the subject.
+fn with_subject(oracle: &mut Oracle, case: Case) -> Case {
+    let mut rebuilt = || {
+        let spec = Spec::of(case.candidate.scenario.as_ref()?, &case.subject()?);
+        let candidate = oracle.admit(spec.build())?;
+        run_spec(oracle, &spec, candidate).filter(|it| it.spec.is_some())
+    };
+    case.spec.is_none().then(&mut rebuilt).flatten().unwrap_or(case)
 }
 
 /// Runs what `spec` built. The case has the spec only if the failure implicates its subject.
@@ -187,6 +197,7 @@ impl Shrinker<'_, '_, '_> {
             specs.complete();
             specs.lower_placement();
             specs.lower_properties();
+            specs.follow_lookalike();
             specs.lower_content();
             if specs.spec == before {
                 break;
@@ -255,6 +266,32 @@ impl SpecShrinker<'_, '_, '_, '_> {
             let alone = Spec::of(scenario, &latest).edited(Spec::isolate);
             self.keep(|spec| *spec = alone);
         }
+    }
+
+    /// A mirror image has the subject's properties, and so has an earlier message from the same
+    /// buffer. Where one of those can't be removed, it may be the message that is harmed.
+    fn follow_lookalike(&mut self) {
+        let Case { candidate, failure, .. } = &self.case;
+        let (Some(scenario), Some(own)) = (&candidate.scenario, self.case.subject()) else {
+            return;
+        };
+        let is_image = |it: &Facts| {
+            self.spec.partner == Some(Partner::Mirror)
+                && (it.src, it.dst) == (own.facts.dst, own.facts.src)
+        };
+        let is_predecessor = |it: &Facts| {
+            self.spec.needs_predecessor()
+                && (it.src, it.dst, it.nth + 1) == (own.facts.src, own.facts.dst, own.facts.nth)
+        };
+        let is_lookalike = |it: &&Described| {
+            (is_image(&it.facts) || is_predecessor(&it.facts))
+                && candidate.implicates(failure, &it.facts)
+        };
+        let described = candidate.described();
+        let Some(other) = described.iter().rfind(is_lookalike) else { return };
+        let mut variants = with_partners(&Spec::of(scenario, other), failure.symptom);
+        variants.retain(|spec| matches!(spec.partner, None | Some(Partner::Twin)));
+        variants.into_iter().any(|variant| self.keep(|spec| *spec = variant));
     }
 
     fn complete(&mut self) {

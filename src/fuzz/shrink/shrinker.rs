@@ -91,6 +91,9 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
             self.rebuild();
             if self.best.spec.is_none() || self.scenario().messages.len() <= LARGE_SPEC_MESSAGES {
                 self.apply_passes();
+                if self.replace_calls() {
+                    continue;
+                }
                 self.lower_sizes();
             }
             if self.best.spec.is_some() {
@@ -162,6 +165,17 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
                 }
             }
         }
+    }
+
+    /// Whether the case also fails with sends and receives in place of one kind of call. It has
+    /// then grown, but its messages can go one by one, which a call's can't.
+    fn replace_calls(&mut self) -> bool {
+        let replaced = self.scenario().distinct_calls().into_iter().find_map(|call| {
+            let candidate =
+                self.oracle.admit(self.scenario().edited(|it| it.batch_calls(call.kind)))?;
+            self.run(candidate)
+        });
+        replaced.map(|case| self.best = case).is_some()
     }
 
     fn lower_sizes(&mut self) {

@@ -7,7 +7,7 @@ use p2pfuzz_sim::check::{Access, Difference, Problem, Race, Refusal, Site};
 use super::places::Places;
 use super::{calls, deadlock, recorded, words};
 
-pub(super) struct Story {
+pub(super) struct Description {
     pub title: String,
     /// The first is where the diagnostic points.
     pub marks: Vec<Mark>,
@@ -19,7 +19,7 @@ pub(super) struct Mark {
     pub at_fault: bool,
 }
 
-impl Story {
+impl Description {
     pub fn new(title: impl Into<String>) -> Self {
         Self { title: title.into(), marks: Vec::new() }
     }
@@ -39,7 +39,7 @@ impl Story {
             Problem::Unsupported { op, refusal } => unsupported(places, op, refusal),
             Problem::Mismatch { send, recv, difference } => {
                 match calls::Mismatch::of(places.plan, send, recv) {
-                    Some(of_calls) => of_calls.story(places),
+                    Some(of_calls) => of_calls.description(places),
                     None => mismatch(places, send, recv, difference),
                 }
             }
@@ -54,8 +54,8 @@ impl Story {
             Problem::Race(found) => race(places, found),
             Problem::NeverWaited { post, dropped } => never_waited(places, post, dropped),
             Problem::Deadlock(ref found) => match places.stuck_absentee(&found.root) {
-                Some((site, absentee)) => recorded::stuck_story(places, site, absentee),
-                None => deadlock::story(places, &found.root),
+                Some((site, absentee)) => recorded::describe_stuck(places, site, absentee),
+                None => deadlock::description(places, &found.root),
             },
         }
     }
@@ -68,7 +68,7 @@ impl Story {
     }
 }
 
-fn unsupported(places: &Places<'_>, id: OpId, refusal: Refusal) -> Story {
+fn unsupported(places: &Places<'_>, id: OpId, refusal: Refusal) -> Description {
     let (rank, site) = (places.plan[id].rank, Site::Op(id));
     let (verb, preposition) = match places.plan[id].direction {
         Direction::Send => ("sends", "to"),
@@ -88,10 +88,10 @@ fn unsupported(places: &Places<'_>, id: OpId, refusal: Refusal) -> Story {
         }
         Refusal::DenseView => ("a view that isn't contiguous".into(), "is not in row-major order"),
     };
-    Story::new(format!("rank {rank} {verb} {what}")).blame(site, label)
+    Description::new(format!("rank {rank} {verb} {what}")).blame(site, label)
 }
 
-fn mismatch(places: &Places<'_>, send: OpId, recv: OpId, difference: Difference) -> Story {
+fn mismatch(places: &Places<'_>, send: OpId, recv: OpId, difference: Difference) -> Description {
     let plan = places.plan;
     let [sent, expected] = [send, recv].map(|id| {
         let op = &plan[id];
@@ -109,17 +109,19 @@ fn mismatch(places: &Places<'_>, send: OpId, recv: OpId, difference: Difference)
     });
     let (from, to) = (plan[send].rank, plan[recv].rank);
     let met = places.name(Site::Op(recv));
-    Story::new(format!("rank {from} sends {sent} where rank {to} expects {expected}"))
+    Description::new(format!("rank {from} sends {sent} where rank {to} expects {expected}"))
         .blame(Site::Op(send), format!("sends {sent}, and meets rank {to}'s {met}"))
         .blame(Site::Op(recv), format!("expects {expected}"))
 }
 
-fn race(places: &Places<'_>, Race { op, access, until }: Race) -> Story {
+fn race(places: &Places<'_>, Race { op, access, until }: Race) -> Description {
     let plan = places.plan;
     let (rank, buffer, noun) = (plan[op].rank, places.buffer(op), places.noun(Site::Op(op)));
     if within_one_call(plan, op, access) {
-        return Story::new(format!("the operands of rank {rank}'s {noun} overlap in {buffer}"))
-            .blame(Site::Op(op), "overwrites elements that it also uses");
+        return Description::new(format!(
+            "the operands of rank {rank}'s {noun} overlap in {buffer}"
+        ))
+        .blame(Site::Op(op), "overwrites elements that it also uses");
     }
     let verb = match access {
         Access::Read(_) => "reads",
@@ -137,17 +139,18 @@ fn race(places: &Places<'_>, Race { op, access, until }: Race) -> Story {
         Direction::Send => format!("{article} {noun} from it"),
         Direction::Recv => format!("{article} {noun} into it"),
     };
-    let story = Story::new(format!("rank {rank} {verb} {buffer} while {owner} is in flight"))
-        .blame(
-            access.site(),
-            format!("{verb} elements that the {} owns", places.name(Site::Op(op))),
-        );
+    let description = Description::new(format!(
+        "rank {rank} {verb} {buffer} while {owner} is in flight"
+    ))
+    .blame(access.site(), format!("{verb} elements that the {} owns", places.name(Site::Op(op))));
     match plan[until].kind {
-        StepKind::Finish => story.mention(Site::Op(op), "is in flight to the end of the list"),
-        StepKind::Wait(post) if plan[post].handle.is_none() && post == plan[op].post => {
-            story.mention(Site::Op(op), "is in flight until its batch is done")
+        StepKind::Finish => {
+            description.mention(Site::Op(op), "is in flight to the end of the list")
         }
-        _ => (story.mention(Site::Op(op), "is in flight from here"))
+        StepKind::Wait(post) if plan[post].handle.is_none() && post == plan[op].post => {
+            description.mention(Site::Op(op), "is in flight until its batch is done")
+        }
+        _ => (description.mention(Site::Op(op), "is in flight from here"))
             .mention(Site::Step(until), format!("ends the {noun}'s flight only here")),
     }
 }
@@ -158,12 +161,12 @@ pub(super) fn within_one_call(plan: &Plan, op: OpId, access: Access) -> bool {
         && matches!(access, Access::Op(other) if plan[other].post == plan[op].post)
 }
 
-fn never_waited(places: &Places<'_>, post: PostId, dropped: Option<StepId>) -> Story {
+fn never_waited(places: &Places<'_>, post: PostId, dropped: Option<StepId>) -> Description {
     let (rank, handle) = (places.plan[post].rank, places.handle(post).unwrap_or_default());
-    let story = Story::new(format!("rank {rank} never waits for {handle}"))
+    let description = Description::new(format!("rank {rank} never waits for {handle}"))
         .blame(Site::Post(post), "may never complete");
     match dropped {
-        Some(step) => story.mention(Site::Step(step), "lets go of it without waiting"),
-        None => story,
+        Some(step) => description.mention(Site::Step(step), "lets go of it without waiting"),
+        None => description,
     }
 }
