@@ -53,7 +53,11 @@ impl Selection {
             return Ok(selection);
         }
         if !options.no_catalogue {
-            catalogue().iter().try_for_each(|defect| selection.add_named(defect.name))?;
+            // The model that works out the minima knows only sends and receives.
+            let is_of_call = |it: &Condition| matches!(it, Condition::Collective(_));
+            let mut defects =
+                catalogue().iter().filter(|it| !it.fault().conditions.0.iter().any(is_of_call));
+            defects.try_for_each(|defect| selection.add_named(defect.name))?;
         }
         for (faults, count) in [(1, options.faults), (2, options.pairs)] {
             // With a stream each, a slice has the first faults and the first pairs of a full run.

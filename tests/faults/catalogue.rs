@@ -69,6 +69,10 @@ fn example(name: &str) -> (Symptom, String, String) {
             (Symptom::Crash, unbatched("u8[2147483648]"), unbatched("u8[2147483647]"))
         }
         "nccl-mixed-protocols" => (Symptom::Hang, slices(2, 16385), slices(2, 16384)),
+        "nccl-nonblocking-all-to-all" => {
+            let call = "buf a u8[2]; buf x u8[2]; all_to_all a into x";
+            (Symptom::Error, pair(call, call), sends_first())
+        }
         "oneccl-lost-ack" => (
             Symptom::WrongMessage,
             pair("buf a f32[4]; batch { send a to 1 }; write a", late_receiver),

@@ -136,5 +136,4 @@ fn a_defect_that_a_collective_runs_into_is_shrunk_to_two_messages() {
     let (original, minimal) = (finding.original.to_string(), finding.minimal.to_string());
     assert!(original.contains("all_to_all") && !minimal.contains("all_to_all"), "{minimal}");
     assert!(finding.minimal.messages() == 2 && minimal.contains("u8[4097]"), "{minimal}");
-    println!("{} launches {:?}", backend.launches, finding.explanation.needs);
 }

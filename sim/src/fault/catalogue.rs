@@ -124,13 +124,13 @@ const CATALOGUE: &[Defect] = &[
         behaviour: "A group runs in list order and a receive blocks",
         model: "serial-recv if recv.not-last",
         source: "runs on a CPU and on emulated GPUs; meta-pytorch/torchcomms#2885",
-        releases: "oneCCL 2021.15.2 to 2021.17.2 over OFI; on GPUs, 2021.16.1 to 2022.1.2 over MPI too",
+        releases: "oneCCL 2021.15.2 to 2021.17.2 over OFI; on GPUs, 2021.15.2 to 2022.1.2 over MPI too",
         known: Known::Measured,
         profiles: ONECCL_AND_XCCL,
         way_around: "list a batch's sends before its receives",
         occurrences: &[
             oneccl(&[2021, 15], &[2021, 17]).over("ofi"),
-            oneccl(&[2021, 16], &[2022, 1]).on_gpu(),
+            oneccl(&[2021, 15], &[2022, 1]).on_gpu(),
         ],
     },
     Defect {
@@ -245,6 +245,17 @@ const CATALOGUE: &[Defect] = &[
         profiles: NCCL,
         way_around: "leave that variable unset, or set NCCL_NET_SHARED_BUFFERS=0",
         occurrences: &[nccl(&[2, 28, 9], &[2, 28, 9]).with("NCCL_ALLOC_P2P_NET_LL_BUFFERS", "1")],
+    },
+    Defect {
+        name: "nccl-nonblocking-all-to-all",
+        behaviour: "On a nonblocking communicator, an even all-to-all raises NCCL's \"in progress\" as an error",
+        model: "error if all-to-all",
+        source: "runs on an H100 and an H200, with the ranks sharing one GPU",
+        releases: "NCCL 2.28.9 under torch 2.11, with TORCH_NCCL_USE_COMM_NONBLOCKING=1",
+        known: Known::Measured,
+        profiles: NCCL,
+        way_around: "leave that variable unset, or use a batch of sends and receives",
+        occurrences: &[torch(&[2, 11], &[2, 11]).with("TORCH_NCCL_USE_COMM_NONBLOCKING", "1")],
     },
     Defect {
         name: "nccl-early-event",

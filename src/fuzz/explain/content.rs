@@ -16,7 +16,8 @@ fn bytes_claim(words: String, comparison: Comparison, bytes: u64) -> Claim {
 
 /// Resizes the messages that are as large as `like`, since a defect may need them equal.
 pub(super) fn resize(scenario: &mut Scenario, like: Message, elements: u64) {
-    let is_alike = |it: &&mut Message| (it.dtype, it.elements) == (like.dtype, like.elements);
+    let is_alike =
+        |it: &&mut Message| (it.dtype.size(), it.elements) == (like.dtype.size(), like.elements);
     scenario.messages.iter_mut().filter(is_alike).for_each(|message| message.elements = elements);
 }
 

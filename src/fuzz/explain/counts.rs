@@ -109,9 +109,18 @@ impl Experiments<'_, '_, '_> {
             bound = least(own - 1, |value| value > floor && !try_count(self, value).passes());
             outcome = try_count(self, bound - 1);
         }
+        let is_stop = self.case.failure.symptom.is_stop();
         let is_confounded = match quantity {
-            // The earlier of the two may be at fault, and it also loses the op after it.
-            Quantity::Chunks => bound == 2 && (self.has_traded_with_filler() || spec.is_crossed()),
+            // The one filler of the batch may be at fault, and it leaves the batch too.
+            Quantity::Chunks
+                if bound == 2 && is_stop && spec.batch_ops > 2 * spec.ops_per_message() =>
+            {
+                true
+            }
+            Quantity::Chunks if bound == 2 && spec.is_crossed() => true,
+            Quantity::Chunks | Quantity::BatchOps => {
+                bound == floor + 1 && self.has_traded_with_filler()
+            }
             // Only fillers have moved behind the subject, and waiting for those can hide a race.
             Quantity::Nth => bound > 2 && bound <= spec.packed_nth() && self.is_early_use(),
             _ => false,
@@ -127,8 +136,9 @@ impl Experiments<'_, '_, '_> {
     /// wait for hides that.
     fn is_early_use(&self) -> bool {
         let watchful = self.needed_properties & Properties::with_role(Role::Watchful);
+        let is_race = matches!(self.case.failure.symptom, Symptom::Late | Symptom::WrongMessage);
         self.scenario.ends().any(|end| end.usage.late)
-            || (self.is_flaky() && watchful != Properties::default())
+            || ((is_race || self.is_flaky()) && watchful != Properties::default())
     }
 
     /// Either of two messages that trade places may be the one at fault.
@@ -204,6 +214,10 @@ impl Experiments<'_, '_, '_> {
         let built = self.facts_of(&self.with_count(spec, quantity, first));
         let first = built.map_or(first, |facts| facts.quantity(quantity));
         let is_one_gap = !self.is_spared(spec, quantity, first + 1);
+        // Among large counts a probe meets a single gap only by chance: one wrong byte in 256 is right.
+        if is_one_gap && first > own + SMALL {
+            return false;
+        }
         // A bound has to hold however it is passed.
         if !is_one_gap && !self.is_spared(spec, narrowest, first + 1) {
             return false;

@@ -131,10 +131,14 @@ impl Experiments<'_, '_, '_> {
                 conditions.push(Condition::FlagAt(end, flag));
             }
         }
-        // To trade places takes a follower, which either end loses along with `not-last`.
-        let may_need_follower = flag == Flag::NotLast
-            && conditions.len() > 1
-            && self.case.failure.symptom == Symptom::WrongMessage;
+        // To trade places takes a follower in flight. Either end loses that with `not-last`, and
+        // may lose it to a sync.
+        let may_need_follower = self.case.failure.symptom == Symptom::WrongMessage
+            && match flag {
+                Flag::NotLast => conditions.len() > 1,
+                Flag::Unsynced => self.subject.facts.in_flight > 1,
+                _ => false,
+            };
         if conditions.is_empty() || may_need_follower {
             vec![Condition::Flag(flag)]
         } else {

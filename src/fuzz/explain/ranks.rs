@@ -4,7 +4,7 @@ use p2pfuzz_schedule::{Direction, GroupId, Rank};
 use p2pfuzz_sim::fault::{Comparison, Condition, Flag, Quantity};
 
 use super::{Claim, Experiments, Outcome};
-use crate::fuzz::scenario::Scenario;
+use crate::fuzz::scenario::{Partner, Scenario};
 use crate::words;
 
 /// Every pair of this many ranks is tried, and of the failure's own.
@@ -108,7 +108,11 @@ impl Experiments<'_, '_, '_> {
         if spared.is_empty() {
             return;
         }
-        self.needs.push(match is_one_rank {
+        // In a hang with its mirror image, each rank has both roles.
+        let is_mirrored =
+            self.lone.spec.as_ref().is_some_and(|it| it.partner == Some(Partner::Mirror));
+        let claims = if is_mirrored { &mut self.untested } else { &mut self.needs };
+        claims.push(match is_one_rank {
             true => Claim::new(
                 format!("rank {first} as the {name}"),
                 [compare(Comparison::Equal, first)],
