@@ -1,7 +1,7 @@
 //! A campaign on backends that misbehave in ways that no fault describes.
 
 use p2pfuzz::schedule::plan::Op;
-use p2pfuzz::schedule::{Backend, Direction, Patience, StopKind};
+use p2pfuzz::schedule::{Backend, Direction, Library, Patience, StopKind};
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::machine::Simulator;
 
@@ -136,4 +136,25 @@ fn a_defect_that_a_collective_runs_into_is_shrunk_to_two_messages() {
     let (original, minimal) = (finding.original.to_string(), finding.minimal.to_string());
     assert!(original.contains("all_to_all") && !minimal.contains("all_to_all"), "{minimal}");
     assert!(finding.minimal.messages() == 2 && minimal.contains("u8[4097]"), "{minimal}");
+}
+
+#[test]
+fn wrong_data_of_another_look_gets_a_label_only_for_the_same_needs() {
+    for (fault, label) in [
+        ("bitflip if batched, unsynced", Some("oneccl-group-skips-queue")),
+        ("bitflip if batched", None),
+    ] {
+        let mut backend = Scripted::sound_but_for(&[fault]);
+        let version = Some("2021.16.1".into());
+        backend.environment.libraries =
+            vec![Library { path: "libccl.so".into(), version, ranks: vec![0] }];
+        backend.environment.facts.insert("device".into(), "gpu".into());
+        let mut campaign = campaign(1000);
+        campaign.max_findings = Some(1);
+        assert_eq!(
+            campaign.run(&mut backend, |_| {}).unwrap().findings[0].resembles,
+            label,
+            "{fault}"
+        );
+    }
 }

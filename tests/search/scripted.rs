@@ -2,8 +2,8 @@
 
 use p2pfuzz::Campaign;
 use p2pfuzz::schedule::{
-    Backend, BackendError, Capabilities, Launch, Observation, Patience, Plan, Stop, StopKind,
-    Switch, World,
+    Backend, BackendError, Capabilities, Environment, Launch, Observation, Patience, Plan, Stop,
+    StopKind, Switch, World,
 };
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::machine::Simulator;
@@ -24,6 +24,7 @@ pub struct Scripted<'a> {
     pub capabilities: Capabilities,
     pub refuses_launch: fn(&Launch) -> bool,
     pub launches: u32,
+    pub environment: Environment,
     simulator: Simulator,
     script: Script<'a>,
     launch: Launch,
@@ -41,6 +42,7 @@ impl<'a> Scripted<'a> {
             capabilities: Capabilities::new("scripted", "oneccl"),
             refuses_launch: |_| false,
             launches: 0,
+            environment: Environment::default(),
             simulator: Simulator::new(Profile::ONECCL, faults),
             script: Box::new(script),
             launch: Launch::new(World::default(), 0),
@@ -57,6 +59,10 @@ impl<'a> Scripted<'a> {
 impl Backend for Scripted<'_> {
     fn capabilities(&self) -> Capabilities {
         self.capabilities.clone()
+    }
+
+    fn environment(&self) -> Environment {
+        self.environment.clone()
     }
 
     fn launch(&mut self, launch: &Launch) -> Result<(), BackendError> {

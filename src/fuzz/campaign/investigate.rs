@@ -111,7 +111,7 @@ impl State<'_> {
             }
             false => self.earlier_form(&signature, case),
         };
-        let settings = signature.settings.clone();
+        let (settings, needs) = (signature.settings.clone(), signature.conditions.clone());
         if is_pinned_down {
             self.add_cause(
                 earlier.unwrap_or(Owner::Finding(self.summary.findings.len())),
@@ -124,7 +124,8 @@ impl State<'_> {
         explanation.passes_when.extend(curing_switches(oracle, case));
         explanation.is_cut_short = oracle.is_halted();
         // A schedule that is still large resembles much, by chance.
-        let defect = shrunk.is_minimal.then(|| resembles(case, oracle.profile(), &environment));
+        let defect =
+            shrunk.is_minimal.then(|| resembles(case, &needs, oracle.profile(), &environment));
         self.report(Finding {
             explanation,
             resembles: defect.flatten().map(|defect| defect.name),

@@ -183,8 +183,13 @@ impl Experiments<'_, '_, '_> {
     }
 
     fn is_spared(&mut self, spec: &Spec, quantity: Quantity, value: u64) -> bool {
-        let raised = self.with_count(spec, quantity, value);
-        let rarer = if self.is_flaky() { RARER_WHEN_CROWDED } else { 1.0 };
+        let mut raised = self.with_count(spec, quantity, value);
+        if quantity == Quantity::BatchOps && self.has_traded_with_filler() {
+            // The batch's new ops are on another channel, and must not push that filler out of flight.
+            raised.in_flight = raised.in_flight.max(value + 1);
+        }
+        let is_crowded = self.is_flaky() && quantity != Quantity::Nth;
+        let rarer = if is_crowded { RARER_WHEN_CROWDED } else { 1.0 };
         let outcome = self.try_as_rare(raised.build(), rarer);
         self.spares_subject(&raised, &outcome)
     }

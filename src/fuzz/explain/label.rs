@@ -3,20 +3,22 @@
 
 use p2pfuzz_schedule::Environment;
 use p2pfuzz_sim::Profile;
-use p2pfuzz_sim::fault::{Defect, catalogue};
+use p2pfuzz_sim::fault::{Conditions, Defect, Known, catalogue};
 use p2pfuzz_sim::machine::Simulator;
 
 use crate::fuzz::candidate::Case;
 use crate::fuzz::runner::Runner;
 use crate::fuzz::signature::Signature;
+use crate::fuzz::steer::property_of;
 
 /// Some defects show only under some timings.
 const TIMINGS: u32 = 64;
 
 /// The entry that fits the environment and whose model fails like `case`. Of several, that is one
-/// of the backend's own profile, then one with the very symptom, then the first.
+/// of the backend's own profile, then one with more of the `needs`, then one with the very symptom.
 pub(crate) fn resembles(
     case: &Case,
+    needs: &Conditions,
     profile: &'static Profile,
     environment: &Environment,
 ) -> Option<&'static Defect> {
@@ -33,10 +35,22 @@ pub(crate) fn resembles(
     let alike = fitting.filter_map(|defect| {
         let modelled = model_failure(defect)?;
         let has_symptom = modelled.could_be(failure.symptom) || failure.could_be(modelled.symptom);
-        // Only real memory can make one defect look like another kind of wrong data.
-        let is_alike = has_symptom
-            || (!environment.libraries.is_empty() && Signature::of(failure).looks_like(&modelled));
-        is_alike.then_some((!defect.affects(profile), !has_symptom, defect))
+        let own = defect.fault().conditions;
+        // Real memory can make one defect look like another kind of wrong data. It then has to have
+        // the same needs, and those of a reported defect aren't known.
+        let may_look_otherwise = !environment.libraries.is_empty()
+            && defect.known != Known::Reported
+            && count_missing(&own, needs) == 0;
+        let is_alike =
+            has_symptom || (may_look_otherwise && Signature::of(failure).looks_like(&modelled));
+        let distance = (!defect.affects(profile), count_missing(needs, &own), !has_symptom);
+        is_alike.then_some((distance, defect))
     });
-    alike.min_by_key(|&(is_foreign, differs, _)| (is_foreign, differs)).map(|(.., defect)| defect)
+    alike.min_by_key(|&(distance, _)| distance).map(|(_, defect)| defect)
+}
+
+/// How many of the properties that `wanted` names are not among `present`, at any end.
+fn count_missing(wanted: &Conditions, present: &Conditions) -> usize {
+    let present: Vec<_> = present.0.iter().filter_map(property_of).collect();
+    wanted.0.iter().filter_map(property_of).filter(|it| !present.contains(it)).count()
 }
