@@ -109,6 +109,13 @@ impl Survey {
         &self.facts
     }
 
+    /// Only counts the messages of the launch's next plan, and gives their number.
+    #[doc(hidden)]
+    pub fn skip(&mut self, plan: &Plan, matching: &Matching) -> usize {
+        self.count(plan, matching, |_, _, _, _| {});
+        self.counted.len()
+    }
+
     /// Like [`Survey::messages`], without keeping them.
     #[inline]
     pub(crate) fn visit(
@@ -121,19 +128,32 @@ impl Survey {
         for rank in &plan.ranks {
             self.follow(rank, plan, matching);
         }
+        self.count(plan, matching, |survey, send, recv, nth| {
+            visit(&survey.message(send, recv, nth, plan))
+        });
+    }
+
+    /// Gives `visit` each message's two ends and its place on its channel.
+    #[inline]
+    fn count(
+        &mut self,
+        plan: &Plan,
+        matching: &Matching,
+        mut visit: impl FnMut(&Self, OpId, OpId, u64),
+    ) {
+        self.counted.clear();
         for send in plan.op_ids() {
             if let (Direction::Send, Some(recv)) = (plan[send].direction, matching.partner(send)) {
                 let (channel, is_new) = self.channels.number(matching.lasting_channel(send));
                 self.sent.extend(is_new.then_some(0));
                 self.sent[channel as usize] += 1;
                 self.counted.push(channel);
-                visit(&self.message(send, recv, self.sent[channel as usize], plan));
+                visit(self, send, recv, self.sent[channel as usize]);
             }
         }
     }
 
     fn reset(&mut self, plan: &Plan, matching: &Matching) {
-        self.counted.clear();
         self.ends.clear();
         self.ends.reserve(plan.ops.len());
         refill(&mut self.posts, plan.posts.len(), PostUse::default());

@@ -113,6 +113,7 @@ impl<'j, 'b> Job<'j, 'b> {
             report.schedules += 1;
             report.messages += self.source.count(&self.runner.plan, &mut report.coverage);
             let Some(failure) = outcome else { continue };
+            self.source.survey(self.runner);
             let explains =
                 |cause: &&Cause| cause.signature.explains(&failure, &self.source.facts, &settings);
             match shard.causes.iter().find(explains) {

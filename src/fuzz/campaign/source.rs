@@ -27,8 +27,10 @@ pub(super) struct Source<'a> {
     config: &'a Config,
     generator: Generator,
     renderer: Renderer,
-    /// The schedule that was drawn last, and the facts of its messages in this launch.
+    /// The schedule that was drawn last, and how many messages it has.
     pub schedule: Schedule,
+    messages: usize,
+    /// Their facts in this launch. Most schedules need none, and get none before [`Source::survey`].
     pub facts: Vec<Facts>,
     /// The scenarios of the current launch, then spare ones.
     scenarios: Vec<Scenario>,
@@ -51,6 +53,7 @@ impl<'a> Source<'a> {
             generator: Generator::new(config.space.clone(), Random::seed_from_u64(config.seed)),
             renderer: Renderer::default(),
             schedule: Schedule::default(),
+            messages: 0,
             facts: Vec::new(),
             scenarios: vec![Scenario::default()],
             current: 0,
@@ -132,7 +135,7 @@ impl<'a> Source<'a> {
                 }
                 (None, _) => generator.generate(topology, turn, wanted, scenario),
             }
-            self.prepare(runner)?;
+            self.prepare(runner, self.has_gaps || !avoided.is_empty())?;
             if self.steer(runner, avoided)? {
                 return Ok(true);
             }
@@ -157,12 +160,24 @@ impl<'a> Source<'a> {
         })
     }
 
-    fn prepare(&mut self, runner: &mut Runner) -> Result<(), Error> {
+    fn prepare(&mut self, runner: &mut Runner, needs_facts: bool) -> Result<(), Error> {
         self.renderer.render(&self.scenarios[self.current], &mut self.schedule);
         runner.prepare(&self.schedule)?;
         self.facts.clear();
-        self.facts.extend(self.survey.messages(&runner.plan, &runner.matching));
+        self.messages = if needs_facts {
+            self.facts.extend(self.survey.messages(&runner.plan, &runner.matching));
+            self.facts.len()
+        } else {
+            self.survey.skip(&runner.plan, &runner.matching)
+        };
         Ok(())
+    }
+
+    /// Works out the facts of the last schedule, which is still prepared on `runner`.
+    pub fn survey(&mut self, runner: &Runner) {
+        self.survey.take_back();
+        self.facts.clear();
+        self.facts.extend(self.survey.messages(&runner.plan, &runner.matching));
     }
 
     /// Applies the workarounds, and then removes the messages that would still trip a defect. Says
@@ -178,7 +193,7 @@ impl<'a> Source<'a> {
                 steer::remove_tripping(avoided, scenario, &self.facts);
             }
             self.survey.take_back();
-            self.prepare(runner)?;
+            self.prepare(runner, true)?;
             if !steer::trips(avoided, &self.facts) {
                 let checker = Checker::new(&runner.plan, runner.profile(), &runner.matching);
                 if !self.facts.is_empty() && checker.verdict() == Verdict::Ok {
@@ -203,6 +218,6 @@ impl<'a> Source<'a> {
             }
             Features::of_load(plan, self.launch_bytes).for_each(|load| coverage.record(load));
         }
-        self.facts.len() as u64
+        self.messages as u64
     }
 }
