@@ -189,7 +189,7 @@ fn contents(file: &mut File) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// What a program left. It displays as the whole description, for a failed assertion.
+/// What a program left. It displays all of that, for a failed assertion.
 pub struct Finished {
     line: String,
     pub status: ExitStatus,

@@ -4,7 +4,7 @@ released! {
     p2pfuzz_hw {
         use { Driver Supervisor }
         fields Finished { status stdout stderr }
-        impl Finished { description }
+        impl Finished { story }
         impl Launcher { takes_ranks words is_mpi }
         fields Options { worker launcher listen interrupt }
         fields Recipe { command forker environment launcher config max_ranks switches lazy_setup

@@ -46,7 +46,7 @@ pub struct Finished {
 
 impl Finished {
     /// How it ended and its last output, to follow its name in a message.
-    pub fn description(&self) -> String {
+    pub fn story(&self) -> String {
         let ending = self.status.map_or("didn't finish in time".into(), super::ending);
         ending + &super::output::quote(&format!("{}\n{}", self.stdout, self.stderr))
     }
@@ -111,7 +111,7 @@ impl Session {
         let json = finished.stdout.lines().rev().find_map(|line| line.strip_prefix(ANSWER_LABEL));
         match json.and_then(|json| serde_json::from_str::<Result<T, Trouble>>(json).ok()) {
             Some(answer) => Ok(answer?),
-            None => Err(BackendError::Failed(format!("{who} {}", finished.description()))),
+            None => Err(BackendError::Failed(format!("{who} {}", finished.story()))),
         }
     }
 

@@ -42,10 +42,7 @@ impl Setup {
         let finished = self.session.run(&mut command, LAUNCHED_START_TIME)?;
         let size = finished.stdout.split(crate::worker::SIZE_LABEL).nth(1);
         size.and_then(|rest| rest.split_whitespace().next()?.parse().ok()).ok_or_else(|| {
-            BackendError::Failed(format!(
-                "the launcher started no worker: it {}",
-                finished.description()
-            ))
+            BackendError::Failed(format!("the launcher started no worker: it {}", finished.story()))
         })
     }
 

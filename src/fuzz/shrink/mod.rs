@@ -11,6 +11,7 @@ mod rebuild;
 mod reproduce;
 mod settings;
 mod shrinker;
+mod suspects;
 mod timing;
 
 use std::sync::Arc;

@@ -1,179 +1,21 @@
-//! Shrinks by building a suspect message anew from its [`Spec`], and specs the spec.
-
-use std::cmp::Reverse;
+//! Shrinks a case by lowering the [`Spec`] of its subject, and building that anew.
 
 use p2pfuzz_schedule::{Direction, Dtype, Rank};
 use p2pfuzz_sim::fault::{Facts, Flag, Quantity};
-use rustc_hash::FxHashSet;
 
 use super::bisect::least;
 use super::order::Size;
 use super::shrinker::Shrinker;
-use super::timing::timing_choices;
-use crate::fuzz::candidate::{Candidate, Case};
-use crate::fuzz::compare::{Failure, Symptom};
-use crate::fuzz::oracle::{Isolation, Oracle};
-use crate::fuzz::property::{Described, Edit, Properties, Property, Role, describe};
-use crate::fuzz::scenario::{DIRECTIONS, Partner, Scenario, Spec};
+use super::suspects::{
+    cycles, first_failing, is_forced, plain, suspect_specs, with_partners, with_spec,
+};
+use crate::fuzz::candidate::Case;
+use crate::fuzz::compare::Symptom;
+use crate::fuzz::property::{Described, Properties, Property, Role};
+use crate::fuzz::scenario::{Partner, Spec};
 
-/// How many suspects are tried alone, and how many of those with their counts too.
-const MOST_SUSPECTS: usize = 24;
-const MOST_SUSPECTS_WITH_COUNTS: usize = 8;
-/// With more messages than this on the subject's channel, even a repeat adds too many.
-const LONG_CHANNEL: u64 = 32;
 /// Up to this many ranks, every placement of the two ends is tried.
 const FEW_RANKS: u32 = 4;
-
-/// The specs of the blamed messages, and then of the most unusual ones. `facts` are the scenario's.
-pub(super) fn suspect_specs(scenario: &Scenario, facts: &[Facts], failure: &Failure) -> Vec<Spec> {
-    let mut messages: Vec<_> = describe(scenario, facts).collect();
-    let mut blame = vec![usize::MAX; facts.iter().map(|it| it.recv.index() + 1).max().unwrap_or(0)];
-    for (place, recv) in failure.suspects.iter().enumerate() {
-        blame.get_mut(recv.index()).into_iter().for_each(|blame| *blame = place);
-    }
-    let blame_of = |message: &Described| blame[message.facts.recv.index()];
-    if !failure.symptom.is_stop() && !failure.suspects.is_empty() {
-        messages.retain(|message| blame_of(message) != usize::MAX);
-    }
-    messages.sort_by_key(|it| (blame_of(it), Reverse(it.properties().iter().count())));
-    // A hang in a long run blames all of it, and its messages differ only in their counts.
-    let latest = messages.iter().max_by_key(|it| it.facts.nth).copied();
-    let widest = messages.iter().max_by_key(|it| (it.facts.in_flight, it.facts.chunks)).copied();
-    let mut seen = FxHashSet::default();
-    messages.retain(|it| seen.insert((*scenario.message(it.message), it.ends)));
-    let early = messages.len().min(MOST_SUSPECTS_WITH_COUNTS - 2);
-    messages.splice(early..early, latest.into_iter().chain(widest));
-    messages.iter().take(MOST_SUSPECTS).map(|message| Spec::of(scenario, message)).collect()
-}
-
-/// The first variation of the `suspects` that fails, trying the simplest first.
-pub(super) fn first_failing(
-    oracle: &mut Oracle,
-    suspects: &[Spec],
-    seen: &Failure,
-) -> Option<Case> {
-    let with_counts = &suspects[..suspects.len().min(MOST_SUSPECTS_WITH_COUNTS)];
-    let alone = |spec: &Spec| {
-        spec.edited(|spec| {
-            spec.isolate();
-            spec.nth = 1;
-        })
-    };
-    let first_in_launch = |spec: &Spec| spec.edited(|spec| spec.nth = spec.nth.min(spec.in_flight));
-    let in_a_pair = |spec: &Spec| {
-        spec.edited(|spec| {
-            spec.set(Quantity::InFlight, spec.in_flight.min(2));
-            spec.nth = spec.nth.min(2);
-        })
-    };
-    let mut short: Vec<_> = with_counts.iter().map(|spec| plain(&alone(spec))).collect();
-    short.extend(with_counts.iter().map(|spec| plain(&in_a_pair(spec))));
-    short.extend(suspects.iter().map(alone));
-    short.extend(with_counts.iter().map(first_in_launch));
-
-    // Each other world costs a launch, so everything is first tried between ranks 0 and 1.
-    let can_move = oracle.limits.max_ranks > 1;
-    let moved: Vec<_> = short.iter().filter(|_| can_move).map(between_first_ranks).collect();
-    let has_queue = oracle.runner.capabilities().queued;
-    let mut tried = FxHashSet::default();
-    // A library may count more than the launch's schedules show, such as the canary's message.
-    let long = suspects.iter().take(2).filter(|spec| spec.nth > LONG_CHANNEL);
-    let longer: Vec<_> = long.map(|spec| spec.edited(|spec| spec.nth *= 2)).collect();
-    for specs in [&moved[..], &short, with_counts, &longer] {
-        let plainly = specs.iter().flat_map(|spec| with_partners(spec, seen.symptom));
-        let timed = specs.iter().take(MOST_SUSPECTS).filter(|_| !seen.symptom.is_stop());
-        let timed = timed.flat_map(|spec| with_timing(spec, has_queue));
-        for spec in plainly.chain(timed.flat_map(|spec| with_partners(&spec, seen.symptom))) {
-            let candidate = oracle.admit(spec.build()).filter(|it| tried.insert(it.key));
-            if let Some(case) = candidate.and_then(|it| run_spec(oracle, &spec, it)) {
-                return Some(with_subject(oracle, case));
-            }
-        }
-    }
-    None
-}
-
-/// Where a twin or a filler was harmed in the subject's place, that one becomes the subject.
-fn with_subject(oracle: &mut Oracle, case: Case) -> Case {
-    let mut rebuilt = || {
-        let spec = Spec::of(case.candidate.scenario.as_ref()?, &case.subject()?);
-        let candidate = oracle.admit(spec.build())?;
-        run_spec(oracle, &spec, candidate).filter(|it| it.spec.is_some())
-    };
-    case.spec.is_none().then(&mut rebuilt).flatten().unwrap_or(case)
-}
-
-/// Runs what `spec` built. The case has the spec only if the failure implicates its subject.
-fn run_spec(oracle: &mut Oracle, spec: &Spec, candidate: Candidate) -> Option<Case> {
-    if spec.nth > LONG_CHANNEL.max(spec.in_flight) {
-        oracle.isolate(Isolation::EachRun);
-    }
-    let failure = oracle.fails(&candidate)?;
-    Some(with_spec(Case { candidate, failure, spec: None }, spec))
-}
-
-fn with_spec(mut case: Case, spec: &Spec) -> Case {
-    let subject = case.candidate.facts.iter().find(|facts| spec.is_subject(facts));
-    if subject.is_some_and(|subject| case.candidate.implicates(&case.failure, subject)) {
-        case.spec = Some(spec.clone());
-    }
-    case
-}
-
-/// One byte, with only the properties that come from its layout or that bear on timing.
-fn plain(spec: &Spec) -> Spec {
-    spec.edited(|spec| {
-        spec.remove(Properties::select(|it| it.role == Role::Ordinary && is_forced(it)));
-        spec.message.dtype = Dtype::U8;
-        spec.message.elements = 1;
-    })
-}
-
-fn is_forced(property: Property) -> bool {
-    !matches!(property.force, Edit::None)
-}
-
-fn between_first_ranks(spec: &Spec) -> Spec {
-    spec.edited(|spec| {
-        spec.leave_subgroup();
-        spec.place(2, 0, 1);
-    })
-}
-
-/// Wrong data can come from a message of the same size, and a hang from two that cross.
-fn with_partners(spec: &Spec, symptom: Symptom) -> Vec<Spec> {
-    let mut specs = vec![spec.clone()];
-    if symptom == Symptom::WrongMessage {
-        specs.push(spec.edited(|spec| spec.partner = Some(Partner::Twin)));
-    }
-    if symptom == Symptom::Hang && spec.batch_ops > 0 && !spec.message.is_self() {
-        specs.extend(cycles(spec));
-    }
-    specs
-}
-
-/// The ways for a batch that runs in list order to hang: at a gate, or against its mirror image,
-/// with both ranks sending first or both receiving first.
-fn cycles(spec: &Spec) -> Vec<Spec> {
-    let gates = [Direction::Recv, Direction::Send].map(|end| (Partner::Gate(end), end));
-    let gates = gates.into_iter().filter(|_| spec.world.ranks > 2);
-    let mirrors = DIRECTIONS.map(|first| (Partner::Mirror, first));
-    gates.chain(mirrors).map(|(partner, end)| spec.with_cycle(partner, end)).collect()
-}
-
-/// The spec with its buffers used at the earliest moment, under each shift of timing.
-fn with_timing(spec: &Spec, has_queue: bool) -> Vec<Spec> {
-    let watched = spec.edited(|spec| {
-        spec.remove(Properties::with_role(Role::Timing));
-        for property in Properties::with_role(Role::Watchful).iter() {
-            property.ends.iter().for_each(|&end| spec.ends[end as usize] |= property.into());
-        }
-    });
-    let shifted = |(property, end): (Property, Direction)| {
-        watched.edited(|spec| spec.ends[end as usize] |= property.into())
-    };
-    timing_choices(has_queue).into_iter().map(shifted).collect()
-}
 
 impl Shrinker<'_, '_, '_> {
     /// Replaces the best case with the simplest spec that fails, unless that is larger.

@@ -6,7 +6,7 @@ use p2pfuzz_schedule::{Patience, Schedule, Switch};
 use p2pfuzz_sim::fault::Facts;
 
 use super::Limits;
-use super::rebuild::{first_failing, suspect_specs};
+use super::suspects::{first_failing, suspect_specs};
 use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::compare::Symptom;
 use crate::fuzz::oracle::{Isolation, Oracle};
