@@ -173,6 +173,15 @@ impl<'a, 'b> Oracle<'a, 'b> {
         }
     }
 
+    /// Like [`Oracle::fails`], for a schedule that needs ranks which have run nothing else. They
+    /// stay so isolated only if it fails.
+    pub fn fails_on_fresh_ranks(&mut self, candidate: &Candidate) -> Option<Failure> {
+        let usual = std::mem::replace(&mut self.isolation, Isolation::EachRun);
+        let failure = self.fails(candidate);
+        self.isolation = usual;
+        failure.inspect(|_| self.isolate(Isolation::EachRun))
+    }
+
     /// How often `candidate` has been run.
     pub fn runs_of(&self, candidate: &Candidate) -> u32 {
         self.runs_by_text.get(&candidate.key).copied().unwrap_or(0)
@@ -242,16 +251,16 @@ impl<'a, 'b> Oracle<'a, 'b> {
         self.records.entry(key).insert_entry(record).get().tally.first_failure.clone()
     }
 
-    /// An answer that can be reported. A pass takes enough clean runs to have shown the failure
-    /// 999 times in 1,000, even if it had become `rarer` times as rare. They start on fresh ranks,
-    /// since only those are known to show the failure.
-    pub fn prove(&mut self, candidate: &Candidate, rarer: f64) -> Answer {
+    /// An answer that can be reported. A pass takes enough clean runs to have shown a failure of
+    /// this `rate` 999 times in 1,000. They start on fresh ranks, since only those are known to
+    /// show the failure.
+    pub fn prove(&mut self, candidate: &Candidate, rate: f64) -> Answer {
         if let Some(failure) = self.fails_within(candidate, SPARE_RUNS, self.runner.costs.spare) {
             return Answer::Fails(failure);
         }
         let key = self.key(candidate);
         let mut record = self.records.remove(&key).unwrap_or_default();
-        let each = runs_to_see(self.rate / rarer);
+        let each = runs_to_see(rate);
 
         let time = if each <= SHORT_PROOF_RUNS { SHORT_PROOF_TIME } else { PROOF_TIME };
         let mut clean_launches = 0;

@@ -1,8 +1,13 @@
 //! A campaign on backends that misbehave in ways that no fault describes.
 
+use std::cell::Cell;
+
+use p2pfuzz::campaign::Event;
 use p2pfuzz::schedule::plan::Op;
+use p2pfuzz::schedule::plan::PostKind;
 use p2pfuzz::schedule::{Backend, Direction, Library, Patience, StopKind};
 use p2pfuzz::sim::Profile;
+use p2pfuzz::sim::fault::Facts;
 use p2pfuzz::sim::machine::Simulator;
 
 use crate::scripted::{Scripted, campaign, stop, switch};
@@ -69,6 +74,51 @@ fn a_race_is_one_finding_in_all_its_forms() {
     let summary = campaign(3000).run(&mut backend, |_| {}).unwrap();
     let names: Vec<_> = summary.findings.iter().map(|finding| finding.resembles).collect();
     assert_eq!(names, [Some("oneccl-reorder")]);
+}
+
+#[test]
+fn a_failure_just_short_of_a_race_is_a_finding_only_if_it_comes_back() {
+    let findings = |sightings: u32| {
+        let left = Cell::new(0_u32);
+        let faults = ["zeros if in-flight>=3, p=0.5", "zeros if in-flight=2"];
+        let mut backend = Scripted::new(&faults, |run, observation| {
+            let is_short = Facts::of(run.plan, Profile::ONECCL).iter().all(|it| it.in_flight < 3);
+            if run.number > 1 && is_short && !observation.is_clean() {
+                match left.get().checked_sub(1) {
+                    Some(fewer) => left.set(fewer),
+                    None => observation.diffs.clear(),
+                }
+            }
+            Ok(())
+        });
+        backend.capabilities.survives_wrong_data = true;
+        let summary = campaign(400).run(&mut backend, |event| {
+            if matches!(event, Event::Found(_)) {
+                left.set(sightings);
+            }
+        });
+        let findings = summary.unwrap().findings;
+        (findings.len(), findings[0].duplicates)
+    };
+    assert_eq!(findings(1), (1, 1));
+    assert_eq!(findings(u32::MAX).0, 2);
+}
+
+/// Long channels are rebuilt on fresh ranks, which must not leave the schedule itself only a few runs.
+#[test]
+fn a_rare_failure_late_in_a_launch_is_repeated_until_it_comes_back() {
+    let mut chances = 0;
+    let mut backend = Scripted::new(&[], |run, observation| {
+        let has_barrier = run.plan.posts.iter().any(|post| post.kind == PostKind::Barrier);
+        chances += u32::from(has_barrier && (chances > 0 || run.age > 500));
+        if has_barrier && chances % 40 == 1 {
+            observation.stops.push(stop(StopKind::Crash("SIGSEGV".into())));
+        }
+        Ok(())
+    });
+    let mut campaign = campaign(2000);
+    campaign.max_findings = Some(1);
+    assert!(campaign.run(&mut backend, |_| {}).unwrap().findings[0].is_confirmed());
 }
 
 #[test]

@@ -9,6 +9,7 @@ use p2pfuzz::{Campaign, Runner};
 
 use crate::common::case;
 use crate::first_finding;
+use crate::scripted::{Scripted, campaign};
 
 #[test]
 fn the_conditions_are_those_of_the_fault() {
@@ -34,6 +35,29 @@ fn the_conditions_are_those_of_the_fault() {
         let finding = first_finding(Profile::XCCL, &format!("{effect} if {conditions}"), 1);
         assert_eq!(finding.explanation.conditions, conditions);
     }
+}
+
+/// As in a real library, where messages of one channel end in order.
+#[test]
+fn a_send_is_no_need_if_a_receive_from_another_rank_does_as_well() {
+    let explanation = |max_ranks| {
+        let mut backend = Scripted::new(&["late if recv.not-last"], |run, observation| {
+            let has_two_channels = run.plan.ops.windows(2).any(|ops| {
+                let [one, next] = [&ops[0], &ops[1]];
+                one.post == next.post && (one.peer, one.direction) != (next.peer, next.direction)
+            });
+            if run.number > 1 && !has_two_channels {
+                observation.diffs.clear();
+            }
+            Ok(())
+        });
+        let mut campaign = campaign(5000);
+        campaign.max_ranks = max_ranks;
+        campaign.max_findings = Some(1);
+        campaign.run(&mut backend, |_| {}).unwrap().findings.remove(0).explanation
+    };
+    assert_eq!(explanation(3).conditions, "batched, recv.not-last");
+    assert!(explanation(2).untested.contains(&"a receive listed before a send".into()));
 }
 
 #[test]

@@ -27,6 +27,10 @@ impl State<'_> {
         if self.has_enough() {
             return Ok(());
         }
+        if let Some(owner) = self.rare_form_of(runner, first)? {
+            self.count_duplicate(owner);
+            return Ok(());
+        }
         let causes = self.causes.len();
         self.study(runner, first, true)?;
         // Shrinking may have ended at another defect than the one that was seen. With that one
@@ -43,6 +47,26 @@ impl State<'_> {
         let FirstFailure { case, facts, settings, .. } = first;
         let explains = |cause: &&Cause| cause.signature.explains(&case.failure, facts, settings);
         self.causes.iter().find(explains).map(|cause| cause.owner)
+    }
+
+    /// A race also shows, far more rarely, just short of its measured bounds. To shrink it there
+    /// would take minutes, so a failure that is that close counts as the race unless it comes back.
+    fn rare_form_of(
+        &self,
+        runner: &mut Runner,
+        first: &FirstFailure,
+    ) -> Result<Option<Owner>, Error> {
+        let FirstFailure { case, facts, settings, .. } = first;
+        let is_close = |cause: &&Cause| {
+            cause.signature.loosened().is_some_and(|it| it.explains(&case.failure, facts, settings))
+        };
+        let Some(cause) = self.causes.iter().find(is_close) else { return Ok(None) };
+        runner.set_switch(settings);
+        let mut oracle = self.oracle(runner, first);
+        let is_rare = oracle.sample(&case.candidate).failures == 0;
+        oracle.finish()?;
+        runner.set_switch(&Switch::default());
+        Ok(is_rare.then_some(cause.owner))
     }
 
     fn study(

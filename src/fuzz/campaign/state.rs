@@ -19,6 +19,8 @@ use crate::words::count;
 const IMPATIENT_SCHEDULES: u64 = 128;
 /// Heavy shards get at most one part in this many of the search's time.
 const HEAVY_SHARE: u32 = 3;
+/// None comes before so many schedules, which show the common defects in less time than it takes.
+const LIGHT_SCHEDULES: u64 = 512;
 /// The summary names this many different setbacks.
 const NAMED_SETBACKS: usize = 8;
 
@@ -118,7 +120,8 @@ impl<'a> State<'a> {
     pub fn next_shard(&self, cursor: &mut Cursor) -> Option<Shard> {
         let Cursor { number, start } = *cursor;
         let mut kind = Kind::of(number, &self.config);
-        if kind.is_heavy() && self.heavy_time * HEAVY_SHARE > self.search_time {
+        let has_had_its_share = self.heavy_time * HEAVY_SHARE > self.search_time;
+        if kind.is_heavy() && (start < LIGHT_SCHEDULES || has_had_its_share) {
             kind = Kind::Ordinary;
         }
         let schedules = kind.schedules(&self.config).min(self.config.runs - start);

@@ -102,7 +102,7 @@ fn gated(oracle: &mut Oracle, case: &Case) -> Option<Case> {
         (mirrored.world.ranks + more).min(oracle.limits.max_ranks).max(mirrored.world.ranks);
     let mirrored = mirrored.edited(|spec| spec.world.ranks = ranks);
     [Direction::Recv, Direction::Send].into_iter().find_map(|end| {
-        let spec = mirrored.with_cycle(Partner::Gate(end), end);
+        let spec = mirrored.followed_by(Partner::Gate(end), end);
         let candidate = oracle.admit(spec.build())?;
         let failure = oracle.fails(&candidate)?;
         Some(Case { candidate, failure, spec: Some(spec) })
@@ -198,7 +198,7 @@ impl Experiments<'_, '_, '_> {
     /// A pass has to hold even if the change has only made the failure `rarer` times as rare.
     fn run(&mut self, candidate: Candidate, rarer: f64) -> Outcome {
         let rarer = if self.is_flaky() { rarer.max(RARER_BY_CHANCE) } else { rarer };
-        match self.oracle.prove(&candidate, rarer) {
+        match self.oracle.prove(&candidate, self.oracle.rate / rarer) {
             Answer::Fails(failure) => Outcome::Fails(Box::new((candidate, failure))),
             Answer::Passes(runs) => Outcome::Passes(Box::new(candidate.schedule), runs),
             Answer::Unclear => Outcome::Unclear,

@@ -1,5 +1,6 @@
 //! Experiments that take one property of the table away.
 
+use p2pfuzz_schedule::Direction;
 use p2pfuzz_sim::fault::{Condition, Flag};
 
 use super::{Claim, Experiments, Outcome, conditions_of};
@@ -30,28 +31,58 @@ impl Experiments<'_, '_, '_> {
     fn try_without(&mut self, property: Property) {
         let rarer = if property.role == Role::Timing { RARER_WITHOUT_TIMING } else { 1.0 };
         let outcome = self.without(property).map_or(Outcome::Unclear, |it| self.run(it, rarer));
-        match outcome {
-            Outcome::Passes(schedule, runs) if self.is_inseparable(property) => {
-                self.untested.push(Claim::new(property.need, property.flag().map(Condition::Flag)));
+        let alone = outcome.passes().then(|| self.without_only(property)).flatten();
+        match (outcome, alone) {
+            (Outcome::Passes(schedule, runs), Some(alone)) if !alone.passes() => {
+                if !alone.fails() {
+                    let condition = property.flag().map(Condition::Flag);
+                    self.untested.push(Claim::new(property.need, condition));
+                }
                 self.workarounds.push(Workaround::new(property.workaround, *schedule, runs));
             }
-            outcome => self.conclude_property(property, outcome),
+            (outcome, _) => self.conclude_property(property, outcome),
         }
     }
 
-    /// Whether its removal takes something else along, which shrinking couldn't remove alone.
-    fn is_inseparable(&self, property: Property) -> bool {
+    /// Some removals take a second property along. Gives what came of removing only this one, unless
+    /// shrinking has already seen that pass.
+    fn without_only(&mut self, property: Property) -> Option<Outcome> {
         let spec = self.case.spec.as_ref();
-        match property.flag() {
+        match property.flag()? {
             // Listing the sends first also leaves the receive last. Shrinking puts another receive
             // behind it instead, but a hang may need the send to cross.
-            Some(Flag::RecvFirst) => spec.is_none() || self.case.failure.symptom == Symptom::Hang,
+            Flag::RecvFirst if spec.is_none() || self.case.failure.symptom == Symptom::Hang => {
+                Some(Outcome::Unclear)
+            }
+            // That receive was on the same channel, and waiting for it can hide a race.
+            Flag::RecvFirst if self.is_flaky() && !spec?.message.is_self() => {
+                Some(self.try_with_follower(spec?))
+            }
             // Splitting the batch also narrows it. Shrinking lists the subject last instead, but a
             // twin has to follow it.
-            Some(Flag::NotLast) => {
-                spec.is_some_and(|it| it.partner == Some(Partner::Twin) && it.batch_ops > 2)
+            Flag::NotLast if spec?.partner == Some(Partner::Twin) && spec?.batch_ops > 2 => {
+                Some(Outcome::Unclear)
             }
-            _ => false,
+            _ => None,
+        }
+    }
+
+    /// Lists a receive from a third rank behind the subject, in place of the send.
+    fn try_with_follower(&mut self, spec: &Spec) -> Outcome {
+        let followed = spec.followed_by(Partner::Follower, Direction::Recv);
+        if followed.world.ranks > self.oracle.limits.max_ranks {
+            return Outcome::Unclear;
+        }
+        // With only its sender late, the follower is sure to arrive first.
+        let late_sender =
+            Properties::select(|it| it.role == Role::Timing && it.ends == [Direction::Send]);
+        let overtaken = followed.edited(|spec| {
+            spec.remove(Properties::with_role(Role::Timing));
+            spec.ends[Direction::Send as usize] |= late_sender;
+        });
+        match self.try_scenario(overtaken.build()) {
+            failed @ Outcome::Fails(_) => failed,
+            _ => self.try_scenario(followed.build()),
         }
     }
 
@@ -106,6 +137,9 @@ impl Experiments<'_, '_, '_> {
         // A sync at a busy end would pass only because it ends the earlier work.
         let mut timing_needs = conditions_of(&self.needs);
         timing_needs.0.retain(|need| property_of(need).is_some_and(|it| it.role == Role::Timing));
+        let recv_first = Property::of(Flag::RecvFirst);
+        let claimed = conditions_of(self.needs.iter().chain(&self.untested));
+        let may_need_send = claimed.0.iter().any(|it| property_of(it) == Some(recv_first));
         let mut conditions = Vec::new();
         for end in DIRECTIONS {
             let other = end.opposite();
@@ -115,6 +149,9 @@ impl Experiments<'_, '_, '_> {
                 if flag == Flag::NotLast {
                     // Nothing may follow it on its own channel, which both ends would list.
                     spec.chunks = spec.chunks.min(spec.nth);
+                    if !may_need_send {
+                        spec.remove(recv_first.into());
+                    }
                 }
             });
             let has_moved = |candidate: &Candidate| {

@@ -9,6 +9,10 @@ use crate::fuzz::finding::Workaround;
 use crate::fuzz::oracle::{Answer, Oracle};
 use crate::fuzz::property::Property;
 
+/// A path that ignores queued work fails at least this often behind a busy device, however rare
+/// the failure under study is.
+const BUSY_RATE: f64 = 0.75;
+
 /// The switches that make `case` pass, on top of the variables that it needs.
 pub(crate) fn curing_switches(oracle: &mut Oracle, case: &Case) -> Vec<Workaround> {
     let settings = oracle.runner.switch().clone();
@@ -24,8 +28,8 @@ pub(crate) fn curing_switches(oracle: &mut Oracle, case: &Case) -> Vec<Workaroun
     for (index, switch) in switches.iter().enumerate() {
         oracle.runner.set_switch(&with_settings(switch));
         oracle.runner.next_switch = switches.get(index + 1).map(with_settings);
-        if let Answer::Passes(runs) = oracle.prove(&case.candidate, rarer)
-            && busy.as_ref().is_none_or(|busy| matches!(oracle.prove(busy, 1.0), Answer::Passes(_)))
+        if let Answer::Passes(runs) = oracle.prove(&case.candidate, oracle.rate / rarer)
+            && busy.iter().all(|busy| matches!(oracle.prove(busy, BUSY_RATE), Answer::Passes(_)))
         {
             let mut cure =
                 Workaround::new(switch.to_string(), case.candidate.schedule.clone(), runs);

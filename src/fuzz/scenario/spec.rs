@@ -41,6 +41,8 @@ pub(crate) enum Partner {
     /// At this end, a byte for a third rank is listed behind the subject. The other end doesn't post
     /// until that byte has arrived. So a library hangs if the subject alone holds its batch back.
     Gate(Direction),
+    /// A byte from a third rank is listed behind the subject's receive, and may arrive before it.
+    Follower,
 }
 
 impl Spec {
@@ -139,7 +141,7 @@ impl Spec {
     /// Moves it to other ranks of another world. A subgroup becomes just the ranks that it needs.
     pub fn place(&mut self, ranks: u32, source: Rank, destination: Rank) {
         let mut pair = vec![source, destination];
-        if let Some(Partner::Gate(_)) = self.partner {
+        if let Some(Partner::Gate(_) | Partner::Follower) = self.partner {
             // The highest leaves a gap below it, so a renumbered peer stays one.
             pair.extend((0..ranks).rfind(|rank| !pair.contains(rank)));
         }
@@ -150,14 +152,14 @@ impl Spec {
     }
 
     /// A copy with `partner`, which `end` lists behind the subject.
-    pub fn with_cycle(&self, partner: Partner, end: Direction) -> Self {
+    pub fn followed_by(&self, partner: Partner, end: Direction) -> Self {
         let not_last = Properties::from(Property::of(Flag::NotLast));
         self.edited(|spec| {
             spec.partner = Some(partner);
             spec.remove(not_last | Property::of(Flag::RecvFirst).into());
             spec.ends[end as usize] |= not_last;
             let Message { source, destination, .. } = spec.message;
-            if spec.gate().is_none() && partner != Partner::Mirror {
+            if spec.third_rank().is_none() && partner != Partner::Mirror {
                 spec.place(spec.world.ranks.max(3), source, destination);
             }
         })
@@ -247,13 +249,23 @@ impl Spec {
         Some((Message::plain(peer, source, group), Default::default()))
     }
 
-    /// The gate's end and its third rank, if the group has one.
+    /// Another member of the group, with which the subject's batch can have a message.
+    fn third_rank(&self) -> Option<Rank> {
+        let Message { source, destination, group, .. } = self.message;
+        let third = self.world.members(group).find(|&rank| rank != source && rank != destination);
+        third.filter(|_| self.batch_ops > 0 && source != destination)
+    }
+
+    /// The gate's end and its third rank.
     fn gate(&self) -> Option<(Direction, Rank)> {
         let Some(Partner::Gate(end)) = self.partner else { return None };
-        let Message { source, destination, group, .. } = self.message;
-        let third =
-            self.world.members(group).find(|&rank| rank != source && rank != destination)?;
-        (self.batch_ops > 0 && source != destination).then_some((end, third))
+        Some((end, self.third_rank()?))
+    }
+
+    fn follower(&self) -> Option<Entry> {
+        let Message { destination, group, .. } = self.message;
+        let third = self.third_rank().filter(|_| self.partner == Some(Partner::Follower))?;
+        Some((Message::plain(third, destination, group), Default::default()))
     }
 
     /// Whether a message in its batch goes the other way or to a gate, so that it can be in a cycle.
@@ -261,15 +273,17 @@ impl Spec {
         self.partner_ops() > 0
     }
 
-    /// The ops that its reply and its gate add to its batch.
+    /// The ops that its reply, and its gate or follower, add to its batch.
     fn partner_ops(&self) -> u64 {
-        u64::from(self.gate().is_some()) + u64::from(self.reply(self.subject()).is_some())
+        let has_third = self.gate().is_some() || self.follower().is_some();
+        u64::from(has_third) + u64::from(self.reply(self.subject()).is_some())
     }
 
     /// The message that goes the other way, where the order of the batch calls for one.
     fn reply(&self, (subject, usages): Entry) -> Option<Entry> {
         if self.batch_ops == 0
             || subject.is_self()
+            || self.follower().is_some()
             || self.gate().is_some() && !self.has(Direction::Recv, Flag::RecvFirst)
         {
             return None;
@@ -320,6 +334,8 @@ impl Spec {
         let mut batch: Vec<_> = off_channel.iter().cycle().take(fillers.off_channel).collect();
         batch.extend(&channel[batch_start..batch_end]);
         batch.extend(&reply);
+        let follower = self.follower();
+        batch.extend(&follower);
         let gate = self.gate().map(|(end, third)| {
             builder.start_with_barrier(self.message.rank(end.opposite()), third);
             (Message::plain(self.message.rank(end), third, group), <_>::default())

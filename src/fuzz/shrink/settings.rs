@@ -10,7 +10,7 @@ pub(super) fn drop_unneeded(oracle: &mut Oracle, failing: &Candidate) {
     let mut needed = oracle.runner.switch().clone();
     let mut fails_with = |settings: &Switch| {
         oracle.runner.set_switch(settings);
-        let answer = oracle.prove(failing, 1.0);
+        let answer = oracle.prove(failing, oracle.rate);
         oracle.forgive_error();
         matches!(answer, Answer::Fails(_))
     };

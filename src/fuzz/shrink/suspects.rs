@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use super::timing::timing_choices;
 use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::compare::{Failure, Symptom};
-use crate::fuzz::oracle::{Isolation, Oracle};
+use crate::fuzz::oracle::Oracle;
 use crate::fuzz::property::{Described, Edit, Properties, Property, Role, describe};
 use crate::fuzz::scenario::{DIRECTIONS, Partner, Scenario, Spec};
 
@@ -100,10 +100,10 @@ fn with_subject(oracle: &mut Oracle, case: Case) -> Case {
 
 /// Runs what `spec` built. The case has the spec only if the failure implicates its subject.
 fn run_spec(oracle: &mut Oracle, spec: &Spec, candidate: Candidate) -> Option<Case> {
-    if spec.nth > LONG_CHANNEL.max(spec.in_flight) {
-        oracle.isolate(Isolation::EachRun);
-    }
-    let failure = oracle.fails(&candidate)?;
+    let failure = match spec.nth > LONG_CHANNEL.max(spec.in_flight) {
+        true => oracle.fails_on_fresh_ranks(&candidate)?,
+        false => oracle.fails(&candidate)?,
+    };
     Some(with_spec(Case { candidate, failure, spec: None }, spec))
 }
 
@@ -153,7 +153,7 @@ pub(super) fn cycles(spec: &Spec) -> Vec<Spec> {
     let gates = [Direction::Recv, Direction::Send].map(|end| (Partner::Gate(end), end));
     let gates = gates.into_iter().filter(|_| spec.world.ranks > 2);
     let mirrors = DIRECTIONS.map(|first| (Partner::Mirror, first));
-    gates.chain(mirrors).map(|(partner, end)| spec.with_cycle(partner, end)).collect()
+    gates.chain(mirrors).map(|(partner, end)| spec.followed_by(partner, end)).collect()
 }
 
 /// The spec with its buffers used at the earliest moment, under each shift of timing.
