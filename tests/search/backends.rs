@@ -2,10 +2,12 @@
 
 use std::cell::Cell;
 
+use p2pfuzz::Runner;
 use p2pfuzz::campaign::Event;
 use p2pfuzz::schedule::plan::Op;
 use p2pfuzz::schedule::plan::PostKind;
 use p2pfuzz::schedule::{Backend, Direction, Library, Patience, StopKind};
+use p2pfuzz::shrink::shrink;
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::fault::Facts;
 use p2pfuzz::sim::machine::Simulator;
@@ -119,6 +121,34 @@ fn a_rare_failure_late_in_a_launch_is_repeated_until_it_comes_back() {
     let mut campaign = campaign(2000);
     campaign.max_findings = Some(1);
     assert!(campaign.run(&mut backend, |_| {}).unwrap().findings[0].is_confirmed());
+}
+
+/// As in a real library, where only an empty message overtakes an earlier one of its channel.
+#[test]
+fn a_receive_that_is_overtaken_is_rebuilt_before_a_send() {
+    let mut backend = Scripted::new(&["late if recv.not-last"], |run, observation| {
+        let can_overtake = run.plan.ops.windows(2).any(|ops| {
+            let [one, next] = [&ops[0], &ops[1]];
+            one.post == next.post && (next.extent.len == 0 || one.direction != next.direction)
+        });
+        if !can_overtake {
+            observation.diffs.clear();
+        }
+        Ok(())
+    });
+    let schedule = "ranks 2
+        rank 0:
+          buf a u8[6]
+          buf b u8[0]
+          batch { send a to 1; send b to 1 }
+        rank 1:
+          buf x u8[6]
+          buf y u8[0]
+          batch { recv x from 0; recv y from 0 }";
+    let mut runner = Runner::new(&mut backend).unwrap();
+    let shrunk = shrink(&mut runner, &schedule.parse().unwrap(), Default::default()).unwrap();
+    let minimal = shrunk.unwrap().minimal.to_string();
+    assert!(minimal.contains("batch { recv x from 0; send a to 0 }"), "{minimal}");
 }
 
 #[test]

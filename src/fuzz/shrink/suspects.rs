@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use p2pfuzz_schedule::{Direction, Dtype};
-use p2pfuzz_sim::fault::{Facts, Quantity};
+use p2pfuzz_sim::fault::{Facts, Flag, Quantity};
 use rustc_hash::FxHashSet;
 
 use super::timing::timing_choices;
@@ -63,6 +63,11 @@ pub(super) fn first_failing(
     };
     let mut short: Vec<_> = with_counts.iter().map(|spec| plain(&alone(spec))).collect();
     short.extend(with_counts.iter().map(|spec| plain(&in_a_pair(spec))));
+    if !seen.symptom.is_stop() {
+        short.extend(
+            with_counts.iter().filter_map(|spec| before_a_reply(&plain(&alone(spec)), spec)),
+        );
+    }
     short.extend(suspects.iter().map(alone));
     short.extend(with_counts.iter().map(first_in_launch));
 
@@ -126,6 +131,19 @@ pub(super) fn plain(spec: &Spec) -> Spec {
 
 pub(super) fn is_forced(property: Property) -> bool {
     !matches!(property.force, Edit::None)
+}
+
+/// If the receive of `seen` had another op behind it: `alone` with a send there. That op may have
+/// finished first, which a filler on the subject's own channel seldom does.
+fn before_a_reply(alone: &Spec, seen: &Spec) -> Option<Spec> {
+    let not_last = Property::of(Flag::NotLast);
+    let is_followed = seen.ends[Direction::Recv as usize].contains(not_last);
+    (is_followed && !seen.message.is_self()).then(|| {
+        alone.edited(|spec| {
+            spec.ends = spec.ends.map(|end| end | not_last.into());
+            spec.ends[Direction::Recv as usize] |= Property::of(Flag::RecvFirst).into();
+        })
+    })
 }
 
 fn between_first_ranks(spec: &Spec) -> Spec {
