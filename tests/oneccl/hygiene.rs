@@ -40,7 +40,9 @@ fn has_transport(pid: i32) -> bool {
 
 fn litter_of(pids: &[i32]) -> BTreeSet<String> {
     let names = fs::read_dir("/dev/shm").unwrap().flatten().map(|entry| entry.file_name());
-    let is_theirs = |name: &String| pids.iter().any(|pid| name.contains(&format!("_{pid}_")));
+    let is_theirs = |name: &String| {
+        name.split(['_', ':']).any(|part| part.parse().is_ok_and(|pid| pids.contains(&pid)))
+    };
     names.map(|name| name.display().to_string()).filter(is_theirs).collect()
 }
 
@@ -77,4 +79,18 @@ fn a_killed_rank_or_launcher_ends_the_run() {
     kill("ofi", Victim::Rank, false);
     kill("mpi", Victim::Rank, false);
     kill("mpi", Victim::Launcher, false);
+}
+
+#[test]
+#[ignore = "needs oneCCL"]
+fn the_shared_memory_provider_leaves_no_files() {
+    let (dir, leftovers) = (tempfile::tempdir().unwrap(), Leftovers::new());
+    let run = run(write_file(&dir, "endless.p2p", ENDLESS), "ofi").env("CCL_ATL_SHM", "1");
+    let tool = leftovers.track(run).spawn();
+    let ranks = leftovers.wait_for(2, is_rank);
+    assert!(eventually(|| litter_of(&ranks).iter().any(|name| !name.contains("KMP"))));
+    tool.signal(Signal::INT);
+    tool.wait();
+    leftovers.assert_none_soon();
+    assert_eq!(litter_of(&ranks), BTreeSet::new());
 }

@@ -31,11 +31,17 @@ pub(crate) fn unlink_shared_memory(process: &Process) {
     });
     let is_rank_file = |path: &PathBuf| {
         let name = path.strip_prefix(SHARED_MEMORY).ok().and_then(Path::to_str);
-        name.is_some_and(|name| RANK_FILES.iter().any(|prefix| name.starts_with(prefix)))
+        name.is_some_and(is_rank_file_name)
     };
     for path in mapped.chain(open).filter(is_rank_file) {
         let _ = fs::remove_file(path);
     }
+}
+
+/// Some releases of libfabric's `shm` provider name a file by three numbers, as in `4711:0:0`.
+fn is_rank_file_name(name: &str) -> bool {
+    let is_numbered = name.split(':').map(|part| part.parse::<u32>().is_ok()).eq([true; 3]);
+    is_numbered || RANK_FILES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// Removes OpenMP's files for this user's processes that have started and died since `start`.

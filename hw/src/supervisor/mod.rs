@@ -149,7 +149,12 @@ impl Backend for Supervisor {
         else {
             return Err(BackendError::Failed("no ranks are running for this plan's world".into()));
         };
-        setup.check_memory(plan)?;
+        // What the ranks keep from an earlier run isn't available, but is theirs to use again.
+        let bytes = setup.host_bytes(plan);
+        if bytes > team.most_bytes {
+            setup.check_memory(bytes)?;
+            team.most_bytes = bytes;
+        }
         let next_team = self.supply.next_team().filter(|_| setup.uses_gpus());
         let mut run = Run::new(setup, team, plan, &mut self.timeouts, patience);
         let result = run.watch(next_team);

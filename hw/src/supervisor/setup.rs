@@ -122,8 +122,8 @@ impl Setup {
     }
 
     /// The kernel would grant too much memory, and then kill a rank.
-    pub fn check_memory(&self, plan: &Plan) -> Result<(), BackendError> {
-        let needed = self.host_bytes(plan) / MIB;
+    pub fn check_memory(&self, bytes: u64) -> Result<(), BackendError> {
+        let needed = bytes / MIB;
         match (self.is_local() && needed > 256).then(available_memory).flatten() {
             Some(available) if needed > available / MIB / 2 => Err(BackendError::Refused(format!(
                 "the schedule's buffers and reads take {needed} MiB, \

@@ -17,6 +17,8 @@ pub(super) struct Team {
     /// The machine of each worker.
     pub hosts: Vec<String>,
     pub memory: MemoryUse,
+    /// The most host memory that one of its runs has taken.
+    pub most_bytes: u64,
     /// How long the ranks took to get ready.
     pub start_time: Duration,
     /// Whether every rank has finished every run that it was given.

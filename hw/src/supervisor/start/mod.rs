@@ -69,6 +69,7 @@ pub(super) fn start_team(
             launch: launch.clone(),
             hosts,
             memory,
+            most_bytes: 0,
             start_time: began.elapsed(),
             is_whole: true,
         }),
