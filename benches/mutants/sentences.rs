@@ -23,7 +23,7 @@ const SENTENCES: &[(&str, &str)] = &[
     ("NaNs, infinities or subnormals", "specials"),
     ("a buffer that an earlier op used", "shared"),
     ("a peer whose rank in the group is not its global rank", "renumbered"),
-    ("no synchronization between the fills and the post", "unsynced"),
+    ("no synchronization before the post", "unsynced"),
     ("earlier work still queued on the device", "busy"),
     ("an empty message", "bytes=0"),
     ("~ byte", "bytes~"),

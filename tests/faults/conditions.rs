@@ -79,17 +79,19 @@ fn each_condition_holds_of_the_right_messages() {
 }
 
 #[test]
-fn fills_are_queued_until_a_sync() {
+fn fills_and_reads_are_queued_until_a_sync() {
     let sender = "buf a u8[16777216]; send a[0..1] to 1
         buf b u8[8]; send b[0..2] to 1
         sync; send b[0..3] to 1
-        write b; send b[0..4] to 1";
-    let receiver = "buf x u8[4]; sync
-        recv x[0..1] from 0; recv x[0..2] from 0; recv x[0..3] from 0; recv x from 0";
+        write b; send b[0..4] to 1
+        sync; send b[0..5] to 1";
+    let receiver = "buf x u8[5]; sync
+        recv x[0..1] from 0; recv x[0..2] from 0; recv x[0..3] from 0; recv x[0..4] from 0
+        read x; recv x from 0";
     let trial = Trial::new(Profile::ONECCL, &pair(sender, receiver));
     let messages = Facts::of(&trial.plan, trial.profile);
     let sizes = |flag| Vec::from_iter(messages.iter().filter(|m| m.has(flag)).map(|m| m.bytes));
-    assert_eq!(sizes(Flag::Unsynced), [1, 2, 4]);
+    assert_eq!(sizes(Flag::Unsynced), [1, 2, 4, 5]);
     assert_eq!(sizes(Flag::Busy), [2]);
 }
 

@@ -35,3 +35,11 @@ fn an_empty_split_is_generated() {
     let finding = first_finding(Profile::NCCL, "hang if all-to-all, bytes=0", 1);
     assert_eq!(finding.explanation.needs, ["all-to-all", "uneven splits"], "{}", finding.minimal);
 }
+
+#[test]
+fn uneven_splits_are_shrunk_to_two_ranks_whichever_ranks_had_them() {
+    for seed in 1..=12 {
+        let minimal = first_finding(Profile::NCCL, "hang if all-to-all, bytes=0", seed).minimal;
+        assert_eq!(minimal.ranks.len(), 2, "seed {seed}:\n{minimal}");
+    }
+}

@@ -27,6 +27,7 @@ fn the_model_of_each_defect_fails_on_its_real_schedule() {
         ("oneccl-serial-group", "hang"),
         ("oneccl-group-waits-last", "late"),
         ("oneccl-reorder", "wrong-message"),
+        ("oneccl-one-way-all-to-all", "untouched"),
         ("gloo-second-wait", "hang"),
     ] {
         let profile = Defect::named(name).unwrap().profiles.last().unwrap();
@@ -55,6 +56,16 @@ fn oneccl_over_ofi_hangs_on_a_group_that_receives_first() {
     let kept: p2pfuzz::schedule::Schedule =
         std::fs::read_to_string(stored("oneccl-serial-group")).unwrap().parse().unwrap();
     assert_eq!((&json["symptom"], &json["schedule"]), (&"hang".into(), &kept.to_string().into()));
+}
+
+#[test]
+#[ignore = "needs oneCCL: just hw-setup"]
+fn oneccls_naive_all_to_all_skips_a_peer_that_sends_nothing_back() {
+    let with = |algorithm| {
+        let run = on_oneccl("run", "ofi").arg(stored("oneccl-one-way-all-to-all"));
+        symptom(run.env("CCL_ALLTOALLV", algorithm))
+    };
+    assert_eq!([with("naive"), with("scatter")], ["zeros".into(), Value::Null]);
 }
 
 /// These two come and go with the machine's timing, so only their kind is asserted, not a rate.

@@ -167,6 +167,7 @@ const CATALOGUE: &[Defect] = &[
         occurrences: &[
             oneccl(&[2021, 15], &[2021, 16]),
             oneccl(&[2021, 17], &[2022, 1]).with("CCL_SYCL_PT2PT_ENABLE", "0"),
+            oneccl(&[2021, 17], &[2021, 17]).with("CCL_ENABLE_SYCL_KERNELS", "0"),
         ],
     },
     Defect {
@@ -190,6 +191,17 @@ const CATALOGUE: &[Defect] = &[
         profiles: ONECCL_AND_XCCL,
         way_around: "split it into messages under 2 GiB",
         occurrences: &[oneccl(&[2021, 16], &[2022, 1]).on_gpu()],
+    },
+    Defect {
+        name: "oneccl-one-way-all-to-all",
+        behaviour: "An all-to-all moves nothing between two ranks if either has nothing for the other",
+        model: "untouched if all-to-all",
+        source: "runs on a CPU and on emulated GPUs",
+        releases: "oneCCL 2021.15.2 to 2022.1.2, with CCL_ALLTOALLV=naive",
+        known: Known::Measured,
+        profiles: ONECCL_AND_XCCL,
+        way_around: "leave that variable unset, or set it to scatter",
+        occurrences: &[oneccl(&[2021, 15], &[2022, 1]).with("CCL_ALLTOALLV", "naive")],
     },
     Defect {
         name: "oneccl-flag-wrap",

@@ -106,7 +106,9 @@ impl Flag {
             Self::Renumbered => {
                 ("renumbered", "Its peer's rank in the group is not its global rank")
             }
-            Self::Unsynced => ("unsynced", "Its rank has filled memory since its last `sync`"),
+            Self::Unsynced => {
+                ("unsynced", "Its rank has filled or read memory since its last `sync`")
+            }
             Self::Busy => ("busy", "That includes 16 MiB or more of another buffer"),
         }
     }

@@ -63,7 +63,7 @@ struct Flight {
     latest: Vec<Option<PostId>>,
 }
 
-/// The fills of the rank at hand since its last `sync`.
+/// The fills and reads of the rank at hand since its last `sync`.
 #[derive(Clone, Copy, Debug, Default)]
 struct Queued {
     any: bool,
@@ -178,6 +178,7 @@ impl Survey {
                     self.change(extent.slot, step.0);
                     self.queued.add(extent.slot, extent.len);
                 }
+                StepKind::Read(_) => self.queued.any = true,
                 StepKind::Free(slot) => self.change(slot, step.0),
                 StepKind::Post(post) => {
                     self.start_flight(post, plan, matching);

@@ -31,7 +31,7 @@ const RECV: &[Direction] = &[Direction::Recv];
 pub(super) static TABLE: &[Row] = &[
     Row {
         name: "no sync before it",
-        need: "no synchronization between the fills and the post",
+        need: "no synchronization before the post",
         workaround: "synchronize before the batch",
         detect: Detect::Flag(Flag::Unsynced),
         force: Edit::End(|usage, _| usage.synced = false),

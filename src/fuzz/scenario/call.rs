@@ -84,7 +84,10 @@ impl Call {
             (CollectiveKind::AllToAll, Splits::Sparse(seed)) => (seed, 3),
             _ => return Some(most),
         };
-        let hash = FxBuildHasher.hash_one((seed, source, destination)) >> 16;
+        // By group ranks, so that the parts stay as they are when a rank outside the group goes.
+        let places =
+            [source, destination].map(|rank| world.group_rank(self.group, rank).unwrap_or(0));
+        let hash = FxBuildHasher.hash_one((seed, places[0], places[1])) >> 16;
         Some(if hash % 4 < empty_quarters { 0 } else { most - hash / 4 % most.max(1) })
     }
 

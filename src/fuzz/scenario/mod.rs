@@ -97,7 +97,7 @@ pub(crate) struct Usage {
     pub overwrite: bool,
     // The rest belong to the post, which has what any of its ends has.
     pub handle: Handle,
-    /// The rank synchronizes its device right before the post, if it has filled anything.
+    /// The rank synchronizes its device right before the post, if it has filled or read anything.
     pub synced: bool,
     /// The rank fills [`BUSY_BYTES`] of other memory, and then the post's buffers.
     pub busy: bool,

@@ -152,7 +152,7 @@ impl RankRenderer<'_> {
             self.place(end);
         }
         if usage.synced {
-            self.sync_if_filled();
+            self.sync_if_queued();
         }
         let ends = start..self.state.placed.len();
         let handle = Some(Name::numbered(first.post));
@@ -186,10 +186,12 @@ impl RankRenderer<'_> {
         self.emit(collective.action(Some(Name::numbered(post))));
     }
 
-    /// A sync also ends the flight of earlier posts, so none is made that has no fill to wait for.
-    fn sync_if_filled(&mut self) {
-        let is_fill = |it: &Statement| matches!(it.action, Action::Buf(_) | Action::Write(_));
-        if self.out[self.synced_until..].iter().any(is_fill) {
+    /// A sync also ends the flight of earlier posts, so none is made that has no work to wait for.
+    fn sync_if_queued(&mut self) {
+        let is_queued = |it: &Statement| {
+            matches!(it.action, Action::Buf(_) | Action::Write(_) | Action::Read(_))
+        };
+        if self.out[self.synced_until..].iter().any(is_queued) {
             self.emit(Action::Sync);
         }
         self.synced_until = self.out.len();

@@ -13,7 +13,7 @@ use crate::fuzz::scenario::{Call, Item, Message, MessageId, Scenario, Splits, ex
 /// Makes edit number `index` to the scenario, or says that the series has ended.
 pub(super) type Pass = fn(&mut Scenario, usize) -> Option<()>;
 
-pub(super) const PASSES: [Pass; 15] = [
+pub(super) const PASSES: [Pass; 16] = [
     remove_rank,
     remove_messages,
     simplify_whole,
@@ -27,6 +27,7 @@ pub(super) const PASSES: [Pass; 15] = [
     remove_property_of_one_end,
     simplify_message,
     simplify_call,
+    remove_rank_with_other_splits,
     reorder_batch,
     swap_ranks,
 ];
@@ -218,6 +219,16 @@ fn simplify_call(scenario: &mut Scenario, index: usize) -> Option<()> {
         scenario.distinct_calls().into_iter().take(MOST_SINGLED_OUT).nth(index / edits.len())?;
     scenario.edit_calls(call, edits[index % edits.len()]);
     Some(())
+}
+
+/// The part that a failure needs may be the last rank's, and among the others only by another seed.
+fn remove_rank_with_other_splits(scenario: &mut Scenario, index: usize) -> Option<()> {
+    const SEEDS: usize = 8;
+    let call = scenario.calls().find(|call| call.splits > Splits::Listed)?;
+    (index < SEEDS && scenario.world.ranks > 2).then(|| {
+        scenario.edit_calls(call, |call| call.splits = Splits::Uneven(index as u8));
+        scenario.remove_rank(scenario.world.ranks - 1);
+    })
 }
 
 /// Lists the sends first in the batches of one rank.
