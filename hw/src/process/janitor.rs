@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use super::kill::kill_marked;
-use super::remove_openmp_files;
+use super::remove_files_of_dead;
 use super::session::{DIR_PREFIX, SESSION_VAR};
 
 /// How long ranks take to end themselves when the tool dies. One that has begun to has lost its
@@ -25,6 +25,6 @@ pub(crate) fn main(dir: &Path) -> io::Result<()> {
     if was_killed {
         sleep(SELF_ENDING_TIME);
     }
-    remove_openmp_files(start);
+    remove_files_of_dead(start);
     std::fs::remove_dir_all(dir)
 }

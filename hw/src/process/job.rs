@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::kill::{DYING_TIME, has_mark, is_stopped, kill_marked, trees_of};
 use super::output::{Output, WORKER_BYTES};
-use super::{Session, poll_for, random_token, remove_openmp_files};
+use super::{Session, poll_for, random_token, remove_files_of_dead};
 
 const JOB_VAR: &str = "P2PFUZZ_JOB";
 
@@ -111,7 +111,7 @@ impl Drop for Job {
         // For a child that has replaced its environment.
         self.signal(Signal::KILL);
         self.ends_within(DYING_TIME);
-        remove_openmp_files(self.start);
+        remove_files_of_dead(self.start);
     }
 }
 

@@ -38,19 +38,25 @@ pub(crate) fn unlink_shared_memory(process: &Process) {
     }
 }
 
-/// Some releases of libfabric's `shm` provider name a file by three numbers, as in `4711:0:0`.
 fn is_rank_file_name(name: &str) -> bool {
-    let is_numbered = name.split(':').map(|part| part.parse::<u32>().is_ok()).eq([true; 3]);
-    is_numbered || RANK_FILES.iter().any(|prefix| name.starts_with(prefix))
+    libfabric_owner(name).is_some() || RANK_FILES.iter().any(|prefix| name.starts_with(prefix))
 }
 
-/// Removes OpenMP's files for this user's processes that have started and died since `start`.
+/// Intel's libfabric names a file by its process's id and two more numbers, as in `4711:0:0`.
+fn libfabric_owner(name: &str) -> Option<u32> {
+    let numbers: Vec<u32> = name.split(':').map(|part| part.parse().ok()).collect::<Option<_>>()?;
+    (numbers.len() == 3).then(|| numbers[0])
+}
+
+/// Removes the files that are named after processes which have started and died since `start`.
 /// Their ids aren't all known: a launcher may have started them, and they may have crashed.
-pub(crate) fn remove_openmp_files(start: SystemTime) {
+pub(crate) fn remove_files_of_dead(start: SystemTime) {
     let has_shared_memory = access(SHARED_MEMORY, Access::WRITE_OK).is_ok();
     let folder = if has_shared_memory { SHARED_MEMORY } else { "/tmp" };
     let suffix = format!("_{}", getuid().as_raw());
-    let owner = |name: &str| name.strip_prefix(OPENMP_FILE)?.strip_suffix(&suffix)?.parse().ok();
+    let openmp_owner =
+        |name: &str| name.strip_prefix(OPENMP_FILE)?.strip_suffix(&suffix)?.parse().ok();
+    let owner = |name: &str| openmp_owner(name).or_else(|| libfabric_owner(name));
     for file in fs::read_dir(folder).into_iter().flatten().flatten() {
         let Some(pid) = file.file_name().to_str().and_then(owner) else { continue };
         let modified = file.metadata().and_then(|metadata| metadata.modified());

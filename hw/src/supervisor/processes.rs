@@ -13,7 +13,7 @@ use super::exit;
 use super::forker::Forker;
 use super::setup::Setup;
 use crate::Launcher;
-use crate::process::{Job, Output, poll_for, remove_openmp_files};
+use crate::process::{Job, Output, poll_for, remove_files_of_dead};
 use crate::protocol::{OUTPUT_VAR, PLACE_VARS};
 
 /// How long after a rank's connection ends its parent may take to tell how it died.
@@ -170,7 +170,7 @@ impl Processes {
                 None
             }
             Parent::Tool(_) | Parent::Launcher(_) => None,
-            Parent::Forker(forker) => forker.reap().inspect(|_| remove_openmp_files(self.start)),
+            Parent::Forker(forker) => forker.reap().inspect(|_| remove_files_of_dead(self.start)),
         }
     }
 }
