@@ -77,6 +77,10 @@ fn example(name: &str) -> (Symptom, String, String) {
             let call = "buf a u8[2]; buf x u8[2]; all_to_all a into x";
             (Symptom::Untouched, pair(call, call), sends_first())
         }
+        "oneccl-strict-all-gather" => {
+            let call = "buf a u8[1]; buf x u8[2]; all_gather a into x";
+            (Symptom::Hang, pair(call, call), sends_first())
+        }
         "oneccl-lost-ack" => (
             Symptom::WrongMessage,
             pair("buf a f32[4]; batch { send a to 1 }; write a", late_receiver),

@@ -1,8 +1,12 @@
 //! Faults that only collectives suffer.
 
+use p2pfuzz::schedule::Backend;
 use p2pfuzz::sim::Profile;
+use p2pfuzz::sim::fault::Facts;
+use p2pfuzz::sim::machine::Simulator;
 
 use crate::first_finding;
+use crate::scripted::{Scripted, campaign};
 
 #[test]
 fn a_fault_in_all_to_all_is_shrunk_to_one_call_on_two_ranks() {
@@ -37,9 +41,23 @@ fn an_empty_split_is_generated() {
 }
 
 #[test]
-fn uneven_splits_are_shrunk_to_two_ranks_whichever_ranks_had_them() {
-    for seed in 1..=12 {
-        let minimal = first_finding(Profile::NCCL, "hang if all-to-all, bytes=0", seed).minimal;
-        assert_eq!(minimal.ranks.len(), 2, "seed {seed}:\n{minimal}");
+fn a_fault_of_one_way_splits_is_shrunk_to_two_ranks_whichever_had_them() {
+    for seed in 1..=8 {
+        let mut backend = Scripted::new(&["zeros if all-to-all"], |run, observation| {
+            let messages = Facts::of(run.plan, Profile::ONECCL);
+            let parts = || messages.iter().filter(|it| it.collective.is_some() && it.bytes > 0);
+            let has_reply = |it: &Facts| parts().any(|to| (to.src, to.dst) == (it.dst, it.src));
+            if run.number > 1 && parts().all(has_reply) {
+                observation.diffs.clear();
+            }
+            Ok(())
+        });
+        backend.capabilities.features =
+            Simulator::new(Profile::ONECCL, vec![]).capabilities().features;
+        let mut campaign = campaign(5000);
+        (campaign.seed, campaign.max_findings) = (seed, Some(1));
+        let finding = campaign.run(&mut backend, |_| {}).unwrap().findings.remove(0);
+        assert_eq!(finding.minimal.ranks.len(), 2, "seed {seed}:\n{}", finding.minimal);
+        assert_eq!(finding.explanation.needs, ["all-to-all", "uneven splits"], "seed {seed}");
     }
 }

@@ -28,6 +28,7 @@ fn the_model_of_each_defect_fails_on_its_real_schedule() {
         ("oneccl-group-waits-last", "late"),
         ("oneccl-reorder", "wrong-message"),
         ("oneccl-one-way-all-to-all", "untouched"),
+        ("oneccl-strict-all-gather", "hang"),
         ("gloo-second-wait", "hang"),
     ] {
         let profile = Defect::named(name).unwrap().profiles.last().unwrap();
@@ -66,6 +67,16 @@ fn oneccls_naive_all_to_all_skips_a_peer_that_sends_nothing_back() {
         symptom(run.env("CCL_ALLTOALLV", algorithm))
     };
     assert_eq!([with("naive"), with("scatter")], ["zeros".into(), Value::Null]);
+}
+
+#[test]
+#[ignore = "needs oneCCL: just hw-setup"]
+fn oneccls_flat_all_gather_hangs_in_strict_order() {
+    let with = |algorithm| {
+        let run = on_oneccl("run", "ofi").arg(stored("oneccl-strict-all-gather"));
+        symptom(run.env("CCL_STRICT_ORDER", "1").env("CCL_ALLGATHER", algorithm))
+    };
+    assert_eq!([with("flat"), with("ring")], ["hang".into(), Value::Null]);
 }
 
 /// These two come and go with the machine's timing, so only their kind is asserted, not a rate.

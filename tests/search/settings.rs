@@ -47,6 +47,18 @@ fn a_finding_names_the_one_setting_that_it_needs_and_is_replayed_with_it() {
 }
 
 #[test]
+fn a_setting_that_is_not_needed_does_not_keep_the_case_large() {
+    let mut backend = with_settings(Scripted::new(&["hang if batched"], |run, observation| {
+        let is_masked = run.launch.switch.0.len() > 1 && run.plan.ranks.len() < 3;
+        observation.stops.retain(|_| is_set(run, "E") && !is_masked);
+        observation.diffs.retain(|_| run.number == 1);
+        Ok(())
+    }));
+    let finding = varying().run(&mut backend, |_| {}).unwrap().findings.remove(0);
+    assert_eq!((finding.settings, finding.minimal.ranks.len()), (switch("E"), 2));
+}
+
+#[test]
 fn a_defect_that_needs_no_setting_is_given_none() {
     let mut backend = with_settings(Scripted::sound_but_for(&["zeros if src=3"]));
     let summary = varying().run(&mut backend, |_| {}).unwrap();

@@ -204,6 +204,17 @@ const CATALOGUE: &[Defect] = &[
         occurrences: &[oneccl(&[2021, 15], &[2022, 1]).with("CCL_ALLTOALLV", "naive")],
     },
     Defect {
+        name: "oneccl-strict-all-gather",
+        behaviour: "In strict order, the parts of a flat all-gather wait for one another",
+        model: "hang if all-gather",
+        source: "runs on a CPU and on emulated GPUs",
+        releases: "oneCCL 2021.15.2 to 2022.1.2, with CCL_STRICT_ORDER=1",
+        known: Known::Measured,
+        profiles: ONECCL_AND_XCCL,
+        way_around: "set CCL_ALLGATHER=ring",
+        occurrences: &[oneccl(&[2021, 15], &[2022, 1]).with("CCL_STRICT_ORDER", "1")],
+    },
+    Defect {
         name: "oneccl-flag-wrap",
         behaviour: "After 4,096 steps to a peer, an old message passes for new",
         model: "stale if nth>4096",

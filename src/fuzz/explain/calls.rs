@@ -28,7 +28,9 @@ impl Experiments<'_, '_, '_> {
         let outcome = self.try_edit(|scenario| scenario.batch_calls(call.kind));
         let workaround = "the same data in a batch of sends and receives";
         let claim = Claim::new(kind.to_string(), [kind]);
-        if !self.conclude(claim, workaround, outcome) {
+        let is_ruled_out = matches!(outcome, Outcome::Fails(_) | Outcome::Confounded);
+        self.conclude(claim, workaround, outcome);
+        if is_ruled_out {
             return;
         }
         if call.splits != Splits::Even {

@@ -87,7 +87,9 @@ impl Call {
         // By group ranks, so that the parts stay as they are when a rank outside the group goes.
         let places =
             [source, destination].map(|rank| world.group_rank(self.group, rank).unwrap_or(0));
-        let hash = FxBuildHasher.hash_one((seed, places[0], places[1])) >> 16;
+        // Hashed only once, the two directions between ranks 0 and 1 would be empty together.
+        let hash =
+            FxBuildHasher.hash_one(FxBuildHasher.hash_one((seed, places[0], places[1]))) >> 16;
         Some(if hash % 4 < empty_quarters { 0 } else { most - hash / 4 % most.max(1) })
     }
 

@@ -168,7 +168,10 @@ fn attempt(oracle: &mut Oracle, first: &FirstFailure) -> Option<Attempt> {
     })?;
     let mut shrinker = Shrinker::new(oracle, start.clone());
     shrinker.shrink();
-    settings::drop_unneeded(shrinker.oracle, &shrinker.best.candidate);
+    // A setting that isn't needed may have made a smaller case pass.
+    if settings::drop_unneeded(shrinker.oracle, &shrinker.best.candidate) {
+        shrinker.shrink();
+    }
     let is_minimal = !shrinker.oracle.is_halted();
     let shrink_runs = shrinker.oracle.runs;
     let mut best = shrinker.best;

@@ -5,9 +5,10 @@ use p2pfuzz_schedule::Switch;
 use crate::fuzz::candidate::Candidate;
 use crate::fuzz::oracle::{Answer, Oracle};
 
-/// Leaves the oracle's runner with the variables that `failing` needs.
-pub(super) fn drop_unneeded(oracle: &mut Oracle, failing: &Candidate) {
+/// Leaves the oracle's runner with the variables that `failing` needs, and says whether any went.
+pub(super) fn drop_unneeded(oracle: &mut Oracle, failing: &Candidate) -> bool {
     let mut needed = oracle.runner.switch().clone();
+    let count_before = needed.0.len();
     let mut fails_with = |settings: &Switch| {
         oracle.runner.set_switch(settings);
         let answer = oracle.prove(failing, oracle.rate);
@@ -25,5 +26,7 @@ pub(super) fn drop_unneeded(oracle: &mut Oracle, failing: &Candidate) {
         }
     }
     oracle.runner.set_switch(&needed);
+    let has_dropped = needed.0.len() < count_before;
     oracle.runner.next_switch = Some(needed);
+    has_dropped
 }
