@@ -20,12 +20,11 @@ type Choices = (&'static str, &'static [&'static str]);
 // The sources are those of oneCCL 2021.16.1: "manual" is doc/rst/source/env-variables.rst, and
 // the headers and env.cpp are in src/common/env. Nothing here picks an interface or a host, or
 // needs hardware that a box may lack. CCL_SEND and CCL_RECV are absent: one is invalid without
-// the other.
+// the other. So is CCL_PRIORITY, which stalls an earlier op for long enough to pass for a hang.
 
 const ANY_DEVICE_SETTINGS: &[Choices] = &[
     // The manual.
     ("CCL_ATL_SHM", &["1"]),
-    ("CCL_PRIORITY", &["lifo"]),
     ("CCL_ALLTOALL", &["naive", "scatter"]),
     ("CCL_ALLTOALLV", &["naive", "scatter"]),
     ("CCL_ALLGATHER", &["naive", "ring", "flat", "multi_bcast"]),
