@@ -37,6 +37,20 @@ fn the_conditions_are_those_of_the_fault() {
     }
 }
 
+#[test]
+fn what_only_hides_a_failure_is_no_need() {
+    for (fault, false_need) in [
+        ("late if bytes>2216, chunks<=2", "in-flight<="),
+        ("swap if batch-ops>13", "not-last"),
+        ("swap if batch-ops<8, send.second-wait", "batch-ops<=1"),
+        ("stale if chunks!=1", "batch-ops<="),
+        ("serial if send.batched, shared, dst<3", "src!="),
+    ] {
+        let conditions = first_finding(Profile::XCCL, fault, 2026).explanation.conditions;
+        assert!(!conditions.contains(false_need), "{fault}: {conditions}");
+    }
+}
+
 /// As in a real library, where messages of one channel end in order.
 #[test]
 fn a_send_is_no_need_if_a_receive_from_another_rank_does_as_well() {

@@ -136,18 +136,27 @@ impl Experiments<'_, '_, '_> {
     /// wait for hides that.
     fn is_early_use(&self) -> bool {
         let watchful = self.needed_properties & Properties::with_role(Role::Watchful);
-        let is_race = matches!(self.case.failure.symptom, Symptom::Late | Symptom::WrongMessage);
-        self.scenario.ends().any(|end| end.usage.late)
-            || ((is_race || self.is_flaky()) && watchful != Properties::default())
+        let symptom = self.case.failure.symptom;
+        let is_race = symptom == Symptom::WrongMessage || self.is_flaky();
+        symptom == Symptom::Late
+            || self.scenario.ends().any(|end| end.usage.late)
+            || (is_race && watchful != Properties::default())
     }
 
     /// Either of two messages that trade places may be the one at fault.
     fn has_traded_with_filler(&self) -> bool {
+        self.has_traded_with(|nth| nth < self.subject.facts.nth)
+    }
+
+    pub(super) fn has_traded_places(&self) -> bool {
+        self.has_traded_with(|nth| nth != self.subject.facts.nth)
+    }
+
+    fn has_traded_with(&self, is_its_place: impl Fn(u64) -> bool) -> bool {
         let Case { candidate, failure, .. } = self.case;
-        let is_earlier = |facts: &&Facts| facts.nth < self.subject.facts.nth;
-        let mut earlier = candidate.facts.iter().filter(is_earlier);
+        let mut others = candidate.facts.iter().filter(|facts| is_its_place(facts.nth));
         failure.symptom == Symptom::WrongMessage
-            && earlier.any(|it| candidate.implicates(failure, it))
+            && others.any(|it| candidate.implicates(failure, it))
     }
 
     /// Few failures have an upper bound, and each experiment that finds none costs a launch.
@@ -184,14 +193,16 @@ impl Experiments<'_, '_, '_> {
 
     fn is_spared(&mut self, spec: &Spec, quantity: Quantity, value: u64) -> bool {
         let mut raised = self.with_count(spec, quantity, value);
-        if quantity == Quantity::BatchOps && self.has_traded_with_filler() {
-            // The batch's new ops are on another channel, and must not push that filler out of flight.
+        if quantity == Quantity::BatchOps && self.has_traded_places() {
+            // The batch's new ops are on another channel, and must not push that message out of flight.
             raised.in_flight = raised.in_flight.max(value + 1);
         }
         let is_crowded = self.is_flaky() && quantity != Quantity::Nth;
         let rarer = if is_crowded { RARER_WHEN_CROWDED } else { 1.0 };
         let outcome = self.try_as_rare(raised.build(), rarer);
+        // Raising one count may move another, and so take a known need from the subject.
         self.spares_subject(&raised, &outcome)
+            && self.facts_of(&raised).is_some_and(|facts| self.lasting_needs().hold(&facts))
     }
 
     /// The first count that is tried above the subject's own and with which it is spared.

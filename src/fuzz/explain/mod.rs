@@ -182,10 +182,16 @@ impl Experiments<'_, '_, '_> {
         self.try_as_rare(scenario, 1.0)
     }
 
-    fn try_as_rare(&mut self, scenario: Scenario, rarer: f64) -> Outcome {
-        // A sync ends the earlier work too, and is no less a workaround for that.
+    /// The needs that an experiment has to keep. A sync ends the earlier work too, and is no less a
+    /// workaround for that.
+    fn lasting_needs(&self) -> Conditions {
         let mut needs = conditions_of(&self.needs);
         needs.0.retain(|need| property_of(need).is_none_or(|it| it.role != Role::Timing));
+        needs
+    }
+
+    fn try_as_rare(&mut self, scenario: Scenario, rarer: f64) -> Outcome {
+        let needs = self.lasting_needs();
         match self.oracle.admit(scenario) {
             Some(candidate) if candidate.facts.iter().any(|facts| needs.hold(facts)) => {
                 self.run(candidate, rarer)

@@ -59,9 +59,10 @@ impl Experiments<'_, '_, '_> {
                 Some(self.try_with_follower(spec?))
             }
             // Splitting the batch also narrows it. Shrinking lists the subject last instead, but a
-            // twin has to follow it.
-            Flag::NotLast if spec?.partner == Some(Partner::Twin) && spec?.batch_ops > 2 => {
-                Some(Outcome::Unclear)
+            // message that it trades places with has to follow it.
+            Flag::NotLast if spec?.batch_ops > 2 => {
+                let has_twin = spec?.partner == Some(Partner::Twin);
+                (has_twin || self.has_traded_places()).then_some(Outcome::Unclear)
             }
             _ => None,
         }

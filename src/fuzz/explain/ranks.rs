@@ -1,9 +1,11 @@
 //! Experiments that move a failure between two ranks to other ranks, as a bad link calls for.
 
 use p2pfuzz_schedule::{Direction, GroupId, Rank};
-use p2pfuzz_sim::fault::{Comparison, Condition, Flag, Quantity};
+use p2pfuzz_sim::fault::{Comparison, Condition, Facts, Flag, Quantity};
 
 use super::{Claim, Experiments, Outcome};
+use crate::fuzz::candidate::Case;
+use crate::fuzz::compare::Symptom;
 use crate::fuzz::scenario::{Partner, Scenario};
 use crate::words;
 
@@ -77,6 +79,18 @@ impl Experiments<'_, '_, '_> {
         true
     }
 
+    /// In a hang with its mirror image, each rank is sender and receiver. A reply may be such an
+    /// image too, if the ranks that are spared are the same either way round.
+    fn has_both_roles(&self, passing: &[Pair]) -> bool {
+        let Facts { src, dst, .. } = self.subject.facts;
+        let Case { candidate, failure, spec } = self.lone;
+        let has_reply =
+            src != dst && candidate.facts.iter().any(|it| (it.dst, it.src) == (src, dst));
+        let is_symmetric = passing.iter().all(|&(one, other)| passing.contains(&(other, one)));
+        spec.as_ref().is_some_and(|it| it.partner == Some(Partner::Mirror))
+            || (failure.symptom == Symptom::Hang && has_reply && is_symmetric)
+    }
+
     /// Notes the ranks that are spared in one role. `others` are the pairs not seen to pass.
     fn conclude_ranks(
         &mut self,
@@ -108,10 +122,8 @@ impl Experiments<'_, '_, '_> {
         if spared.is_empty() {
             return;
         }
-        // In a hang with its mirror image, each rank has both roles.
-        let is_mirrored =
-            self.lone.spec.as_ref().is_some_and(|it| it.partner == Some(Partner::Mirror));
-        let claims = if is_mirrored { &mut self.untested } else { &mut self.needs };
+        let claims =
+            if self.has_both_roles(passing) { &mut self.untested } else { &mut self.needs };
         claims.push(match is_one_rank {
             true => Claim::new(
                 format!("rank {first} as the {name}"),
