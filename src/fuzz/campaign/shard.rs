@@ -32,8 +32,9 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    /// The kind of shard `number`, if there is time for a [heavy](Kind::is_heavy) one.
-    pub fn of(number: u64, config: &Config) -> Self {
+    /// The kind of shard `number`, if there is time for a [heavy](Kind::is_heavy) one. Some of
+    /// those are passed over, so `huge_shards` counts the huge ones that weren't.
+    pub fn of(number: u64, huge_shards: u64, config: &Config) -> Self {
         let launch_is_cheap = config.costs.launch_is_cheap();
         match number % 8 {
             _ if config.base.is_some() => Self::Ordinary,
@@ -43,7 +44,7 @@ impl Kind {
             2 | 6 => Self::Focused(number / 4),
             4 if number % 16 == 4 => Self::Load,
             4 => Self::Short,
-            3 | 7 => Self::Huge(number / 4),
+            3 | 7 => Self::Huge(huge_shards),
             _ => Self::Ordinary,
         }
     }
@@ -51,6 +52,10 @@ impl Kind {
     /// Whether its schedules take a thousand times as long as others, where bytes take time.
     pub fn is_heavy(self) -> bool {
         matches!(self, Self::Load | Self::Huge(_))
+    }
+
+    pub fn is_huge(self) -> bool {
+        matches!(self, Self::Huge(_))
     }
 
     pub fn schedules(self, config: &Config) -> u64 {

@@ -51,6 +51,7 @@ pub(super) struct State<'a> {
     pub listener: &'a mut dyn FnMut(Event),
     /// How many shards have been merged.
     pub shards: u64,
+    huge_shards: u64,
     /// Whether the short deadline has proved too short.
     pub is_slow_machine: bool,
     pub max_memory: u64,
@@ -64,6 +65,7 @@ pub(super) struct State<'a> {
 pub(super) struct Cursor {
     number: u64,
     start: u64,
+    huge_shards: u64,
 }
 
 impl<'a> State<'a> {
@@ -85,6 +87,7 @@ impl<'a> State<'a> {
             causes: Arc::new([]),
             listener,
             shards: 0,
+            huge_shards: 0,
             is_slow_machine: false,
             search_time: Duration::ZERO,
             heavy_time: Duration::ZERO,
@@ -113,13 +116,13 @@ impl<'a> State<'a> {
     }
 
     pub fn cursor(&self) -> Cursor {
-        Cursor { number: self.shards, start: self.summary.schedules }
+        Cursor { number: self.shards, start: self.summary.schedules, huge_shards: self.huge_shards }
     }
 
     /// The shard at `cursor`, unless a limit is reached.
     pub fn next_shard(&self, cursor: &mut Cursor) -> Option<Shard> {
-        let Cursor { number, start } = *cursor;
-        let mut kind = Kind::of(number, &self.config);
+        let Cursor { number, start, huge_shards } = *cursor;
+        let mut kind = Kind::of(number, huge_shards, &self.config);
         let has_had_its_share = self.heavy_time * HEAVY_SHARE > self.search_time;
         if kind.is_heavy() && (start < LIGHT_SCHEDULES || has_had_its_share) {
             kind = Kind::Ordinary;
@@ -128,7 +131,8 @@ impl<'a> State<'a> {
         if schedules == 0 || self.config.limits.is_reached() {
             return None;
         }
-        *cursor = Cursor { number: number + 1, start: start + schedules };
+        let huge_shards = huge_shards + u64::from(kind.is_huge());
+        *cursor = Cursor { number: number + 1, start: start + schedules, huge_shards };
         Some(Shard {
             number,
             kind,
@@ -147,6 +151,7 @@ impl<'a> State<'a> {
         self.summary.schedules += report.schedules;
         self.summary.messages += report.messages;
         self.summary.coverage.merge(&report.coverage);
+        self.huge_shards += u64::from(report.kind.is_huge());
         self.search_time += report.time;
         if report.kind.is_heavy() {
             self.heavy_time += report.time;
