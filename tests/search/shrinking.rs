@@ -41,6 +41,8 @@ fn sizes_end_on_the_bound() {
 fn ranks_end_as_low_as_the_fault_allows() {
     assert_shrinks_to("crash if dst=3", (4, 1, 1));
     assert_shrinks_to("error if src=2, batched", (3, 1, 1));
+    let reply = first_finding(Profile::XCCL, "error if src>2, send.busy", 31).minimal;
+    assert_eq!(reply.messages(), 1, "{reply}");
     assert_shrinks_to("overrun if subgroup, misaligned", (2, 1, 1));
 }
 

@@ -57,6 +57,8 @@ impl Load {
                 let bytes = fitting.copied().unwrap_or(largest).max(1);
                 style.wide = wide(1, Routes::OneChannel);
                 style.bytes = bytes..=bytes;
+                // Some properties take further buffers and reads, for which there is seldom room.
+                style.enabled.properties = Properties::default();
             }
         }
         style

@@ -34,6 +34,7 @@ impl Shrinker<'_, '_, '_> {
         loop {
             let before = specs.spec.clone();
             specs.follow_latest();
+            specs.follow_reply();
             specs.complete();
             specs.lower_counts();
             specs.complete();
@@ -106,6 +107,22 @@ impl SpecShrinker<'_, '_, '_, '_> {
             |latest: &Described| failure.symptom.is_stop() && latest.facts.nth > self.spec.nth;
         if let (Some(scenario), Some(latest)) = (&candidate.scenario, latest.filter(is_later)) {
             let alone = Spec::of(scenario, &latest).edited(Spec::isolate);
+            self.keep(|spec| *spec = alone);
+        }
+    }
+
+    /// Or it may be the reply, which has the work that is queued at the subject's ranks.
+    fn follow_reply(&mut self) {
+        let Case { candidate, failure, .. } = &self.case;
+        let subject = self.spec.message;
+        let is_reply = |it: &Described| {
+            !subject.is_self()
+                && (it.facts.dst, it.facts.src) == (subject.source, subject.destination)
+        };
+        let reply =
+            candidate.described().into_iter().find(is_reply).filter(|_| failure.symptom.is_stop());
+        if let (Some(scenario), Some(reply)) = (&candidate.scenario, reply) {
+            let alone = Spec::of(scenario, &reply).edited(Spec::isolate);
             self.keep(|spec| *spec = alone);
         }
     }
