@@ -8,7 +8,7 @@ use p2pfuzz::Runner;
 use p2pfuzz::hw::oneccl::{Device, OneCcl};
 use p2pfuzz::hw::torch::{Torch, TorchBackend};
 use p2pfuzz::hw::{Options, Supervisor, Transport};
-use p2pfuzz::schedule::{Backend, Dtype, Rank, Schedule, Transfer};
+use p2pfuzz::schedule::{Action, Backend, Dtype, Rank, Schedule, Transfer};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -67,7 +67,8 @@ impl Exchange {
                 }
             }
             if self.batched && !ops.is_empty() {
-                rank.batch(ops);
+                // On the CPU device, a group would overtake the fills.
+                rank.push(Action::Sync).batch(ops);
                 continue;
             }
             let start = |(index, op)| rank.start(&format!("h{index}"), op);
