@@ -1,6 +1,5 @@
 """Reads the arguments of a collective, in any of the forms that torch has for it."""
 
-import functools
 import json
 import math
 from collections.abc import Sequence
@@ -28,6 +27,7 @@ _KINDS = {
 IN_PLACE = ("all_reduce", "broadcast", "reduce")
 _REDUCING = ("all_reduce", "reduce_scatter", "reduce")
 _ROOTED = ("broadcast", "reduce", "gather", "scatter")
+_REDUCTION_TYPES = (dist.ReduceOp, dist.ReduceOp.RedOpType)
 _REDUCTIONS = {
     int(op): f'"{name.lower()}"' for name, op in dist.ReduceOp.RedOpType.__members__.items()
 }
@@ -68,9 +68,8 @@ class Call:
         splits = self._splits() if self.kind == "all_to_all" else "null,null"
         session.check_stream((self.inputs or self.outputs)[0])
         ops: list[Op] = []
-        launch = functools.partial(_launch, session, ops)
-        inputs = ",".join(map(launch, self.inputs))
-        outputs = ",".join(map(launch, self.outputs))
+        inputs = ",".join([_launch(session, ops, tensor) for tensor in self.inputs])
+        outputs = ",".join([_launch(session, ops, tensor) for tensor in self.outputs])
         return ops, f'"{self.kind}",[{inputs}],[{outputs}],{root},{reduction},{splits}'
 
     def _root(self) -> int:
@@ -82,11 +81,11 @@ class Call:
 
     def _reduction(self) -> int:
         for argument in self.rest:
+            op = getattr(argument, "reduceOp", argument)
+            if type(op) in _REDUCTION_TYPES:
+                return int(getattr(op, "op", op))
             if isinstance(argument, torch.ScriptObject):
                 return int(argument.op())
-            op = getattr(argument, "reduceOp", argument)
-            if isinstance(op, (dist.ReduceOp, dist.ReduceOp.RedOpType)):
-                return int(getattr(op, "op", op))
         return int(dist.ReduceOp.SUM)
 
     def _splits(self) -> str:

@@ -18,6 +18,7 @@ from .calls import Call
 from .dispatch import COLLECTIVES, COMPUTE
 from .patch import Function, replace
 from .session import Op, Session
+from .sites import called_by_program
 
 _FUNCTIONAL_P2P = re.compile(r"_c10d_functional::(isend|irecv|batch_p2p_ops)")
 _BACKEND: Any = torch._C._distributed_c10d.Backend
@@ -63,14 +64,14 @@ def prepare() -> None:
 
 
 def _announce(
-    session: Session, process_group: Any, kind: str, arguments: Sequence[Any]
+    session: Session, site: int, process_group: Any, kind: str, arguments: Sequence[Any]
 ) -> tuple[int, Sequence[Op]] | None:
     """Writes the call down before torch gets it. Gives its post and its operands."""
     group = session.group(process_group)
     if group is None:
         return None
     post = session.next_number()
-    place = f"{post},{session.here(own_frames=2)},{group.number}"
+    place = f"{post},{site},{group.number}"
     if kind == "barrier":
         session.trace.write(f'{{"barrier":[{place}]}}\n')
         return post, ()
@@ -88,9 +89,12 @@ def _announce(
 def _from_python(kind: str, original: Function) -> Function:
     def collective(process_group: Any, *args: Any, **kwargs: Any) -> Any:
         session = Session.current
-        arguments = (*args, *kwargs.values())
-        posted = None if session is None else _announce(session, process_group, kind, arguments)
-        if session is None or posted is None:
+        if session is None:
+            return original(process_group, *args, **kwargs)
+        arguments = (*args, *kwargs.values()) if kwargs else args
+        site = session.here()
+        posted = _announce(session, site, process_group, kind, arguments)
+        if posted is None:
             return original(process_group, *args, **kwargs)
         post, ops = posted
         # Gloo's threads inherit the keys that are on, and its copies are not the program's.
@@ -106,10 +110,14 @@ def _from_python(kind: str, original: Function) -> Function:
             COLLECTIVES.switch(True)
             if was_watching:
                 COMPUTE.switch(True)
-        if arguments and getattr(arguments[-1], "asyncOp", True):
+        is_async = not arguments or getattr(arguments[-1], "asyncOp", True)
+        if arguments and is_async:
             compute.watch()
         if work is not None:
-            handles.hold(session, work, post, ops)
+            handle = handles.hold(session, work, post, ops)
+            if not is_async and not called_by_program():
+                # Torch waits for it before it returns to the program.
+                handle.wait_site = site
         elif not messages.join_batch(post, ops):
             session.list_wait(post)
             session.land(ops)
@@ -130,7 +138,8 @@ def _from_cpp(name: str, kind: str) -> Function:
         if session is None or any(map(memory.is_imaginary, tensors)):
             return COLLECTIVES.call(function, args, kwargs)
         process_group = dist.ProcessGroup.unbox(args[group_index])
-        posted = _announce(session, process_group, kind, [args[index] for index in telling])
+        arguments = [args[index] for index in telling]
+        posted = _announce(session, session.here(), process_group, kind, arguments)
         was_watching = COMPUTE.pause()
         try:
             result = COLLECTIVES.call(function, args, kwargs)

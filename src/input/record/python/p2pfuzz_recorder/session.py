@@ -15,7 +15,7 @@ from torch.distributed import distributed_c10d as c10d
 
 from . import memory
 from .memory import Storage
-from .sites import Sites, quote
+from .sites import NOWHERE, Sites, quote
 from .trace import Trace
 
 WORLD = 0
@@ -49,12 +49,14 @@ class Op:
 class Handle(weakref.ref[Any]):
     """A `Work` that the program holds. Holding it here too would hide a dropped handle."""
 
-    __slots__ = ("address", "any_source", "collectives", "ops", "post", "waited")
+    __slots__ = ("address", "any_source", "collectives", "ops", "post", "wait_site", "waited")
 
     address: int
     post: int
     ops: Sequence[Op]
     waited: bool
+    wait_site: int
+    """Where it will be waited, if that is known: finding a site takes time."""
     any_source: Group | None
     collectives: Sequence[int]
     """The posts of the collectives that were coalesced with its batch."""
@@ -196,6 +198,7 @@ class Session:
         handle = self.handles[id(work)] = Handle(work, self._handle_died)
         handle.address, handle.post, handle.ops = id(work), post, ops
         handle.waited, handle.any_source, handle.collectives = False, None, ()
+        handle.wait_site = NOWHERE
         self.unwaited_handles += 1
         return handle
 
@@ -216,7 +219,8 @@ class Session:
                 self._written_unseen(op, op.tensor.nbytes == op.tensor.untyped_storage().nbytes())
             elif op.fingerprint is not None and op.has_other_content():
                 self._written_unseen(op, certainly=True)
-        self.trace.write(f'{{"wait":[{handle.post},{self.here(own_frames=2)}]}}\n')
+        site = handle.wait_site or self.here(own_frames=2)
+        self.trace.write(f'{{"wait":[{handle.post},{site}]}}\n')
 
     def list_wait(self, post: int) -> None:
         """For a wait that the program doesn't make through a handle of this post."""
