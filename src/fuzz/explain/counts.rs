@@ -136,11 +136,9 @@ impl Experiments<'_, '_, '_> {
     /// wait for hides that.
     fn is_early_use(&self) -> bool {
         let watchful = self.needed_properties & Properties::with_role(Role::Watchful);
-        let symptom = self.case.failure.symptom;
-        let is_race = symptom == Symptom::WrongMessage || self.is_flaky();
-        symptom == Symptom::Late
-            || self.scenario.ends().any(|end| end.usage.late)
-            || (is_race && watchful != Properties::default())
+        let is_race = matches!(self.case.failure.symptom, Symptom::Late | Symptom::WrongMessage);
+        self.scenario.ends().any(|end| end.usage.late)
+            || ((is_race || self.is_flaky()) && watchful != Properties::default())
     }
 
     /// Either of two messages that trade places may be the one at fault.
@@ -179,6 +177,10 @@ impl Experiments<'_, '_, '_> {
             true => &[Quantity::InFlight][..],
             false => &[Quantity::InFlight, Quantity::BatchOps, Quantity::Chunks],
         };
+        // A wait for another post gives late data the time to land.
+        if self.case.failure.symptom == Symptom::Late {
+            widths = &widths[1..];
+        }
         // The last of them raises the others with it, so one probe serves all.
         while let Some(&narrowest) = widths.last()
             && let Some(value) = self.first_sparing(spec, narrowest)
