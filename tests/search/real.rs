@@ -11,10 +11,19 @@ fn stored(defect: &str) -> String {
     format!("snapshots/real/{defect}.p2p")
 }
 
-fn on_oneccl(command: &str, transport: &str) -> Program {
-    p2pfuzz([command, "--backend", "oneccl", "--device", "cpu", "--transport", transport, "--json"])
-        .args(["--ccl-root", &ccl_root()])
-        .timeout(Duration::from_secs(300))
+fn on_oneccl(command: &str, device: &str, transport: &str) -> Program {
+    p2pfuzz([
+        command,
+        "--backend",
+        "oneccl",
+        "--device",
+        device,
+        "--transport",
+        transport,
+        "--json",
+    ])
+    .args(["--ccl-root", &ccl_root()])
+    .timeout(Duration::from_secs(300))
 }
 
 fn symptom(program: Program) -> Value {
@@ -53,27 +62,29 @@ fn the_model_of_each_defect_fails_on_its_real_schedule() {
 #[test]
 #[ignore = "needs oneCCL: just hw-setup"]
 fn oneccl_over_ofi_hangs_on_a_group_that_receives_first() {
-    let json = on_oneccl("shrink", "ofi").arg(case("batch-recv-first")).run().exits(1).json();
+    let json =
+        on_oneccl("shrink", "cpu", "ofi").arg(case("batch-recv-first")).run().exits(1).json();
     let kept: p2pfuzz::schedule::Schedule =
         std::fs::read_to_string(stored("oneccl-serial-group")).unwrap().parse().unwrap();
     assert_eq!((&json["symptom"], &json["schedule"]), (&"hang".into(), &kept.to_string().into()));
 }
 
+/// On host memory, since a device buffer gets bytes that differ from launch to launch.
 #[test]
 #[ignore = "needs oneCCL: just hw-setup"]
 fn oneccls_naive_all_to_all_skips_a_peer_that_sends_nothing_back() {
     let with = |algorithm| {
-        let run = on_oneccl("run", "ofi").arg(stored("oneccl-one-way-all-to-all"));
+        let run = on_oneccl("run", "host", "ofi").arg(stored("oneccl-one-way-all-to-all"));
         symptom(run.env("CCL_ALLTOALLV", algorithm))
     };
-    assert_eq!([with("naive"), with("scatter")], ["zeros".into(), Value::Null]);
+    assert_eq!([with("naive"), with("scatter")], ["untouched".into(), Value::Null]);
 }
 
 #[test]
 #[ignore = "needs oneCCL: just hw-setup"]
 fn oneccls_flat_all_gather_hangs_in_strict_order() {
     let with = |algorithm| {
-        let run = on_oneccl("run", "ofi").arg(stored("oneccl-strict-all-gather"));
+        let run = on_oneccl("run", "cpu", "ofi").arg(stored("oneccl-strict-all-gather"));
         symptom(run.env("CCL_STRICT_ORDER", "1").env("CCL_ALLGATHER", algorithm))
     };
     assert_eq!([with("flat"), with("ring")], ["hang".into(), Value::Null]);
@@ -85,7 +96,7 @@ fn oneccls_flat_all_gather_hangs_in_strict_order() {
 fn oneccl_over_mpi_fails_in_no_other_way_than_it_did() {
     for (name, known) in [("oneccl-group-waits-last", "late"), ("oneccl-reorder", "wrong-message")]
     {
-        let seen = symptom(on_oneccl("run", "mpi").args([&stored(name), "--repeat", "3"]));
+        let seen = symptom(on_oneccl("run", "cpu", "mpi").args([&stored(name), "--repeat", "3"]));
         assert!(seen == known || seen.is_null(), "{name}: {seen}");
     }
 }
