@@ -142,7 +142,7 @@ fn save(
     let unwritable = |error: finding::SaveError| Error::Usage(error.to_string());
     let mut saved = finding::save(finding, out).map_err(unwritable)?;
     let (symptom, dir) = (finding.failure.symptom, report::escape::path(&saved.dir));
-    let heading = if finding.is_evidence() { "found" } else { "seen once, unconfirmed" };
+    let heading = if finding.is_evidence() { "found" } else { "unconfirmed" };
     progress.aside(|| output::log(format_args!("{heading}: {symptom}, saved in {dir}")));
     progress.say("running its reproducer");
     let limit = deadline.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));

@@ -95,6 +95,8 @@ pub(crate) struct Oracle<'a, 'b> {
     /// Known defects. A candidate must not trip them, or shrinking could end at one of those.
     pub avoided: Vec<Avoided>,
     pub runs: u64,
+    /// How many of them showed the failure.
+    pub sightings: u64,
     /// What the ranks ran on and printed, when the failure was last seen in a sample.
     pub environment: Environment,
     pub output: Vec<String>,
@@ -124,6 +126,7 @@ impl<'a, 'b> Oracle<'a, 'b> {
             least_soundness: Soundness::Sound,
             avoided: Vec::new(),
             runs: 0,
+            sightings: 0,
             records: FxHashMap::default(),
             runs_by_text: FxHashMap::default(),
             error: None,
@@ -342,6 +345,7 @@ impl<'a, 'b> Oracle<'a, 'b> {
             let is_other = outcome.as_ref().is_some_and(|it| !self.signature.looks_like(it));
             *self.runs_by_text.entry(candidate.key).or_default() += 1;
             record.other_failures += u32::from(is_other);
+            self.sightings += u64::from(outcome.is_some() && !is_other);
             if let (Some(first), Some(this)) = (&record.tally.first_failure, &outcome) {
                 record.has_other_suspects |=
                     !first.symptom.is_stop() && first.suspects != this.suspects;

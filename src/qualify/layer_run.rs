@@ -132,11 +132,10 @@ impl LayerRun<'_> {
             summary: report::summary(finding, saved),
         };
         let summary = escape::line(&finding.failure.summary);
-        let runs = words::count(finding.runs, "run");
         let (status, mut lines) = if !finding.is_evidence() {
-            let seen = format!("it was seen once, and not again in {runs}");
-            (Status::Unconfirmed, vec![summary, seen])
+            (Status::Unconfirmed, vec![summary, report::unconfirmed(finding)])
         } else {
+            let runs = words::count(finding.runs, "run");
             let rate = format!("its minimal schedule failed {} of {runs}", finding.failures);
             let mut lines = vec![summary, rate];
             entry.snapshot = self.write_snapshot(finding);

@@ -74,6 +74,9 @@ fn an_unconfirmed_finding_says_so_everywhere() {
     let (saved, _out) = saved(&finding);
     assert!(file(&saved, "picture.svg").contains("unconfirmed"));
     assert_eq!(json(&saved)["confirmed"], false);
+
+    finding.duplicates = 2;
+    assert_said_everywhere(&finding, "seen 3 times, but failed 0 of 40 runs on fresh launches");
 }
 
 #[test]

@@ -1,13 +1,17 @@
 //! A backend is blamed only for what it did.
 
+use std::sync::mpsc;
+use std::time::Duration;
+
 use p2pfuzz::Error;
+use p2pfuzz::campaign::Event;
 use p2pfuzz::compare::Symptom;
-use p2pfuzz::schedule::{BackendError, Dtype, Exclusion, Patience, StopKind};
+use p2pfuzz::schedule::{Backend, BackendError, Dtype, Exclusion, Patience, StopKind};
 
 use crate::scripted::{Scripted, campaign, stop};
 
 #[track_caller]
-fn assert_canary_objects(mut backend: Scripted) {
+fn assert_canary_objects(mut backend: impl Backend) {
     let error = campaign(10).run(&mut backend, |_| {}).unwrap_err();
     assert!(matches!(&error, Error::Tester(why) if why.contains("canary")), "{error}");
 }
@@ -50,9 +54,21 @@ fn a_stop_that_never_comes_back_is_kept_and_is_no_evidence() {
             panic!("{} findings", summary.findings.len())
         };
         assert_eq!((finding.failure.symptom, finding.failures), (symptom, 0));
-        assert!(!finding.is_evidence() && finding.runs > 0);
+        assert!(!finding.is_evidence() && finding.runs > 0 && finding.duplicates == 0);
         assert_eq!((finding.resembles, summary.schedules), (None, 300));
     }
+}
+
+#[test]
+fn a_stop_that_comes_back_only_before_it_is_confirmed_is_not_said_to_be_seen_once() {
+    let mut backend = Scripted::new(&[], |run, observation| {
+        let crash = stop(StopKind::Crash("SIGSEGV".into()));
+        observation.stops.extend((200..=201).contains(&run.number).then_some(crash));
+        Ok(())
+    });
+    let summary = campaign(300).run(&mut backend, |_| {}).unwrap();
+    let [finding] = &summary.findings[..] else { panic!("{} findings", summary.findings.len()) };
+    assert_eq!((finding.failures, finding.duplicates), (0, 1));
 }
 
 #[test]
@@ -105,6 +121,36 @@ fn a_backend_that_can_run_nothing_ends_the_campaign() {
     });
     let error = campaign(100).run(&mut backend, |_| {}).unwrap_err();
     assert!(matches!(error, Error::Backend(BackendError::OutOfMemory(_))), "{error}");
+}
+
+#[test]
+fn one_jobs_error_loses_no_failure_that_another_has_seen() {
+    const LIMIT: Duration = Duration::from_secs(60);
+    let (is_failing, until_failing) = mpsc::channel();
+    let (is_broken, until_broken) = mpsc::channel();
+    let mut first_time = Some((is_failing, until_broken));
+    let faulty = Scripted::new(&["zeros if batched"], move |run, observation| {
+        let fails = run.number > 1 && !observation.is_clean();
+        if let Some((is_failing, until_broken)) = first_time.take_if(|_| fails) {
+            is_failing.send(()).unwrap();
+            until_broken.recv_timeout(LIMIT).unwrap();
+        }
+        Ok(())
+    });
+    let broken = Scripted::new(&[], move |_, _| {
+        _ = until_failing.recv_timeout(LIMIT);
+        _ = is_broken.send(());
+        Err(BackendError::Missing("the library is gone".into()))
+    });
+
+    let mut needs = Vec::new();
+    let outcome = campaign(5000).run_jobs(&mut [Box::new(faulty), Box::new(broken)], |event| {
+        if let Event::Found(finding) = event {
+            needs.push(finding.explanation.needs.clone());
+        }
+    });
+    assert_eq!(outcome.unwrap_err().to_string(), "the library is gone");
+    assert_eq!(needs, [["batched"]]);
 }
 
 #[test]

@@ -18,25 +18,24 @@ pub struct Run<'a> {
 }
 
 /// Changes what the simulator observed in a run, or fails that run.
-type Script<'a> = Box<dyn FnMut(&Run, &mut Observation) -> Result<(), BackendError> + 'a>;
+pub trait Script: FnMut(&Run, &mut Observation) -> Result<(), BackendError> {}
 
-pub struct Scripted<'a> {
+impl<S: FnMut(&Run, &mut Observation) -> Result<(), BackendError>> Script for S {}
+
+pub struct Scripted<S = fn(&Run, &mut Observation) -> Result<(), BackendError>> {
     pub capabilities: Capabilities,
     pub refuses_launch: fn(&Launch) -> bool,
     pub launches: u32,
     pub environment: Environment,
     simulator: Simulator,
-    script: Script<'a>,
+    script: S,
     launch: Launch,
     age: u32,
     runs: u32,
 }
 
-impl<'a> Scripted<'a> {
-    pub fn new(
-        faults: &[&str],
-        script: impl FnMut(&Run, &mut Observation) -> Result<(), BackendError> + 'a,
-    ) -> Self {
+impl<S: Script> Scripted<S> {
+    pub fn new(faults: &[&str], script: S) -> Self {
         let faults = faults.iter().map(|fault| fault.parse().unwrap()).collect();
         Self {
             capabilities: Capabilities::new("scripted", "oneccl"),
@@ -44,19 +43,21 @@ impl<'a> Scripted<'a> {
             launches: 0,
             environment: Environment::default(),
             simulator: Simulator::new(Profile::ONECCL, faults),
-            script: Box::new(script),
+            script,
             launch: Launch::new(World::default(), 0),
             age: 0,
             runs: 0,
         }
     }
+}
 
+impl Scripted {
     pub fn sound_but_for(faults: &[&str]) -> Self {
         Self::new(faults, |_, _| Ok(()))
     }
 }
 
-impl Backend for Scripted<'_> {
+impl<S: Script> Backend for Scripted<S> {
     fn capabilities(&self) -> Capabilities {
         self.capabilities.clone()
     }

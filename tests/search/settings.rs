@@ -23,7 +23,7 @@ fn varying() -> Campaign {
 }
 
 /// Batches of two or more ops hang, but only with `E=1`.
-fn hanging_under_e() -> Scripted<'static> {
+fn hanging_under_e() -> Scripted {
     with_settings(Scripted::new(&["hang if batch-ops>=2"], |run, observation| {
         observation.stops.retain(|_| is_set(run, "E"));
         observation.diffs.retain(|_| run.number == 1);

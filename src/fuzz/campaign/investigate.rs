@@ -184,14 +184,15 @@ impl State<'_> {
             .or_else(|| self.campaign.known.iter().position(is_known).map(Owner::Known))
     }
 
-    /// Failures that never came back can't be told apart, so one of each kind stands for all.
+    /// Unconfirmed failures can't be told apart, so one of each kind stands for all.
     fn keep_unconfirmed(&mut self, oracle: &Oracle, shrunk: Shrunk) {
         let is_alike = |old: &Finding| {
             !old.is_confirmed() && Signature::of(&old.failure).looks_like(&shrunk.failure)
         };
         match self.summary.findings.iter().position(is_alike) {
             Some(index) => self.count_duplicate(Owner::Finding(index)),
-            None => self.report(self.finding(oracle, shrunk)),
+            None => self
+                .report(Finding { duplicates: oracle.sightings, ..self.finding(oracle, shrunk) }),
         }
     }
 

@@ -37,11 +37,16 @@ impl Jobs<'_> {
         }
     }
 
-    /// Runs shards until one sees something new or a limit is reached.
-    pub fn search(&mut self, state: &mut State) -> Result<Vec<FirstFailure>, Error> {
+    /// Runs shards until one sees something new or a limit is reached. `failures` gets what was
+    /// seen, even if another job has ended with an error.
+    pub fn search(
+        &mut self,
+        state: &mut State,
+        failures: &mut Vec<FirstFailure>,
+    ) -> Result<(), Error> {
         match self {
-            Self::One(runner) => search_alone(runner, state),
-            Self::Many(backends) => search_in_parallel(backends, state),
+            Self::One(runner) => search_alone(runner, state).map(|found| failures.extend(found)),
+            Self::Many(backends) => search_in_parallel(backends, state, failures),
         }
     }
 }
@@ -50,19 +55,19 @@ fn lookahead(config: &Config, jobs: usize) -> usize {
     if config.costs.is_measured { jobs } else { LOOKAHEAD }
 }
 
-fn search_alone(runner: &mut Runner, state: &mut State) -> Result<Vec<FirstFailure>, Error> {
+fn search_alone(runner: &mut Runner, state: &mut State) -> Result<Option<FirstFailure>, Error> {
     let config = state.config.clone();
     let mut job = Job::new(&config, runner);
     let mut cursor = state.cursor();
     let ahead = (0..lookahead(&config, 1)).map_while(|_| state.next_shard(&mut cursor));
     let mut queue: VecDeque<_> = ahead.collect();
     loop {
-        let Some(shard) = queue.pop_front() else { return Ok(Vec::new()) };
+        let Some(shard) = queue.pop_front() else { return Ok(None) };
         let (report, outcome) = job.run(shard, &|| true);
         let failure = state.merge(report);
         outcome?;
-        if let Some(failure) = failure {
-            return Ok(vec![failure]);
+        if failure.is_some() {
+            return Ok(failure);
         }
         // A shard that was given up has left some of its schedules to the next.
         if queue.is_empty() {
@@ -75,7 +80,8 @@ fn search_alone(runner: &mut Runner, state: &mut State) -> Result<Vec<FirstFailu
 fn search_in_parallel(
     backends: &mut [Box<dyn Backend + Send>],
     state: &mut State,
-) -> Result<Vec<FirstFailure>, Error> {
+    failures: &mut Vec<FirstFailure>,
+) -> Result<(), Error> {
     let (shards, shards_out) = crossbeam_channel::unbounded();
     let (reports_in, reports) = crossbeam_channel::unbounded();
     let config = state.config.clone();
@@ -91,13 +97,13 @@ fn search_in_parallel(
         let mut early = BTreeMap::new();
         let found = merge_in_order(state, lookahead, shards, &reports, &mut early);
         is_over.store(true, Ordering::Relaxed);
-        let mut failures = Vec::from_iter(found?);
+        let outcome = found.map(|found| failures.extend(found));
         // A seed would show the same failures again later. A real backend may not.
         if config.costs.is_measured {
             let rest = early.into_values().chain(reports.iter().flatten());
             failures.extend(rest.filter_map(|report| state.merge(report)));
         }
-        Ok(failures)
+        outcome
     })
 }
 

@@ -99,12 +99,14 @@ impl<'a> State<'a> {
     pub fn run(&mut self, jobs: &mut Jobs) -> Result<(), Error> {
         jobs.with_runner(|runner| self.open(runner))?;
         while !self.has_enough() {
-            let failures = jobs.search(self)?;
+            let mut failures = Vec::new();
+            let outcome = jobs.search(self, &mut failures);
+            for failure in &failures {
+                jobs.with_runner(|runner| self.investigate(runner, failure))?;
+            }
+            outcome?;
             if failures.is_empty() {
                 break;
-            }
-            for failure in failures {
-                jobs.with_runner(|runner| self.investigate(runner, &failure))?;
             }
         }
         Ok(())

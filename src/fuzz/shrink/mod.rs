@@ -131,16 +131,18 @@ pub(crate) fn minimize(oracle: &mut Oracle, first: &FirstFailure) -> (Shrunk, Ca
             }
         }
     }
+    let fresh_runs = best.as_ref().map(|it| it.shrunk.confirmation.runs);
     // A case that there was no time to confirm is still better than the one that was seen first.
     let kept = best.filter(|it| it.is_confirmed() || oracle.is_halted());
     kept.map(|it| (it.shrunk, it.case)).unwrap_or_else(|| {
         let case = first.case.clone();
+        let runs = fresh_runs.unwrap_or_else(|| oracle.runs_of(&case.candidate));
         let shrunk = Shrunk {
             minimal: case.candidate.schedule.clone(),
             failure: case.failure.clone(),
             original: case.candidate.schedule.clone(),
             shrink_runs: oracle.runs,
-            confirmation: Tally { runs: oracle.runs_of(&case.candidate), ..Tally::default() },
+            confirmation: Tally { runs, ..Tally::default() },
             is_minimal: !oracle.is_halted(),
         };
         (shrunk, case)

@@ -8,11 +8,11 @@ use crate::finding::Finding;
 pub(crate) fn of(finding: &Finding) -> Vec<String> {
     let mut caveats = Vec::from_iter(of_device(finding));
     if finding.runs == 0 {
-        caveats.push("This finding is unconfirmed: the tool was stopped before it could run the schedule again.".into());
+        caveats.push("This finding is unconfirmed: the tool was stopped before it could run the schedule on fresh launches.".into());
     } else if !finding.is_confirmed() {
         caveats.push(format!(
-            "This finding is unconfirmed: it was seen once, and then {}. It may be rare, need more than this schedule, or have had a cause outside the library.",
-            sentences::failed(sentences::rate_of(finding)),
+            "This finding is unconfirmed: {}. It may be rare, need more than this schedule, or have had a cause outside the library.",
+            sentences::unconfirmed(finding),
         ));
     }
     if !finding.is_minimal {

@@ -15,7 +15,7 @@ pub(crate) mod values;
 use p2pfuzz_schedule::Invalid;
 
 use crate::finding::{Finding, Programs, Trial};
-pub(crate) use sentences::{last_output, size};
+pub(crate) use sentences::{last_output, size, unconfirmed};
 pub use terminal::summary;
 
 /// One report, in two forms.

@@ -55,6 +55,15 @@ pub(super) fn rate_of(finding: &Finding) -> Rate {
     Rate { failures: finding.failures, runs: finding.runs }
 }
 
+/// What became of a failure that was not confirmed.
+pub(crate) fn unconfirmed(finding: &Finding) -> String {
+    let again = failed(rate_of(finding));
+    match finding.duplicates {
+        0 => format!("it was seen once, and then {again}"),
+        more => format!("it was seen {}, but {again} on fresh launches", count(more + 1, "time")),
+    }
+}
+
 /// The end of what a rank printed, as plain text of a bounded size.
 pub(crate) fn last_output(printed: &str) -> String {
     let mut lines: Vec<_> = printed.lines().filter(|line| !line.trim().is_empty()).collect();
