@@ -51,6 +51,9 @@ pub(crate) enum Answer {
     Unclear,
 }
 
+/// A way to ask whether a candidate fails.
+pub(crate) type Trial<'a, 'b> = fn(&mut Oracle<'a, 'b>, &Candidate) -> Option<Failure>;
+
 /// How fresh the ranks have to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Isolation {
@@ -176,11 +179,15 @@ impl<'a, 'b> Oracle<'a, 'b> {
         }
     }
 
-    /// Like [`Oracle::fails`], for a schedule that needs ranks which have run nothing else. They
-    /// stay so isolated only if it fails.
-    pub fn fails_on_fresh_ranks(&mut self, candidate: &Candidate) -> Option<Failure> {
+    /// For a schedule that needs ranks which have run nothing else. They stay so isolated only if
+    /// it fails.
+    pub fn on_fresh_ranks(
+        &mut self,
+        trial: Trial<'a, 'b>,
+        candidate: &Candidate,
+    ) -> Option<Failure> {
         let usual = std::mem::replace(&mut self.isolation, Isolation::EachRun);
-        let failure = self.fails(candidate);
+        let failure = trial(self, candidate);
         self.isolation = usual;
         failure.inspect(|_| self.isolate(Isolation::EachRun))
     }
@@ -232,8 +239,13 @@ impl<'a, 'b> Oracle<'a, 'b> {
     pub fn fails(&mut self, candidate: &Candidate) -> Option<Failure> {
         match self.rate < 1.0 {
             true => self.fails_within(candidate, runs_to_see(self.rate / 3.0), FLAKY_TIME),
-            false => self.fails_within(candidate, SPARE_RUNS, self.runner.costs.spare),
+            false => self.fails_at_once(candidate),
         }
+    }
+
+    /// Whether `candidate` fails within the few repeats that can be spared.
+    pub fn fails_at_once(&mut self, candidate: &Candidate) -> Option<Failure> {
+        self.fails_within(candidate, SPARE_RUNS, self.runner.costs.spare)
     }
 
     /// Runs `candidate` until it fails, has had `runs` runs in all, or has cost `time`.
@@ -258,7 +270,7 @@ impl<'a, 'b> Oracle<'a, 'b> {
     /// this `rate` 999 times in 1,000. They start on fresh ranks, since only those are known to
     /// show the failure.
     pub fn prove(&mut self, candidate: &Candidate, rate: f64) -> Answer {
-        if let Some(failure) = self.fails_within(candidate, SPARE_RUNS, self.runner.costs.spare) {
+        if let Some(failure) = self.fails_at_once(candidate) {
             return Answer::Fails(failure);
         }
         let key = self.key(candidate);

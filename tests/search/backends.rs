@@ -103,6 +103,7 @@ fn a_failure_just_short_of_a_race_is_a_finding_only_if_it_comes_back() {
         (findings.len(), findings[0].duplicates)
     };
     assert_eq!(findings(1), (1, 1));
+    assert_eq!(findings(2), (1, 1), "it came back once, and was then not confirmed");
     assert_eq!(findings(u32::MAX).0, 2);
 }
 
@@ -121,6 +122,25 @@ fn a_rare_failure_late_in_a_launch_is_repeated_until_it_comes_back() {
     let mut campaign = campaign(2000);
     campaign.max_findings = Some(1);
     assert!(campaign.run(&mut backend, |_| {}).unwrap().findings[0].is_confirmed());
+}
+
+#[test]
+fn no_long_channel_is_rebuilt_for_a_schedule_that_fails_by_itself() {
+    let (mut first_size, mut largest_since) = (None, 0);
+    let mut backend = Scripted::new(&[], |run, observation| {
+        let has_barrier = run.plan.posts.iter().any(|post| post.kind == PostKind::Barrier);
+        if has_barrier && (first_size.is_some() || run.age > 500) {
+            first_size.get_or_insert(run.plan.ops.len());
+            observation.stops.push(stop(StopKind::Crash("SIGSEGV".into())));
+        }
+        largest_since = first_size.map_or(0, |_| largest_since.max(run.plan.ops.len()));
+        Ok(())
+    });
+    let mut campaign = campaign(2000);
+    campaign.max_findings = Some(1);
+    assert!(campaign.run(&mut backend, |_| {}).unwrap().findings[0].is_confirmed());
+    drop(backend);
+    assert!(largest_since <= 2 * first_size.unwrap(), "{largest_since} ops, after {first_size:?}");
 }
 
 /// As in a real library, where only an empty message overtakes an earlier one of its channel.

@@ -27,7 +27,9 @@ impl State<'_> {
         if self.has_enough() {
             return Ok(());
         }
-        if let Some(owner) = self.rare_form_of(runner, first)? {
+        if let Some(owner) = self.race_close_to(first)
+            && !self.comes_back(runner, first)?
+        {
             self.count_duplicate(owner);
             return Ok(());
         }
@@ -51,22 +53,21 @@ impl State<'_> {
 
     /// A race also shows, far more rarely, just short of its measured bounds. To shrink it there
     /// would take minutes, so a failure that is that close counts as the race unless it comes back.
-    fn rare_form_of(
-        &self,
-        runner: &mut Runner,
-        first: &FirstFailure,
-    ) -> Result<Option<Owner>, Error> {
+    fn race_close_to(&self, first: &FirstFailure) -> Option<Owner> {
         let FirstFailure { case, facts, settings, .. } = first;
         let is_close = |cause: &&Cause| {
             cause.signature.loosened().is_some_and(|it| it.explains(&case.failure, facts, settings))
         };
-        let Some(cause) = self.causes.iter().find(is_close) else { return Ok(None) };
-        runner.set_switch(settings);
+        self.causes.iter().find(is_close).map(|cause| cause.owner)
+    }
+
+    fn comes_back(&self, runner: &mut Runner, first: &FirstFailure) -> Result<bool, Error> {
+        runner.set_switch(&first.settings);
         let mut oracle = self.oracle(runner, first);
-        let is_rare = oracle.sample(&case.candidate).failures == 0;
+        let failures = oracle.sample(&first.case.candidate).failures;
         oracle.finish()?;
         runner.set_switch(&Switch::default());
-        Ok(is_rare.then_some(cause.owner))
+        Ok(failures > 0)
     }
 
     fn study(
@@ -89,7 +90,7 @@ impl State<'_> {
                 .note_setback("a run missed the short deadline once, and never the long one");
         } else if keeps_unconfirmed {
             oracle.runner.set_switch(&first.settings);
-            self.keep_unconfirmed(&oracle, shrunk);
+            self.keep_unconfirmed(&oracle, first, shrunk);
         }
         let outcome = oracle.finish();
         runner.set_switch(&Switch::default());
@@ -185,12 +186,13 @@ impl State<'_> {
     }
 
     /// Unconfirmed failures can't be told apart, so one of each kind stands for all.
-    fn keep_unconfirmed(&mut self, oracle: &Oracle, shrunk: Shrunk) {
+    fn keep_unconfirmed(&mut self, oracle: &Oracle, first: &FirstFailure, shrunk: Shrunk) {
         let is_alike = |old: &Finding| {
             !old.is_confirmed() && Signature::of(&old.failure).looks_like(&shrunk.failure)
         };
-        match self.summary.findings.iter().position(is_alike) {
-            Some(index) => self.count_duplicate(Owner::Finding(index)),
+        let alike = self.summary.findings.iter().position(is_alike).map(Owner::Finding);
+        match self.race_close_to(first).or(alike) {
+            Some(owner) => self.count_duplicate(owner),
             None => self
                 .report(Finding { duplicates: oracle.sightings, ..self.finding(oracle, shrunk) }),
         }

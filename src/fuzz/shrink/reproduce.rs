@@ -6,7 +6,7 @@ use p2pfuzz_schedule::{Patience, Schedule, Switch};
 use p2pfuzz_sim::fault::Facts;
 
 use super::Limits;
-use super::suspects::{first_failing, suspect_specs};
+use super::suspects::{first_failing, has_long_channel, suspect_specs};
 use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::compare::Symptom;
 use crate::fuzz::oracle::{Isolation, Oracle};
@@ -95,15 +95,23 @@ impl FirstFailure {
         let scenario = candidate.scenario.clone().unwrap_or_else(lifted);
         let specs = suspect_specs(&scenario, &self.facts, &self.case.failure);
         let rebuilt = |oracle: &mut Oracle| first_failing(oracle, &specs, &self.case.failure);
-        if let Some(case) = rebuilt(oracle) {
-            return Some(case);
-        }
+        let alone = |oracle: &mut Oracle, time| {
+            // A known defect may have been found since, whose workaround the schedule then needs.
+            let unchanged = oracle.admit_schedule(&candidate.schedule).map(|_| candidate.clone());
+            let candidate = unchanged.or_else(|| oracle.admit(scenario.clone()))?;
+            persist(oracle, candidate, time)
+        };
 
-        // A known defect may have been found since, whose workaround the schedule then needs.
-        let alone = oracle.admit_schedule(&candidate.schedule).map(|_| candidate.clone());
-        if let Some(case) =
-            alone.or_else(|| oracle.admit(scenario.clone())).and_then(|it| persist(oracle, it))
-        {
+        // Each run of a long channel takes a launch, so first do without the earlier schedules.
+        if specs.iter().any(has_long_channel) {
+            let own = suspect_specs(&scenario, &candidate.facts, &self.case.failure);
+            let launch = oracle.runner.costs.launch;
+            let found = first_failing(oracle, &own, &self.case.failure);
+            if let Some(case) = found.or_else(|| alone(oracle, launch)) {
+                return Some(case);
+            }
+        }
+        if let Some(case) = rebuilt(oracle).or_else(|| alone(oracle, PERSISTENT_TIME)) {
             return Some(case);
         }
         // It may be rare, and need a count that only the rebuilt cases have.
@@ -116,7 +124,7 @@ impl FirstFailure {
         }
         let with_history = self.after_history(&scenario, oracle)?;
         oracle.isolate(Isolation::EachRun);
-        persist(oracle, with_history)
+        persist(oracle, with_history, PERSISTENT_TIME)
     }
 
     /// One schedule that runs the history and then `last`.
@@ -139,9 +147,9 @@ impl FirstFailure {
 }
 
 /// Repeats `candidate` until it fails, and takes the rate from how long that took.
-fn persist(oracle: &mut Oracle, candidate: Candidate) -> Option<Case> {
+fn persist(oracle: &mut Oracle, candidate: Candidate, time: Duration) -> Option<Case> {
     let runs_before = oracle.runs;
-    let failure = oracle.fails_within(&candidate, PERSISTENT_RUNS, PERSISTENT_TIME)?;
+    let failure = oracle.fails_within(&candidate, PERSISTENT_RUNS, time)?;
     let runs = oracle.runs - runs_before;
     oracle.rate = if runs > 1 { 1.0 / (runs + 1) as f64 } else { 1.0 };
     Some(Case { candidate, failure, spec: None })

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use super::timing::timing_choices;
 use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::compare::{Failure, Symptom};
-use crate::fuzz::oracle::Oracle;
+use crate::fuzz::oracle::{Oracle, Trial};
 use crate::fuzz::property::{Described, Edit, Properties, Property, Role, describe};
 use crate::fuzz::scenario::{DIRECTIONS, Partner, Scenario, Spec};
 
@@ -83,9 +83,13 @@ pub(super) fn first_failing(
         let plainly = specs.iter().flat_map(|spec| with_partners(spec, seen.symptom));
         let timed = specs.iter().take(MOST_SUSPECTS).filter(|_| !seen.symptom.is_stop());
         let timed = timed.flat_map(|spec| with_timing(spec, has_queue));
-        for spec in plainly.chain(timed.flat_map(|spec| with_partners(&spec, seen.symptom))) {
+        let timed = timed.flat_map(|spec| with_partners(&spec, seen.symptom));
+        // A shift of timing makes each run slow, so it is worth having only if it fails at once.
+        let trials = (plainly.map(|spec| (spec, Oracle::fails as Trial)))
+            .chain(timed.map(|spec| (spec, Oracle::fails_at_once as Trial)));
+        for (spec, trial) in trials {
             let candidate = oracle.admit(spec.build()).filter(|it| tried.insert(it.key));
-            if let Some(case) = candidate.and_then(|it| run_spec(oracle, &spec, it)) {
+            if let Some(case) = candidate.and_then(|it| run_spec(oracle, &spec, it, trial)) {
                 return Some(with_subject(oracle, case));
             }
         }
@@ -98,18 +102,28 @@ fn with_subject(oracle: &mut Oracle, case: Case) -> Case {
     let mut rebuilt = || {
         let spec = Spec::of(case.candidate.scenario.as_ref()?, &case.subject()?);
         let candidate = oracle.admit(spec.build())?;
-        run_spec(oracle, &spec, candidate).filter(|it| it.spec.is_some())
+        run_spec(oracle, &spec, candidate, Oracle::fails).filter(|it| it.spec.is_some())
     };
     case.spec.is_none().then(&mut rebuilt).flatten().unwrap_or(case)
 }
 
 /// Runs what `spec` built. The case has the spec only if the failure implicates its subject.
-fn run_spec(oracle: &mut Oracle, spec: &Spec, candidate: Candidate) -> Option<Case> {
-    let failure = match spec.nth > LONG_CHANNEL.max(spec.in_flight) {
-        true => oracle.fails_on_fresh_ranks(&candidate)?,
-        false => oracle.fails(&candidate)?,
+fn run_spec<'a, 'b>(
+    oracle: &mut Oracle<'a, 'b>,
+    spec: &Spec,
+    candidate: Candidate,
+    trial: Trial<'a, 'b>,
+) -> Option<Case> {
+    let failure = match has_long_channel(spec) {
+        true => oracle.on_fresh_ranks(trial, &candidate)?,
+        false => trial(oracle, &candidate)?,
     };
     Some(with_spec(Case { candidate, failure, spec: None }, spec))
+}
+
+/// Whether each run of it needs a launch of its own.
+pub(super) fn has_long_channel(spec: &Spec) -> bool {
+    spec.nth > LONG_CHANNEL.max(spec.in_flight)
 }
 
 pub(super) fn with_spec(mut case: Case, spec: &Spec) -> Case {
