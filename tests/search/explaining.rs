@@ -75,6 +75,12 @@ fn a_send_is_no_need_if_a_receive_from_another_rank_does_as_well() {
 }
 
 #[test]
+fn a_hang_that_may_need_its_send_says_so() {
+    let explanation = first_finding(Profile::XCCL, "hang if recv-first", 77).explanation;
+    assert_eq!(explanation.untested, ["a receive listed before a send"]);
+}
+
+#[test]
 fn each_workaround_really_passes() {
     let fault = "oneccl-serial-group";
     let ways = first_finding(Profile::ONECCL, fault, 1).explanation.passes_when;

@@ -11,6 +11,11 @@ impl Experiments<'_, '_, '_> {
     pub(super) fn try_fresh_schedule(&mut self) -> Option<bool> {
         let spec = self.spec_of_needs();
         let candidate = self.oracle.admit(spec.build())?;
+        // A hang's partner lists a send behind the receive, so whether it takes a send stays open. A
+        // receive there may hold the batch back as well, so that message is at risk too.
+        for claim in self.untested.iter_mut().filter(|_| spec.is_crossed()) {
+            claim.conditions.retain(|it| *it != Condition::Flag(Flag::RecvFirst));
+        }
         // What the needs imply, such as the batch of a send to self, is no open question.
         if let Some(facts) = candidate.facts.iter().find(|facts| spec.is_subject(facts)) {
             let is_implied = |condition: &Condition| match *condition {
