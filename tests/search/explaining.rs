@@ -45,6 +45,9 @@ fn what_only_hides_a_failure_is_no_need() {
         ("swap if batch-ops<8, send.second-wait", "batch-ops<=1"),
         ("stale if chunks!=1", "batch-ops<="),
         ("serial if send.batched, shared, dst<3", "src!="),
+        ("garbage if shared, reused", ".reused"),
+        ("scatter if recv.not-last, chunks>=31", "send.not-last"),
+        ("late if p=0.08, chunks>137", "not-last"),
     ] {
         let conditions = first_finding(Profile::XCCL, fault, 2026).explanation.conditions;
         assert!(!conditions.contains(false_need), "{fault}: {conditions}");

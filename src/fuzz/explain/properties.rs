@@ -59,10 +59,11 @@ impl Experiments<'_, '_, '_> {
                 Some(self.try_with_follower(spec?))
             }
             // Splitting the batch also narrows it. Shrinking lists the subject last instead, but a
-            // message that it trades places with has to follow it.
+            // message that it trades places with has to follow it, and a race may have been missed.
             Flag::NotLast if spec?.batch_ops > 2 => {
                 let has_twin = spec?.partner == Some(Partner::Twin);
-                (has_twin || self.has_traded_places()).then_some(Outcome::Unclear)
+                (has_twin || self.has_traded_places() || self.is_flaky())
+                    .then_some(Outcome::Unclear)
             }
             _ => None,
         }
@@ -119,7 +120,9 @@ impl Experiments<'_, '_, '_> {
 
     /// An end needs the property if the case passes with it at the other end alone.
     fn ends_that_need(&mut self, property: Property, flag: Flag) -> Vec<Condition> {
-        let can_move = matches!(property.force, Edit::End(_)) || flag == Flag::NotLast;
+        // A channel's other messages in the batch are `not-last` at both ends, and may fail too.
+        let can_be_last = flag == Flag::NotLast && self.subject.facts.chunks <= 2;
+        let can_move = matches!(property.force, Edit::End(_)) || can_be_last;
         let is_per_end = can_move && property.ends.len() > 1;
         // Where a launch is dear, a race's ends aren't worth one: it shows at either, more or less.
         let is_about_timing = matches!(property.role, Role::Timing | Role::Default);
@@ -135,9 +138,8 @@ impl Experiments<'_, '_, '_> {
         else {
             return vec![Condition::Flag(flag)];
         };
-        // A sync at a busy end would pass only because it ends the earlier work.
-        let mut timing_needs = conditions_of(&self.needs);
-        timing_needs.0.retain(|need| property_of(need).is_some_and(|it| it.role == Role::Timing));
+        // The move may take another need away, as a sync at a busy end does with the earlier work.
+        let needs = conditions_of(&self.needs);
         let recv_first = Property::of(Flag::RecvFirst);
         let claimed = conditions_of(self.needs.iter().chain(&self.untested));
         let may_need_send = claimed.0.iter().any(|it| property_of(it) == Some(recv_first));
@@ -158,9 +160,7 @@ impl Experiments<'_, '_, '_> {
             let has_moved = |candidate: &Candidate| {
                 let subject = candidate.facts.iter().find(|facts| moved.is_subject(facts));
                 subject.is_some_and(|it| {
-                    it.flags_at(other).has(flag)
-                        && !it.flags_at(end).has(flag)
-                        && timing_needs.hold(it)
+                    it.flags_at(other).has(flag) && !it.flags_at(end).has(flag) && needs.hold(it)
                 })
             };
             let candidate = self.oracle.admit(moved.build()).filter(has_moved);
