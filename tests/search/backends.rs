@@ -1,6 +1,7 @@
 //! A campaign on backends that misbehave in ways that no fault describes.
 
 use std::cell::Cell;
+use std::time::Duration;
 
 use p2pfuzz::Runner;
 use p2pfuzz::campaign::Event;
@@ -80,7 +81,7 @@ fn a_race_is_one_finding_in_all_its_forms() {
 
 #[test]
 fn a_failure_just_short_of_a_race_is_a_finding_only_if_it_comes_back() {
-    let findings = |sightings: u32| {
+    let findings = |sightings: u32, grace| {
         let left = Cell::new(0_u32);
         let faults = ["zeros if in-flight>=3, p=0.5", "zeros if in-flight=2"];
         let mut backend = Scripted::new(&faults, |run, observation| {
@@ -94,7 +95,9 @@ fn a_failure_just_short_of_a_race_is_a_finding_only_if_it_comes_back() {
             Ok(())
         });
         backend.capabilities.survives_wrong_data = true;
-        let summary = campaign(400).run(&mut backend, |event| {
+        let mut campaign = campaign(400);
+        campaign.grace = grace;
+        let summary = campaign.run(&mut backend, |event| {
             if matches!(event, Event::Found(_)) {
                 left.set(sightings);
             }
@@ -102,9 +105,13 @@ fn a_failure_just_short_of_a_race_is_a_finding_only_if_it_comes_back() {
         let findings = summary.unwrap().findings;
         (findings.len(), findings[0].duplicates)
     };
-    assert_eq!(findings(1), (1, 1));
-    assert_eq!(findings(2), (1, 1), "it came back once, and was then not confirmed");
-    assert_eq!(findings(u32::MAX).0, 2);
+    let ample = Duration::from_secs(3600);
+    assert_eq!(findings(1, ample), (1, 1));
+    assert_eq!(findings(2, ample), (1, 1), "it came back once, and was then not confirmed");
+    assert_eq!(findings(u32::MAX, ample), (2, 0));
+
+    let (found, duplicates) = findings(u32::MAX, Duration::ZERO);
+    assert!(found == 2 && duplicates > 0, "with no time at first: {found}, {duplicates}");
 }
 
 /// Long channels are rebuilt on fresh ranks, which must not leave the schedule itself only a few runs.

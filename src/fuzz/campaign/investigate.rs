@@ -1,5 +1,7 @@
 //! From a failure to a new finding, or to one more form of an old one.
 
+use std::time::Instant;
+
 use p2pfuzz_schedule::Switch;
 
 use super::Event;
@@ -52,7 +54,8 @@ impl State<'_> {
     }
 
     /// A race also shows, far more rarely, just short of its measured bounds. To shrink it there
-    /// would take minutes, so a failure that is that close counts as the race unless it comes back.
+    /// would take minutes, so a failure that is that close counts as the race, unless it comes back
+    /// and is soon shrunk and confirmed.
     fn race_close_to(&self, first: &FirstFailure) -> Option<Owner> {
         let FirstFailure { case, facts, settings, .. } = first;
         let is_close = |cause: &&Cause| {
@@ -80,8 +83,23 @@ impl State<'_> {
 
         runner.set_switch(&first.settings);
         let mut oracle = self.oracle(runner, first);
+        let race = self.race_close_to(first);
+        let deadline = oracle.limits.deadline;
+        if race.is_some() && self.config.costs.is_measured {
+            let end = Instant::now().checked_add(self.time_near_race);
+            oracle.limits.deadline = deadline.into_iter().chain(end).min();
+        }
         let (shrunk, case) = minimize(&mut oracle, first);
-        if shrunk.confirmation.failures > 0 {
+        oracle.limits.deadline = deadline;
+
+        if let Some(owner) =
+            race.filter(|_| !shrunk.is_minimal || shrunk.confirmation.failures == 0)
+        {
+            // If it is a defect of its own, it will come again, and then gets longer.
+            self.time_near_race =
+                self.time_near_race.saturating_mul(2).max(self.config.costs.launch);
+            self.count_duplicate(owner);
+        } else if shrunk.confirmation.failures > 0 {
             self.conclude(&mut oracle, shrunk, &case);
         } else if first.missed_only_short_deadline() && !oracle.is_halted() {
             self.is_slow_machine = true;
@@ -90,7 +108,7 @@ impl State<'_> {
                 .note_setback("a run missed the short deadline once, and never the long one");
         } else if keeps_unconfirmed {
             oracle.runner.set_switch(&first.settings);
-            self.keep_unconfirmed(&oracle, first, shrunk);
+            self.keep_unconfirmed(&oracle, shrunk);
         }
         let outcome = oracle.finish();
         runner.set_switch(&Switch::default());
@@ -186,13 +204,12 @@ impl State<'_> {
     }
 
     /// Unconfirmed failures can't be told apart, so one of each kind stands for all.
-    fn keep_unconfirmed(&mut self, oracle: &Oracle, first: &FirstFailure, shrunk: Shrunk) {
+    fn keep_unconfirmed(&mut self, oracle: &Oracle, shrunk: Shrunk) {
         let is_alike = |old: &Finding| {
             !old.is_confirmed() && Signature::of(&old.failure).looks_like(&shrunk.failure)
         };
-        let alike = self.summary.findings.iter().position(is_alike).map(Owner::Finding);
-        match self.race_close_to(first).or(alike) {
-            Some(owner) => self.count_duplicate(owner),
+        match self.summary.findings.iter().position(is_alike) {
+            Some(index) => self.count_duplicate(Owner::Finding(index)),
             None => self
                 .report(Finding { duplicates: oracle.sightings, ..self.finding(oracle, shrunk) }),
         }

@@ -49,6 +49,7 @@ pub struct Campaign {
     /// a minute on a real backend.
     pub time: Option<Duration>,
     /// How long past `time` a failure may be shrunk and explained. It is then still confirmed.
+    /// A failure that is probably a known race gets a quarter of this at first.
     pub grace: Duration,
     /// The most schedules to run, not counting those of shrinking.
     pub runs: Option<u64>,

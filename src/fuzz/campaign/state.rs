@@ -55,6 +55,8 @@ pub(super) struct State<'a> {
     /// Whether the short deadline has proved too short.
     pub is_slow_machine: bool,
     pub max_memory: u64,
+    /// How long a failure just short of a known race may be shrunk.
+    pub time_near_race: Duration,
     search_time: Duration,
     heavy_time: Duration,
     /// Each setback, and how often it happened.
@@ -89,6 +91,7 @@ impl<'a> State<'a> {
             shards: 0,
             huge_shards: 0,
             is_slow_machine: false,
+            time_near_race: campaign.grace / 4,
             search_time: Duration::ZERO,
             heavy_time: Duration::ZERO,
             setbacks: Vec::new(),
