@@ -46,6 +46,7 @@ fn what_only_hides_a_failure_is_no_need() {
         ("stale if chunks!=1", "batch-ops<="),
         ("serial if send.batched, shared, dst<3", "src!="),
         ("garbage if shared, reused", ".reused"),
+        ("early-send if batch-ops>=8", "chunks"),
         ("scatter if recv.not-last, chunks>=31", "send.not-last"),
         ("late if p=0.08, chunks>137", "not-last"),
     ] {

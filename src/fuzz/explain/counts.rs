@@ -118,6 +118,14 @@ impl Experiments<'_, '_, '_> {
                 true
             }
             Quantity::Chunks if bound == 2 && spec.is_crossed() => true,
+            // The op that takes its place in the batch is a receive, and the wait for that hides
+            // a send that is done too early.
+            Quantity::Chunks
+                if self.needed_properties.contains(Property::of(Flag::Overwritten))
+                    && self.is_early_use() =>
+            {
+                true
+            }
             Quantity::Chunks | Quantity::BatchOps => {
                 bound == floor + 1 && self.has_traded_with_filler()
             }
