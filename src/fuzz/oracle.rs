@@ -52,7 +52,7 @@ pub(crate) enum Answer {
 }
 
 /// A way to ask whether a candidate fails.
-pub(crate) type Trial<'a, 'b> = fn(&mut Oracle<'a, 'b>, &Candidate) -> Option<Failure>;
+pub(crate) type Question<'a, 'b> = fn(&mut Oracle<'a, 'b>, &Candidate) -> Option<Failure>;
 
 /// How fresh the ranks have to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -183,11 +183,11 @@ impl<'a, 'b> Oracle<'a, 'b> {
     /// it fails.
     pub fn on_fresh_ranks(
         &mut self,
-        trial: Trial<'a, 'b>,
+        question: Question<'a, 'b>,
         candidate: &Candidate,
     ) -> Option<Failure> {
         let usual = std::mem::replace(&mut self.isolation, Isolation::EachRun);
-        let failure = trial(self, candidate);
+        let failure = question(self, candidate);
         self.isolation = usual;
         failure.inspect(|_| self.isolate(Isolation::EachRun))
     }

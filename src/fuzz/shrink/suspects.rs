@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use super::timing::timing_choices;
 use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::compare::{Failure, Symptom};
-use crate::fuzz::oracle::{Oracle, Trial};
+use crate::fuzz::oracle::{Oracle, Question};
 use crate::fuzz::property::{Described, Edit, Properties, Property, Role, describe};
 use crate::fuzz::scenario::{DIRECTIONS, Partner, Scenario, Spec};
 
@@ -85,11 +85,11 @@ pub(super) fn first_failing(
         let timed = timed.flat_map(|spec| with_timing(spec, has_queue));
         let timed = timed.flat_map(|spec| with_partners(&spec, seen.symptom));
         // A shift of timing makes each run slow, so it is worth having only if it fails at once.
-        let trials = (plainly.map(|spec| (spec, Oracle::fails as Trial)))
-            .chain(timed.map(|spec| (spec, Oracle::fails_at_once as Trial)));
-        for (spec, trial) in trials {
+        let questions = (plainly.map(|spec| (spec, Oracle::fails as Question)))
+            .chain(timed.map(|spec| (spec, Oracle::fails_at_once as Question)));
+        for (spec, question) in questions {
             let candidate = oracle.admit(spec.build()).filter(|it| tried.insert(it.key));
-            if let Some(case) = candidate.and_then(|it| run_spec(oracle, &spec, it, trial)) {
+            if let Some(case) = candidate.and_then(|it| run_spec(oracle, &spec, it, question)) {
                 return Some(with_subject(oracle, case));
             }
         }
@@ -112,11 +112,11 @@ fn run_spec<'a, 'b>(
     oracle: &mut Oracle<'a, 'b>,
     spec: &Spec,
     candidate: Candidate,
-    trial: Trial<'a, 'b>,
+    question: Question<'a, 'b>,
 ) -> Option<Case> {
     let failure = match has_long_channel(spec) {
-        true => oracle.on_fresh_ranks(trial, &candidate)?,
-        false => trial(oracle, &candidate)?,
+        true => oracle.on_fresh_ranks(question, &candidate)?,
+        false => question(oracle, &candidate)?,
     };
     Some(with_spec(Case { candidate, failure, spec: None }, spec))
 }
