@@ -1,5 +1,5 @@
-//! Every speed figure of the manual, beside its baseline. `just bench [NAME...]` runs them, and
-//! docs/benchmarks.md gives the methods.
+//! Every published speed figure, beside its baseline. `just bench [NAME...]` runs them, and
+//! benches/README.md gives the methods.
 
 mod campaign;
 mod check;

@@ -5,11 +5,13 @@ use p2pfuzz::sim::fault::{Effect, Flag, Quantity, catalogue};
 use crate::common::{p2pfuzz, root};
 
 #[test]
-fn the_listing_has_every_defect_with_its_source() {
+fn the_listing_has_every_defect_with_its_source_and_workaround() {
     let mut listing = p2pfuzz(["faults"]).run().exits(0);
     for defect in catalogue() {
-        listing =
-            listing.prints(&format!("{} ({})", defect.name, defect.known)).prints(defect.source);
+        listing = listing.prints(&format!("{} ({})", defect.name, defect.known));
+        for fact in [defect.source, defect.releases, defect.model, defect.way_around] {
+            listing = listing.prints(fact);
+        }
     }
 }
 
@@ -23,25 +25,15 @@ fn the_json_has_the_same() {
 }
 
 #[test]
-fn the_manual_has_a_row_for_everything() {
+fn the_manual_has_a_row_for_every_effect_and_condition() {
     let effects = Effect::ALL.iter().map(|effect| {
         format!("| `{effect}` | {} | `{}` |", effect.description(), effect.symptom())
     });
     let flags = Flag::ALL.iter().map(|flag| (flag.name(), flag.description()));
     let quantities = Quantity::ALL.iter().map(|quantity| (quantity.name(), quantity.description()));
     let conditions = flags.chain(quantities).map(|(name, text)| format!("| `{name}` | {text} |"));
-    let defects = catalogue().iter().flat_map(|defect| {
-        let (name, profiles) = (defect.name, defect.profiles.join(", "));
-        [
-            format!(
-                "| `{name}` | {} | {} | {} | {} |",
-                defect.behaviour, defect.releases, defect.source, defect.known
-            ),
-            format!("| `{name}` | `{}` | {profiles} | {} |", defect.model, defect.way_around),
-        ]
-    });
     let manual = std::fs::read_to_string(root().join("docs/faults.md")).unwrap();
-    let rows = effects.chain(conditions).chain(defects);
+    let rows = effects.chain(conditions);
     let missing: Vec<_> = rows.filter(|row| !manual.lines().any(|line| line == row)).collect();
     assert!(missing.is_empty(), "docs/faults.md lacks:\n{}", missing.join("\n"));
 }

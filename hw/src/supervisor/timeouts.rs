@@ -10,6 +10,7 @@ use std::time::Duration;
 use p2pfuzz_schedule::plan::PostKind;
 use p2pfuzz_schedule::{GroupId, Patience, Plan, Rank};
 
+/// The least deadline during a search, and the least with which a hang is confirmed.
 const SHORTEST: Duration = Duration::from_millis(250);
 const SHORTEST_LONG: Duration = Duration::from_secs(5);
 /// How long each rank must have been free to run, in a long standstill.

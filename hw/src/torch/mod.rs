@@ -120,6 +120,7 @@ impl Torch {
         }
         if self.share_gpu {
             recipe.max_ranks = None;
+            // Each rank poses as a host of its own, and all their traffic is to stay on loopback.
             recipe.set_default("NCCL_IB_DISABLE", "1");
             recipe.set_default("NCCL_RAS_ENABLE", "0");
         }

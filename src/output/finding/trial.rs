@@ -15,6 +15,7 @@ use crate::output::report::last_output;
 
 /// A program that fails this often in a row is not run again.
 const RUNS_MIN: u32 = 2;
+/// One that sometimes passes is run up to this often, to estimate its rate.
 const RUNS_MAX: u32 = 5;
 /// No run beyond the least number starts after this much time.
 const EXTRA_RUNS_TIME: Duration = Duration::from_secs(6);
