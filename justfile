@@ -19,10 +19,6 @@ lint:
     ruff check
     mypy
 
-# Check that the release's examples and API still work; builds cargo-semver-checks once
-semver-check *PARTS:
-    scripts/semver-check "$@"
-
 # Format the Rust and the Python
 fmt:
     cargo fmt --all

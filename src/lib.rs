@@ -60,35 +60,17 @@ pub use p2pfuzz_sim as sim;
 
 mod backends;
 mod check;
-#[doc(hidden)]
-pub mod files;
+pub mod cli;
+mod files;
 mod fuzz;
 mod input;
-mod output;
+pub mod output;
 pub mod qualify;
-#[doc(hidden)]
-pub mod words;
+mod words;
 
-// The folders above are free to change. These paths are released, and stay.
-pub use check::{diagnose, dumps, reduce};
+pub use check::{diagnose, dumps, recorded, reduce};
 pub use fuzz::campaign::{self, Campaign};
 pub use fuzz::runner::{Error, Runner, Tally};
-pub use fuzz::{compare, generate, shrink};
+pub use fuzz::{compare, finding, generate, shrink};
 pub use input::document::{Document, Format, LoadError};
-pub use input::{import, workload};
-pub use output::{export, picture, report};
-
-/// Captures the schedule of an unmodified torch program, and judges it.
-///
-/// [`Program`](record::Program) runs a command under the recorder, and [`Review`](record::Review)
-/// says what a [`Recording`](record::Recording) proves.
-pub mod record {
-    pub use crate::check::recorded::{Review, Reviews, Worlds};
-    pub use crate::input::record::{Cut, Device, Ending, Note, Program, RecordError, Recording};
-}
-
-/// A failure that has been shrunk, confirmed and explained, and the folder that keeps it.
-pub mod finding {
-    pub use crate::fuzz::finding::*;
-    pub use crate::output::finding::*;
-}
+pub use input::{import, record, workload};

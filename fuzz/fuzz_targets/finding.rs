@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use p2pfuzz::finding;
+use p2pfuzz::output::finding;
 use p2pfuzz::sim::fault::Conditions;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -36,11 +36,9 @@ pub use driver::{Driver, Recipe};
 pub use launcher::Launcher;
 pub use memory::available_memory;
 pub use options::Options;
-#[doc(hidden)]
 pub use process::end_tree;
 pub use process::{Finished, Session};
 pub use secrets::REDACTED;
-#[doc(hidden)]
 pub use secrets::redact_text;
 pub use supervisor::Supervisor;
 pub use transport::Transport;

@@ -4,14 +4,13 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, ValueEnum};
-use p2pfuzz::finding::Target;
-use p2pfuzz::hw::oneccl::{Device, OneCcl};
-use p2pfuzz::hw::torch::{Torch, TorchBackend};
-use p2pfuzz::hw::{Launcher, Options, Supervisor, Transport, emulator};
-use p2pfuzz::schedule::Backend;
-use p2pfuzz::sim::Profile;
-use p2pfuzz::sim::fault::Fault;
-use p2pfuzz::sim::machine::Simulator;
+use p2pfuzz_hw::oneccl::{Device, OneCcl};
+use p2pfuzz_hw::torch::{Torch, TorchBackend};
+use p2pfuzz_hw::{Launcher, Options, Supervisor, Transport, emulator};
+use p2pfuzz_schedule::Backend;
+use p2pfuzz_sim::Profile;
+use p2pfuzz_sim::fault::Fault;
+use p2pfuzz_sim::machine::Simulator;
 
 use super::emulate::EmulatorArgs;
 use super::exit::Error;
@@ -35,6 +34,8 @@ pub enum BackendName {
 }
 
 use BackendName::{Oneccl, Sim, TorchGloo, TorchNccl, TorchXccl};
+
+use crate::fuzz::finding::Target;
 
 /// Where oneCCL's buffers live.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -116,7 +117,7 @@ pub struct NamedFault {
 }
 
 impl NamedFault {
-    fn parse(text: &str) -> Result<Self, p2pfuzz::schedule::Invalid> {
+    fn parse(text: &str) -> Result<Self, p2pfuzz_schedule::Invalid> {
         Ok(Self { text: text.into(), fault: text.parse()? })
     }
 }

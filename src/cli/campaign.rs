@@ -5,16 +5,18 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use p2pfuzz::campaign::{Event, Summary};
-use p2pfuzz::finding::{self, Finding, Known, Saved};
-use p2pfuzz::schedule::limits;
-use p2pfuzz::sim::fault::parse_bytes;
-use p2pfuzz::{Campaign, report};
+use p2pfuzz_schedule::limits;
+use p2pfuzz_sim::fault::parse_bytes;
 
 use super::backend::BackendArgs;
 use super::exit::Error;
 use super::progress::Progress;
 use super::{interrupt, output};
+use crate::Campaign;
+use crate::fuzz::campaign::{Event, Summary};
+use crate::fuzz::finding::{Finding, Known};
+use crate::output::finding::{self, Saved};
+use crate::output::report;
 
 const HEADING: &str = "Campaign";
 const MOST_JOBS: i64 = 256;
@@ -152,7 +154,7 @@ fn save(
 
 /// A line on each earlier finding.
 pub fn known_lines(known: &[Known], summary: &Summary) -> String {
-    let line = |(known, replay): (&Known, &p2pfuzz::campaign::Replay)| {
+    let line = |(known, replay): (&Known, &crate::campaign::Replay)| {
         let fate = match replay.still_fails {
             Some(true) => "still fails",
             Some(false) => "no longer fails",
@@ -180,15 +182,15 @@ pub fn parse_time(text: &str) -> Result<Duration, String> {
 /// Enough for a message of over 1 GiB, unless the kernel would have to kill a rank for it.
 pub fn default_memory(jobs: u64) -> u64 {
     const WANTED: u64 = 8 << 30;
-    p2pfuzz::hw::available_memory().map_or(WANTED, |free| WANTED.min(free / 3 / jobs))
+    p2pfuzz_hw::available_memory().map_or(WANTED, |free| WANTED.min(free / 3 / jobs))
 }
 
-impl From<p2pfuzz::Error> for Error {
-    fn from(error: p2pfuzz::Error) -> Self {
+impl From<crate::Error> for Error {
+    fn from(error: crate::Error) -> Self {
         match error {
-            p2pfuzz::Error::Backend(cause) => cause.into(),
-            p2pfuzz::Error::Invalid(cause) => cause.into(),
-            p2pfuzz::Error::Unsound { .. } => Self::Usage(error.to_string()),
+            crate::Error::Backend(cause) => cause.into(),
+            crate::Error::Invalid(cause) => cause.into(),
+            crate::Error::Unsound { .. } => Self::Usage(error.to_string()),
             _ => Self::Tester(error.to_string()),
         }
     }

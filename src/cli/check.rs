@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use p2pfuzz::Document;
-use p2pfuzz::diagnose::{CheckResult, Diagnosis};
-use p2pfuzz::dumps::{Analysis, Cause, Job, JobResult};
-use p2pfuzz::sim::Profile;
+use p2pfuzz_sim::Profile;
 use serde::Serialize;
 
 use super::exit::{Error, Outcome};
 use super::output;
+use crate::Document;
+use crate::check::diagnose::{CheckResult, Diagnosis};
+use crate::check::dumps::{Analysis, Cause, Job, JobResult};
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -1,14 +1,14 @@
 //! The `doctor` command.
 
-use p2pfuzz::qualify::litmus::{self, Agreement, Reading};
-use p2pfuzz::qualify::{Inventory, Status};
-use p2pfuzz::schedule::Backend;
-use p2pfuzz::sim::Profile;
+use p2pfuzz_schedule::Backend;
+use p2pfuzz_sim::Profile;
 use serde::Serialize;
 
 use super::backend::{BackendArgs, BackendName};
 use super::exit::{Error, Outcome};
 use super::output;
+use crate::qualify::litmus::{self, Agreement, Reading};
+use crate::qualify::{Inventory, Status};
 
 const EXAMPLES: &str = "\
 With --backend it also runs a small schedule for each rule of that backend's profile, and shows

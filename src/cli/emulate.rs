@@ -7,8 +7,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use p2pfuzz::hw::emulator::{Fault, Options};
-use p2pfuzz::hw::oneccl::variables_for_emulator;
+use p2pfuzz_hw::emulator::{Fault, Options};
+use p2pfuzz_hw::oneccl::variables_for_emulator;
 
 use super::exit::{Error, Outcome};
 

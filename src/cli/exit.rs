@@ -3,10 +3,10 @@
 use std::panic::{self, UnwindSafe};
 use std::process::ExitCode;
 
-use p2pfuzz::LoadError;
-use p2pfuzz::schedule::{BackendError, Invalid};
+use p2pfuzz_schedule::{BackendError, Invalid};
 
 use super::{interrupt, output};
+use crate::LoadError;
 
 /// What a command found, when it could do its job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,14 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use p2pfuzz::export::{self, Device, Language, Options};
-use p2pfuzz::finding::{self, JSON_FILE, Known, MINIMAL_FILE};
-use p2pfuzz::report::escape;
-use p2pfuzz::sim::Profile;
-use p2pfuzz::{Document, files, picture};
+use p2pfuzz_sim::Profile;
 
 use super::exit::{Error, Outcome};
 use super::output;
+use crate::fuzz::finding::Known;
+use crate::output::export::{self, Device, Language, Options};
+use crate::output::finding::{self, JSON_FILE, MINIMAL_FILE};
+use crate::output::picture;
+use crate::output::report::escape;
+use crate::{Document, files};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use clap::builder::styling::Style;
-use p2pfuzz::schedule::CollectiveKind;
-use p2pfuzz::sim::fault::{Condition, Defect, Effect, Flag, Quantity, catalogue};
+use p2pfuzz_schedule::CollectiveKind;
+use p2pfuzz_sim::fault::{Condition, Defect, Effect, Flag, Quantity, catalogue};
 use serde_json::{Value, json};
 
 use super::exit::{Error, Outcome};

@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use p2pfuzz::finding::Finding;
-use p2pfuzz::report::{self, escape};
-use p2pfuzz::words::count;
-use p2pfuzz::{Campaign, Document};
 use serde_json::json;
 
 use super::backend::BackendArgs;
 use super::campaign::{CampaignArgs, Conducted, conduct, known_lines};
 use super::exit::{Error, Outcome};
 use super::{output, run};
+use crate::fuzz::finding::Finding;
+use crate::output::report::{self, escape};
+use crate::words::count;
+use crate::{Campaign, Document};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -45,7 +45,7 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
     let mut backend = args.backend.open()?;
     let from = args.from.as_deref().map(Document::load).transpose()?;
     if let Some(document) = &from {
-        let runner = p2pfuzz::Runner::new(&mut *backend)?;
+        let runner = crate::Runner::new(&mut *backend)?;
         run::require_ok(document, runner.profile())?;
         run::refuse_excluded(document, &runner)?;
     }

@@ -2,14 +2,14 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use p2pfuzz::generate::Space;
-use p2pfuzz::schedule::{Dtype, Invalid, Schedule, did_you_mean, limits};
-use p2pfuzz::sim::Profile;
-use p2pfuzz::sim::fault::parse_bytes;
-use p2pfuzz::workload::{Options, Pattern};
+use p2pfuzz_schedule::{Dtype, Invalid, Schedule, did_you_mean, limits};
+use p2pfuzz_sim::Profile;
+use p2pfuzz_sim::fault::parse_bytes;
 
 use super::exit::{Error, Outcome};
 use super::output;
+use crate::fuzz::generate::Space;
+use crate::input::workload::{Options, Pattern};
 
 const RANDOM: &str = "random";
 const DEFAULT_ROUNDS: u32 = 4;

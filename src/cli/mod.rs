@@ -63,6 +63,7 @@ enum Command {
     Worker(worker::Args),
 }
 
+/// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
     exit::guarded(|| match Cli::parse().command {
         Command::Check(args) => check::run(args),

@@ -5,11 +5,12 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write};
 
 use anstyle::{AnsiColor, Style};
-use p2pfuzz::schedule::printable;
-use p2pfuzz::{LoadError, diagnose};
+use p2pfuzz_schedule::printable;
 use serde::Serialize;
 
 use super::exit::Error;
+use crate::LoadError;
+use crate::check::diagnose;
 
 const ERROR: Style = AnsiColor::BrightRed.on_default().bold();
 

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
-use p2pfuzz::Campaign;
-use p2pfuzz::campaign::Event;
 
 use super::output;
+use crate::Campaign;
+use crate::fuzz::campaign::Event;
 
 /// The bar counts thousandths of whichever limit is nearer.
 const STEPS: u64 = 1000;

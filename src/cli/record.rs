@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use p2pfuzz::record::{Device, Ending, Program, RecordError, Worlds};
-use p2pfuzz::sim::Profile;
-use p2pfuzz::{LoadError, files};
+use p2pfuzz_sim::Profile;
 
 use super::backend::BackendArgs;
 use super::exit::{Error, Outcome};
 use super::{check, output};
+use crate::check::recorded::Worlds;
+use crate::input::record::{Device, Ending, Program, RecordError};
+use crate::{LoadError, files};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -3,18 +3,19 @@
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
-use p2pfuzz::compare::Symptom;
-use p2pfuzz::report::escape;
-use p2pfuzz::schedule::BackendError;
-use p2pfuzz::sim::Profile;
-use p2pfuzz::sim::check::{Verdict, check};
-use p2pfuzz::words::count;
-use p2pfuzz::{Document, Runner, Tally, diagnose};
+use p2pfuzz_schedule::BackendError;
+use p2pfuzz_sim::Profile;
+use p2pfuzz_sim::check::{Verdict, check};
 use serde::Serialize;
 
 use super::backend::BackendArgs;
 use super::exit::{Error, Outcome};
 use super::{interrupt, output};
+use crate::check::diagnose;
+use crate::fuzz::compare::Symptom;
+use crate::output::report::escape;
+use crate::words::count;
+use crate::{Document, Runner, Tally};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -130,7 +131,7 @@ fn repeat(runner: &mut Runner, document: &Document, args: &Args) -> Result<Tally
             runner.restart();
         }
         match runner.run(&document.schedule) {
-            Err(p2pfuzz::Error::Backend(BackendError::Interrupted)) => break,
+            Err(crate::Error::Backend(BackendError::Interrupted)) => break,
             outcome => tally.record(outcome?),
         }
     }

@@ -3,19 +3,20 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use p2pfuzz::report::escape;
-use p2pfuzz::schedule::{BackendError, Plan, Schedule};
-use p2pfuzz::shrink::{Limits, Shrunk, shrink};
-use p2pfuzz::sim::Profile;
-use p2pfuzz::sim::check::check;
-use p2pfuzz::words::count;
-use p2pfuzz::{Document, Runner, reduce};
+use p2pfuzz_schedule::{BackendError, Plan, Schedule};
+use p2pfuzz_sim::Profile;
+use p2pfuzz_sim::check::check;
 use serde_json::{Value, json};
 
 use super::backend::BackendArgs;
 use super::campaign::{default_memory, parse_time};
 use super::exit::{Error, Outcome};
 use super::{interrupt, output, run};
+use crate::check::reduce;
+use crate::fuzz::shrink::{Limits, Shrunk, shrink};
+use crate::output::report::escape;
+use crate::words::count;
+use crate::{Document, Runner};
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -11,6 +11,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome, Error> {
-    p2pfuzz::hw::worker::main(&args.job)?;
+    p2pfuzz_hw::worker::main(&args.job)?;
     Ok(Outcome::Clean)
 }

@@ -19,11 +19,8 @@ pub use check::{Check, Status};
 pub use files::{write_junit, write_snapshot};
 pub use gpus::Gpus;
 pub use inventory::{Component, Inventory};
-#[doc(hidden)]
 pub use layer::{Layer, LayerError, Searched};
-#[doc(hidden)]
 pub use qualification::Qualification;
 pub use replay::Replay;
-#[doc(hidden)]
 pub use sequence::Sequence;
 pub use stage::{Stage, Verdict};

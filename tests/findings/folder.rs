@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, thread};
 
 use p2pfuzz::compare::Symptom;
-use p2pfuzz::finding::{Finding, check_out, load, load_all, save};
+use p2pfuzz::finding::Finding;
+use p2pfuzz::output::finding::{check_out, load, load_all, save};
 use p2pfuzz::sim::Profile;
 use tempfile::tempdir;
 

@@ -1,7 +1,8 @@
 //! Text from schedules, paths and backends stays text.
 
-use p2pfuzz::finding::{Finding, Saved, Workaround, save};
-use p2pfuzz::report::summary;
+use p2pfuzz::finding::{Finding, Workaround};
+use p2pfuzz::output::finding::{Saved, save};
+use p2pfuzz::output::report::summary;
 use p2pfuzz::schedule::StopKind;
 use p2pfuzz::sim::Profile;
 use tempfile::{TempDir, tempdir};

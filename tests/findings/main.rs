@@ -10,7 +10,8 @@ mod reports;
 use std::fs;
 
 use p2pfuzz::compare::classify;
-use p2pfuzz::finding::{Finding, Saved, Target};
+use p2pfuzz::finding::{Finding, Target};
+use p2pfuzz::output::finding::Saved;
 use p2pfuzz::schedule::{Backend, Launch, Patience, Plan, Schedule};
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::machine::Simulator;

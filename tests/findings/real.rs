@@ -4,10 +4,11 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use p2pfuzz::finding::{Finding, Saved, Trial, Workaround, save};
+use p2pfuzz::finding::{Finding, Workaround};
 use p2pfuzz::hw::oneccl::{Device, OneCcl};
 use p2pfuzz::hw::torch::{Torch, TorchBackend};
 use p2pfuzz::hw::{Options, Supervisor, emulator};
+use p2pfuzz::output::finding::{Saved, Trial, save};
 use p2pfuzz::sim::Profile;
 use tempfile::{TempDir, tempdir};
 

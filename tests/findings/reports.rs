@@ -1,5 +1,6 @@
-use p2pfuzz::finding::{Finding, Saved, Workaround, load, save};
-use p2pfuzz::report::summary;
+use p2pfuzz::finding::{Finding, Workaround};
+use p2pfuzz::output::finding::{Saved, load, save};
+use p2pfuzz::output::report::summary;
 use p2pfuzz::schedule::{Library, Switch};
 use p2pfuzz::sim::Profile;
 use serde_json::json;

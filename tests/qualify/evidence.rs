@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use p2pfuzz::Campaign;
-use p2pfuzz::finding::{self, Finding, Known};
+use p2pfuzz::finding::{Finding, Known};
 use p2pfuzz::hw::Options;
+use p2pfuzz::output::finding;
 use p2pfuzz::qualify::{Layer, LayerError, Qualification, Replay, Searched, Sequence, Verdict};
 use p2pfuzz::schedule::{
     Backend, BackendError, Capabilities, Launch, Observation, Patience, Plan, Switch,

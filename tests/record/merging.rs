@@ -5,7 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use p2pfuzz::Document;
-use p2pfuzz::record::{Ending, Recording, Review};
+use p2pfuzz::record::{Ending, Recording};
+use p2pfuzz::recorded::Review;
 use p2pfuzz::schedule::Schedule;
 use p2pfuzz::sim::Profile;
 use serde_json::{Value, json};

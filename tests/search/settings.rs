@@ -1,7 +1,7 @@
 //! Campaigns that vary a library's settings.
 
 use p2pfuzz::Campaign;
-use p2pfuzz::finding::{load, save};
+use p2pfuzz::output::finding::{load, save};
 use p2pfuzz::schedule::{Setting, StopKind};
 
 use crate::scripted::{Run, Scripted, campaign, stop, switch};

@@ -36,7 +36,6 @@ pub fn fork(variables: &BTreeMap<String, String>) -> io::Result<Option<Pid>> {
 
 impl Install {
     /// Loads its [`cpu_driver`](Self::cpu_driver) without starting it, as SYCL would later.
-    #[doc(hidden)]
     pub fn preload_cpu_driver(&self) {
         if let Some(driver) = self.cpu_driver() {
             // SAFETY: it is the install's own driver, and is never unloaded.

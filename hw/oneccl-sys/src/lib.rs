@@ -34,7 +34,6 @@ mod stream;
 pub use c_api::{CApi, UniqueId};
 pub use collective::{Collective, Operand, Reduction};
 pub use communicator::{Communicator, Datatype, Grouping, Request, Transfer};
-#[doc(hidden)]
 pub use fork::fork;
 pub use install::{Install, Release};
 pub use kvs::Kvs;

@@ -117,7 +117,6 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
 }
 
 /// What is in this folder gets loaded and run, so nobody else may be able to write there.
-#[doc(hidden)]
 pub fn cache_dir() -> Result<PathBuf, Error> {
     let user = rustix::process::geteuid().as_raw();
     let under = |name, dir| Some(Path::new(&env::var_os(name)?).join(dir));

@@ -94,20 +94,17 @@ impl Hardware {
 }
 
 /// What ranks on one machine get, apart from paths. It doesn't depend on this machine.
-#[doc(hidden)]
 pub fn variables_for(device: Device) -> Vec<Variable> {
     Hardware::of(device, false).variables(true)
 }
 
 /// The same for ranks on emulated GPUs.
-#[doc(hidden)]
 pub fn variables_for_emulator() -> Vec<Variable> {
     Hardware::EmulatedGpus.variables(true)
 }
 
 /// Gives ranks on GPUs oneCCL's default algorithm in place of ours: that of the all-reduce, or on
 /// the emulator, where no barrier would run with that, of the all-to-all.
-#[doc(hidden)]
 pub fn default_algorithm(is_emulated: bool) -> Switch {
     let (name, _) = if is_emulated { ALL_TO_ALL_WITHOUT_KERNELS } else { ALL_REDUCE_ON_ANY_GROUP };
     let is_ours = env::var_os(name).is_none();

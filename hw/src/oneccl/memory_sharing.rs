@@ -11,7 +11,6 @@ const RENDER_NODES: &str = "/dev/dri/by-path";
 ///
 /// It copies a peer's descriptor with `pidfd_getfd`, which Docker blocks by default. It then falls
 /// back to the GPUs' render nodes, which `--device /dev/dri` doesn't bring along.
-#[doc(hidden)]
 pub fn memory_sharing() -> Result<String, String> {
     let copied = pidfd_open(getpid(), PidfdFlags::empty())
         .and_then(|own| pidfd_getfd(&own, own.as_raw_fd(), PidfdGetfdFlags::empty()));

@@ -132,7 +132,6 @@ impl OneCcl {
     }
 
     /// The x of a torch 2.x that calls this release of oneCCL, for [`as_torch`](Self::as_torch).
-    #[doc(hidden)]
     pub fn torch_of(install: &Install) -> u32 {
         if install.release() >= RELEASE_2022 { 14 } else { 9 }
     }

@@ -110,7 +110,6 @@ impl Survey {
     }
 
     /// Only counts the messages of the launch's next plan, and gives their number.
-    #[doc(hidden)]
     pub fn skip(&mut self, plan: &Plan, matching: &Matching) -> usize {
         self.count(plan, matching, |_, _, _, _| {});
         self.counted.len()

@@ -6,4 +6,4 @@ mod review;
 mod worlds;
 
 pub use review::Review;
-pub use worlds::{Reviews, Worlds};
+pub(crate) use worlds::Worlds;

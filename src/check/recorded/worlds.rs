@@ -13,7 +13,6 @@ use crate::input::record::{Ending, Recording};
 use crate::{Document, LoadError, words};
 
 /// The recordings of one command, of which one is chosen to be kept.
-#[doc(hidden)]
 pub struct Worlds {
     recordings: Vec<Recording>,
     documents: Vec<Document>,
@@ -22,7 +21,6 @@ pub struct Worlds {
 }
 
 /// A [`Review`] of each world. With one world, it displays as that does.
-#[doc(hidden)]
 pub struct Reviews<'a> {
     worlds: &'a Worlds,
     reviews: Vec<Review<'a>>,

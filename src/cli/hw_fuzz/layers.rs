@@ -2,17 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use p2pfuzz::Campaign;
-use p2pfuzz::finding::{Finding, Known};
-use p2pfuzz::hw::Transport;
-use p2pfuzz::hw::oneccl::{OneCcl, default_algorithm};
-use p2pfuzz::qualify::{Layer, LayerError, Searched};
-use p2pfuzz::schedule::{Backend, Switch};
+use p2pfuzz_hw::Transport;
+use p2pfuzz_hw::oneccl::{OneCcl, default_algorithm};
+use p2pfuzz_schedule::{Backend, Switch};
 
+use crate::Campaign;
 use crate::cli::backend::BackendName::{Oneccl, TorchGloo, TorchXccl};
 use crate::cli::backend::{BackendArgs, BackendName, DeviceName};
 use crate::cli::campaign::{CampaignArgs, Conducted, conduct};
 use crate::cli::exit::Error;
+use crate::fuzz::finding::{Finding, Known};
+use crate::qualify::{Layer, LayerError, Searched};
 
 /// The oldest torch with XCCL that is supported, for when nothing says which to imitate.
 const DEFAULT_TORCH_MINOR: u32 = 9;

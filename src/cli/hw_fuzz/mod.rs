@@ -4,15 +4,15 @@ mod layers;
 
 use std::path::{Path, PathBuf};
 
-use p2pfuzz::Document;
-use p2pfuzz::qualify::{Gpus, Qualification, Sequence, Verdict};
-use p2pfuzz::schedule::BackendError;
+use p2pfuzz_schedule::BackendError;
 
 use self::layers::ChosenLayer;
 use super::backend::BackendArgs;
 use super::campaign::CampaignArgs;
 use super::exit::{Error, Outcome};
 use super::output;
+use crate::Document;
+use crate::qualify::{Gpus, Qualification, Sequence, Verdict};
 
 const AFTER_HELP: &str = "\
 It copies directly between each pair of Intel GPUs. Then, on torch's XCCL under each transport, it

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::folder::{self, Draft, NamedText};
 use super::{Entry, Finding, JSON_FILE, MINIMAL_FILE, Programs, SaveError, Trial, json, trial};
-use crate::hw;
 use crate::output::picture;
 use crate::output::report::Reports;
 
@@ -61,7 +60,7 @@ impl Saved {
     pub fn try_reproducer(
         &mut self,
         finding: &Finding,
-        options: &hw::Options,
+        options: &p2pfuzz_hw::Options,
     ) -> Result<(), SaveError> {
         self.try_reproducer_within(finding, options, TRIAL_LIMIT)
     }
@@ -70,7 +69,7 @@ impl Saved {
     pub fn try_reproducer_within(
         &mut self,
         finding: &Finding,
-        options: &hw::Options,
+        options: &p2pfuzz_hw::Options,
         limit: Duration,
     ) -> Result<(), SaveError> {
         if finding.target.simulated {

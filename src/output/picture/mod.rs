@@ -77,7 +77,6 @@ pub(crate) fn of_finding(finding: &Finding) -> Result<String, Invalid> {
 }
 
 /// The picture in a finding's folder. `None` if its schedule has been edited since.
-#[doc(hidden)]
 pub fn of_known(known: &Known) -> Option<String> {
     let profile = Profile::named(known.profile.as_ref()?).ok()?;
     let backend = with_caveats(known.backend.as_ref()?, known.is_emulated, known.failures > 0);

@@ -2,7 +2,7 @@
 
 use super::sentences;
 use crate::backends::emulator_options;
-use crate::finding::Finding;
+use crate::fuzz::finding::Finding;
 
 /// Each is a sentence or two, with no markup and no text from outside.
 pub(crate) fn of(finding: &Finding) -> Vec<String> {

@@ -7,8 +7,9 @@ use super::outline::{Block, Span, code, foreign, prose};
 use super::values::Values;
 use super::{caveats, escape, experiments, promise, sentences};
 use crate::backends::emulator_options;
-use crate::finding::{Finding, MINIMAL_FILE, Programs, Trial};
+use crate::fuzz::finding::Finding;
 use crate::output::export::Language;
+use crate::output::finding::{MINIMAL_FILE, Programs, Trial};
 use crate::words::{count, first_lines, shortened, thousands};
 
 // These keep a report within the 65,536 characters of a GitHub issue.

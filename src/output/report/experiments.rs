@@ -2,7 +2,7 @@
 
 use super::outline::{Block, Span, code, foreign, prose};
 use crate::backends::{Library, shell};
-use crate::finding::{Finding, Workaround};
+use crate::fuzz::finding::{Finding, Workaround};
 use crate::words::count;
 
 pub(super) fn needs(finding: &Finding) -> Vec<Block> {

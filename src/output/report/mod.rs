@@ -2,7 +2,7 @@
 
 pub(crate) mod caveats;
 mod content;
-pub mod escape;
+pub(crate) mod escape;
 mod experiments;
 mod html;
 mod markdown;
@@ -14,7 +14,8 @@ pub(crate) mod values;
 
 use p2pfuzz_schedule::Invalid;
 
-use crate::finding::{Finding, Programs, Trial};
+use crate::fuzz::finding::Finding;
+use crate::output::finding::{Programs, Trial};
 pub(crate) use sentences::{last_output, size, unconfirmed};
 pub use terminal::summary;
 

@@ -5,8 +5,9 @@ use p2pfuzz_schedule::{Direction, Plan};
 
 use super::escape;
 use crate::backends::{Library, shell};
-use crate::finding::{Finding, Rate};
 use crate::fuzz::compare::Symptom;
+use crate::fuzz::finding::Finding;
+use crate::output::finding::Rate;
 use crate::words::{commas, count, shortened, thousands};
 
 const OUTPUT_LINES_MAX: usize = 15;

@@ -6,7 +6,8 @@ use p2pfuzz_sim::fault::Defect;
 
 use super::values::Values;
 use super::{caveats, escape, sentences};
-use crate::finding::{Finding, MINIMAL_FILE, Saved, Trial};
+use crate::fuzz::finding::Finding;
+use crate::output::finding::{MINIMAL_FILE, Saved, Trial};
 use crate::words::{first_lines, shortened};
 
 const SCHEDULE_LINES_MAX: usize = 30;
