@@ -6,7 +6,7 @@
 use std::fmt;
 
 use crate::error::{call, list};
-use crate::{Error, raw};
+use crate::{Error, PciAddress, raw};
 
 /// One GPU driver. Its handle lives as long as the process.
 #[derive(Clone, Copy, Debug)]
@@ -68,16 +68,7 @@ pub struct Properties {
     pub integrated: bool,
 }
 
-/// A place on the PCI bus, shown as `lspci -D` does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct PciAddress {
-    pub domain: u32,
-    pub bus: u32,
-    pub device: u32,
-    pub function: u32,
-}
-
+/// As `lspci -D` shows it.
 impl fmt::Display for PciAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:04x}:{:02x}:{:02x}.{:x}", self.domain, self.bus, self.device, self.function)
@@ -138,8 +129,7 @@ impl Device {
         // SAFETY: the handle is live, and the output is of the right type.
         unsafe { call!(self.driver.api, zeDevicePciGetPropertiesExt(self.handle, &mut pci)) }
             .ok()?;
-        let raw::ze_pci_address_ext_t { domain, bus, device, function } = pci.address;
-        (bus != u32::MAX).then_some(PciAddress { domain, bus, device, function })
+        (pci.address.bus != u32::MAX).then_some(pci.address)
     }
 
     /// Whether it can reach `peer`'s memory directly. Devices of different drivers can't.

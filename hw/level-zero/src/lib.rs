@@ -17,8 +17,10 @@ mod device;
 mod error;
 mod loader;
 pub mod raw;
+mod structures;
 
 pub use context::{Context, HostMemory, Memory, Queue};
-pub use device::{Device, Driver, DriverVersion, Engine, PciAddress, Properties};
+pub use device::{Device, Driver, DriverVersion, Engine, Properties};
 pub use error::{Error, Status};
 pub use loader::Loader;
+pub use structures::PciAddress;

@@ -6,6 +6,8 @@ use std::ffi::c_void;
 
 use libloading::Library;
 
+pub use crate::structures::*;
+
 pub type ze_result_t = u32;
 /// A driver, device, context, command queue, command list, event or fence.
 pub type ze_handle_t = *mut c_void;
@@ -34,146 +36,12 @@ constants! {
     ZE_RESULT_ERROR_INVALID_ARGUMENT = 0x7800_0004,
     ZE_RESULT_ERROR_UNSUPPORTED_SIZE = 0x7800_0009,
     ZE_RESULT_ERROR_UNKNOWN = 0x7fff_fffe,
-    ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES = 0x1,
-    ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES = 0x3,
-    ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES = 0x6,
-    ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES = 0x7,
-    ZE_STRUCTURE_TYPE_CONTEXT_DESC = 0xd,
-    ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC = 0xe,
-    ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC = 0xf,
-    ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC = 0x15,
-    ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC = 0x16,
-    ZE_STRUCTURE_TYPE_PCI_EXT_PROPERTIES = 0x1_0008,
     ZE_INIT_FLAG_GPU_ONLY = 1,
     ZE_DEVICE_TYPE_GPU = 1,
     ZE_DEVICE_PROPERTY_FLAG_INTEGRATED = 1,
     ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE = 1,
     ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY = 2,
     ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS = 2,
-}
-
-/// Where the compiler put a structure's fields, to be held against the header.
-#[derive(Clone, Copy, Debug)]
-pub struct Layout {
-    pub name: &'static str,
-    pub size: usize,
-    /// Each field's name, offset and size.
-    pub fields: &'static [(&'static str, usize, usize)],
-}
-
-macro_rules! structures {
-    ($($name:ident $(= $stype:ident)? { $($field:ident: $type:ty),* $(,)? })*) => {
-        $(
-            #[repr(C)]
-            #[derive(Clone, Copy, Debug)]
-            pub struct $name {
-                $(pub $field: $type,)*
-            }
-
-            $(impl Default for $name {
-                /// All zeros but for `stype`.
-                fn default() -> Self {
-                    // SAFETY: the fields are integers and raw pointers, for which zero is valid.
-                    Self { stype: $stype, ..unsafe { std::mem::zeroed() } }
-                }
-            })?
-        )*
-
-        pub const LAYOUTS: &[Layout] = &[$(Layout {
-            name: stringify!($name),
-            size: size_of::<$name>(),
-            fields: &[
-                $((stringify!($field), std::mem::offset_of!($name, $field), size_of::<$type>())),*
-            ],
-        }),*];
-    };
-}
-
-structures! {
-    ze_driver_properties_t = ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES {
-        stype: u32,
-        pNext: *mut c_void,
-        uuid: [u8; 16],
-        driverVersion: u32,
-    }
-    ze_device_properties_t = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES {
-        stype: u32,
-        pNext: *mut c_void,
-        r#type: u32,
-        vendorId: u32,
-        deviceId: u32,
-        flags: u32,
-        subdeviceId: u32,
-        coreClockRate: u32,
-        maxMemAllocSize: u64,
-        maxHardwareContexts: u32,
-        maxCommandQueuePriority: u32,
-        numThreadsPerEU: u32,
-        physicalEUSimdWidth: u32,
-        numEUsPerSubslice: u32,
-        numSubslicesPerSlice: u32,
-        numSlices: u32,
-        timerResolution: u64,
-        timestampValidBits: u32,
-        kernelTimestampValidBits: u32,
-        uuid: [u8; 16],
-        name: [u8; 256],
-    }
-    ze_device_memory_properties_t = ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES {
-        stype: u32,
-        pNext: *mut c_void,
-        flags: u32,
-        maxClockRate: u32,
-        maxBusWidth: u32,
-        totalSize: u64,
-        name: [u8; 256],
-    }
-    ze_pci_address_ext_t { domain: u32, bus: u32, device: u32, function: u32 }
-    ze_pci_speed_ext_t { genVersion: i32, width: i32, maxBandwidth: i64 }
-    ze_pci_ext_properties_t = ZE_STRUCTURE_TYPE_PCI_EXT_PROPERTIES {
-        stype: u32,
-        pNext: *mut c_void,
-        address: ze_pci_address_ext_t,
-        maxSpeed: ze_pci_speed_ext_t,
-    }
-    ze_command_queue_group_properties_t = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES {
-        stype: u32,
-        pNext: *mut c_void,
-        flags: u32,
-        maxMemoryFillPatternSize: usize,
-        numQueues: u32,
-    }
-    ze_context_desc_t = ZE_STRUCTURE_TYPE_CONTEXT_DESC {
-        stype: u32,
-        pNext: *const c_void,
-        flags: u32,
-    }
-    ze_command_queue_desc_t = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC {
-        stype: u32,
-        pNext: *const c_void,
-        ordinal: u32,
-        index: u32,
-        flags: u32,
-        mode: u32,
-        priority: u32,
-    }
-    ze_command_list_desc_t = ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC {
-        stype: u32,
-        pNext: *const c_void,
-        commandQueueGroupOrdinal: u32,
-        flags: u32,
-    }
-    ze_device_mem_alloc_desc_t = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC {
-        stype: u32,
-        pNext: *const c_void,
-        flags: u32,
-        ordinal: u32,
-    }
-    ze_host_mem_alloc_desc_t = ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC {
-        stype: u32,
-        pNext: *const c_void,
-        flags: u32,
-    }
 }
 
 macro_rules! functions {

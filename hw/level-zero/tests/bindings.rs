@@ -34,19 +34,11 @@ fn a_status_shows_its_name_where_it_has_one() {
 
 #[test]
 #[ignore = "needs a C compiler and the Level Zero headers"]
-fn layouts_and_constants_are_the_headers() {
+fn constants_are_the_headers() {
     let mut program = String::from("#include <level_zero/ze_api.h>\n");
     let mut require = |claim: String| writeln!(program, "_Static_assert({claim}, \"\");").unwrap();
     for (name, value) in raw::CONSTANTS {
         require(format!("{name} == {value}"));
-    }
-    for raw::Layout { name, size, fields } in raw::LAYOUTS {
-        require(format!("sizeof({name}) == {size}"));
-        for (field, offset, size) in *fields {
-            let field = field.trim_start_matches("r#");
-            require(format!("offsetof({name}, {field}) == {offset}"));
-            require(format!("sizeof((({name} *)0)->{field}) == {size}"));
-        }
     }
     let source = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
     std::fs::write(&source, program).unwrap();

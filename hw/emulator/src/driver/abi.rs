@@ -5,6 +5,8 @@ use std::mem::MaybeUninit;
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
+use super::structures::Extensible;
+
 /// A `ze_result_t`: Rust lays `Ok(())` out as 0, which is `ZE_RESULT_SUCCESS`.
 pub type Status = Result<(), Error>;
 
@@ -129,35 +131,6 @@ impl IpcHandle {
     pub fn new(fd: c_int) -> Self {
         Self { fd, rest: [0; 60] }
     }
-}
-
-/// The start of every descriptor and of every set of properties.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Header {
-    pub stype: u32,
-    next: *mut Header,
-}
-
-impl Header {
-    /// The structure of type `stype` that the caller has chained to this one.
-    pub fn extension(&self, stype: u32) -> Option<*mut Self> {
-        let mut next = self.next;
-        // SAFETY: only callers link headers, and their chains end with null.
-        while let Some(header) = unsafe { next.as_ref() } {
-            if header.stype == stype {
-                return Some(next);
-            }
-            next = header.next;
-        }
-        None
-    }
-}
-
-/// A structure that starts with a [`Header`].
-pub trait Extensible: Copy {
-    /// Takes every field from `value`, but for the header.
-    fn set(&mut self, value: Self);
 }
 
 /// Stores the properties that a query asked for.

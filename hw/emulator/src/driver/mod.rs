@@ -23,6 +23,7 @@ mod memory;
 mod os;
 mod queue;
 mod spirv;
+#[path = "../structures.rs"]
 mod structures;
 mod topology;
 mod unsupported;

@@ -1,13 +1,43 @@
 //! The descriptors and properties of `ze_api.h` and `zes_api.h`, under the headers' names.
+//!
+//! The emulator links to this file, and compiles it with the standard library alone.
 
-#![allow(non_camel_case_types)]
+#![allow(dead_code, missing_docs, non_camel_case_types, non_snake_case)]
 
 use std::ffi::c_char;
 
-use super::abi::{Extensible, Header};
+/// The start of every descriptor and of every set of properties.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Header {
+    pub stype: u32,
+    next: *mut Header,
+}
 
+impl Header {
+    /// The structure of type `stype` that the caller has chained to this one.
+    pub fn extension(&self, stype: u32) -> Option<*mut Self> {
+        let mut next = self.next;
+        // SAFETY: only callers link headers, and their chains end with null.
+        while let Some(header) = unsafe { next.as_ref() } {
+            if header.stype == stype {
+                return Some(next);
+            }
+            next = header.next;
+        }
+        None
+    }
+}
+
+/// A structure that starts with a [`Header`].
+pub trait Extensible: Copy {
+    /// Takes every field from `value`, but for the header.
+    fn set(&mut self, value: Self);
+}
+
+/// Each structure's name comes with its `stype`, if the bindings pass it to a driver.
 macro_rules! structures {
-    ($($name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
+    ($($name:ident $(= $stype:literal)? { $($field:ident: $type:ty),* $(,)? })*) => {
         $(
             #[repr(C)]
             #[derive(Clone, Copy)]
@@ -17,9 +47,11 @@ macro_rules! structures {
             }
 
             impl Default for $name {
+                /// All zeros but for `stype`.
                 fn default() -> Self {
+                    let header = Header { stype: 0 $(+ $stype)?, next: std::ptr::null_mut() };
                     // SAFETY: the fields are integers and raw pointers, for which zero is valid.
-                    unsafe { std::mem::zeroed() }
+                    Self { header, ..unsafe { std::mem::zeroed() } }
                 }
             }
 
@@ -30,18 +62,20 @@ macro_rules! structures {
             }
         )*
 
-        /// Each structure's name and size, and the names and offsets of its fields.
         #[cfg(test)]
-        const LAYOUTS: &[(&str, usize, &[(&str, usize)])] = &[$((
-            stringify!($name),
-            size_of::<$name>(),
-            &[$((stringify!($field), std::mem::offset_of!($name, $field))),*],
-        )),*];
+        const LAYOUTS: &[tests::Layout] = &[$(tests::Layout {
+            name: stringify!($name),
+            stype: 0 $(+ $stype)?,
+            size: size_of::<$name>(),
+            fields: &[
+                $((stringify!($field), std::mem::offset_of!($name, $field), size_of::<$type>())),*
+            ],
+        }),*];
     };
 }
 
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PciAddress {
     pub domain: u32,
     pub bus: u32,
@@ -58,9 +92,9 @@ pub struct PciSpeed {
 }
 
 structures! {
-    ze_driver_properties_t { uuid: [u8; 16], driverVersion: u32 }
+    ze_driver_properties_t = 0x1 { uuid: [u8; 16], driverVersion: u32 }
     ze_driver_ipc_properties_t { flags: u32 }
-    ze_device_properties_t {
+    ze_device_properties_t = 0x3 {
         r#type: u32,
         vendorId: u32,
         deviceId: u32,
@@ -104,7 +138,7 @@ structures! {
         printfBufferSize: u32,
         nativeKernelSupported: [u8; 16],
     }
-    ze_device_memory_properties_t {
+    ze_device_memory_properties_t = 0x7 {
         flags: u32,
         maxClockRate: u32,
         maxBusWidth: u32,
@@ -130,7 +164,7 @@ structures! {
         maxWriteImageArgs: u32,
     }
     ze_device_p2p_properties_t { flags: u32 }
-    ze_pci_ext_properties_t { address: PciAddress, maxSpeed: PciSpeed }
+    ze_pci_ext_properties_t = 0x1_0008 { address: PciAddress, maxSpeed: PciSpeed }
     zes_pci_properties_t {
         address: PciAddress,
         maxSpeed: PciSpeed,
@@ -138,13 +172,16 @@ structures! {
         havePacketCounters: u8,
         haveReplayCounters: u8,
     }
-    ze_command_queue_group_properties_t {
+    ze_command_queue_group_properties_t = 0x6 {
         flags: u32,
         maxMemoryFillPatternSize: usize,
         numQueues: u32,
     }
-    ze_command_queue_desc_t { ordinal: u32, index: u32, flags: u32, mode: u32, priority: u32 }
-    ze_command_list_desc_t { commandQueueGroupOrdinal: u32, flags: u32 }
+    ze_command_queue_desc_t = 0xe { ordinal: u32, index: u32, flags: u32, mode: u32, priority: u32 }
+    ze_command_list_desc_t = 0xf { commandQueueGroupOrdinal: u32, flags: u32 }
+    ze_context_desc_t = 0xd { flags: u32 }
+    ze_device_mem_alloc_desc_t = 0x15 { flags: u32, ordinal: u32 }
+    ze_host_mem_alloc_desc_t = 0x16 { flags: u32 }
     ze_fence_desc_t { flags: u32 }
     ze_event_pool_desc_t { flags: u32, count: u32 }
     ze_event_desc_t { index: u32, signal: u32, wait: u32 }
@@ -186,19 +223,33 @@ mod tests {
     use std::fmt::Write;
     use std::process::Command;
 
+    pub struct Layout {
+        pub name: &'static str,
+        pub stype: u32,
+        pub size: usize,
+        /// Each field's name, offset and size.
+        pub fields: &'static [(&'static str, usize, usize)],
+    }
+
     #[test]
     #[ignore = "needs a C compiler and the Level Zero headers"]
     fn layouts_are_the_headers() {
         let mut program = String::from("#include <level_zero/zes_api.h>\n");
         let mut require = |claim| writeln!(program, "_Static_assert({claim}, \"\");").unwrap();
-        for &(name, size, fields) in super::LAYOUTS {
+        for &Layout { name, stype, size, fields } in super::LAYOUTS {
             // Debian 12's headers are older than this extension.
             if name == "ze_device_ip_version_ext_t" {
                 continue;
             }
             require(format!("sizeof({name}) == {size}"));
-            for (field, offset) in fields {
-                require(format!("offsetof({name}, {}) == {offset}", field.replace("r#", "")));
+            if stype != 0 {
+                let constant = name["ze_".len()..name.len() - "_t".len()].to_uppercase();
+                require(format!("ZE_STRUCTURE_TYPE_{constant} == {stype}"));
+            }
+            for (field, offset, size) in fields {
+                let field = field.trim_start_matches("r#");
+                require(format!("offsetof({name}, {field}) == {offset}"));
+                require(format!("sizeof((({name} *)0)->{field}) == {size}"));
             }
         }
         let source = tempfile::Builder::new().suffix(".c").tempfile().unwrap();

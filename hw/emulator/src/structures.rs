@@ -1,0 +1,1 @@
+../../level-zero/src/structures.rs
