@@ -1,10 +1,14 @@
 //! A worker that moves no data and does as it is told. It is this test binary, started again.
 
 use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 use std::{env, process, thread};
 
-use p2pfuzz::hw::protocol::{CONNECT_VAR, Description, Reply, Request, Start, Step};
+use p2pfuzz::hw::protocol::{
+    CONNECT_VAR, Description, Hello, Reply, Request, SECRET_VAR, Start, Step, frame,
+};
 use p2pfuzz::hw::worker::Connection;
 use p2pfuzz::hw::{Driver, Options, Recipe, Session, Supervisor};
 use p2pfuzz::schedule::{BackendError, Launch, Plan, World};
@@ -66,6 +70,9 @@ pub fn serve_if_worker() {
     if env::var_os(CONNECT_VAR).is_none() {
         return;
     }
+    if let Ok(version) = env::var("FAKE_VERSION") {
+        say_hello_as(version.parse().unwrap());
+    }
     let mut connection = Connection::open().unwrap();
     if env::var_os("FAKE_FORKER").is_some() {
         fail_to_fork(connection);
@@ -88,6 +95,16 @@ pub fn serve_if_worker() {
             _ => Reply::Healed { reads: Vec::new() },
         };
         connection.send(&reply);
+    }
+}
+
+fn say_hello_as(version: u32) -> ! {
+    let (address, secret) = (env::var(CONNECT_VAR).unwrap(), env::var(SECRET_VAR).unwrap());
+    let hello = Hello { version, secret, rank: 0, size: 1, host: "old".into(), pid: process::id() };
+    let mut socket = UnixStream::connect(address.trim_start_matches("unix:")).unwrap();
+    socket.write_all(&frame::encode(&Reply::Hello(hello))).unwrap();
+    loop {
+        thread::park();
     }
 }
 

@@ -103,3 +103,12 @@ fn a_launcher_that_fails_is_quoted() {
         );
     }
 }
+
+#[test]
+fn a_worker_of_an_earlier_release_is_refused_with_the_remedy() {
+    let mut recipe = recipe(&[]);
+    recipe.environment.insert("FAKE_VERSION".into(), "1".into());
+    let message = failure(backend(recipe));
+    assert!(message.contains("speaks version 1 of the protocol"), "{message}");
+    assert!(message.ends_with("install the same p2pfuzz on every machine"), "{message}");
+}

@@ -78,16 +78,6 @@ pub struct Request {
 }
 
 impl Communicator {
-    /// Posts the transfers in order; if `grouped`, between `group_start` and `group_end`.
-    pub fn transfer<'a>(
-        &self,
-        stream: &Stream,
-        transfers: impl IntoIterator<Item = Transfer<'a>>,
-        grouped: bool,
-    ) -> Result<Request, Error> {
-        self.post(stream, transfers, if grouped { Grouping::Once } else { Grouping::None })
-    }
-
     /// Posts the transfers in order.
     pub fn post<'a>(
         &self,

@@ -7,7 +7,7 @@ from typing import Any
 import torch.distributed as dist
 from torch import Tensor
 
-from .messages import Call, Trouble
+from .messages import Collective, Trouble
 
 _BITWISE = {"band", "bor", "bxor"}
 _UNSUPPORTED = {"gloo": {"avg"}, "nccl": _BITWISE, "xccl": _BITWISE}
@@ -17,7 +17,7 @@ _all_gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
 _reduce_scatter = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
 
 
-def start(call: Call, source: Any, target: Any, group: dist.ProcessGroup) -> Any:
+def start(call: Collective, source: Any, target: Any, group: dist.ProcessGroup) -> Any:
     """Starts `call` on its input and output, either of which may be None, and gives its handle."""
     kind, root = call["kind"], call["root"]
     options: dict[str, Any] = {"group": group, "async_op": True}

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from . import collectives
-from .messages import Call, Diff, GuardHit, Op, Run, Step, Trouble, Write
+from .messages import Collective, Diff, GuardHit, Op, Run, Step, Trouble, Write
 from .payload import SHORT_BYTES, Payload
 from .verify import Guards, Snapshot, Verifier
 
@@ -53,9 +53,8 @@ class Execution:
     Nothing but `sync`, `barrier` and `finish` makes the host wait for the device.
     """
 
-    def __init__(self, resources: Resources, steps: list[Step], calls: list[Call]) -> None:
+    def __init__(self, resources: Resources, steps: list[Step]) -> None:
         self._resources = resources
-        self._calls = {call["post"]: call for call in calls}
         self._is_finished = False
         self._buffers: dict[int, Tensor] = {}
         self._guards: dict[int, Guards] = {}
@@ -104,9 +103,8 @@ class Execution:
         ]
         self._handles[post] = dist.batch_isend_irecv(members)
 
-    def collective(self, post: int, group: int) -> None:
+    def collective(self, post: int, group: int, call: Collective | None) -> None:
         members = self._resources.groups[group]
-        call = self._calls.get(post)
         if call is None:
             handle = dist.all_reduce(self._resources.operands[group], group=members, async_op=True)
         else:

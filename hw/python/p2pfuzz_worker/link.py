@@ -12,9 +12,8 @@ import struct
 import threading
 from typing import Any, NoReturn
 
-VERSION = 1
+VERSION = 2
 HEARTBEAT_MILLIS = 40
-CONTINUED_KEY = "p2pfuzz continued"
 PLACE_VARIABLES = [
     ("P2PFUZZ_RANK", "P2PFUZZ_SIZE"),
     ("RANK", "WORLD_SIZE"),
@@ -116,7 +115,7 @@ class Link:
     def _report_continued(self) -> None:
         with contextlib.suppress(BlockingIOError):
             if self._signals is not None and signal.SIGCONT in os.read(self._signals, 256):
-                self.send("put", key=CONTINUED_KEY, value="")
+                self.send("continued")
 
     def _read(self, length: int) -> bytes:
         data = b""

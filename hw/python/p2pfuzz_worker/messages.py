@@ -35,8 +35,7 @@ class Op(TypedDict):
     view: View | None
 
 
-class Call(TypedDict):
-    post: int
+class Collective(TypedDict):
     kind: str
     input: Op | None
     output: Op | None

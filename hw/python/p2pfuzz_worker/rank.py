@@ -10,7 +10,7 @@ from . import world
 from .describe import describe
 from .execution import LIBRARY_STEPS, Execution, Resources
 from .link import Link
-from .messages import Call, Start, Step, Trouble
+from .messages import Start, Step, Trouble
 from .payload import Payload
 from .verify import Verifier
 
@@ -31,7 +31,7 @@ def serve(link: Link, backend: str) -> NoReturn:
         while True:
             name, fields = link.receive()
             if name == "run":
-                rank.run(fields["steps"], fields.get("calls", []))
+                rank.run(fields["steps"])
             else:
                 link.send("healed", reads=rank.look_again())
 
@@ -66,7 +66,7 @@ class Rank:
         device, prefixes = self._resources.device, self._start["setting_prefixes"]
         self._link.send("described", **describe(self._backend, device, prefixes, self._facts))
 
-    def run(self, steps: list[Step], calls: list[Call]) -> None:
+    def run(self, steps: list[Step]) -> None:
         """Takes the steps, compares, and reports."""
         link = self._link
         cold = self._last is None
@@ -74,7 +74,7 @@ class Rank:
         try:
             self._last = None
             self._make_room(steps)
-            execution = self._last = Execution(self._resources, steps, calls)
+            execution = self._last = Execution(self._resources, steps)
             for link.step, step in enumerate(steps):
                 ((kind, operands),) = step.items()
                 getattr(execution, kind)(**operands)

@@ -6,14 +6,15 @@ use p2pfuzz_schedule::{CollectiveKind, Feature, Reduction};
 use super::as_torch::AsTorch;
 use super::buffers::Buffers;
 use super::posting::datatype;
-use crate::protocol::{Call, Op};
+use crate::protocol::{self, Op, Step};
 
 pub(super) fn features() -> Vec<Feature> {
     CollectiveKind::ALL.iter().copied().map(Feature::Collective).collect()
 }
 
-/// Why oneCCL isn't given `call`, if it isn't.
-pub(super) fn refusal(call: &Call) -> Option<String> {
+/// Why oneCCL can't take `step`, if it can't.
+pub(super) fn refusal(step: &Step) -> Option<String> {
+    let Step::Collective { call: Some(call), .. } = step else { return None };
     let asked = call.reduction?;
     reduction(asked).is_none().then(|| format!("oneccl can't run `op {}`", asked.name()))
 }
@@ -30,7 +31,7 @@ pub(super) struct Member<'a> {
 
 impl<'a> Member<'a> {
     /// Posts a call that has no [`refusal`].
-    pub fn post(&self, call: &Call) -> Result<Request, Error> {
+    pub fn post(&self, call: &protocol::Collective) -> Result<Request, Error> {
         let first = call.input.as_ref().or(call.output.as_ref()).expect("a call has an operand");
         let last = call.output.as_ref().unwrap_or(first);
         let (input, output) = (self.operand(first), self.operand(last));

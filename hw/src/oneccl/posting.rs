@@ -13,15 +13,15 @@ use super::buffers::Buffers;
 use super::collectives::Member;
 use super::rendezvous::Rendezvous;
 use super::{Config, Device};
-use crate::protocol::{self, Op, Start};
+use crate::protocol::{Collective, Op, Start};
 use crate::worker::Connection;
 
 /// What one post hands to the library.
 #[derive(Clone, Copy)]
-pub(super) enum Call<'a> {
+pub(super) enum Post<'a> {
     Single(&'a Op),
     Batch(&'a [Op]),
-    Collective(&'a protocol::Call),
+    Collective(&'a Collective),
     /// A collective with no operands.
     BareCollective,
     Barrier,
@@ -125,12 +125,12 @@ impl Posting {
         &mut self,
         post: PostId,
         group: GroupId,
-        call: Call,
+        call: Post,
         buffers: &mut Buffers,
         connection: &mut Connection,
     ) -> Result<(), Error> {
         let pair = match call {
-            Call::Single(op) if self.as_torch.is_some() => {
+            Post::Single(op) if self.as_torch.is_some() => {
                 Some((self.rank.min(op.peer), self.rank.max(op.peer)))
             }
             _ => None,
@@ -153,7 +153,7 @@ impl Posting {
         &mut self,
         post: PostId,
         id: CommId,
-        call: Call,
+        call: Post,
         buffers: &mut Buffers,
     ) -> Result<Posted, Error> {
         if let Some(previous) = self.comm(id).last_post.replace(post) {
@@ -165,18 +165,18 @@ impl Posting {
             request.detach(self.comm(id).stream());
         }
         let end = Some(self.comm(id).stream().mark()?);
-        Ok(Posted { request, end, blocks_host: matches!(call, Call::Barrier) })
+        Ok(Posted { request, end, blocks_host: matches!(call, Post::Barrier) })
     }
 
-    fn grouping(&self, call: Call) -> Grouping {
+    fn grouping(&self, call: Post) -> Grouping {
         match call {
-            Call::Single(_) => self.as_torch.map_or(Grouping::None, AsTorch::single_grouping),
-            Call::Batch(_) => self.as_torch.map_or(Grouping::Once, AsTorch::batch_grouping),
-            Call::Collective(_) | Call::BareCollective | Call::Barrier => Grouping::None,
+            Post::Single(_) => self.as_torch.map_or(Grouping::None, AsTorch::single_grouping),
+            Post::Batch(_) => self.as_torch.map_or(Grouping::Once, AsTorch::batch_grouping),
+            Post::Collective(_) | Post::BareCollective | Post::Barrier => Grouping::None,
         }
     }
 
-    fn call(&self, id: CommId, call: Call, buffers: &Buffers) -> Result<Request, Error> {
+    fn call(&self, id: CommId, call: Post, buffers: &Buffers) -> Result<Request, Error> {
         let Comm { communicator, stream, .. } = &self.comms[&id];
         let stream = stream.as_ref().unwrap_or(buffers.compute());
         let transfer = |op: &Op| {
@@ -186,15 +186,15 @@ impl Posting {
         };
         let grouping = self.grouping(call);
         match call {
-            Call::Single(op) => communicator.post(stream, [transfer(op)], grouping),
-            Call::Batch(ops) => communicator.post(stream, ops.iter().map(transfer), grouping),
-            Call::Collective(call) => {
+            Post::Single(op) => communicator.post(stream, [transfer(op)], grouping),
+            Post::Batch(ops) => communicator.post(stream, ops.iter().map(transfer), grouping),
+            Post::Collective(call) => {
                 let (rank, size) = self.place_in(id);
                 let as_torch = self.as_torch;
                 Member { communicator, rank, size, stream, buffers, as_torch }.post(call)
             }
-            Call::Barrier if self.has_barrier => communicator.barrier(stream),
-            Call::Barrier | Call::BareCollective => communicator.all_reduce(stream, &self.operand),
+            Post::Barrier if self.has_barrier => communicator.barrier(stream),
+            Post::Barrier | Post::BareCollective => communicator.all_reduce(stream, &self.operand),
         }
     }
 

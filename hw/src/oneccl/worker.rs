@@ -8,13 +8,11 @@ use oneccl_sys::{CApi, Context, Error, Install, Library};
 use p2pfuzz_schedule::BackendError;
 
 use super::buffers::Buffers;
-use super::posting::{Call, Posting};
+use super::posting::{Post, Posting};
 use super::rendezvous::Rendezvous;
 use super::{Config, Device, collectives, forker};
 use crate::Transport;
-use crate::protocol::{
-    Description, Order, Program, Reply, Request, Start, Step, Trouble, TroubleKind,
-};
+use crate::protocol::{Description, Reply, Request, Start, Step, Trouble, TroubleKind};
 use crate::worker::Connection;
 
 struct Rank {
@@ -61,14 +59,15 @@ fn serve_until_trouble(connection: &mut Connection) -> Trouble {
         Err(trouble) => return trouble,
     };
     loop {
-        let (reply, step) = match connection.receive_order() {
-            Order::Run(program) => match program.calls.iter().find_map(collectives::refusal) {
+        let (reply, step) = match connection.receive() {
+            Request::Run { steps } => match steps.iter().find_map(collectives::refusal) {
                 Some(message) => return Trouble { kind: TroubleKind::Refused, message },
-                None => rank.run(program, connection),
+                None => rank.run(steps, connection),
             },
-            Order::LookAgain {} => {
+            Request::LookAgain {} => {
                 (rank.buffers.look_again().map(|reads| Reply::Healed { reads }), 0)
             }
+            other => return unexpected(format_args!("{other:?} between runs")),
         };
         connection.send(&match reply {
             Ok(reply) => reply,
@@ -132,16 +131,16 @@ impl Rank {
     /// Gives the reply, and the index of the step that it ended in.
     fn run(
         &mut self,
-        mut program: Program,
+        steps: Vec<Step>,
         connection: &mut Connection,
     ) -> (Result<Reply, Error>, u32) {
         let (progress, mut index) = (connection.progress(), 0);
-        let mut run = || {
+        let run = || {
             progress.enter(index);
             self.posting.reset();
             self.buffers.reset()?;
-            for step in std::mem::take(&mut program.steps) {
-                self.take(step, &program, connection)?;
+            for step in steps {
+                self.take(step, connection)?;
                 index += 1;
                 progress.enter(index);
             }
@@ -151,22 +150,16 @@ impl Rank {
         (run(), index)
     }
 
-    fn take(
-        &mut self,
-        step: Step,
-        program: &Program,
-        connection: &mut Connection,
-    ) -> Result<(), Error> {
+    fn take(&mut self, step: Step, connection: &mut Connection) -> Result<(), Error> {
         let Self { buffers, posting } = self;
-        let mut post =
-            |post, group, call: Call| posting.post(post, group, call, buffers, connection);
+        let mut start = |id, group, post: Post| posting.post(id, group, post, buffers, connection);
         match step {
-            Step::Single { post: id, group, op } => post(id, group, Call::Single(&op)),
-            Step::Batch { post: id, group, ops } => post(id, group, Call::Batch(&ops)),
-            Step::Collective { post: id, group } => {
-                post(id, group, program.call(id).map_or(Call::BareCollective, Call::Collective))
+            Step::Single { post, group, op } => start(post, group, Post::Single(&op)),
+            Step::Batch { post, group, ops } => start(post, group, Post::Batch(&ops)),
+            Step::Collective { post, group, call } => {
+                start(post, group, call.as_deref().map_or(Post::BareCollective, Post::Collective))
             }
-            Step::Barrier { post: id, group } => post(id, group, Call::Barrier),
+            Step::Barrier { post, group } => start(post, group, Post::Barrier),
             Step::Wait { post } => posting.wait(post, buffers.stream()),
             // Destroying a oneCCL event may wait for it, so it is kept until the run's end.
             Step::Drop { .. } => Ok(()),

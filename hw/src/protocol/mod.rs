@@ -20,7 +20,6 @@
 //! A worker ends at once when its connection does, even from inside a hung call. It never ends
 //! before that, not even after `error` or `failed`, so its peers aren't blamed for losing it.
 
-mod call;
 pub mod frame;
 pub(crate) mod link;
 mod program;
@@ -33,11 +32,10 @@ use p2pfuzz_schedule::plan::ReadId;
 use p2pfuzz_schedule::{BackendError, Diff, GuardHit, Rank, World};
 use serde::{Deserialize, Serialize};
 
-pub use call::{Call, Order, Program};
-pub use program::{Op, Step, View, steps_of};
+pub use program::{Collective, Op, Step, View, steps_of};
 
 /// Changes whenever a message does.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// The variable that says where to connect: `unix:PATH`, or `tcp:HOST:PORT`.
 pub const CONNECT_VAR: &str = "P2PFUZZ_CONNECT";
 /// The variable that holds the secret which admits a worker to one launch.
@@ -45,8 +43,6 @@ pub const SECRET_VAR: &str = "P2PFUZZ_SECRET";
 /// The variable that may name a folder with a named pipe for each rank, called by its number. A
 /// worker that can open its pipe sends its standard output and error there.
 pub const OUTPUT_VAR: &str = "P2PFUZZ_OUTPUT";
-/// A worker that gets `SIGCONT` says so with a [`Reply::Put`] of this key, before its next reply.
-pub const CONTINUED_KEY: &str = "p2pfuzz continued";
 /// The variables that steer the libraries under test.
 pub(crate) const SETTING_PREFIXES: [&str; 13] = [
     "CCL_",
@@ -154,6 +150,8 @@ pub enum Reply {
         /// The index of the step that its host is in; one past the last while it compares.
         step: u32,
     },
+    /// It got `SIGCONT`, so it may have been stopped from outside. This comes before its next reply.
+    Continued {},
     /// It finished a run.
     Done {
         /// The wrong reads, not yet healed.

@@ -1,8 +1,8 @@
 //! One rank's share of a plan, with nothing left to look up.
 
 use p2pfuzz_schedule::payload::{Run, Write};
-use p2pfuzz_schedule::plan::{self, Extent, PostId, PostKind, ReadId, SlotId, StepKind};
-use p2pfuzz_schedule::{Direction, Dtype, GroupId, Plan, Rank};
+use p2pfuzz_schedule::plan::{self, Extent, Ids, OpId, PostId, PostKind, ReadId, SlotId, StepKind};
+use p2pfuzz_schedule::{CollectiveKind, Direction, Dtype, GroupId, Plan, Rank, Reduction};
 use serde::{Deserialize, Serialize};
 
 /// A [`StepKind`] with its operands. Ids are the plan's; offsets and lengths count bytes from the
@@ -45,10 +45,12 @@ pub enum Step {
         group: GroupId,
         ops: Vec<Op>,
     },
-    /// A small all-reduce, unless [`Program::call`](super::Program::call) has its operands.
+    /// Without a `call`, it is a small all-reduce. A worker gets only the calls that its
+    /// [`Recipe::features`](crate::Recipe::features) list.
     Collective {
         post: PostId,
         group: GroupId,
+        call: Option<Box<Collective>>,
     },
     Barrier {
         post: PostId,
@@ -90,6 +92,27 @@ pub struct Op {
     pub view: Option<View>,
 }
 
+/// A collective with operands. Each operand is flat: a dense view is given as its storage.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Collective {
+    /// Which collective it is.
+    pub kind: CollectiveKind,
+    /// Its input, or its one operand if it works in place. Only a scatter's root has one.
+    pub input: Option<Op>,
+    /// Its output, unless it works in place. Only a gather's root has one.
+    pub output: Option<Op>,
+    /// The global rank of its root.
+    pub root: Option<Rank>,
+    /// The number that the group gives the root.
+    pub group_root: Option<u32>,
+    /// How it reduces.
+    pub reduction: Option<Reduction>,
+    /// The elements that an all-to-all with splits sends to each member.
+    pub sending: Option<Vec<u64>>,
+    /// Those that it receives from each. All members have both lists, or neither.
+    pub receiving: Option<Vec<u64>>,
+}
+
 /// The shape and strides of an op, in elements.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs)]
@@ -129,16 +152,19 @@ fn step(plan: &Plan, kind: StepKind) -> Step {
 
 fn post_step(plan: &Plan, post: PostId) -> Step {
     let plan::Post { kind, group, ops, .. } = plan[post];
-    let op = |id: plan::OpId| op(plan, &plan[id]);
+    let op = |id: OpId| op(plan, &plan[id]);
     match kind {
         PostKind::Single => Step::Single { post, group, op: op(ops.start()) },
         PostKind::Batch => Step::Batch { post, group, ops: ops.iter().map(op).collect() },
-        PostKind::Collective => Step::Collective { post, group },
+        PostKind::Collective => {
+            let call = plan.call(post).map(|call| Box::new(Collective::new(plan, &call)));
+            Step::Collective { post, group, call }
+        }
         PostKind::Barrier => Step::Barrier { post, group },
     }
 }
 
-pub(super) fn op(plan: &Plan, op: &plan::Op) -> Op {
+fn op(plan: &Plan, op: &plan::Op) -> Op {
     let plan::Op { extent: Extent { slot, offset, len }, dtype, peer, group_peer, tag, .. } = *op;
     let view = op.layout.map(|layout| View {
         shape: plan[layout].shape.to_vec(),
@@ -146,4 +172,24 @@ pub(super) fn op(plan: &Plan, op: &plan::Op) -> Op {
     });
     let send = op.direction == Direction::Send;
     Op { send, slot, offset, len, dtype, peer, group_peer, tag, view }
+}
+
+impl Collective {
+    fn new(plan: &Plan, call: &plan::Call<'_>) -> Self {
+        let flat = |id: OpId| Op { view: None, ..op(plan, &plan[id]) };
+        let operand = |operands: Ids<OpId>| operands.iter().next().map(flat);
+        let members = || 0..plan.world.size(plan[call.post].group);
+        Self {
+            kind: call.kind,
+            input: operand(call.inputs()),
+            output: operand(call.outputs()),
+            root: call.root,
+            group_root: call.group_root,
+            reduction: call.reduction,
+            sending: call.has_splits.then(|| members().map(|it| call.sends_to(it)).collect()),
+            receiving: call
+                .has_splits
+                .then(|| members().map(|it| call.receives_from(it)).collect()),
+        }
+    }
 }

@@ -15,7 +15,7 @@ use super::TICK;
 use crate::process::{Interrupt, is_dying, is_stopped, unlink_shared_memory};
 use crate::protocol::frame::{self, REPLY_BYTES, REQUEST_BYTES};
 use crate::protocol::link::{self, Link};
-use crate::protocol::{CONTINUED_KEY, Description, Reply, Request};
+use crate::protocol::{Description, Reply, Request};
 
 /// All that the ranks of a launch may put.
 const STORE_BYTES: usize = 64 << 20;
@@ -128,7 +128,7 @@ impl Connections {
     }
 
     /// Sends a request. If the worker is gone, [`Event::Lost`] will tell.
-    pub fn send(&self, worker: usize, request: &impl serde::Serialize) -> Result<(), BackendError> {
+    pub fn send(&self, worker: usize, request: &Request) -> Result<(), BackendError> {
         let Some(link) = &self.links[worker] else { return Ok(()) };
         let frame = frame::encode(request);
         if frame.len() > REQUEST_BYTES {
@@ -198,9 +198,7 @@ impl Connections {
                 Some(Reply::Failed(trouble)) => return Err(trouble.into()),
                 Some(Reply::Described(description)) => self.descriptions[worker] = description,
                 Some(Reply::Get { key }) => drop(self.store.waiting.insert(worker, key)),
-                Some(Reply::Put { key, .. }) if key == CONTINUED_KEY => {
-                    self.continued_worker = Some(worker);
-                }
+                Some(Reply::Continued {}) => self.continued_worker = Some(worker),
                 Some(Reply::Put { key, value }) => {
                     self.store.bytes += key.len() + value.len() + size_of::<[String; 2]>();
                     if self.store.bytes > STORE_BYTES {

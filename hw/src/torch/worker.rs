@@ -115,7 +115,7 @@ mod tests {
     fn the_link_speaks_this_protocol() {
         let link = BTreeMap::from(MODULES)["link"];
         assert!(link.contains(&format!("\nVERSION = {}\n", protocol::VERSION)));
-        assert!(link.contains(protocol::CONTINUED_KEY) && link.contains(protocol::OUTPUT_VAR));
+        assert!(link.contains(protocol::OUTPUT_VAR));
         let places = protocol::PLACE_VARS.map(|place| format!("    {place:?},\n")).concat();
         assert!(link.contains(&places), "{places}");
     }

@@ -17,8 +17,8 @@ use crate::process::unlink_shared_memory;
 use crate::protocol::frame::{self, REQUEST_BYTES};
 use crate::protocol::link::{self, Link};
 use crate::protocol::{
-    CONNECT_VAR, CONTINUED_KEY, Description, HEARTBEAT, Hello, OUTPUT_VAR, Order, Reply, Request,
-    SECRET_VAR, Start, VERSION,
+    CONNECT_VAR, Description, HEARTBEAT, Hello, OUTPUT_VAR, Reply, Request, SECRET_VAR, Start,
+    VERSION,
 };
 
 const IDLE: u32 = u32::MAX;
@@ -78,15 +78,6 @@ impl Connection {
 
     /// Waits for the next request.
     pub fn receive(&mut self) -> Request {
-        self.next()
-    }
-
-    /// Waits for the next request to a rank that is ready, with the operands of its collectives.
-    pub fn receive_order(&mut self) -> Order {
-        self.next()
-    }
-
-    fn next<T: serde::de::DeserializeOwned>(&mut self) -> T {
         loop {
             match self.link.next(REQUEST_BYTES) {
                 Ok(Some(request)) => return request,
@@ -142,7 +133,7 @@ impl Shared {
 
     fn report_continued(&self) {
         if self.was_continued.swap(false, Ordering::Relaxed) {
-            self.write(&Reply::Put { key: CONTINUED_KEY.into(), value: String::new() });
+            self.write(&Reply::Continued {});
         }
     }
 

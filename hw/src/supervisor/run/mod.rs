@@ -15,7 +15,7 @@ use super::team::Team;
 use super::timeouts::{Timeouts, Work};
 use super::{exit, outside};
 use crate::process::presentable;
-use crate::protocol::{HEARTBEAT, Order, Program, Reply};
+use crate::protocol::{HEARTBEAT, Reply, Request, steps_of};
 
 /// How long the other ranks get to say where they are, after one has crashed or returned an error.
 const AFTERMATH: Duration = HEARTBEAT.saturating_mul(3);
@@ -100,8 +100,8 @@ impl<'a> Run<'a> {
 
     fn follow(&mut self, next_team: Option<&NextTeam>) -> Result<(), BackendError> {
         for rank in 0..self.states.len() {
-            let program = Program::new(self.plan, rank as Rank);
-            self.team.connections.send(rank, &Order::Run(program))?;
+            let steps = steps_of(self.plan, rank as Rank);
+            self.team.connections.send(rank, &Request::Run { steps })?;
         }
         self.standstill.restart(Instant::now());
         while self.busy > 0 && self.observation.stops.is_empty() {

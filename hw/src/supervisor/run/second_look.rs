@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use p2pfuzz_schedule::BackendError;
 
 use super::{Event, Run, State};
-use crate::protocol::{Order, Reply};
+use crate::protocol::{Reply, Request};
 
 /// The pauses before each look at wrong reads. Every sender has finished before the first.
 const LOOK_PAUSES_MILLIS: [u64; 5] = [2, 8, 30, 60, 100];
@@ -41,7 +41,7 @@ impl Run<'_> {
     fn look_once(&mut self, limit: Duration) -> Result<(), BackendError> {
         let mut asked = self.ranks_with_wrong_reads();
         for &rank in &asked {
-            self.team.connections.send(rank, &Order::LookAgain {})?;
+            self.team.connections.send(rank, &Request::LookAgain {})?;
         }
         let deadline = Instant::now() + limit;
         while asked.iter().any(|&rank| self.states[rank] == State::Done) {
