@@ -29,16 +29,14 @@ pub mod protocol;
 mod secrets;
 mod supervisor;
 pub mod torch;
-mod transport;
 pub mod worker;
 
 pub use driver::{Driver, Recipe};
 pub use launcher::Launcher;
 pub use memory::available_memory;
 pub use options::Options;
+pub use p2pfuzz_schedule::{REDACTED, Transport};
 pub use process::end_tree;
 pub use process::{Finished, Session};
-pub use secrets::REDACTED;
 pub use secrets::redact_text;
 pub use supervisor::Supervisor;
-pub use transport::Transport;

@@ -3,11 +3,9 @@
 //! A credential can have any name, so a value is shown only where it is known to be a setting.
 //! Free text, such as a rank's output, loses what is known or looks to be a credential.
 
-use crate::protocol::SETTING_PREFIXES;
+use p2pfuzz_schedule::REDACTED;
 
-/// What an [`Environment`](p2pfuzz_schedule::Environment) has in place of a value that may be a
-/// credential.
-pub const REDACTED: &str = "REDACTED";
+use crate::protocol::SETTING_PREFIXES;
 
 /// A name with one of these in it is a credential's.
 const SECRET_PARTS: &str = "SECRET TOKEN PASSW PASSPHRASE CREDENTIAL COOKIE KEY AUTH SIGNATURE";

@@ -21,6 +21,7 @@
 mod backend;
 mod build;
 mod collective;
+mod device;
 mod dtype;
 mod environment;
 mod feature;
@@ -36,6 +37,7 @@ mod schedule;
 mod source;
 mod suggest;
 pub mod text;
+mod torch_release;
 mod world;
 
 pub use backend::{
@@ -43,8 +45,9 @@ pub use backend::{
 };
 pub use build::RankBuilder;
 pub use collective::{Collective, CollectiveKind, Operands, Reduction};
+pub use device::{Device, Transport};
 pub use dtype::Dtype;
-pub use environment::{Environment, Library};
+pub use environment::{Environment, Facts, Library, REDACTED, SettingValue};
 pub use feature::Feature;
 pub use invalid::Invalid;
 pub use name::{Name, Names};
@@ -58,4 +61,5 @@ pub use schedule::{
 };
 pub use source::{Lines, Origin, Source, Span};
 pub use suggest::did_you_mean;
+pub use torch_release::TorchRelease;
 pub use world::{GroupId, Rank, World};

@@ -13,11 +13,11 @@ pub(crate) mod shell;
 mod torch;
 mod xccl;
 
-use p2pfuzz_schedule::Environment;
+use p2pfuzz_schedule::{Device, Environment};
 
 use crate::fuzz::finding::{Finding, Workaround};
 pub(crate) use promise::{Basis, Batching, Promise};
-pub use setup::{Commands, Device, Language, Setup};
+pub use setup::{Commands, Language, Setup};
 
 const LIBRARIES: [&Library; 5] =
     [&oneccl::ONECCL, &xccl::XCCL, &nccl::NCCL, &gloo::GLOO, &mpi::MPI];
@@ -46,10 +46,4 @@ impl Library {
             name => library.backend == Some(name),
         })
     }
-}
-
-/// The emulator's options as command-line words, if the ranks ran on emulated GPUs.
-pub(crate) fn emulator_options(environment: &Environment) -> Option<Vec<String>> {
-    let words = environment.facts.get("emulator")?;
-    Some(words.split_whitespace().map(String::from).collect())
 }

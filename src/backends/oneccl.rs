@@ -1,8 +1,8 @@
 //! Intel's oneCCL, called directly.
 
-use p2pfuzz_hw::oneccl::{self as hw, variables_for};
+use p2pfuzz_hw::oneccl::variables_for;
 use p2pfuzz_schedule::plan::PostKind;
-use p2pfuzz_schedule::{Environment, Plan, Schedule};
+use p2pfuzz_schedule::{Environment, Plan, Schedule, TorchRelease, Transport};
 
 use super::Basis::{Convention, Documented};
 use super::shell::{assignments, command, path_word, shell_word};
@@ -37,17 +37,7 @@ pub(super) fn is_set_at_launch(name: &str) -> bool {
 }
 
 fn setup(environment: &Environment) -> Setup {
-    let fact = |name: &str| environment.facts.get(name).map(String::as_str);
-    let mut setup =
-        Setup::with_settings(environment, |name| is_set_at_launch(name) || name == TRANSPORT);
-    if setup.device != Some(Device::Emulated) {
-        setup.device = fact("device").and_then(|name| clap::ValueEnum::from_str(name, false).ok());
-    }
-    setup.transport = fact("transport").map(String::from);
-    setup.ccl_root = fact("ccl-root").map(String::from);
-    setup.as_torch = fact("as-torch").and_then(|version| version.strip_prefix("2.")?.parse().ok());
-    setup.groups_unbatched_ops = setup.as_torch.is_some_and(|minor| minor == 10 || minor >= 12);
-    setup
+    Setup::with_settings(environment, |name| is_set_at_launch(name) || name == TRANSPORT)
 }
 
 pub(super) fn commands(setup: &Setup, stem: &str, ranks: u32, optimize: bool) -> Commands {
@@ -60,7 +50,7 @@ pub(super) fn commands(setup: &Setup, stem: &str, ranks: u32, optimize: bool) ->
         Some(Device::Host) => "",
         _ => " -DCCL_ENABLE_SYCL -DCCL_ENABLE_ZE -DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING -lsycl",
     };
-    let transport = match setup.setting(TRANSPORT).or(setup.transport.as_deref()) {
+    let transport = match setup.setting(TRANSPORT).or(setup.transport.map(Transport::name)) {
         Some(transport) => shell_word(transport),
         None => format!("${{{TRANSPORT}:-ofi}}"),
     };
@@ -82,10 +72,13 @@ pub(super) fn commands(setup: &Setup, stem: &str, ranks: u32, optimize: bool) ->
 /// The lines that give a program the variables which the backend's own ranks get.
 fn exports(setup: &Setup) -> Vec<String> {
     let defaults = |device| -> Vec<(String, String)> {
-        variables_for(device).iter().map(|&(name, value)| (name.into(), value.into())).collect()
+        variables_for(device, true)
+            .iter()
+            .map(|&(name, value)| (name.into(), value.into()))
+            .collect()
     };
-    let with_gpu = defaults(hw::Device::Gpu);
-    let without_gpu = defaults(hw::Device::Cpu);
+    let with_gpu = defaults(Device::Gpu);
+    let without_gpu = defaults(Device::Cpu);
     let export_with_gpu = format!("export {}", assignments(&with_gpu));
     let export_without_gpu = format!("export {CPU_DRIVER} {}", assignments(&without_gpu));
 
@@ -148,7 +141,8 @@ fn basis(promise: Promise, batching: Batching) -> Basis {
 
 fn advice(finding: &Finding, workaround: &Workaround) -> Option<&'static str> {
     let unbatches = batches(&workaround.schedule) == 0 && batches(&finding.minimal) > 0;
-    let was_grouped_anyway = setup(&finding.environment).groups_unbatched_ops;
+    let was_grouped_anyway =
+        finding.environment.facts.as_torch.is_some_and(TorchRelease::groups_unbatched_ops);
     (unbatches && !was_grouped_anyway).then_some(
         "torch 2.10, 2.12 and later put each unbatched op in a group, so this may not help there",
     )

@@ -1,10 +1,9 @@
 //! Where an exported program runs, and the commands that build and start it there.
 
-use p2pfuzz_hw::REDACTED;
-use p2pfuzz_schedule::{Environment, Switch};
+use p2pfuzz_schedule::{Device, Environment, SettingValue, Switch, TorchRelease, Transport};
 use p2pfuzz_sim::Profile;
 
-use super::{emulator_options, oneccl, torch};
+use super::{oneccl, torch};
 
 /// What an exported program is written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,32 +33,16 @@ impl Language {
     }
 }
 
-/// Where a program's buffers are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
-pub enum Device {
-    /// A GPU for each rank, or the CPU if there is none.
-    Gpu,
-    /// The CPU; for oneCCL, a SYCL CPU device.
-    Cpu,
-    /// Plain host memory, with no SYCL.
-    Host,
-    /// The program for GPUs, started under `p2pfuzz emulate`.
-    Emulated,
-}
-
 /// What is known of the machine that a program is for. The default suits any.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Setup {
     /// Where its buffers are.
     pub device: Option<Device>,
-    /// oneCCL's transport: `ofi` or `mpi`.
-    pub transport: Option<String>,
+    /// oneCCL's transport.
+    pub transport: Option<Transport>,
     /// The prefix that oneCCL is installed in.
     pub ccl_root: Option<String>,
-    /// Whether oneCCL gets each unbatched op in a group, as from torch 2.10, 2.12 and later.
-    pub groups_unbatched_ops: bool,
     /// Whether NCCL's ranks pose as separate hosts, to share one GPU.
     pub shares_gpu: bool,
     /// Environment variables for its ranks.
@@ -70,8 +53,8 @@ pub struct Setup {
     pub(crate) settings_withheld: Vec<String>,
     /// The options of `p2pfuzz emulate`, for [`Device::Emulated`].
     pub(crate) emulator_options: Vec<String>,
-    /// The x of the torch 2.x whose calls to oneCCL the program makes.
-    pub(crate) as_torch: Option<u32>,
+    /// The torch whose calls to oneCCL the program makes.
+    pub(crate) as_torch: Option<TorchRelease>,
 }
 
 /// Lines for a shell, to be run in the program's folder.
@@ -92,21 +75,21 @@ impl Setup {
         environment: &Environment,
         is_left_out: impl Fn(&str) -> bool,
     ) -> Self {
-        let mut setup = Self::default();
-        if let Some(options) = emulator_options(environment) {
-            setup.device = Some(Device::Emulated);
-            setup.emulator_options = options;
-        }
+        let facts = environment.facts.clone();
+        let mut setup = Self {
+            device: facts.device,
+            transport: facts.transport,
+            ccl_root: facts.ccl_root,
+            emulator_options: facts.emulator_options,
+            as_torch: facts.as_torch,
+            ..Self::default()
+        };
         for (name, value) in environment.settings.clone() {
-            if is_left_out(&name) {
-                continue;
-            }
-            if value.contains(REDACTED) {
-                setup.settings_withheld.push(name);
-            } else if value.contains(" (rank ") {
-                setup.settings_by_rank.push(name);
-            } else {
-                setup.settings.push((name, value));
+            match value {
+                _ if is_left_out(&name) => {}
+                SettingValue::Shared(value) => setup.settings.push((name, value)),
+                SettingValue::ByRank(_) => setup.settings_by_rank.push(name),
+                SettingValue::Withheld => setup.settings_withheld.push(name),
             }
         }
         setup

@@ -7,7 +7,7 @@ use clap::{Parser, ValueEnum};
 use p2pfuzz_hw::oneccl::{Device, OneCcl};
 use p2pfuzz_hw::torch::{Torch, TorchBackend};
 use p2pfuzz_hw::{Launcher, Options, Supervisor, Transport, emulator};
-use p2pfuzz_schedule::Backend;
+use p2pfuzz_schedule::{Backend, TorchRelease};
 use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::fault::Fault;
 use p2pfuzz_sim::machine::Simulator;
@@ -15,6 +15,7 @@ use p2pfuzz_sim::machine::Simulator;
 use super::emulate::EmulatorArgs;
 use super::exit::Error;
 use super::interrupt;
+use crate::fuzz::finding::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum BackendName {
@@ -34,21 +35,6 @@ pub enum BackendName {
 }
 
 use BackendName::{Oneccl, Sim, TorchGloo, TorchNccl, TorchXccl};
-
-use crate::fuzz::finding::Target;
-
-/// Where oneCCL's buffers live.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum DeviceName {
-    /// A Level Zero GPU for each rank
-    Gpu,
-    /// The same code path on emulated Arc Pro B60s, with no GPU
-    Emulated,
-    /// The SYCL CPU device
-    Cpu,
-    /// Plain memory
-    Host,
-}
 
 const TORCH: &[BackendName] = &[TorchXccl, TorchNccl, TorchGloo];
 const REAL: &[BackendName] = &[Oneccl, TorchXccl, TorchNccl, TorchGloo];
@@ -73,16 +59,17 @@ pub struct BackendArgs {
     pub ccl_root: Option<PathBuf>,
 
     /// oneccl, torch:xccl: how ranks reach each other [default: ofi, but mpi under mpiexec]
-    #[arg(long, value_name = "T", value_parser = one_of(&[Transport::Ofi, Transport::Mpi], Transport::name), help_heading = HEADING)]
+    #[arg(long, value_name = "T", value_parser = one_of(&Transport::ALL, Transport::name), help_heading = HEADING)]
     pub transport: Option<Transport>,
 
-    /// oneccl: where buffers live [default: gpu]
-    #[arg(long, value_name = "D", help_heading = HEADING)]
-    pub device: Option<DeviceName>,
+    /// oneccl: where buffers live: on Level Zero GPUs, on emulated Arc Pro B60s, on the SYCL CPU
+    /// device, or in plain memory [default: gpu]
+    #[arg(long, value_name = "D", value_parser = one_of(&Device::ALL, Device::name), help_heading = HEADING)]
+    pub device: Option<Device>,
 
     /// oneccl: call it as torch's XCCL does, that of 2.9 unless another version is given
-    #[arg(long, value_name = "VERSION", num_args = 0..=1, require_equals = true, default_missing_value = "2.9", value_parser = torch_minor, help_heading = HEADING)]
-    pub as_torch: Option<u32>,
+    #[arg(long, value_name = "VERSION", num_args = 0..=1, require_equals = true, default_missing_value = "2.9", help_heading = HEADING)]
+    pub as_torch: Option<TorchRelease>,
 
     /// torch: the Python that has torch
     #[arg(long, value_name = "PATH", help_heading = HEADING)]
@@ -124,17 +111,7 @@ impl NamedFault {
 
 impl BackendName {
     pub fn name(self) -> String {
-        name_of(self)
-    }
-}
-
-impl DeviceName {
-    fn device(self) -> Device {
-        match self {
-            Self::Gpu | Self::Emulated => Device::Gpu,
-            Self::Cpu => Device::Cpu,
-            Self::Host => Device::Host,
-        }
+        self.to_possible_value().expect("none is skipped").get_name().into()
     }
 }
 
@@ -198,15 +175,17 @@ impl BackendArgs {
 
     /// The oneCCL that these options choose.
     pub fn oneccl(&self) -> OneCcl {
-        let mut oneccl = OneCcl::new(self.device.map_or(Device::Gpu, DeviceName::device));
-        (oneccl.root, oneccl.transport) = (self.ccl_root.clone(), self.transport);
-        oneccl.as_torch = self.as_torch;
-        oneccl.emulator = self.emulator();
-        oneccl
+        OneCcl {
+            root: self.ccl_root.clone(),
+            transport: self.transport,
+            device: self.device.unwrap_or(Device::Gpu),
+            as_torch: self.as_torch,
+            emulator: self.emulator.options(),
+        }
     }
 
     pub fn is_emulated(&self) -> bool {
-        self.device == Some(DeviceName::Emulated)
+        self.device == Some(Device::Emulated)
     }
 
     /// The emulated GPUs that these options choose.
@@ -237,12 +216,12 @@ impl BackendArgs {
             1 => path.display().to_string(),
             _ => absolute(path),
         };
-        let torch_version = |minor| format!("--as-torch=2.{minor}");
+        let torch_version = |release| format!("--as-torch={release}");
         let options = [
             Given::values("--profile", &[Sim], self.profile),
             Given::values("--fault", &[Sim], self.faults.iter().map(|named| &named.text)),
             Given::values("--ccl-root", &[Oneccl], self.ccl_root.as_deref().map(absolute)),
-            Given::values("--device", &[Oneccl], self.device.map(name_of)),
+            Given::values("--device", &[Oneccl], self.device.map(Device::name)),
             Given { flag: "--device emulated", takers: &[Oneccl], words: self.emulator.words() },
             Given::values("--transport", &[Oneccl, TorchXccl], self.transport.map(Transport::name)),
             Given {
@@ -282,10 +261,6 @@ impl Given {
     }
 }
 
-fn name_of(value: impl ValueEnum) -> String {
-    value.to_possible_value().expect("none is skipped").get_name().into()
-}
-
 fn list(backends: &[BackendName]) -> String {
     backends.iter().map(|backend| backend.name()).collect::<Vec<_>>().join("|")
 }
@@ -294,18 +269,14 @@ fn absolute(path: &Path) -> String {
     std::path::absolute(path).as_deref().unwrap_or(path).display().to_string()
 }
 
-fn one_of<T: Copy + Send + Sync>(
+pub fn one_of<T: Copy + Send + Sync>(
     values: &'static [T],
     name: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(values.iter().map(|&value| name(value))).map(move |chosen| {
-        *values.iter().find(|&&value| name(value) == chosen).expect("clap has checked it")
+        *values
+            .iter()
+            .find(|&&value| name(value).eq_ignore_ascii_case(&chosen))
+            .expect("clap has checked it")
     })
-}
-
-/// The x of torch's version 2.x, also from one like `2.10.0+xpu`.
-fn torch_minor(version: &str) -> Result<u32, &'static str> {
-    let minor =
-        version.strip_prefix("2.").and_then(|rest| rest.split(['.', '+']).next()?.parse().ok());
-    minor.filter(|&minor| minor >= 9).ok_or("give a version of torch from 2.9 on, such as 2.10")
 }

@@ -148,7 +148,7 @@ fn save(
     progress.aside(|| output::log(format_args!("{heading}: {symptom}, saved in {dir}")));
     progress.say("running its reproducer");
     let limit = deadline.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
-    saved.try_reproducer_within(finding, &backend.options()?, limit).map_err(unwritable)?;
+    saved.try_reproducer(finding, &backend.options()?, limit).map_err(unwritable)?;
     Ok(saved)
 }
 

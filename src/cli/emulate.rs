@@ -6,10 +6,10 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use p2pfuzz_hw::emulator::{Fault, Options};
-use p2pfuzz_hw::oneccl::variables_for_emulator;
+use p2pfuzz_hw::oneccl::{Device, variables_for};
 
+use super::backend::one_of;
 use super::exit::{Error, Outcome};
 
 const EXAMPLES: &str = "\
@@ -54,7 +54,7 @@ pub struct EmulatorArgs {
     no_peer_access: bool,
 
     /// Something wrong with every GPU; repeatable
-    #[arg(long = "device-fault", value_name = "NAME", value_parser = fault(), help_heading = HEADING)]
+    #[arg(long = "device-fault", value_name = "NAME", value_parser = one_of(Fault::ALL, Fault::name), help_heading = HEADING)]
     device_faults: Vec<Fault>,
 }
 
@@ -93,11 +93,6 @@ fn delay(text: &str) -> Result<Duration, String> {
     Ok(delay)
 }
 
-fn fault() -> impl TypedValueParser<Value = Fault> {
-    let names = PossibleValuesParser::new(Fault::ALL.iter().map(|fault| fault.name()));
-    names.map(|name| Fault::named(&name).expect("it is one of the names"))
-}
-
 /// Becomes the command, so that its signals and its exit code are the caller's to see.
 pub fn run(args: Args) -> Result<Outcome, Error> {
     let mut options = args.emulator.options();
@@ -106,7 +101,7 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
     let program = &args.command[0];
     let mut command = Command::new(program);
     command.args(&args.command[1..]);
-    let defaults = variables_for_emulator();
+    let defaults = variables_for(Device::Emulated, true);
     command.envs(defaults.into_iter().filter(|(name, _)| env::var_os(name).is_none()));
     command.envs(options.environment()?);
     let cause = command.exec();

@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
+use p2pfuzz_schedule::Device;
 use p2pfuzz_sim::Profile;
 
+use super::backend::one_of;
 use super::exit::{Error, Outcome};
 use super::output;
 use crate::fuzz::finding::Known;
-use crate::output::export::{self, Device, Language, Options};
+use crate::output::export::{self, Language, Options};
 use crate::output::finding::{self, JSON_FILE, MINIMAL_FILE};
 use crate::output::picture;
 use crate::output::report::escape;
@@ -35,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "P", value_parser = Profile::named)]
     profile: Option<&'static Profile>,
     /// Where a program's buffers are [default: a GPU if there is one, or else the CPU]
-    #[arg(long, ignore_case = true)]
+    #[arg(long, ignore_case = true, value_parser = one_of(&Device::ALL, Device::name))]
     device: Option<Device>,
     /// The file to write [default: standard output]
     #[arg(long, short, value_name = "FILE")]

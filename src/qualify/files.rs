@@ -24,9 +24,10 @@ pub fn write_junit(stages: &[Stage], path: &Path) -> io::Result<()> {
 fn suite(stage: &Stage) -> TestSuite {
     let mut suite = TestSuite::new(&stage.name);
     suite.add_test_cases(stage.checks.iter().map(|check| case(&stage.name, check)));
-    let facts = stage.environment.facts.iter().chain(&stage.environment.settings);
-    for (name, value) in facts {
-        suite.add_property((escape::line(name), escape::line(value)));
+    let settings = stage.environment.settings.clone().into_iter();
+    let settings = settings.map(|(name, value)| (name, String::from(value)));
+    for (name, value) in stage.environment.facts.texts().into_iter().chain(settings) {
+        suite.add_property((escape::line(&name), escape::line(&value)));
     }
     let mut lines = stage.campaign_lines();
     if stage.emulated {

@@ -1,5 +1,7 @@
 //! For every known defect, a schedule that trips it and a near miss.
 
+use std::collections::BTreeMap;
+
 use p2pfuzz::compare::Symptom;
 use p2pfuzz::schedule::{Environment, Library};
 use p2pfuzz::sim::fault::{Defect, catalogue, tripped};
@@ -167,8 +169,10 @@ fn environment(file: &str, version: &str, words: &str) -> Environment {
     let libraries = vec![Library { path: format!("/opt/lib/{file}"), version, ranks: vec![0] }];
     let pairs = words.split_whitespace().map(|word| word.split_once('=').unwrap());
     let pairs = pairs.map(|(name, value)| (name.to_owned(), value.to_owned()));
-    let (settings, facts) = pairs.partition(|(name, _)| name.starts_with(char::is_uppercase));
-    Environment { facts, settings, libraries, ..Environment::default() }
+    let (settings, facts): (BTreeMap<_, _>, _) =
+        pairs.partition(|(name, _)| name.starts_with(char::is_uppercase));
+    let settings = settings.into_iter().map(|(name, text)| (name, text.into())).collect();
+    Environment { facts: facts.into(), settings, libraries, ..Environment::default() }
 }
 
 #[test]

@@ -29,8 +29,8 @@ fn hostile(profile: &'static Profile, fault: &str) -> (Finding, Saved, TempDir) 
     finding.explanation.passes_when.push(Workaround::new(&both, finding.minimal.clone(), 1));
     finding.explanation.untested.push(both.clone());
     finding.output = vec![both.replace("\nPLANTED", "\n```\n# said")];
-    finding.environment.facts.insert(both.clone(), both.clone());
-    finding.environment.settings.insert("CCL_X".into(), both.clone());
+    finding.environment.facts.other.insert(both.clone(), both.clone());
+    finding.environment.settings.insert("CCL_X".into(), both.clone().into());
     finding.settings.0.push(("CCL_Y".into(), both.clone()));
     for stop in &mut finding.failure.observation.stops {
         stop.kind = StopKind::Error(both.replace("\nPLANTED", "\n```\n# said"));

@@ -1,5 +1,6 @@
 //! The reproducers of real defects fail by themselves, and pass with the workaround.
 
+use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use p2pfuzz::hw::oneccl::{Device, OneCcl};
 use p2pfuzz::hw::torch::{Torch, TorchBackend};
 use p2pfuzz::hw::{Options, Supervisor, emulator};
 use p2pfuzz::output::finding::{Saved, Trial, save};
+use p2pfuzz::schedule::TorchRelease;
 use p2pfuzz::sim::Profile;
 use tempfile::{TempDir, tempdir};
 
@@ -22,7 +24,7 @@ fn text_of(name: &str) -> String {
 fn tried(finding: &Finding) -> (Saved, TempDir) {
     let out = tempdir().unwrap();
     let mut saved = save(finding, out.path()).unwrap();
-    saved.try_reproducer(finding, &Options::new(BINARY)).unwrap();
+    saved.try_reproducer(finding, &Options::new(BINARY), Duration::MAX).unwrap();
     (saved, out)
 }
 
@@ -69,11 +71,10 @@ fn the_grouped_hang_of_oneccl() {
 #[ignore = "needs oneCCL 2021.15.2 and g++"]
 fn the_batch_that_overtakes_its_queue_on_emulated_gpus() {
     let busy = BATCHED_MESSAGE.replace(": buf", ": buf busy u8[33554432]; buf");
-    let mut emulator = emulator::Options::default();
-    emulator.delay = Duration::ZERO;
-    let mut driver = OneCcl::new(Device::Gpu);
+    let emulator = emulator::Options { delay: Duration::ZERO, ..Default::default() };
+    let mut driver = OneCcl::new(Device::Emulated);
     driver.root = Some(root().join(".hw/oneccl-2021.15.2"));
-    (driver.as_torch, driver.emulator) = (Some(9), Some(emulator));
+    (driver.as_torch, driver.emulator) = (Some(TorchRelease::OLDEST), emulator);
     let mut finding = finding_on(&mut Supervisor::new(driver, Options::new(BINARY)), &[], &busy);
     let synchronized = busy.replace("batch", "sync; batch").parse().unwrap();
     finding.explanation.passes_when.push(Workaround::new("synchronize", synchronized, 1));
@@ -113,12 +114,10 @@ fn a_reproducer_that_cannot_be_built_or_started_is_no_failure_of_the_backend() {
         let (mut finding, empty) =
             (injected(Profile::GLOO, "zeros", BATCHED_MESSAGE), tempdir().unwrap());
         (finding.target.name, finding.target.simulated) = (backend.into(), false);
-        finding
-            .environment
-            .facts
-            .insert(fact.into(), empty.path().join("absent").display().to_string());
+        let absent = empty.path().join("absent").display().to_string();
+        finding.environment.facts = BTreeMap::from([(fact.to_owned(), absent)]).into();
         // Hides any oneCCL that this machine has from the compiler.
-        finding.environment.settings.insert("CPATH".into(), String::new());
+        finding.environment.settings.insert("CPATH".into(), String::new().into());
         let (saved, _out) = tried(&finding);
         assert!(
             matches!(&saved.trial, Trial::NotRun { reason: why } if why.contains(reason)),
@@ -137,7 +136,7 @@ fn with_ranks_that_run(script: &str, fault: &str) -> (Finding, TempDir) {
     fs::set_permissions(&python, Permissions::from_mode(0o755)).unwrap();
     let mut finding = injected(Profile::GLOO, fault, BATCHED_MESSAGE);
     (finding.target.name, finding.target.simulated) = ("torch:gloo".into(), false);
-    finding.environment.facts.insert("python-path".into(), python.display().to_string());
+    finding.environment.facts.python_path = Some(python.display().to_string());
     (finding, dir)
 }
 
@@ -164,6 +163,6 @@ fn a_flood_of_warnings_does_not_hide_that_the_ranks_started() {
 fn a_reproducer_that_never_ends_is_cut_off_and_counts_as_no_failure() {
     let (finding, out) = with_ranks_that_run(r#"echo "rank $RANK: started"; sleep 600"#, "hang");
     let mut saved = save(&finding, out.path()).unwrap();
-    saved.try_reproducer_within(&finding, &Options::new(BINARY), Duration::from_secs(1)).unwrap();
+    saved.try_reproducer(&finding, &Options::new(BINARY), Duration::from_secs(1)).unwrap();
     assert_eq!(saved.trial, Trial::NotRun { reason: "the time for trying it ran out".into() });
 }

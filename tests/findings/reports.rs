@@ -1,4 +1,6 @@
 use p2pfuzz::finding::{Finding, Workaround};
+use std::collections::BTreeMap;
+
 use p2pfuzz::output::finding::{Saved, load, save};
 use p2pfuzz::output::report::summary;
 use p2pfuzz::schedule::{Library, Switch};
@@ -38,7 +40,8 @@ fn emulated(options: &str) -> Finding {
     let mut finding = b60();
     (finding.target.name, finding.target.simulated) = ("oneccl".into(), false);
     let facts = [("device", "gpu"), ("emulator", options), ("as-torch", "2.9")];
-    finding.environment.facts.extend(facts.map(|(name, value)| (name.into(), value.into())));
+    finding.environment.facts =
+        BTreeMap::from(facts.map(|(name, value)| (name.to_owned(), value.to_owned()))).into();
     finding
 }
 
@@ -162,7 +165,7 @@ fn unbatching_is_advised_only_with_the_releases_of_torch_that_it_cannot_help() {
     assert!(
         report(&finding).contains("torch 2.10, 2.12 and later put each unbatched op in a group")
     );
-    finding.environment.facts.insert("as-torch".into(), "2.12".into());
+    finding.environment.facts.as_torch = "2.12".parse().ok();
     assert!(!report(&finding).contains("may not help"), "there it passed in a group");
 }
 
@@ -237,7 +240,7 @@ fn the_environment_is_listed_and_its_settings_are_set() {
     let mut finding = b60();
     (finding.target.name, finding.target.simulated) = ("torch:xccl".into(), false);
     let environment = &mut finding.environment;
-    environment.facts.insert("torch".into(), "2.9.1".into());
+    environment.facts.other.insert("torch".into(), "2.9.1".into());
     environment.devices.push("rank 0: a GPU".into());
     let library = Library {
         path: "/lib/libccl.so.1".into(),
@@ -247,9 +250,9 @@ fn the_environment_is_listed_and_its_settings_are_set() {
     environment.libraries.push(library);
     environment.settings.extend(
         [("CCL_OP_SYNC", "1"), ("CCL_LOCAL_SIZE", "2"), ("I_MPI_INFO_MADE_UP", "0")]
-            .map(|(k, v)| (k.into(), v.into())),
+            .map(|(k, v)| (k.into(), v.to_owned().into())),
     );
-    environment.settings.insert("TORCH_URL".into(), p2pfuzz::hw::REDACTED.into());
+    environment.settings.insert("TORCH_URL".into(), p2pfuzz::schedule::SettingValue::Withheld);
     let report = report(&finding);
     for line in [
         "torch: 2.9.1",

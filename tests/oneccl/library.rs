@@ -3,7 +3,10 @@
 use p2pfuzz::compare::{Symptom, classify};
 use p2pfuzz::hw::oneccl::{Device, OneCcl};
 use p2pfuzz::hw::{Options, Supervisor, Transport};
-use p2pfuzz::schedule::{Backend, Launch, Observation, Patience, Plan, Schedule, StopKind, Switch};
+use p2pfuzz::schedule::{
+    Backend, Launch, Observation, Patience, Plan, Schedule, SettingValue, StopKind, Switch,
+    TorchRelease,
+};
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::check::check;
 use p2pfuzz::sim::predict::predict;
@@ -90,8 +93,9 @@ impl Launched {
 fn every_statement_runs_on_every_path() {
     use {Device::*, Transport::*};
     let direct = [(Cpu, Ofi, None), (Cpu, Mpi, None), (Host, Ofi, None), (Host, Mpi, None)];
-    for (device, transport, as_torch) in
-        direct.into_iter().chain([(Cpu, Ofi, Some(9)), (Host, Mpi, Some(12))])
+    for (device, transport, as_torch) in direct
+        .into_iter()
+        .chain([(Cpu, Ofi, Some(TorchRelease(2, 9))), (Host, Mpi, Some(TorchRelease(2, 12)))])
     {
         let mut oneccl = oneccl(device, transport);
         oneccl.as_torch = as_torch;
@@ -105,23 +109,22 @@ fn every_statement_runs_on_every_path() {
 #[test]
 #[ignore = "needs oneCCL"]
 fn every_statement_runs_on_emulated_gpus() {
-    for (transport, as_torch) in [(Transport::Ofi, Some(9)), (Transport::Mpi, None)] {
-        let mut oneccl = oneccl(Device::Gpu, transport);
+    for (transport, as_torch) in
+        [(Transport::Ofi, Some(TorchRelease(2, 9))), (Transport::Mpi, None)]
+    {
+        let mut oneccl = oneccl(Device::Emulated, transport);
         oneccl.as_torch = as_torch;
-        oneccl.emulator = Some(Default::default());
         let mut ranks = Launched::new(oneccl, EVERY_STATEMENT, Switch::default());
         assert_eq!(ranks.run(Patience::Long), Observation::default(), "{transport:?}");
-        let facts = ranks.backend.environment().facts;
-        assert!(facts.contains_key("emulator") && facts["device"] == "gpu", "{facts:?}");
+        assert!(ranks.backend.environment().is_emulated());
     }
 }
 
 #[test]
 #[ignore = "needs oneCCL"]
 fn the_c_api_is_missed_by_name_in_a_release_without_it() {
-    let mut oneccl = oneccl(Device::Gpu, Transport::Ofi);
-    oneccl.as_torch = Some(14);
-    oneccl.emulator = Some(Default::default());
+    let mut oneccl = oneccl(Device::Emulated, Transport::Ofi);
+    oneccl.as_torch = Some(TorchRelease(2, 14));
     let world = Plan::lower(&"ranks 2".parse().unwrap()).unwrap().world;
     let launched = Supervisor::new(oneccl, Options::new(BINARY)).launch(&Launch::new(world, 0));
     assert!(launched.unwrap_err().to_string().contains("2021.16.1 has no C API"));
@@ -220,7 +223,7 @@ fn the_environment_holds_what_the_ranks_mapped_and_were_given() {
         assert_eq!((library.version.as_deref(), &*library.ranks), (Some(version), &[0, 1][..]));
     }
     assert_eq!(environment.devices.len(), 2);
-    assert!(environment.facts["launcher"].contains("mpiexec"));
-    assert_eq!(environment.settings["CCL_STRICT_ORDER"], "1");
-    assert_eq!(environment.settings["CCL_UPLOAD_TOKEN"], "REDACTED");
+    assert!(environment.facts.launcher.as_ref().unwrap().contains("mpiexec"));
+    assert_eq!(environment.setting("CCL_STRICT_ORDER"), Some("1"));
+    assert_eq!(environment.settings["CCL_UPLOAD_TOKEN"], SettingValue::Withheld);
 }

@@ -255,7 +255,7 @@ fn wrong_data_of_another_look_gets_a_label_only_for_the_same_needs() {
         let version = Some("2021.16.1".into());
         backend.environment.libraries =
             vec![Library { path: "libccl.so".into(), version, ranks: vec![0] }];
-        backend.environment.facts.insert("device".into(), "gpu".into());
+        backend.environment.facts.device = Some(p2pfuzz::schedule::Device::Gpu);
         let mut campaign = campaign(1000);
         campaign.max_findings = Some(1);
         assert_eq!(

@@ -41,7 +41,7 @@ fn an_expected_launch_gets_the_ranks_that_started_while_a_hang_was_waited_out() 
 
     backend.launch(&launch(2)).unwrap();
     assert!(pids(&backend).iter().all(|pid| next.contains(pid)));
-    assert_eq!(backend.environment().facts["seed"], "7");
+    assert_eq!(backend.environment().facts.other["seed"], "7");
     assert!(!first.into_iter().any(exists));
     started(&starts, 4, &[]);
 }

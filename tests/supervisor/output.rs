@@ -2,7 +2,7 @@
 
 use p2pfuzz::hw::protocol::Reply;
 use p2pfuzz::hw::{REDACTED, Recipe};
-use p2pfuzz::schedule::{Backend, BackendError, Patience, Setting};
+use p2pfuzz::schedule::{Backend, BackendError, Patience, Setting, SettingValue};
 
 use crate::fake::{Act, backend, launch, plan, recipe, under_launcher};
 
@@ -60,10 +60,10 @@ fn only_known_settings_keep_their_values() {
         "{environment:?}"
     );
     for name in ["TORCH_URL", "NCCL_EXTRA", "TORCH_ACCESSKEY", "TORCH_ANYTHING"] {
-        assert_eq!(environment.settings[name], REDACTED);
+        assert_eq!(environment.settings[name], SettingValue::Withheld);
     }
-    assert_eq!(environment.settings["NCCL_PROTO"], "Simple");
-    assert_eq!(environment.settings["NCCL_BUFFSIZE"], "4096");
+    assert_eq!(environment.setting("NCCL_PROTO"), Some("Simple"));
+    assert_eq!(environment.setting("NCCL_BUFFSIZE"), Some("4096"));
 }
 
 #[test]

@@ -45,7 +45,7 @@ fn a_switch_lasts_for_one_launch() {
     let (mut backend, mut switched) = (backend(recipe(&[])), launch(2));
     switched.switch = Switch(vec![("CCL_FAKE".into(), "1".into())]);
     backend.launch(&switched).unwrap();
-    assert_eq!(backend.environment().settings["CCL_FAKE"], "1");
+    assert_eq!(backend.environment().setting("CCL_FAKE"), Some("1"));
     backend.launch(&launch(2)).unwrap();
     assert!(!backend.environment().settings.contains_key("CCL_FAKE"));
 }
@@ -89,7 +89,7 @@ fn a_launcher_that_fixes_the_count_has_spares_and_a_limit() {
     assert_eq!(backend.capabilities().max_ranks, Some(3));
     backend.launch(&launch(2)).unwrap();
     assert!(backend.run(&plan("ranks 2"), Patience::Long).unwrap().is_clean());
-    assert_eq!(backend.environment().facts["local"], "0/2 (rank 0), 1/2 (rank 1)");
+    assert_eq!(backend.environment().facts.other["local"], "0/2 (rank 0), 1/2 (rank 1)");
     assert!(matches!(backend.launch(&launch(4)), Err(BackendError::Refused(_))));
 }
 

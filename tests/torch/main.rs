@@ -143,9 +143,9 @@ fn fills_and_diffs_are_those_of_the_reference_at_any_length_and_offset() {
         assert_eq!(gloo.run(&misled, Patience::Long).unwrap().diffs, [reference], "{buffer}");
     }
     let environment = gloo.environment();
-    assert!(environment.facts["torch"].starts_with("2."), "{environment:?}");
+    assert!(environment.facts.other["torch"].starts_with("2."), "{environment:?}");
     assert!(environment.libraries.iter().any(|library| library.path.contains("libtorch_cpu")));
-    assert_eq!(environment.settings["GLOO_SOCKET_IFNAME"], "lo");
+    assert_eq!(environment.setting("GLOO_SOCKET_IFNAME"), Some("lo"));
 }
 
 #[test]

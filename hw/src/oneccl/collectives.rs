@@ -1,9 +1,8 @@
 //! Collectives with operands, as calls into oneCCL.
 
 use oneccl_sys::{Collective, Communicator, Error, Grouping, Operand, Request, Stream, Transfer};
-use p2pfuzz_schedule::{CollectiveKind, Feature, Reduction};
+use p2pfuzz_schedule::{CollectiveKind, Feature, Reduction, TorchRelease};
 
-use super::as_torch::AsTorch;
 use super::buffers::Buffers;
 use super::posting::datatype;
 use crate::protocol::{self, Op, Step};
@@ -26,7 +25,7 @@ pub(super) struct Member<'a> {
     pub size: u32,
     pub stream: &'a Stream,
     pub buffers: &'a Buffers,
-    pub as_torch: Option<AsTorch>,
+    pub as_torch: Option<TorchRelease>,
 }
 
 impl<'a> Member<'a> {
@@ -41,7 +40,7 @@ impl<'a> Member<'a> {
         let collective = match (call.kind, splits) {
             (CollectiveKind::AllToAll, None) => Collective::AllToAll { input, output },
             (CollectiveKind::AllToAll, Some((sending, receiving))) => {
-                if self.as_torch.is_some_and(AsTorch::sends_splits_in_a_group) {
+                if self.as_torch.is_some_and(TorchRelease::sends_splits_in_a_group) {
                     let sends = self.parts(first, sending, true);
                     return self.exchange(sends, self.parts(last, receiving, false));
                 }

@@ -52,55 +52,28 @@ const USE_TCP: Variable = ("FI_PROVIDER", "tcp");
 const MEET_ON_LOOPBACK: Variable = ("CCL_KVS_IFACE", "lo");
 const SEND_ON_LOOPBACK: [Variable; 2] = [("FI_TCP_IFACE", "lo"), ("I_MPI_FABRICS", "shm")];
 
-/// What the ranks run on.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Hardware {
-    Gpus,
-    EmulatedGpus,
-    NoGpu,
-}
-
-impl Hardware {
-    pub fn of(device: Device, is_emulated: bool) -> Self {
-        match (device, is_emulated) {
-            (Device::Gpu, false) => Self::Gpus,
-            (Device::Gpu, true) => Self::EmulatedGpus,
-            (Device::Cpu | Device::Host, _) => Self::NoGpu,
-        }
+/// What ranks on `device` get, apart from paths. `is_local` says that all are on one machine. On
+/// real GPUs the user's environment is under test, so they get as little as possible.
+pub fn variables_for(device: Device, is_local: bool) -> Vec<Variable> {
+    let mut variables = match device {
+        Device::Gpu | Device::Emulated => vec![FIND_LEVEL_ZERO, ALL_REDUCE_ON_ANY_GROUP],
+        Device::Cpu | Device::Host => vec![NO_LEVEL_ZERO],
+    };
+    if device == Device::Emulated {
+        variables.extend(COLLECTIVES_WITHOUT_KERNELS);
+        variables.push(COPY_ON_ANY_CPU);
     }
-
-    /// On real GPUs the user's environment is under test, so they get as little as possible.
-    fn variables(self, is_local: bool) -> Vec<Variable> {
-        let mut variables = match self {
-            Self::Gpus | Self::EmulatedGpus => vec![FIND_LEVEL_ZERO, ALL_REDUCE_ON_ANY_GROUP],
-            Self::NoGpu => vec![NO_LEVEL_ZERO],
-        };
-        if self == Self::EmulatedGpus {
-            variables.extend(COLLECTIVES_WITHOUT_KERNELS);
-            variables.push(COPY_ON_ANY_CPU);
-        }
+    if is_local {
+        variables.push(MEET_ON_LOOPBACK);
+    }
+    if device != Device::Gpu {
+        variables.push(USE_TCP);
+        variables.extend(SHARE_CORES);
         if is_local {
-            variables.push(MEET_ON_LOOPBACK);
+            variables.extend(SEND_ON_LOOPBACK);
         }
-        if self != Self::Gpus {
-            variables.push(USE_TCP);
-            variables.extend(SHARE_CORES);
-            if is_local {
-                variables.extend(SEND_ON_LOOPBACK);
-            }
-        }
-        variables
     }
-}
-
-/// What ranks on one machine get, apart from paths. It doesn't depend on this machine.
-pub fn variables_for(device: Device) -> Vec<Variable> {
-    Hardware::of(device, false).variables(true)
-}
-
-/// The same for ranks on emulated GPUs.
-pub fn variables_for_emulator() -> Vec<Variable> {
-    Hardware::EmulatedGpus.variables(true)
+    variables
 }
 
 /// Gives ranks on GPUs oneCCL's default algorithm in place of ours: that of the all-reduce, or on
@@ -113,7 +86,7 @@ pub fn default_algorithm(is_emulated: bool) -> Switch {
 
 /// Gives torch's XCCL ranks the variables, switches and settings of oneCCL on GPUs.
 pub(crate) fn set_up_xccl(recipe: &mut Recipe, is_local: bool) {
-    set_defaults(recipe, Hardware::Gpus.variables(is_local));
+    set_defaults(recipe, variables_for(Device::Gpu, is_local));
     recipe.switches = settings::switches(Device::Gpu);
     recipe.settings = settings::variable_settings(Device::Gpu);
     recipe.queued = true;
@@ -123,7 +96,7 @@ pub(crate) fn set_up_xccl(recipe: &mut Recipe, is_local: bool) {
 pub(super) fn apply(
     recipe: &mut Recipe,
     install: &Install,
-    hardware: Hardware,
+    device: Device,
     transport: Transport,
     is_local: bool,
 ) {
@@ -132,7 +105,7 @@ pub(super) fn apply(
     environment.insert("CCL_ATL_TRANSPORT".into(), transport.name().into());
     environment.extend(library_path(install).map(|path| ("LD_LIBRARY_PATH".into(), path)));
     // Even on host memory, a group needs some SYCL device to exist.
-    let cpu_driver = install.cpu_driver().filter(|_| hardware == Hardware::NoGpu);
+    let cpu_driver = install.cpu_driver().filter(|_| !device.is_gpu());
     let paths = [
         ("I_MPI_ROOT", install.mpi_root()),
         ("FI_PROVIDER_PATH", install.fabric_providers()),
@@ -143,7 +116,7 @@ pub(super) fn apply(
             recipe.set_default(name, path);
         }
     }
-    set_defaults(recipe, hardware.variables(is_local));
+    set_defaults(recipe, variables_for(device, is_local));
 }
 
 fn set_defaults(recipe: &mut Recipe, variables: Vec<Variable>) {

@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::SendFlags;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
-use super::{Config, Device};
+use super::Config;
 use crate::protocol::frame::{self, REQUEST_BYTES};
 use crate::protocol::link::{self, Link};
 use crate::protocol::{CONNECT_VAR, Hello, Reply, Request, SECRET_VAR, VERSION};
@@ -48,7 +48,7 @@ fn preload(config: &Config) {
     let Ok(install) = Install::find(Some(&config.root)) else { return };
     let _ = Library::load(&install);
     let chosen_driver = env::var_os("OCL_ICD_FILENAMES").map(Into::into);
-    if config.device != Device::Gpu && chosen_driver == install.cpu_driver() {
+    if !config.device.is_gpu() && chosen_driver == install.cpu_driver() {
         install.preload_cpu_driver();
     }
 }

@@ -1,6 +1,5 @@
 //! The `oneccl` backend: the library, called directly.
 
-mod as_torch;
 mod buffers;
 mod collectives;
 mod environment;
@@ -16,17 +15,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use oneccl_sys::{DeviceKind, Grouping, Release, Shim};
 pub use oneccl_sys::{Install, find_compiler};
-use p2pfuzz_schedule::{BackendError, Exclusion};
+use oneccl_sys::{Release, Shim};
+pub use p2pfuzz_schedule::Device;
+use p2pfuzz_schedule::{BackendError, Exclusion, TorchRelease};
 use serde::{Deserialize, Serialize};
 
-use self::as_torch::AsTorch;
-use self::environment::Hardware;
 pub(crate) use self::environment::set_up_xccl;
-pub use self::environment::{default_algorithm, variables_for, variables_for_emulator};
+pub use self::environment::{default_algorithm, variables_for};
 pub use self::memory_sharing::memory_sharing;
-pub use self::settings::gpu_switches;
 use crate::protocol::{Trouble, TroubleKind};
 use crate::{Driver, Launcher, Options, Recipe, Session, Transport, emulator};
 
@@ -35,17 +32,6 @@ const PROBE_TIME: Duration = Duration::from_secs(300);
 /// On a GPU, a first message also builds kernels and opens the peer's memory.
 const LAZY_SETUP: Duration = Duration::from_secs(3);
 const RELEASE_2022: Release = Release([2022, 0, 0]);
-
-/// Where buffers live.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Device {
-    /// One Level Zero GPU for each rank.
-    Gpu,
-    /// The SYCL CPU device, through the same code as a GPU.
-    Cpu,
-    /// Plain memory.
-    Host,
-}
 
 /// The choice of a oneCCL, and of how to call it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,12 +43,12 @@ pub struct OneCcl {
     pub transport: Option<Transport>,
     /// Where buffers live.
     pub device: Device,
-    /// Call it as the XCCL backend of torch 2.x does, for this x: unbatched ops on a communicator
-    /// for each pair, made at first use; a queue for each communicator; and, on a GPU, no event
-    /// ever waited for. From 2.14 on, a GPU is reached through the C API.
-    pub as_torch: Option<u32>,
-    /// With [`Device::Gpu`]: run on these emulated GPUs, and not on this machine's.
-    pub emulator: Option<emulator::Options>,
+    /// Call it as the XCCL backend of this torch does: unbatched ops on a communicator for each
+    /// pair, made at first use; a queue for each communicator; and, on a GPU, no event ever
+    /// waited for.
+    pub as_torch: Option<TorchRelease>,
+    /// The GPUs of [`Device::Emulated`].
+    pub emulator: emulator::Options,
 }
 
 /// What a rank is told.
@@ -71,7 +57,7 @@ struct Config {
     root: PathBuf,
     transport: Transport,
     device: Device,
-    as_torch: Option<u32>,
+    as_torch: Option<TorchRelease>,
     /// The emulator's options, as command-line words.
     emulator: Option<String>,
     /// Whether a barrier is `ccl::barrier`, and not an all-reduce as in torch.
@@ -88,33 +74,14 @@ pub struct Standalone {
 impl Config {
     /// The C API picks its device among the GPUs, so the CPU stays with the C++ API.
     fn uses_c_api(&self) -> bool {
-        self.device == Device::Gpu && self.as_torch.map(AsTorch).is_some_and(AsTorch::uses_c_api)
-    }
-}
-
-impl Device {
-    /// Its name on the command line.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Gpu => "gpu",
-            Self::Cpu => "cpu",
-            Self::Host => "host",
-        }
-    }
-
-    fn kind(self) -> DeviceKind {
-        match self {
-            Self::Gpu => DeviceKind::Gpu,
-            Self::Cpu => DeviceKind::Cpu,
-            Self::Host => DeviceKind::Host,
-        }
+        self.device.is_gpu() && self.as_torch.is_some_and(TorchRelease::uses_c_api)
     }
 }
 
 impl OneCcl {
     /// The oneCCL that can be found, called directly.
     pub fn new(device: Device) -> Self {
-        Self { root: None, transport: None, device, as_torch: None, emulator: None }
+        Self { root: None, transport: None, device, as_torch: None, emulator: Default::default() }
     }
 
     /// Finds the install.
@@ -131,13 +98,8 @@ impl OneCcl {
         Ok(Standalone { install, recipe })
     }
 
-    /// The x of a torch 2.x that calls this release of oneCCL, for [`as_torch`](Self::as_torch).
-    pub fn torch_of(install: &Install) -> u32 {
-        if install.release() >= RELEASE_2022 { 14 } else { 9 }
-    }
-
     fn emulator(&self) -> Option<&emulator::Options> {
-        self.emulator.as_ref().filter(|_| self.device == Device::Gpu)
+        (self.device == Device::Emulated).then_some(&self.emulator)
     }
 
     fn set_environment(
@@ -147,15 +109,14 @@ impl OneCcl {
         transport: Transport,
         is_local: bool,
     ) -> Result<(), BackendError> {
-        let hardware = Hardware::of(self.device, self.emulator().is_some());
-        environment::apply(recipe, install, hardware, transport, is_local);
+        environment::apply(recipe, install, self.device, transport, is_local);
         self.emulator().map_or(Ok(()), |emulator| emulator.add_to(&mut recipe.environment))
     }
 
     /// The emulator runs no kernels, and from 2022 on an op outside a group is one.
     fn exclusions(&self, install: &Install) -> Vec<Exclusion> {
-        let grouping = self.as_torch.map_or(Grouping::None, |x| AsTorch(x).single_grouping());
-        let needs_kernels = install.release() >= RELEASE_2022 && grouping == Grouping::None;
+        let is_grouped = self.as_torch.is_some_and(TorchRelease::groups_unbatched_ops);
+        let needs_kernels = install.release() >= RELEASE_2022 && !is_grouped;
         if self.emulator().is_none() || !needs_kernels {
             return Vec::new();
         }
@@ -168,10 +129,7 @@ impl OneCcl {
     }
 
     fn transport_under(&self, launcher: Option<&Launcher>) -> Transport {
-        let users = std::env::var("CCL_ATL_TRANSPORT").ok();
-        let users = [Transport::Ofi, Transport::Mpi]
-            .into_iter()
-            .find(|t| users.as_deref() == Some(t.name()));
+        let users = std::env::var("CCL_ATL_TRANSPORT").ok().and_then(|it| Transport::named(&it));
         let launchers = launcher.filter(|launcher| launcher.is_mpi()).map(|_| Transport::Mpi);
         self.transport.or(users).or(launchers).unwrap_or(Transport::Ofi)
     }
@@ -216,19 +174,18 @@ impl Driver for OneCcl {
         recipe.refusal_prefix = self.emulator().map(|_| emulator::REFUSAL_PREFIX.into());
         recipe.seed_variable = self.emulator().map(|_| emulator::SEED_VARIABLE.into());
         recipe.uses_host_memory = true;
-        if device == Device::Gpu || as_torch.is_some() {
+        if device.is_gpu() || as_torch.is_some() {
             recipe.lazy_setup = LAZY_SETUP;
         }
-        if device != Device::Gpu && install.release() >= RELEASE_2022 {
+        if !device.is_gpu() && install.release() >= RELEASE_2022 {
             recipe.caveat = Some(format!(
                 "oneCCL {} is known to fail without a GPU; use 2021.16 or 2021.17",
                 install.release()
             ));
         }
         let is_built = Shim::of(&install).map_err(backend_error)?.path().exists();
-        let counts_gpus = device == Device::Gpu && self.emulator().is_none();
         recipe.max_ranks = self.emulator().map(|emulator| emulator.gpus);
-        if is_local && counts_gpus {
+        if is_local && device == Device::Gpu {
             recipe.max_ranks = Some(probe(session, options, &recipe)?);
             recipe.caveat = memory_sharing().err().map(|lack| lack.replace('\n', "; "));
         } else if is_local && !is_built {

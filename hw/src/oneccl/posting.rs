@@ -6,13 +6,12 @@ use oneccl_sys::{
     Communicator, Datatype, Error, Grouping, Mark, Memory, Request, Stream, Transfer,
 };
 use p2pfuzz_schedule::plan::PostId;
-use p2pfuzz_schedule::{Dtype, GroupId, Rank, World};
+use p2pfuzz_schedule::{Dtype, GroupId, Rank, TorchRelease, World};
 
-use super::as_torch::AsTorch;
+use super::Config;
 use super::buffers::Buffers;
 use super::collectives::Member;
 use super::rendezvous::Rendezvous;
-use super::{Config, Device};
 use crate::protocol::{Collective, Op, Start};
 use crate::worker::Connection;
 
@@ -50,7 +49,7 @@ pub(super) struct Posting {
     rendezvous: Rendezvous,
     world: World,
     rank: Rank,
-    as_torch: Option<AsTorch>,
+    as_torch: Option<TorchRelease>,
     /// Only on a GPU does a queue wait for oneCCL's ops. Elsewhere, events must stand in for it.
     trusts_streams: bool,
     has_barrier: bool,
@@ -76,8 +75,8 @@ impl Posting {
             rendezvous,
             world: start.world.clone(),
             rank: start.rank,
-            as_torch: config.as_torch.map(AsTorch),
-            trusts_streams: config.as_torch.is_some() && config.device == Device::Gpu,
+            as_torch: config.as_torch,
+            trusts_streams: config.as_torch.is_some() && config.device.is_gpu(),
             has_barrier: config.has_barrier,
             comms: BTreeMap::new(),
             posts: BTreeMap::new(),
@@ -169,10 +168,11 @@ impl Posting {
     }
 
     fn grouping(&self, call: Post) -> Grouping {
-        match call {
-            Post::Single(_) => self.as_torch.map_or(Grouping::None, AsTorch::single_grouping),
-            Post::Batch(_) => self.as_torch.map_or(Grouping::Once, AsTorch::batch_grouping),
-            Post::Collective(_) | Post::BareCollective | Post::Barrier => Grouping::None,
+        match (call, self.as_torch) {
+            (Post::Single(_), Some(torch)) if torch.groups_unbatched_ops() => Grouping::Once,
+            (Post::Batch(_), Some(torch)) if torch.nests_groups() => Grouping::Nested,
+            (Post::Batch(_), _) => Grouping::Once,
+            _ => Grouping::None,
         }
     }
 

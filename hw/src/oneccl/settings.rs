@@ -52,13 +52,9 @@ const GPU_SETTINGS: &[Choices] = &[
     ("CCL_ZE_PT2PT_READ", &["0"]),
 ];
 
-/// The settings that are tried on each finding on a GPU, less those already in force.
-pub fn gpu_switches() -> Vec<Switch> {
-    switches(Device::Gpu)
-}
-
+/// The settings that are tried on each finding, less those already in force.
 pub(super) fn switches(device: Device) -> Vec<Switch> {
-    let for_gpus = GPU_SWITCHES.into_iter().filter(|_| device == Device::Gpu);
+    let for_gpus = GPU_SWITCHES.into_iter().filter(|_| device.is_gpu());
     for_gpus
         .chain(ANY_DEVICE_SWITCHES)
         .filter(|(name, value)| env::var_os(name).is_none_or(|users| users != *value))
@@ -68,7 +64,7 @@ pub(super) fn switches(device: Device) -> Vec<Switch> {
 
 /// What a campaign may vary.
 pub(super) fn variable_settings(device: Device) -> Vec<Setting> {
-    let own = if device == Device::Gpu { GPU_SETTINGS } else { NO_GPU_SETTINGS };
+    let own = if device.is_gpu() { GPU_SETTINGS } else { NO_GPU_SETTINGS };
     let all = own.iter().chain(ANY_DEVICE_SETTINGS);
     all.map(|&(name, values)| Setting::new(name, values.iter().copied())).collect()
 }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::thread;
 use std::time::Duration;
 
-use oneccl_sys::{CApi, Context, Error, Install, Library};
+use oneccl_sys::{CApi, Context, DeviceKind, Error, Install, Library};
 use p2pfuzz_schedule::BackendError;
 
 use super::buffers::Buffers;
@@ -81,13 +81,21 @@ fn unexpected(what: impl std::fmt::Display) -> Trouble {
     Trouble { kind: TroubleKind::Failed, message: format!("a oneCCL worker got {what}") }
 }
 
+fn sycl_kind(device: Device) -> DeviceKind {
+    match device {
+        Device::Gpu | Device::Emulated => DeviceKind::Gpu,
+        Device::Cpu => DeviceKind::Cpu,
+        Device::Host => DeviceKind::Host,
+    }
+}
+
 fn load(config: &Config) -> Result<Loaded, Error> {
     let install = Install::find(Some(&config.root))?;
     let library = Library::load(&install)?;
     let c_api = config.uses_c_api().then(|| CApi::load(&install)).transpose()?;
     let root = install.root().display();
-    let lack = match (library.device_count(config.device.kind())?, config.device) {
-        (0, Device::Gpu) => format!(
+    let lack = match (library.device_count(sycl_kind(config.device))?, config.device) {
+        (0, Device::Gpu | Device::Emulated) => format!(
             "no Level Zero GPU: the SYCL runtime of {root} found none through libze_loader.so.1. \
              Install Intel's GPU driver (`apt install libze1 libze-intel-gpu1`), and check access \
              to /dev/dri, ZE_AFFINITY_MASK and ONEAPI_DEVICE_SELECTOR; or use --device emulated"
@@ -96,7 +104,7 @@ fn load(config: &Config) -> Result<Loaded, Error> {
             "no SYCL CPU device: install intel-opencl-rt of the same version as intel-sycl-rt. \
              Looked for {root}/lib/libintelocl.so, and in OCL_ICD_FILENAMES and /etc/OpenCL/vendors"
         ),
-        (0, Device::Host) if library.device_count(Device::Gpu.kind())? == 0 => format!(
+        (0, Device::Host) if library.device_count(DeviceKind::Gpu)? == 0 => format!(
             "no SYCL device, without which oneCCL's groups abort even on host memory: install \
              intel-opencl-rt. Looked for {root}/lib/libintelocl.so, and in OCL_ICD_FILENAMES"
         ),
@@ -109,15 +117,15 @@ impl Rank {
     fn start(start: &Start, connection: &mut Connection) -> Result<Self, Trouble> {
         let config: Config = serde_json::from_value(start.config.clone()).map_err(unexpected)?;
         let Loaded { library, c_api, devices } = load(&config)?;
-        if config.device == Device::Gpu && start.local_size > devices {
+        if config.device.is_gpu() && start.local_size > devices {
             let (host, ranks) = (crate::worker::host_name(), start.local_size);
             let message = format!("{host} has {ranks} ranks, but only {devices} GPUs");
             return Err(Trouble { kind: TroubleKind::Refused, message });
         }
         let (rank, size) = if start.spare { (0, 1) } else { (start.local_rank, start.local_size) };
         library.set_local_place(rank, size);
-        let index = if config.device == Device::Gpu { start.local_rank } else { 0 };
-        let context = library.open(config.device.kind(), index)?;
+        let index = if config.device.is_gpu() { start.local_rank } else { 0 };
+        let context = library.open(sycl_kind(config.device), index)?;
         let mut buffers = Buffers::new(context, config.device)?;
         let rendezvous = Rendezvous { context, c_api };
         let posting = Posting::new(rendezvous, &config, start, &mut buffers, connection)?;
@@ -211,7 +219,7 @@ fn describe(
         ("driver", device.as_ref().map(|device| device.driver.clone())),
         ("emulator", config.emulator.clone()),
         ("api", config.uses_c_api().then(|| "c".into())),
-        ("as-torch", config.as_torch.map(|minor| format!("2.{minor}"))),
+        ("as-torch", config.as_torch.map(|release| release.to_string())),
     ];
     description
         .facts

@@ -1,9 +1,9 @@
 //! Turning the ranks' descriptions into what a report shows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use p2pfuzz_schedule::{Environment, Library, Rank};
+use p2pfuzz_schedule::{Environment, Facts, Library, Rank};
 
 use super::setup::Setup;
 use super::team::Team;
@@ -36,13 +36,12 @@ const LIBRARY_PREFIXES: [&str; 18] = [
 pub(super) fn assemble(team: &Team, setup: &Setup) -> Environment {
     let ranks = team.launch.world.ranks as usize;
     let descriptions = &team.connections.descriptions[..ranks];
-    let mut facts = merge(descriptions, |of_rank| &of_rank.facts, |_, value| presentable(value));
-    facts.insert("launcher".into(), setup.launcher().map_or("none".into(), Launcher::to_string));
-    let mut machines = team.hosts[..ranks].to_vec();
-    machines.sort();
-    machines.dedup();
-    facts.insert("machines".into(), machines.len().to_string());
-
+    let facts = merge(descriptions, |of_rank| &of_rank.facts, |_, value| presentable(value));
+    let facts = Facts {
+        launcher: setup.launcher().map(Launcher::to_string),
+        machines: Some(BTreeSet::from_iter(&team.hosts[..ranks]).len()),
+        ..facts.into()
+    };
     let device = |(description, rank): (&Description, Rank)| {
         Some(format!("rank {rank}: {}", printable(description.device.as_ref()?)))
     };
@@ -61,7 +60,7 @@ pub(super) fn assemble(team: &Team, setup: &Setup) -> Environment {
         facts,
         devices: descriptions.iter().zip(0..).filter_map(device).collect(),
         libraries: libraries(descriptions),
-        settings,
+        settings: settings.into_iter().map(|(name, text)| (name, text.into())).collect(),
     }
 }
 

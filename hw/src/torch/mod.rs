@@ -7,7 +7,7 @@ mod worker;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use p2pfuzz_schedule::{BackendError, CollectiveKind, Feature};
+use p2pfuzz_schedule::{BackendError, CollectiveKind, Feature, TorchRelease};
 use serde::{Deserialize, Serialize};
 
 pub use python::{Probe, probe, pythons};
@@ -94,8 +94,8 @@ impl Torch {
         }
         // Ranks on other machines have Python at the same path.
         let probe = probe.cloned().or_else(|| python::probe(session, python).ok());
-        let version = probe.and_then(|probe| probe.torch_version);
-        version.is_some_and(|version| settings::has_eager_nccl(&version, &user_setting))
+        let release = probe.and_then(|probe| probe.torch_version?.parse::<TorchRelease>().ok());
+        release.is_some_and(|it| it.has_eager_nccl(user_setting("TORCH_DIST_USE_NCCL2").as_deref()))
     }
 
     fn shares_gpu(&self) -> bool {

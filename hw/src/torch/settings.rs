@@ -97,17 +97,6 @@ pub(super) fn check_rules(backend: TorchBackend, user: UserSettings) -> Result<(
     Ok(())
 }
 
-/// Whether torch's `nccl` is the implementation that makes one communicator for each group, at
-/// once. It is the default from torch 2.15 on, and optional in 2.14.
-pub(super) fn has_eager_nccl(torch_version: &str, user: UserSettings) -> bool {
-    let release: Vec<u32> = torch_version.split('.').take(2).flat_map(str::parse).collect();
-    match user("TORCH_DIST_USE_NCCL2").as_deref() {
-        Some("0") => false,
-        Some("1") => release >= vec![2, 14],
-        _ => release >= vec![2, 15],
-    }
-}
-
 /// Why no floats can be sent, if the user has torch look for NaNs in them. Payloads are arbitrary
 /// bits, so those of any float type hold NaNs, with `specials` or without.
 pub(super) fn nan_check(backend: TorchBackend, user: UserSettings) -> Option<String> {
@@ -138,21 +127,6 @@ mod tests {
 
     fn only(setting: &str) -> impl Fn(&str) -> Option<String> {
         move |name| Some(setting.strip_prefix(name)?.strip_prefix('=')?.into())
-    }
-
-    #[test]
-    fn the_release_and_one_variable_decide_which_nccl_it_is() {
-        for (version, setting, is_eager) in [
-            ("2.9.1+cu128", "", false),
-            ("2.13.0", "TORCH_DIST_USE_NCCL2=1", false),
-            ("2.14.0", "", false),
-            ("2.14.0", "TORCH_DIST_USE_NCCL2=1", true),
-            ("2.15.0.dev20261002+cu134", "", true),
-            ("2.15.0", "TORCH_DIST_USE_NCCL2=0", false),
-            ("3.0.0", "", true),
-        ] {
-            assert_eq!(has_eager_nccl(version, &only(setting)), is_eager, "{version} {setting}");
-        }
     }
 
     #[test]

@@ -112,6 +112,13 @@ mod tests {
     }
 
     #[test]
+    fn the_worker_asks_for_the_oldest_torch_that_is_supported() {
+        let p2pfuzz_schedule::TorchRelease(major, minor) = p2pfuzz_schedule::TorchRelease::OLDEST;
+        let line = format!("\nOLDEST_TORCH = ({major}, {minor})\n");
+        assert!(BTreeMap::from(MODULES)["install"].contains(&line));
+    }
+
+    #[test]
     fn the_link_speaks_this_protocol() {
         let link = BTreeMap::from(MODULES)["link"];
         assert!(link.contains(&format!("\nVERSION = {}\n", protocol::VERSION)));

@@ -1,6 +1,6 @@
 //! Where a defect occurs: in which releases, over which transport and on which device.
 
-use p2pfuzz_schedule::Environment;
+use p2pfuzz_schedule::{Device, Environment, TorchRelease, Transport};
 
 /// One kind of environment that has a defect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,17 +42,18 @@ impl Occurrence {
 
     /// What `environment` doesn't tell, doesn't fit.
     pub fn fits(&self, environment: &Environment) -> bool {
-        let is_set = |(name, value): (&str, &str)| setting(environment, name) == Some(value);
+        let is_set = |(name, value): (&str, &str)| environment.setting(name) == Some(value);
         releases(environment, self.library).any(|release| self.includes(&release))
             && self.transport.is_none_or(|name| transport(environment) == Some(name))
             && self.on_gpu.is_none_or(|on_gpu| on_gpu == is_on_gpu(environment))
             && self.setting.is_none_or(is_set)
     }
 
-    /// Whether it ends before torch 2.9, the oldest release that a profile describes.
+    /// Whether it ends before the oldest torch that a profile describes.
     pub fn is_obsolete(&self) -> bool {
         let [_, last] = self.releases;
-        self.library.starts_with("torch") && last != ANY && last < &[2, 9][..]
+        let TorchRelease(major, minor) = TorchRelease::OLDEST;
+        self.library.starts_with("torch") && last != ANY && last < &[major, minor][..]
     }
 
     fn includes(&self, release: &[u32]) -> bool {
@@ -69,7 +70,7 @@ fn releases(environment: &Environment, library: &str) -> impl Iterator<Item = Ve
         file.path.rsplit('/').next().is_some_and(|name| name.starts_with(&prefix))
     });
     // A library that is linked into another has no file of its own, but may have a fact.
-    let fact = environment.facts.get(library);
+    let fact = environment.facts.other.get(library);
     files.map(|file| file.version.as_ref()).chain(fact.map(Some)).map(|version| {
         let parts = version.into_iter().flat_map(|version| version.split('.'));
         parts.map_while(leading_number).collect()
@@ -81,18 +82,13 @@ fn leading_number(text: &str) -> Option<u32> {
     text.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
-fn setting<'a>(environment: &'a Environment, name: &str) -> Option<&'a str> {
-    environment.settings.get(name).map(String::as_str)
-}
-
 fn transport(environment: &Environment) -> Option<&str> {
-    let fact = environment.facts.get("transport").map(String::as_str);
-    fact.or_else(|| setting(environment, "CCL_ATL_TRANSPORT"))
+    environment.facts.transport.map(Transport::name).or(environment.setting("CCL_ATL_TRANSPORT"))
 }
 
 /// The oneCCL backend names its device, and torch the version of its GPU runtime.
 fn is_on_gpu(environment: &Environment) -> bool {
     let facts = &environment.facts;
-    facts.get("device").is_some_and(|device| device == "gpu")
-        || ["emulator", "xpu", "cuda"].iter().any(|&name| facts.contains_key(name))
+    facts.device.is_some_and(Device::is_gpu)
+        || ["xpu", "cuda"].iter().any(|&name| facts.other.contains_key(name))
 }

@@ -3,19 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use p2pfuzz_hw::Transport;
-use p2pfuzz_hw::oneccl::{OneCcl, default_algorithm};
-use p2pfuzz_schedule::{Backend, Switch};
+use p2pfuzz_hw::oneccl::default_algorithm;
+use p2pfuzz_schedule::{Backend, Device, Switch, TorchRelease};
 
 use crate::Campaign;
 use crate::cli::backend::BackendName::{Oneccl, TorchGloo, TorchXccl};
-use crate::cli::backend::{BackendArgs, BackendName, DeviceName};
+use crate::cli::backend::{BackendArgs, BackendName};
 use crate::cli::campaign::{CampaignArgs, Conducted, conduct};
 use crate::cli::exit::Error;
 use crate::fuzz::finding::{Finding, Known};
 use crate::qualify::{Layer, LayerError, Searched};
-
-/// The oldest torch with XCCL that is supported, for when nothing says which to imitate.
-const DEFAULT_TORCH_MINOR: u32 = 9;
 
 /// A layer, as options choose it.
 pub struct ChosenLayer<'a> {
@@ -32,8 +29,8 @@ pub fn choose<'a>(
     campaign: &'a CampaignArgs,
 ) -> Result<Vec<ChosenLayer<'a>>, Error> {
     let backends = match (given.backend, given.device) {
-        (None | Some(TorchXccl), None | Some(DeviceName::Gpu)) => vec![torch(TorchXccl, given)],
-        (None | Some(Oneccl), Some(DeviceName::Emulated)) => vec![in_place_of_torch(given)],
+        (None | Some(TorchXccl), None | Some(Device::Gpu)) => vec![torch(TorchXccl, given)],
+        (None | Some(Oneccl), Some(Device::Emulated)) => vec![in_place_of_torch(given)],
         (Some(_), _) => vec![given.clone()],
         (None, Some(_)) => {
             vec![BackendArgs { transport: None, ..torch(TorchGloo, given) }, oneccl(given)]
@@ -60,8 +57,9 @@ fn oneccl(given: &BackendArgs) -> BackendArgs {
 
 /// torch can't run on the emulator, so oneCCL is called as a torch that goes with it would.
 fn in_place_of_torch(given: &BackendArgs) -> BackendArgs {
-    let of_install = || given.oneccl().install().ok().map(|install| OneCcl::torch_of(&install));
-    let as_torch = given.as_torch.or_else(of_install).or(Some(DEFAULT_TORCH_MINOR));
+    let of_install =
+        || given.oneccl().install().ok().map(|it| TorchRelease::for_oneccl(it.release().0[0]));
+    let as_torch = given.as_torch.or_else(of_install).or(Some(TorchRelease::OLDEST));
     BackendArgs { as_torch, ..oneccl(given) }
 }
 
@@ -83,7 +81,7 @@ impl ChosenLayer<'_> {
     }
 
     fn is_on_real_xpus(&self) -> bool {
-        let on_gpu = matches!(self.backend.device, None | Some(DeviceName::Gpu));
+        let on_gpu = matches!(self.backend.device, None | Some(Device::Gpu));
         on_gpu && matches!(self.backend.backend, Some(TorchXccl | Oneccl))
     }
 
@@ -95,14 +93,12 @@ impl ChosenLayer<'_> {
             return None;
         }
         let environment = &finding.environment;
-        let torch = environment.facts.get("torch").and_then(|version| {
-            BackendArgs::parse_words(&[format!("--as-torch={version}")]).ok()?.as_torch
-        });
+        let torch = environment.facts.other.get("torch").and_then(|version| version.parse().ok());
         let mapped = environment.libraries.iter().find_map(|library| ccl_root_of(&library.path));
         Some(BackendArgs {
             ccl_root: given.ccl_root.clone().or(mapped),
             transport: self.backend.transport.or(given.transport),
-            as_torch: given.as_torch.or(torch).or(Some(DEFAULT_TORCH_MINOR)),
+            as_torch: given.as_torch.or(torch).or(Some(TorchRelease::OLDEST)),
             ..oneccl(given)
         })
     }

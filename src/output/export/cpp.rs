@@ -33,13 +33,14 @@ pub(super) fn write(program: &Program, options: &Options, frame: &Frame) -> Stri
     let plan = program.plan;
     let sycl = setup.device != Some(Device::Host);
     let gpu = sycl && setup.device != Some(Device::Cpu);
-    let nests_groups = setup.as_torch == Some(10);
+    let nests_groups = setup.as_torch.is_some_and(|torch| torch.nests_groups());
     let mut cpp = Cpp {
         source: Source::new(program, &SYNTAX),
         splits: &program.splits,
         sycl,
         is_as_torch: profile.pair_communicators,
-        groups_singles: setup.groups_unbatched_ops && !nests_groups,
+        groups_singles: setup.as_torch.is_some_and(|torch| torch.groups_unbatched_ops())
+            && !nests_groups,
         undeclared: FxHashSet::default(),
     };
     let specials: Vec<_> = program.dtypes_with_specials().map(specials_constant).collect();

@@ -140,7 +140,7 @@ fn header(options: &Options, commands: &Commands, warnings: &[String]) -> String
     if options.setup.device == Some(Device::Emulated) {
         lines.push("On real GPUs, leave `p2pfuzz emulate ... --` out of the last command.".into());
     }
-    if options.setup.as_torch >= Some(14) {
+    if options.setup.as_torch.is_some_and(|torch| torch.uses_c_api()) {
         lines.push(
             "It was seen through oneCCL's C API. This calls the C++ API beneath that.".into(),
         );

@@ -1,18 +1,4 @@
 //! Standalone programs that run a schedule with torch or oneCCL alone, and check every byte.
-//!
-//! ```
-//! use p2pfuzz::export::{Language, Options, reproducer};
-//! use p2pfuzz::sim::Profile;
-//!
-//! let schedule = "
-//!     ranks 2
-//!     rank 0: buf a f32[64]; send a to 1
-//!     rank 1: buf x f32[64]; recv x from 0
-//! ";
-//! let program = reproducer(&schedule.parse()?, &Options::new(Language::Python, Profile::GLOO))?;
-//! assert!(program.source.contains("dist.isend(a, 1).wait()"));
-//! # Ok::<(), p2pfuzz::schedule::Invalid>(())
-//! ```
 
 mod cpp;
 mod follow;
@@ -25,12 +11,12 @@ mod source;
 mod support;
 mod variables;
 
-use p2pfuzz_schedule::{GuardHit, Invalid, Plan, Schedule};
+use p2pfuzz_schedule::{Device, GuardHit, Invalid, Plan, Schedule};
 use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::check::Verdict;
 use p2pfuzz_sim::predict::predict;
 
-pub use crate::backends::{Commands, Device, Language, Setup};
+pub use crate::backends::{Commands, Language, Setup};
 use frame::{Cost, Frame};
 use program::Program;
 

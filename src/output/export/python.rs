@@ -42,8 +42,7 @@ pub(super) fn write(program: &Program, options: &Options, frame: &Frame) -> Stri
     };
     let specials: Vec<_> = program.dtypes_with_specials().map(specials_entry).collect();
     // The ranks of a torch program may be on several machines, so it doesn't choose an interface.
-    let mut xpu_variables = oneccl::variables_for(oneccl::Device::Gpu);
-    xpu_variables.retain(|&(_, value)| value != "lo");
+    let xpu_variables = oneccl::variables_for(oneccl::Device::Gpu, false);
     let xpu_variables = xpu_variables.into_iter().map(|(name, value)| context! { name, value });
     let own = context! {
         statements => python.ranks(program),

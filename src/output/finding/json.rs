@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Finding, Trial, Workaround};
-use crate::backends::emulator_options;
 use crate::fuzz::compare::{Failure, Symptom};
 use crate::output::report::{caveats, last_output};
 
@@ -77,7 +76,7 @@ impl Entry {
             conditions_suffice: finding.explanation.conditions_suffice,
             fully_shrunk: finding.is_minimal,
             fully_explained: !finding.explanation.is_cut_short,
-            emulated: emulator_options(&finding.environment).is_some(),
+            emulated: finding.environment.is_emulated(),
             caveats: caveats::of(finding),
         }
     }

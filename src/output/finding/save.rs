@@ -57,16 +57,8 @@ pub fn save(finding: &Finding, out: &Path) -> Result<Saved, SaveError> {
 impl Saved {
     /// Runs the reproducer of a finding on a real backend a few times, and records how often it
     /// fails. The folder is whole before and after, so an interruption loses only that figure.
+    /// It is cut off after `limit`, and the runs that had ended by then are recorded.
     pub fn try_reproducer(
-        &mut self,
-        finding: &Finding,
-        options: &p2pfuzz_hw::Options,
-    ) -> Result<(), SaveError> {
-        self.try_reproducer_within(finding, options, TRIAL_LIMIT)
-    }
-
-    /// The same, cut off after `limit`. The runs that had ended by then are recorded.
-    pub fn try_reproducer_within(
         &mut self,
         finding: &Finding,
         options: &p2pfuzz_hw::Options,

@@ -41,7 +41,7 @@ impl<'a> Scratch<'a> {
         options: &Options,
         limit: Duration,
     ) -> Result<Self, String> {
-        if finding.environment.facts.get("machines").is_some_and(|machines| machines != "1") {
+        if finding.environment.facts.machines > Some(1) {
             return Err("its ranks were on several machines".into());
         }
         if let Some(name) = setup.settings_by_rank.first() {
@@ -80,17 +80,18 @@ impl<'a> Scratch<'a> {
     /// Starts the ranks with the finding's launcher, or else as torchrun would, which saves the
     /// seconds that torchrun takes to import torch.
     fn python_ranks(&self, program: &Reproducer) -> Result<String, String> {
-        let fact = |name| self.finding.environment.facts.get(name);
-        let python = fact("python-path").ok_or("its backend doesn't run on a known Python")?;
+        let facts = &self.finding.environment.facts;
+        let python =
+            facts.python_path.as_ref().ok_or("its backend doesn't run on a known Python")?;
         let (ranks, script) = (program.ranks, shell::command([python, &program.file_name]));
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
             .and_then(|listener| listener.local_addr())
             .map_err(|cause| format!("there is no free port on loopback: {cause}"))?
             .port();
-        if fact("launcher").is_some_and(|launcher| launcher.contains(REDACTED)) {
+        if facts.launcher.as_ref().is_some_and(|launcher| launcher.contains(REDACTED)) {
             return Err("a part of its launcher's command was withheld".into());
         }
-        let launcher = fact("launcher").and_then(|text| text.parse::<Launcher>().ok());
+        let launcher = facts.launcher.as_ref().and_then(|text| text.parse::<Launcher>().ok());
         let start = match launcher.filter(Launcher::takes_ranks) {
             Some(launcher) => {
                 let words = launcher.words(ranks);

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use p2pfuzz_hw::emulator::REFUSAL_PREFIX;
 use p2pfuzz_hw::{Options, redact_text};
+use p2pfuzz_schedule::Device;
 use serde::Serialize;
 
 use super::scratch::Scratch;
 use super::{Finding, Programs};
 use crate::fuzz::compare::Symptom;
-use crate::output::export::{Device, Reproducer};
+use crate::output::export::Reproducer;
 use crate::output::report::last_output;
 
 /// A program that fails this often in a row is not run again.

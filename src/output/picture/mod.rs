@@ -9,7 +9,6 @@ use p2pfuzz_schedule::{Invalid, Plan, Schedule};
 use p2pfuzz_sim::check::{Checker, Verdict};
 use p2pfuzz_sim::{Matching, Profile};
 
-use crate::backends::emulator_options;
 use crate::fuzz::compare::Failure;
 use crate::fuzz::finding::{Finding, Known};
 use crate::output::report::values::Values;
@@ -71,7 +70,7 @@ pub fn of_failure(
 }
 
 pub(crate) fn of_finding(finding: &Finding) -> Result<String, Invalid> {
-    let is_emulated = emulator_options(&finding.environment).is_some();
+    let is_emulated = finding.environment.is_emulated();
     let backend = with_caveats(&finding.target.name, is_emulated, finding.is_confirmed());
     of_failure(&finding.minimal, finding.profile, &backend, &finding.failure)
 }

@@ -1,7 +1,6 @@
 //! What a reader must know before believing a finding. Every form of the report says it.
 
 use super::sentences;
-use crate::backends::emulator_options;
 use crate::fuzz::finding::Finding;
 
 /// Each is a sentence or two, with no markup and no text from outside.
@@ -36,7 +35,8 @@ pub(crate) fn of_device(finding: &Finding) -> Option<String> {
     if finding.target.simulated {
         return Some(SIMULATED.into());
     }
-    let options = emulator_options(&finding.environment)?;
+    finding.environment.is_emulated().then_some(())?;
+    let options = &finding.environment.facts.emulator_options;
     Some(match options.iter().any(|word| word.starts_with("--device-fault")) {
         true => format!("{EMULATED} {INJECTED}"),
         false => EMULATED.into(),

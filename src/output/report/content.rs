@@ -6,7 +6,6 @@ use p2pfuzz_sim::fault::{Defect, Known};
 use super::outline::{Block, Span, code, foreign, prose};
 use super::values::Values;
 use super::{caveats, escape, experiments, promise, sentences};
-use crate::backends::emulator_options;
 use crate::fuzz::finding::Finding;
 use crate::output::export::Language;
 use crate::output::finding::{MINIMAL_FILE, Programs, Trial};
@@ -48,7 +47,7 @@ pub(super) fn blocks(
 fn opening(finding: &Finding, plan: &Plan) -> Vec<Block> {
     let Finding { target, failure, .. } = finding;
     let doubt = if finding.is_confirmed() { "" } else { "Unconfirmed: " };
-    let is_emulated = emulator_options(&finding.environment).is_some();
+    let is_emulated = finding.environment.is_emulated();
     let device = if is_emulated { ", on emulated GPUs" } else { "" };
     let (what, size) = (sentences::what_happens(failure.symptom), sentences::size(plan));
     let rest = prose(&format!("{device}: {what} ({size})"));
@@ -180,7 +179,7 @@ fn environment(finding: &Finding) -> Vec<Block> {
         format!("p2pfuzz: {}", env!("CARGO_PKG_VERSION")),
         format!("options: {}", escape::command(&finding.target.arguments)),
     ];
-    lines.extend(facts.iter().map(|(name, value)| format!("{name}: {value}")));
+    lines.extend(facts.texts().iter().map(|(name, value)| format!("{name}: {value}")));
     let libraries = libraries.iter().map(|library| {
         let version = library.version.as_ref().map(|version| format!(" ({version})"));
         format!("{}{}", library.path, version.unwrap_or_default())
@@ -189,7 +188,7 @@ fn environment(finding: &Finding) -> Vec<Block> {
     let settings = settings
         .iter()
         .filter(|(name, _)| steers(name))
-        .map(|(name, value)| format!("{name}={value}"));
+        .map(|(name, value)| format!("{name}={}", String::from(value.clone())));
     let lists = [
         ("devices", devices.clone()),
         ("libraries", libraries.collect()),

@@ -80,7 +80,10 @@ impl Follower<'_> {
         *language == Language::Cpp
             && match call.kind {
                 CollectiveKind::Gather | CollectiveKind::Scatter => true,
-                _ => self.uneven_calls.contains(&call.post) && setup.as_torch >= Some(11),
+                _ => {
+                    self.uneven_calls.contains(&call.post)
+                        && setup.as_torch.is_some_and(|torch| torch.sends_splits_in_a_group())
+                }
             }
     }
 
