@@ -24,7 +24,6 @@ pub trait Driver {
 
 /// How to start the workers of a [`Driver`].
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Recipe {
     /// The program and arguments of one rank.
     pub command: Vec<OsString>,

@@ -25,7 +25,6 @@ const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
 /// The emulated machine.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Options {
     /// How many GPUs it has, at most [`Self::MAX_GPUS`].
     pub gpus: u32,

@@ -8,7 +8,6 @@ use crate::Launcher;
 
 /// How ranks are started and reached.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Options {
     /// The `p2pfuzz` binary, or any program that passes the arguments after `worker` to
     /// [`worker::main`](crate::worker::main).

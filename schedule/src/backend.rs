@@ -36,7 +36,6 @@ pub trait Backend {
 
 /// What a backend is, and what it can take.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Capabilities {
     /// Its name in reports, such as `oneccl` or `torch:gloo`.
     pub name: String,
@@ -64,7 +63,6 @@ pub struct Capabilities {
 
 /// Messages that a campaign must not send to a backend.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Exclusion {
     /// Which ones, as conditions of the fault language: `dtype=f32`.
     pub conditions: String,
@@ -81,7 +79,6 @@ impl Exclusion {
 
 /// An environment variable that changes how a library moves messages.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Setting {
     /// The variable.
     pub name: String,
@@ -127,7 +124,6 @@ impl fmt::Display for Switch {
 
 /// The ranks to start.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Launch {
     /// The ranks and groups of every plan until the next launch.
     pub world: World,
@@ -155,7 +151,6 @@ pub enum Patience {
 
 /// The backend could not be started, or could not be asked. Never a finding.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum BackendError {
     /// Something it needs isn't there. The text says where it looked and what to install.
     #[error("{0}")]

@@ -11,7 +11,6 @@ use crate::{Invalid, did_you_mean};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[allow(missing_docs)]
-#[non_exhaustive]
 pub enum Dtype {
     U8,
     I8,

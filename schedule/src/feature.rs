@@ -6,7 +6,6 @@ use crate::{BackendError, Capabilities, CollectiveKind, Dtype, Plan, ProfileName
 
 /// Something in a plan that only the backends which [list it](Capabilities::features) can follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum Feature {
     /// A collective of this kind, with operands.
     Collective(CollectiveKind),

@@ -9,7 +9,6 @@ use crate::suggest::choose;
 /// The `on gloo` of a `group` line. The simulator has each profile's rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs)]
-#[non_exhaustive]
 pub enum ProfileName {
     Gloo,
     Mpi,

@@ -7,7 +7,6 @@ use super::{oneccl, torch};
 
 /// What an exported program is written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Language {
     /// Python, with `torch.distributed`.
     Python,
@@ -35,7 +34,6 @@ impl Language {
 
 /// What is known of the machine that a program is for. The default suits any.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Setup {
     /// Where its buffers are.
     pub device: Option<Device>,
@@ -59,7 +57,6 @@ pub struct Setup {
 
 /// Lines for a shell, to be run in the program's folder.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Commands {
     /// Set up the environment, for both of the others.
     pub prepare: Vec<String>,

@@ -9,7 +9,6 @@ use crate::fuzz::compare::{Failure, Symptom};
 
 /// One defect of a backend, with all that was learned about it.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Finding {
     /// What it was found on.
     pub target: Target,
@@ -109,7 +108,6 @@ pub struct Target {
 
 /// What a failure needs, and its workarounds.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Explanation {
     /// What it needs, in words: `batched`, `more than 4,096 bytes`.
     pub needs: Vec<String>,
@@ -128,7 +126,6 @@ pub struct Explanation {
 
 /// One change that made a failing schedule pass.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Workaround {
     /// In words: `unbatched`, `send listed first`, `CCL_STRICT_ORDER=1`.
     pub description: String,
@@ -149,7 +146,6 @@ impl Workaround {
 
 /// What a later campaign needs of an earlier finding.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Known {
     /// Its folder.
     pub dir: PathBuf,

@@ -23,7 +23,6 @@ const LAUNCH_ATTEMPTS: u32 = 2;
 
 /// Why a schedule could not be tested. Never a finding.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// The backend could not be started or asked.
     #[error(transparent)]
@@ -46,7 +45,6 @@ pub enum Error {
 
 /// How often a schedule failed.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Tally {
     /// How often it was run.
     pub runs: u32,

@@ -11,7 +11,6 @@ use crate::input::import::{self, Cell};
 
 /// A valid schedule, its plan, and the text that their spans point into.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Document {
     /// What messages call it: usually its path.
     pub name: String,
@@ -27,7 +26,6 @@ pub struct Document {
 
 /// A form that schedules are read from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Format {
     /// The `.p2p` text form.
     Schedule,
@@ -37,7 +35,6 @@ pub enum Format {
 
 /// Why a file didn't give a schedule.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum LoadError {
     /// The file couldn't be read.
     #[error("cannot read {name}: {source}")]

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 /// One thing that was tried.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Check {
     /// What it was.
     pub name: String,
@@ -24,7 +23,6 @@ pub struct Check {
 /// How a check went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Status {
     /// It was tried, and nothing was wrong.
     Passed,

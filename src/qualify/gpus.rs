@@ -16,7 +16,6 @@ const TIME_PER_PAIR: Duration = Duration::from_secs(10);
 
 /// What Level Zero finds.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Gpus {
     /// The loader that found them.
     pub loader: String,

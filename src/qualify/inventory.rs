@@ -15,7 +15,6 @@ use super::{Check, Gpus};
 
 /// What is here and what is missing.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Inventory {
     /// Each thing that was looked for.
     pub components: Vec<Component>,
@@ -27,7 +26,6 @@ pub struct Inventory {
 
 /// One thing that some backend needs.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Component {
     /// What it is.
     pub name: String,

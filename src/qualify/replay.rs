@@ -20,7 +20,6 @@ const TIME_PER_LAUNCH: Duration = Duration::from_secs(1);
 /// What another backend made of a finding's minimal schedule.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case", tag = "result")]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Replay {
     /// It failed the same way, on the last of these runs.

@@ -15,7 +15,6 @@ pub(super) const EMULATED: &str = "the GPUs were emulated, and a real one may di
 
 /// All that was tried on one layer.
 #[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Stage {
     /// The layer, such as `Level Zero` or `torch:xccl over mpi`.
     pub name: String,

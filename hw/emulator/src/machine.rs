@@ -6,7 +6,6 @@ use std::time::Duration;
 
 /// A machine with emulated GPUs. The default has none.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Machine {
     /// How many GPUs it has, at most [`Self::MAX_GPUS`].
     pub gpus: u32,
@@ -22,7 +21,6 @@ pub struct Machine {
 
 /// Something wrong with a GPU or its driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Fault {
     /// A copy from a peer's memory delivers zeros.
     PeerRead,

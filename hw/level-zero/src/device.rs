@@ -54,7 +54,6 @@ pub struct Device {
 
 /// What a device is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Properties {
     /// Such as `Intel(R) Arc(TM) Pro B60 Graphics`.
     pub name: String,

@@ -7,7 +7,6 @@ use crate::raw;
 
 /// A failure of the loader, a driver or a device.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// No loader could be opened. There is one line for each place tried.
     #[error("the Level Zero loader could not be opened:\n  {}", .0.join("\n  "))]

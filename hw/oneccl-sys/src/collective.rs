@@ -15,7 +15,6 @@ pub struct Operand<'a> {
 
 /// The values of `ccl::reduction`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 #[repr(C)]
 pub enum Reduction {
@@ -27,7 +26,6 @@ pub enum Reduction {
 
 /// One rank's part in a collective. `data` is both read and written, and a `root` is the
 /// communicator's number for that rank.
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Collective<'a> {
     AllToAll {

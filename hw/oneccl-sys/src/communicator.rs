@@ -44,7 +44,6 @@ pub struct Communicator {
 
 /// Where `group_start` and `group_end` go among transfers that are posted together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Grouping {
     /// Nowhere.
     None,

@@ -43,7 +43,6 @@ pub use stream::{Mark, Snapshot, Stream};
 
 /// What can go wrong.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// A library, header, compiler or device isn't there, or doesn't fit the others. The text says
     /// where it was looked for, and what to install.

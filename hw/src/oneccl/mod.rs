@@ -35,7 +35,6 @@ const RELEASE_2022: Release = Release([2022, 0, 0]);
 
 /// The choice of a oneCCL, and of how to call it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct OneCcl {
     /// The prefix of the install. Without one, [`Install::find`] looks for it.
     pub root: Option<PathBuf>,

@@ -15,7 +15,6 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What happened when one GPU copied from or to another's memory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct PeerCopy {
     /// The GPU that ran the copy.
     pub device: usize,
@@ -52,7 +51,6 @@ pub enum Engine {
 /// How a peer copy went, over all the sizes tried.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", tag = "result")]
-#[non_exhaustive]
 pub enum Outcome {
     /// Every byte arrived.
     Passed,

@@ -27,7 +27,6 @@ pub struct LevelZero {
 
 /// The GPUs, and which can reach which.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Inventory {
     /// The name or path that the loader was opened by.
     pub loader: PathBuf,
@@ -39,7 +38,6 @@ pub struct Inventory {
 
 /// One GPU. What the driver doesn't say is `None`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Gpu {
     /// Its marketing name.
     pub name: String,

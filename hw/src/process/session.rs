@@ -34,7 +34,6 @@ pub struct Session {
 
 /// What a command left.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Finished {
     /// How it ended; `None` if it was killed at its time limit.
     pub status: Option<ExitStatus>,

@@ -46,7 +46,6 @@ impl TorchBackend {
 
 /// The [`Driver`] of ranks that call `isend`, `irecv` and `batch_isend_irecv`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Torch {
     /// What torch is to use.
     pub backend: TorchBackend,

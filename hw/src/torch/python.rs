@@ -21,7 +21,6 @@ const PROBE_TIME: Duration = Duration::from_secs(300);
 
 /// What one Python has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Probe {
     /// The interpreter as it was named, which may be a script that sets up its environment.
     #[serde(skip_deserializing)]

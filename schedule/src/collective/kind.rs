@@ -12,7 +12,6 @@ use crate::suggest::choose;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
-#[non_exhaustive]
 pub enum CollectiveKind {
     AllToAll,
     AllGather,
@@ -86,7 +85,6 @@ impl fmt::Display for CollectiveKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
-#[non_exhaustive]
 pub enum Reduction {
     Sum,
     Product,

@@ -30,7 +30,6 @@ pub type Operands = SmallVec<[Ref; 1]>;
 /// assert!(schedule.to_string().ends_with("  all_gather a into x\n"));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Collective {
     /// Which collective it is.
     pub kind: CollectiveKind,

@@ -18,7 +18,6 @@ pub(super) struct Attributes {
 /// call only reads it, and else a receive; it has no other end. The messages say where each part
 /// of the data goes, so that it is predicted and compared like that of any send.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Call<'a> {
     /// Its post.
     pub post: PostId,

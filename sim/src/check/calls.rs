@@ -10,7 +10,6 @@ use super::{Difference, Problem};
 
 /// How two calls that meet differ. It is the cause of a [`Problem::Mismatch`] between operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum CallDifference {
     /// They are different collectives.
     Kind,

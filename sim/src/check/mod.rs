@@ -37,7 +37,6 @@ use crate::{Matching, Profile};
 
 /// Everything that is wrong with a plan under one profile.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Report {
     /// The gravest kind first. No statement is at fault twice in one kind.
     pub problems: Vec<Problem>,

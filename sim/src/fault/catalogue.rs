@@ -31,7 +31,6 @@ impl fmt::Display for Known {
 
 /// A known defect of a released backend.
 #[derive(Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Defect {
     /// Its name, which `--fault` takes.
     pub name: &'static str,

@@ -6,7 +6,6 @@ use super::{Facts, Flag};
 
 /// One thing that must hold of a message.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Condition {
     /// `batched`: true of either end.
     Flag(Flag),
@@ -79,7 +78,6 @@ impl FromIterator<Condition> for Conditions {
 /// A number that a message has; see [`Quantity::description`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs)]
-#[non_exhaustive]
 pub enum Quantity {
     Bytes,
     BatchOps,

@@ -3,7 +3,6 @@
 /// What a faulty backend does to a message; see [`Effect::description`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs)]
-#[non_exhaustive]
 pub enum Effect {
     Untouched,
     Zeros,

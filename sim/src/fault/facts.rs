@@ -8,7 +8,6 @@ use crate::{Matching, Profile};
 
 /// All that a [`Condition`](super::Condition) can ask about one message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Facts {
     /// Its send.
     pub send: OpId,

@@ -10,7 +10,6 @@ const ALIGNMENT: u64 = 16;
 /// Something that is true or false of one end of a message; see [`Flag::description`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs)]
-#[non_exhaustive]
 pub enum Flag {
     Batched,
     Single,

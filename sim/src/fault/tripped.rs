@@ -12,7 +12,6 @@ use crate::{Matching, Profile};
 
 /// A known defect that a plan trips.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Tripped {
     /// Which defect.
     pub defect: &'static Defect,

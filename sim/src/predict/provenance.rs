@@ -17,7 +17,6 @@ const RIVALS_PER_BYTE: usize = 4;
 
 /// How other bytes could have got where the right ones belong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Likeness {
     /// They were there before the receive.
     Displaced,
@@ -42,7 +41,6 @@ pub struct Rival {
 
 /// One buffer that some bytes of a read have been in.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Stage {
     /// Where in the read the bytes are.
     pub window: Range<u64>,

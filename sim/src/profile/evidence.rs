@@ -27,7 +27,6 @@ impl fmt::Display for Basis {
 
 /// One source, and the answers of a profile that rest on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Evidence {
     /// What kind of source it is.
     pub basis: Basis,

@@ -23,7 +23,6 @@ pub enum SelfSend {
 
 /// The ordering rules of one backend.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Profile {
     /// Its name on the command line.
     pub name: &'static str,

@@ -6,7 +6,6 @@ use super::{Profile, SelfSend};
 
 /// One row of the table of profiles. Each is the field of [`Profile`] with the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Rule {
     TagsSelect,

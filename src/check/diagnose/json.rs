@@ -13,7 +13,6 @@ use super::{Diagnosis, Outcome, advice, deadlock};
 
 /// One document's verdict under one profile.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct CheckResult {
     /// The document's name.
     pub file: String,
@@ -34,7 +33,6 @@ pub struct CheckResult {
 
 /// What qualifies the verdict on a recording.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Recorded {
     /// False if something that could change the verdict was left out or cut off.
     pub complete: bool,
@@ -44,7 +42,6 @@ pub struct Recorded {
 
 /// A problem or a warning.
 #[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Entry {
     /// A problem's verdict; for a warning, `known-defect`, `grouping` or `communicator-order`.
     pub kind: String,

@@ -10,7 +10,6 @@ use crate::check::diagnose::{CheckResult, Entry};
 
 /// The one result of `check` on a folder of dumps.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct JobResult {
     /// Its verdict is `ok` unless the cause is the schedule.
     #[serde(flatten)]

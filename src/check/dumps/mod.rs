@@ -32,7 +32,6 @@ use crate::{LoadError, words};
 
 /// Why a job has hung.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Cause {
     /// It hasn't: everything that was posted has finished.
     None,

@@ -38,7 +38,6 @@ use state::State;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Campaign {
     /// On the simulator, the same seed gives the same campaign within a release.
     pub seed: u64,
@@ -75,7 +74,6 @@ pub struct Campaign {
 
 /// What a campaign tells its listener as it goes.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub enum Event<'a> {
     /// More schedules have been run.
     Progress(&'a Summary),
@@ -91,7 +89,6 @@ pub enum Event<'a> {
 
 /// What a campaign did.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Summary {
     /// The schedules that it ran, not counting those of shrinking.
     pub schedules: u64,
@@ -112,7 +109,6 @@ pub struct Summary {
 
 /// What became of an earlier finding.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Replay {
     /// Whether its minimal schedule failed as before; nothing if it couldn't be run here.
     pub still_fails: Option<bool>,

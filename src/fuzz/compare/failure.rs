@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 /// How a failure looks from outside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Symptom {
     /// A receive left its buffer as it was.
     Untouched,
@@ -67,7 +66,6 @@ impl fmt::Display for Symptom {
 
 /// A classified observation. Its ids belong to the plan that was run.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Failure {
     /// How it looks.
     pub symptom: Symptom,

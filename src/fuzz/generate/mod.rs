@@ -36,7 +36,6 @@ pub(crate) type Random = ChaCha8Rng;
 
 /// The schedules to draw from.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Space {
     /// Every schedule is `ok` under this profile.
     pub profile: &'static Profile,

@@ -38,7 +38,6 @@ const CONFIRMING_TIME: Duration = Duration::from_secs(30);
 
 /// Where shrinking stops early, with the best schedule so far.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Limits {
     /// Nothing smaller is tried after this. The best schedule so far gets 30 s more to be confirmed.
     pub deadline: Option<Instant>,
@@ -65,7 +64,6 @@ impl Limits {
 
 /// The outcome of shrinking.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Shrunk {
     /// The simplest schedule that failed.
     pub minimal: Schedule,

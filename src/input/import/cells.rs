@@ -9,7 +9,6 @@ use p2pfuzz_schedule::Span;
 
 /// A cell of a pipeline's CSV. It displays as "`2RECV_B0` (row 2, column 11)".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Cell<'a> {
     /// What it holds, without quotes.
     pub text: &'a str,

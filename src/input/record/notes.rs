@@ -47,7 +47,6 @@ impl Effect {
 
 /// Something that the program did and a schedule can't hold.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Note {
     /// What it is, and what the schedule has in its place.
     pub message: String,

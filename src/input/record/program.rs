@@ -29,7 +29,6 @@ pub struct Program {
 
 /// Where a recorded program runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Device {
     /// Wherever it asks to.
     AsWritten,
@@ -39,7 +38,6 @@ pub enum Device {
 
 /// How a recorded command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Ending {
     /// By itself.
     Exited(ExitStatus),
@@ -51,7 +49,6 @@ pub enum Ending {
 
 /// Why a command gave no schedule.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum RecordError {
     /// The command couldn't be started.
     #[error("cannot start `{program}`: {source}")]

@@ -23,7 +23,6 @@ pub struct Recording {
 
 /// A rank whose trace ends before its program did.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Cut {
     /// Which rank.
     pub rank: Rank,

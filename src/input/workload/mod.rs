@@ -20,7 +20,6 @@ pub(crate) use neighbours::exchange;
 
 /// A well-known pattern. Each is `ok` on `nccl` with any options that it accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Pattern {
     /// Neighbours in a chain trade their edge rows, on a subgroup.
     Halo,
@@ -40,7 +39,6 @@ pub enum Pattern {
 
 /// How large a workload is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Options {
     /// How many ranks, from 2.
     pub ranks: u32,

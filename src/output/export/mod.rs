@@ -22,7 +22,6 @@ use program::Program;
 
 /// How to write a program.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Options {
     /// What it is written in.
     pub language: Language,
@@ -42,7 +41,6 @@ pub struct Options {
 
 /// Which buffers of an exported program get guard pages.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Guards {
     /// Each that is received into gets one behind it.
     BehindReceives,
@@ -68,7 +66,6 @@ impl Options {
 
 /// An exported program.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Reproducer {
     /// The name to save it under.
     pub file_name: String,

@@ -15,7 +15,6 @@ pub(super) type NamedText = (String, String);
 
 /// Why a finding couldn't be saved.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum SaveError {
     /// The folder for findings can't be written to.
     #[error("cannot write findings to {}: {}", escape::path(out), advice(source))]

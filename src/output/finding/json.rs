@@ -17,7 +17,6 @@ pub(super) const VERSION: u64 = 1;
 
 /// A finding as `--json` lists it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Entry {
     /// How it looks.
     pub symptom: Symptom,

@@ -13,7 +13,6 @@ const TRIAL_LIMIT: Duration = Duration::from_secs(240);
 
 /// A finding that is on disk.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Saved {
     /// Its folder.
     pub dir: PathBuf,

@@ -28,7 +28,6 @@ const HANG_SECONDS_ON_GPU: u64 = 15;
 /// What came of running a finding's reproducer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "status", rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Trial {
     /// It wasn't run, or couldn't be built or started. That says nothing about the backend.
     NotRun {
@@ -49,7 +48,6 @@ pub enum Trial {
 
 /// How often a program failed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Rate {
     /// How many of the `runs` failed.
     pub failures: u32,

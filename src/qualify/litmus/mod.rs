@@ -20,7 +20,6 @@ use super::retry::is_outside_cause;
 
 /// What one experiment showed about one rule.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Reading {
     /// The rule, as a statement that is true or false of a backend.
     pub rule: &'static str,
@@ -39,7 +38,6 @@ pub struct Reading {
 /// How an observation compares with a promise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Agreement {
     /// The backend did as the profile says.
     Agrees,

@@ -7,7 +7,6 @@ use crate::check::Site;
 
 /// Something that never completes, and isn't merely stuck behind something else.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Deadlock {
     /// The cause.
     pub root: Root,
