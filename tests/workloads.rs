@@ -68,7 +68,6 @@ fn each_workload_sends_as_many_messages_as_its_program() {
             Pattern::RingAttention => 4 * ranks,
             Pattern::AllToAll => ranks * ranks,
             Pattern::ExpertRebalance => 128 * ranks,
-            other => panic!("{other} has no count yet"),
         };
         let messages = pattern.build(&options).unwrap().messages();
         assert_eq!(messages as u32, per_round * rounds, "{pattern}");

@@ -68,7 +68,6 @@ fn comparison(quantity: Quantity, random: &mut impl Rng) -> Condition {
         Quantity::BatchOps | Quantity::InFlight | Quantity::Chunks => {
             if comparison == Comparison::Equal { MOST_EXACT_OPS } else { MOST_OPS }
         }
-        _ => panic!("the benchmark has no bounds for the quantity `{}`", quantity.name()),
     };
     Condition::Compare(quantity, comparison, log_uniform(1.0, most as f64, random).round() as u64)
 }

@@ -1,7 +1,7 @@
 //! What ranks print, and what a report may show of them.
 
+use p2pfuzz::hw::Recipe;
 use p2pfuzz::hw::protocol::Reply;
-use p2pfuzz::hw::{REDACTED, Recipe};
 use p2pfuzz::schedule::{Backend, BackendError, Patience, Setting, SettingValue};
 
 use crate::fake::{Act, backend, launch, plan, recipe, under_launcher};

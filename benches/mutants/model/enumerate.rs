@@ -67,7 +67,6 @@ fn give(mut chosen: [Flags; 2], flag: Flag, end: usize) -> Option<[Flags; 2]> {
         Misaligned | Reused | SecondWait | Dropped | Overwritten | Specials | Shared | Unsynced => {
             chosen[end] = chosen[end].with(flag, true);
         }
-        _ => panic!("the benchmark's model lacks the flag `{}`", flag.name()),
     }
     Some(chosen)
 }

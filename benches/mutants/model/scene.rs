@@ -163,7 +163,6 @@ impl Scene {
             Quantity::Dst => self.place.ends[RECV].into(),
             Quantity::InFlight => self.pending_ops + self.post_ops() + twin_ops,
             Quantity::Chunks => if_batched(1 + self.batch.before + self.batch.after),
-            _ => panic!("the benchmark's model lacks the quantity `{}`", quantity.name()),
         }
     }
 

@@ -59,7 +59,6 @@ impl<'a> Member<'a> {
             (CollectiveKind::Scatter, _) => {
                 return self.gather_or_scatter(last, first, root, false);
             }
-            (other, _) => return Err(Error::Missing(format!("oneccl has no {}", other.name()))),
         };
         self.communicator.collective(self.stream, &collective, datatype(first.dtype))
     }

@@ -151,10 +151,10 @@ impl Backend for Simulator {
 
     fn environment(&self) -> Environment {
         let mut environment = Environment::default();
-        environment.facts.insert("profile".to_owned(), self.profile.name.to_owned());
+        environment.facts.other.insert("profile".to_owned(), self.profile.name.to_owned());
         if !self.faults.is_empty() {
             let faults: Vec<_> = self.faults.iter().map(Fault::to_string).collect();
-            environment.facts.insert("injected faults".to_owned(), faults.join("; "));
+            environment.facts.other.insert("injected faults".to_owned(), faults.join("; "));
         }
         environment
     }

@@ -206,7 +206,6 @@ impl Python<'_> {
             CollectiveKind::Reduce => format!("reduce({input}, dst={root}"),
             CollectiveKind::Gather => format!("gather({input}, {}, dst={root}", parts(output)),
             CollectiveKind::Scatter => format!("scatter({output}, {}, src={root}", parts(input)),
-            other => unreachable!("{} has no call in torch yet", other.name()),
         };
         let mut arguments = vec![start];
         if let Some(Splits { sending, receiving }) = call.splits.map(|index| &self.splits[index]) {

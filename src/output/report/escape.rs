@@ -5,7 +5,7 @@ use std::path::Path;
 pub(crate) use html_escape::encode_double_quoted_attribute as markup;
 use p2pfuzz_schedule::printable;
 
-pub use crate::backends::shell::{command, shell_word};
+pub use crate::backends::shell::command;
 
 /// `text` on one line, with an escape for each character that a terminal or XML can't just show.
 pub fn line(text: &str) -> String {
