@@ -2,7 +2,7 @@
 
 use p2pfuzz::schedule::{
     Action, Buffer, Collective, CollectiveKind, Direction, Dtype, Group, GroupId, Member, Name,
-    Names, Origin, Part, ProfileName, Reduction, Ref, Schedule, Source, Span, Statement, Transfer,
+    Names, Origins, Part, ProfileName, Reduction, Ref, Schedule, Source, Span, Statement, Transfer,
     View, is_printable, limits, text,
 };
 use proptest::collection::{hash_set, vec};
@@ -25,7 +25,7 @@ fn hostile_text() -> impl Strategy<Value = String> {
     prop_oneof![keyword.prop_map(String::from), syntax, any::<String>()]
 }
 
-/// Interning gives the same names in the same order, whatever their texts are.
+/// Interning gives the same names and origins in the same order, whatever their texts are.
 fn name() -> impl Strategy<Value = Name> {
     let mut names = Names::default();
     select((0..NAMES).map(|index| names.intern(&index.to_string())).collect::<Vec<_>>())
@@ -36,7 +36,9 @@ fn group() -> impl Strategy<Value = GroupId> {
 }
 
 fn source() -> impl Strategy<Value = Source> {
-    let origin = (name(), any::<u32>()).prop_map(|(file, line)| Origin { file, line });
+    let mut origins = Origins::default();
+    let origin =
+        select((0..NAMES as u32).map(|line| origins.intern("", line, None)).collect::<Vec<_>>());
     option::of(origin).prop_map(|origin| Source { span: Span::NONE, origin })
 }
 
@@ -94,14 +96,14 @@ fn splits() -> impl Strategy<Value = Option<Vec<u64>>> {
 fn action() -> impl Strategy<Value = Action> {
     let handle = || option::of(name());
     let member = (transfer(), source()).prop_map(|(transfer, source)| Member { transfer, source });
-    let buffer = (name(), select([Dtype::ALL, Dtype::EXTRA].concat()), any::<u64>(), any::<bool>())
+    let buffer = (name(), select(Dtype::ALL), any::<u64>(), any::<bool>())
         .prop_map(|(name, dtype, len, specials)| Buffer { name, dtype, len, specials });
     prop_oneof![
         buffer.prop_map(Action::Buf),
         (handle(), transfer()).prop_map(|(handle, transfer)| Action::Single { handle, transfer }),
         (handle(), vec(member, 1..4))
             .prop_map(|(handle, members)| Action::Batch { handle, members }),
-        (handle(), group()).prop_map(|(handle, group)| Action::Collective { handle, group }),
+        (handle(), group()).prop_map(|(handle, group)| Action::BareCollective { handle, group }),
         (handle(), collective()).prop_map(|(handle, call)| call.action(handle)),
         group().prop_map(Action::Barrier),
         name().prop_map(Action::Wait),
@@ -127,11 +129,13 @@ fn schedule() -> impl Strategy<Value = Schedule> {
             for text in &texts {
                 schedule.names.intern(text);
             }
+            (texts.iter().zip(0..)).fold(None, |caller, (file, index)| {
+                let origin = schedule.origins.intern(file, u32::MAX - index, caller);
+                (index % 3 != 2).then_some(origin)
+            });
             for (text, profile) in texts[NAMES - GROUPS..].iter().zip(profiles) {
-                let group = schedule.group(text, [0, 2]);
-                if let Some(profile) = profile {
-                    schedule.set_group_profile(group, profile);
-                }
+                let name = schedule.names.intern(text);
+                schedule.groups.push(Group { name, members: vec![0, 2], profile });
             }
             schedule
         },
@@ -139,20 +143,25 @@ fn schedule() -> impl Strategy<Value = Schedule> {
 }
 
 /// The schedule as plain data that can be compared without the printer: no spans, and its names
-/// renumbered as `names` has them.
-fn structure(mut schedule: Schedule, names: &mut Names) -> (Vec<Group>, Vec<Vec<Statement>>) {
+/// and origins renumbered as the given tables have them.
+fn structure(
+    mut schedule: Schedule,
+    (names, origins): &mut (Names, Origins),
+) -> (Vec<Group>, Vec<Vec<Statement>>) {
     let mut rename = |name: &mut Name| *name = names.intern(&schedule.names.label(*name));
     schedule.groups.iter_mut().for_each(|group| rename(&mut group.name));
     for Statement { action, source } in schedule.ranks.iter_mut().flatten() {
         let mut sources = vec![source];
         action.transfers_mut().flat_map(|transfer| &mut transfer.label).for_each(&mut rename);
-        action.refs_mut().for_each(|data| rename(&mut data.buffer));
+        action.edit_refs(|data| rename(&mut data.buffer));
         match action {
             Action::Batch { handle, members } => {
                 handle.iter_mut().for_each(&mut rename);
                 sources.extend(members.iter_mut().map(|member| &mut member.source));
             }
-            Action::Single { handle, .. } | Action::Collective { handle, .. } => {
+            Action::Single { handle, .. }
+            | Action::Collective { handle, .. }
+            | Action::BareCollective { handle, .. } => {
                 handle.iter_mut().for_each(&mut rename);
             }
             Action::Buf(Buffer { name, .. }) | Action::Free(name) => rename(name),
@@ -165,7 +174,11 @@ fn structure(mut schedule: Schedule, names: &mut Names) -> (Vec<Group>, Vec<Vec<
         }
         for Source { span, origin } in sources {
             *span = Span::NONE;
-            origin.iter_mut().for_each(|origin| rename(&mut origin.file));
+            *origin = origin.map(|origin| {
+                let callers = schedule.origins.callers(origin).map(|it| schedule.origins.place(it));
+                let stack: Vec<_> = callers.chain([schedule.origins.place(origin)]).collect();
+                origins.intern(&format!("{stack:?}"), 0, None)
+            });
         }
     }
     (schedule.groups, schedule.ranks)
@@ -179,10 +192,7 @@ proptest! {
         let printed = schedule.to_string();
         prop_assert!(printed.chars().all(|c| c == '\n' || is_printable(c)));
         let parsed = text::parse(&text::decode(printed.into_bytes())?)?;
-        for group in (0..GROUPS).map(GroupId::declared) {
-            prop_assert_eq!(parsed.group_profile(group), schedule.group_profile(group));
-        }
-        let names = &mut Names::default();
+        let names = &mut Default::default();
         prop_assert_eq!(structure(parsed, names), structure(schedule, names));
     }
 

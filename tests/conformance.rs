@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use common::{ccl_root, files_in, p2pfuzz, python};
-use p2pfuzz_schedule::plan::{Post, PostKind, StepKind};
+use p2pfuzz_schedule::plan::{PostKind, StepKind};
 use p2pfuzz_schedule::{CollectiveKind, Dtype, GroupId, Plan};
 use p2pfuzz_sim::Profile;
 
@@ -67,7 +67,8 @@ fn assert_conforms(profile: &str, backend: &[&str], repeat: &str, known: &[Known
     let mut met = 0;
     for (file, checked) in sound_on(profile) {
         // No backend mixes profiles.
-        if lower(&file).posts.iter().filter_map(Post::profile).any(|it| it.name() != profile) {
+        if lower(&file).posts.iter().filter_map(|post| post.profile).any(|it| it.name() != profile)
+        {
             continue;
         }
         let Some(known) = known.iter().find(|known| known.schedule == name_of(&file)) else {
@@ -116,7 +117,7 @@ fn the_suite_has_every_kind_of_step_and_op() {
                 StepKind::Post(post) => match plan[post].kind {
                     PostKind::Single => 0,
                     PostKind::Batch => 1,
-                    PostKind::Collective => 2,
+                    PostKind::Collective(_) | PostKind::BareCollective => 2,
                     PostKind::Barrier => 3,
                 },
                 StepKind::Alloc(_) => 4,
@@ -135,13 +136,15 @@ fn the_suite_has_every_kind_of_step_and_op() {
     assert_eq!(seen, [true; 13]);
 
     let ops = || plans.iter().flat_map(|plan| &plan.ops);
-    assert!(Dtype::ALL.iter().all(|&dtype| ops().any(|op| op.dtype == dtype)));
+    assert!(Dtype::BASIC.iter().all(|&dtype| ops().any(|op| op.dtype == dtype)));
     assert!(ops().any(|op| op.layout.is_some()) && ops().any(|op| op.elements == 0));
     assert!(ops().any(|op| op.tag != 0) && ops().any(|op| op.peer == op.rank));
     let posts = || plans.iter().flat_map(|plan| &plan.posts);
     assert!(posts().any(|post| post.group != GroupId::WORLD));
-    assert!(posts().any(|post| post.profile().is_some()));
-    assert!(CollectiveKind::ALL.iter().all(|&kind| posts().any(|it| it.call_kind() == Some(kind))));
+    assert!(posts().any(|post| post.profile.is_some()));
+    assert!(CollectiveKind::ALL.iter().all(|&kind| {
+        plans.iter().flat_map(|plan| &plan.collectives).any(|call| call.kind == kind)
+    }));
 }
 
 #[test]

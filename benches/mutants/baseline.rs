@@ -21,7 +21,8 @@ impl Baseline {
         ];
         let halos = halos.map(|text| text.parse().expect("the examples are well formed"));
         let sizes = (3..=30).map(|power| 1 << power);
-        let rings = sizes.flat_map(|bytes| Dtype::ALL.iter().map(move |&dtype| ring(dtype, bytes)));
+        let rings =
+            sizes.flat_map(|bytes| Dtype::BASIC.iter().map(move |&dtype| ring(dtype, bytes)));
         [
             Self::new("the B60 report's valid tests", halos),
             Self::new("a ring swept as nccl-tests does", rings),

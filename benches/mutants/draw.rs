@@ -47,7 +47,7 @@ fn condition(kind: Kind, random: &mut impl Rng) -> Condition {
             Condition::FlagAt(pick(&[Direction::Send, Direction::Recv], random), flag)
         }
         Kind::Quantity(quantity) => comparison(quantity, random),
-        Kind::Dtype => Condition::Dtype(pick(Dtype::ALL, random)),
+        Kind::Dtype => Condition::Dtype(pick(Dtype::BASIC, random)),
         Kind::Chance => {
             Condition::Chance((log_uniform(LEAST_CHANCE, 0.99, random) * 100.0).round() / 100.0)
         }

@@ -123,7 +123,7 @@ impl<'a> Explorer<'a> {
         }
     }
 
-    fn successors(&self, state: &State, running: &[OpId]) -> Vec<State> {
+    fn successors(&self, state: &State, running: &[Site]) -> Vec<State> {
         let plan = self.plan;
         let mut successors = Vec::new();
         for rank in 0..plan.ranks.len() {
@@ -136,9 +136,11 @@ impl<'a> Explorer<'a> {
                 successors.last_mut().unwrap().streams[rank] += 1;
             }
         }
-        for op in running {
-            if let Some(end) =
-                self.partners[op.index()].filter(|end| op < end && running.contains(end))
+        for &site in running {
+            if let Site::Op(op) = site
+                && let Some(end) = self.partners[op.index()]
+                && op < end
+                && running.contains(&Site::Op(end))
             {
                 successors.push(State { ops: state.ops | 1 << op.0 | 1 << end.0, ..*state });
             }
@@ -222,12 +224,13 @@ impl<'a> Explorer<'a> {
         }
     }
 
-    /// Whether `op` has started and isn't complete.
-    fn is_running(&self, state: &State, op: OpId) -> bool {
+    /// Whether an op or an operand has started and isn't complete.
+    fn is_running(&self, state: &State, given: Site) -> bool {
         let plan = self.plan;
-        if plan[op].is_operand() {
-            return self.has_started(state, plan[op].post) && !self.is_done(state, plan[op].post);
-        }
+        let Site::Op(op) = given else {
+            let post = self.reading.post(given).unwrap();
+            return self.has_started(state, post) && !self.is_done(state, post);
+        };
         let with_peer =
             || plan[plan[op].post].ops.iter().filter(|&other| plan[other].peer == plan[op].peer);
         let round = |op: OpId| {
@@ -242,14 +245,12 @@ impl<'a> Explorer<'a> {
             && (!self.reading.profile(plan[op].post).batch_rounds || is_its_round())
     }
 
-    fn collides(&self, state: &State, running: &[OpId]) -> bool {
-        let plan = self.plan;
-
-        running.iter().any(|&op| {
-            let rank = plan[op].rank as usize;
+    fn collides(&self, state: &State, running: &[Site]) -> bool {
+        running.iter().enumerate().any(|(index, &given)| {
+            let rank = given.rank(self.plan) as usize;
             let compute = self.stream_can_move(state, rank).then_some(StepId(state.streams[rank]));
-            let others = running.iter().filter(|&&other| other > op).map(|&other| Site::Op(other));
-            others.chain(compute.map(Site::Step)).any(|site| self.reading.conflict(op, site))
+            let others = running[index + 1..].iter().copied();
+            others.chain(compute.map(Site::Step)).any(|site| self.reading.conflict(given, site))
         })
     }
 }

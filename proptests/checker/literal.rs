@@ -3,7 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use p2pfuzz::schedule::plan::{Call, Op, OpId, PostId, PostKind, SlotId, StepId, StepKind};
+use p2pfuzz::schedule::plan::{
+    CollectiveCall, Op, OpId, Operand, OperandId, PostId, PostKind, SlotId, StepId, StepKind,
+};
 use p2pfuzz::schedule::{CollectiveKind, Direction, GroupId, Plan, ProfileName, Rank};
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::check::Site;
@@ -23,7 +25,7 @@ impl<'a> Reading<'a> {
     pub fn new(plan: &'a Plan, profile: &'a Profile) -> Self {
         let named = |name: ProfileName| Profile::named(name.name()).unwrap();
         let profiles: Vec<_> =
-            plan.posts.iter().map(|post| post.profile().map_or(profile, |it| named(it))).collect();
+            plan.posts.iter().map(|post| post.profile.map_or(profile, |it| named(it))).collect();
         let mixes_profiles = profiles.iter().any(|other| other.name != profile.name);
         Self { plan, profiles, mixes_profiles }
     }
@@ -35,16 +37,28 @@ impl<'a> Reading<'a> {
 
     /// The sends and receives.
     pub fn transfers(&self) -> impl Iterator<Item = OpId> {
-        self.plan.op_ids().iter().filter(|&op| self.plan.call_of(op).is_none())
+        self.plan.op_ids().iter().filter(|&op| self.plan.collective_of(op).is_none())
     }
 
     /// What the text gives `post`: its sends and receives, or its operands.
-    pub fn given(&self, post: PostId) -> impl Iterator<Item = OpId> {
-        self.plan.call(post).map_or(self.plan[post].ops, |call| call.operands()).iter()
+    pub fn given(&self, post: PostId) -> Vec<Site> {
+        match self.plan.collective(post) {
+            Some(call) => call.operands().iter().map(Site::Operand).collect(),
+            None => self.plan[post].ops.iter().map(Site::Op).collect(),
+        }
     }
 
-    pub fn all_given(&self) -> impl Iterator<Item = OpId> {
+    pub fn all_given(&self) -> impl Iterator<Item = Site> {
         self.plan.post_ids().iter().flat_map(|post| self.given(post))
+    }
+
+    /// The post that `site` is given to.
+    pub fn post(&self, site: Site) -> Option<PostId> {
+        match site {
+            Site::Op(op) => Some(self.plan[op].post),
+            Site::Operand(operand) => Some(self.plan[operand].post),
+            Site::Post(_) | Site::Step(_) => None,
+        }
     }
 
     pub fn comm(&self, id: PostId) -> Comm {
@@ -93,23 +107,24 @@ impl<'a> Reading<'a> {
     }
 
     pub fn has_unsupported_op(&self) -> bool {
-        self.all_given().any(|id| {
-            let op = &self.plan[id];
-            if let Some(call) = self.plan.call_of(id) {
-                return !call.has_lists() && op.layout.is_some_and(|view| !self.plan[view].dense);
-            }
-            let may_send_to_self = match self.profile(op.post).self_send {
-                SelfSend::Never => false,
-                SelfSend::OneBatch => {
-                    self.partner(id).is_some_and(|end| self.plan[end].post == op.post)
-                }
-                SelfSend::Always => true,
-            };
-            (op.rank == op.peer && !may_send_to_self)
-                || op.layout.is_some_and(|view| {
-                    !(self.plan[view].dense && self.profile(op.post).dense_views)
-                })
-        })
+        let is_sparse =
+            |it: OperandId| self.plan[it].layout.is_some_and(|view| !self.plan[view].dense);
+        let mut calls = self.plan.collectives.iter().filter(|call| !call.has_lists());
+        calls.any(|call| call.operands().iter().any(is_sparse))
+            || self.transfers().any(|id| {
+                let op = &self.plan[id];
+                let may_send_to_self = match self.profile(op.post).self_send {
+                    SelfSend::Never => false,
+                    SelfSend::OneBatch => {
+                        self.partner(id).is_some_and(|end| self.plan[end].post == op.post)
+                    }
+                    SelfSend::Always => true,
+                };
+                (op.rank == op.peer && !may_send_to_self)
+                    || op.layout.is_some_and(|view| {
+                        !(self.plan[view].dense && self.profile(op.post).dense_views)
+                    })
+            })
     }
 
     pub fn has_mismatch(&self) -> bool {
@@ -129,30 +144,31 @@ impl<'a> Reading<'a> {
         sends.any(|send| self.partner(send).is_some_and(|recv| differ(&plan[send], &plan[recv])))
             || barriers.any(|barrier| {
                 let mut posts = self.collective(barrier).into_iter().flatten();
-                posts.any(|post| plan[post].kind == PostKind::Collective)
+                posts.any(|post| plan[post].kind != PostKind::Barrier)
             })
-            || plan.post_ids().iter().filter_map(|post| plan.call(post)).any(|call| {
+            || plan.post_ids().iter().filter_map(|post| plan.collective(post)).any(|call| {
                 let posts = self.collective(call.post).into_iter().flatten();
                 posts
-                    .filter_map(|post| plan.call(post))
-                    .any(|other| self.calls_differ(&call, &other))
+                    .filter_map(|post| plan.collective(post))
+                    .any(|other| self.calls_differ(call, other))
             })
     }
 
     /// Whether `to` isn't the call that `from` is, or expects more or less than `from` gives it.
-    fn calls_differ(&self, from: &Call<'_>, to: &Call<'_>) -> bool {
-        let same = |call: &Call<'_>| (call.kind, call.root, call.reduction, call.dtype());
-        let number = |call: &Call<'_>| {
+    fn calls_differ(&self, from: &CollectiveCall, to: &CollectiveCall) -> bool {
+        let same = |call: &CollectiveCall| (call.kind, call.root, call.reduction, call.dtype);
+        let number = |call: &CollectiveCall| {
             let post = &self.plan[call.post];
             self.plan.world.group_rank(post.group, post.rank).unwrap()
         };
         same(from) != same(to)
             || match from.kind {
                 CollectiveKind::AllToAll => {
-                    from.sends_to(number(to)) != to.receives_from(number(from))
+                    from.sends_to(self.plan, number(to))
+                        != to.receives_from(self.plan, number(from))
                 }
-                CollectiveKind::Scatter => from.output_elements() != to.output_elements(),
-                _ => from.input_elements() != to.input_elements(),
+                CollectiveKind::Scatter => from.output_elements != to.output_elements,
+                _ => from.input_elements != to.input_elements,
             }
     }
 
@@ -170,7 +186,7 @@ impl<'a> Reading<'a> {
     pub fn racing_sites(&self) -> Vec<Site> {
         let sites =
             (0..).map(StepId).zip(&self.plan.steps).flat_map(|(id, step)| match step.kind {
-                StepKind::Post(post) => self.given(post).map(Site::Op).collect(),
+                StepKind::Post(post) => self.given(post),
                 _ => vec![Site::Step(id)],
             });
         let given: Vec<_> = self.all_given().collect();
@@ -183,37 +199,41 @@ impl<'a> Reading<'a> {
     /// A collective is one statement, whichever operand is meant.
     pub fn statement(&self, site: Site) -> Site {
         match site {
-            Site::Op(op) if self.plan[op].is_operand() => Site::Post(self.plan[op].post),
+            Site::Operand(operand) => Site::Post(self.plan[operand].post),
             _ => site,
         }
     }
 
-    pub fn races(&self, op: OpId, site: Site) -> bool {
-        let (post, now) = (self.plan[op].post, site.step(self.plan));
+    pub fn races(&self, given: Site, site: Site) -> bool {
+        let (post, now) = (self.post(given).unwrap(), site.step(self.plan));
         let run_in_order =
             |a, b| self.profile(a).posts_in_order && a < b && self.comm(a) == self.comm(b);
-        let is_excused = |other: OpId| other <= op || run_in_order(post, self.plan[other].post);
+        let place = |site| self.given(post).iter().position(|&it| it == site);
+        let is_excused = |other: PostId| {
+            (other == post && place(site) <= place(given)) || run_in_order(post, other)
+        };
         let ends_flight = |step| match self.plan[StepId(step)].kind {
             StepKind::Wait(waited) => waited == post || run_in_order(post, waited),
             StepKind::Sync => self.profile(post).sync_completes,
             kind => kind == StepKind::Finish,
         };
-        self.conflict(op, site)
+        self.conflict(given, site)
             && self.plan[post].step <= now
             && !(self.plan[post].step.0..now.0).any(ends_flight)
-            && !matches!(site, Site::Op(other) if is_excused(other))
+            && !self.post(site).is_some_and(is_excused)
     }
 
     /// Whether the two have a byte in common that one of them writes.
-    pub fn conflict(&self, op: OpId, site: Site) -> bool {
-        let (Some(a), Some(b)) = (self.touch(Site::Op(op)), self.touch(site)) else { return false };
-        let is_in_place = matches!(site, Site::Op(other) if self.plan[other].post == self.plan[op].post)
-            && self.plan.call_of(op).is_some_and(|call| self.works_in_place(&call));
+    pub fn conflict(&self, one: Site, other: Site) -> bool {
+        let (Some(a), Some(b)) = (self.touch(one), self.touch(other)) else { return false };
+        let post = self.post(one).filter(|&post| self.post(other) == Some(post));
+        let is_in_place =
+            post.and_then(|it| self.plan.collective(it)).is_some_and(|it| self.works_in_place(it));
         a.slot == b.slot && (a.writes || b.writes) && a.bytes & b.bytes != 0 && !is_in_place
     }
 
     /// Whether the shorter operand is this member's own part of the longer one.
-    fn works_in_place(&self, call: &Call<'_>) -> bool {
+    fn works_in_place(&self, call: &CollectiveCall) -> bool {
         let operands: Vec<_> = call.operands().iter().map(|op| self.plan[op].extent).collect();
         let &[input, output] = &operands[..] else { return false };
         let (part, whole) = if input.len < output.len { (input, output) } else { (output, input) };
@@ -231,6 +251,11 @@ impl<'a> Reading<'a> {
                 let Op { extent, layout, direction, .. } = plan[op];
                 let pieces = layout.map_or(vec![extent.range()], |view| plan[view].pieces.to_vec());
                 (extent.slot, pieces, direction == Direction::Recv)
+            }
+            (Site::Operand(operand), _) => {
+                let Operand { extent, layout, is_written, .. } = plan[operand];
+                let pieces = layout.map_or(vec![extent.range()], |view| plan[view].pieces.to_vec());
+                (extent.slot, pieces, is_written)
             }
             (_, StepKind::Read(read)) => {
                 (plan[read].extent.slot, vec![plan[read].extent.range()], false)

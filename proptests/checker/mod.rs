@@ -84,7 +84,7 @@ fn every_timing_of_sound_collectives_gives_the_predicted_reads() {
             if !can_run {
                 continue;
             }
-            seen.borrow_mut().extend(plan.posts.iter().filter_map(|post| post.call_kind()));
+            seen.borrow_mut().extend(plan.collectives.iter().map(|call| call.kind));
             for seed in 0..8 {
                 simulator.launch(&Launch::new(plan.world.clone(), seed))?;
                 let observation = simulator.run(&plan, Patience::Normal)?;
@@ -109,8 +109,8 @@ proptest! {
             let mut blamed = Vec::new();
             for problem in check(&plan, profile).problems {
                 if let Problem::Race(race) = problem {
-                    prop_assert!(reading.races(race.op, race.access.site()), "{:?}", race);
-                    blamed.push(reading.statement(race.access.site()));
+                    prop_assert!(reading.races(race.earlier.into(), race.later.into()), "{:?}", race);
+                    blamed.push(reading.statement(race.later.into()));
                 }
             }
             prop_assert_eq!(blamed, reading.racing_sites(), "on {}:\n{}", profile, text);

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::{
-    Action, Buffer, Collective, Direction, Dtype, Group, GroupId, Member, Name, Names, Part,
-    ProfileName, Rank, Ref, Schedule, Statement, Transfer,
+    Action, Buffer, Collective, Direction, Dtype, Group, GroupId, Member, Name, Names, Part, Rank,
+    Ref, Schedule, Statement, Transfer,
 };
 
 impl Schedule {
@@ -31,18 +31,8 @@ impl Schedule {
     /// Declares a group.
     pub fn group(&mut self, name: &str, members: impl IntoIterator<Item = Rank>) -> GroupId {
         let name = self.names.intern(name);
-        self.groups.push(Group { name, members: members.into_iter().collect() });
+        self.groups.push(Group { name, members: members.into_iter().collect(), profile: None });
         GroupId::declared(self.groups.len() - 1)
-    }
-
-    /// Makes `group` follow `profile`, whichever the rest is judged for.
-    ///
-    /// # Panics
-    ///
-    /// If `group` isn't a declared group.
-    pub fn set_group_profile(&mut self, group: GroupId, profile: ProfileName) {
-        let index = group.declared_index().expect("`world` follows the profile being checked");
-        self.names.group_profiles.insert(self.groups[index].name, profile);
     }
 
     /// Appends to the statements of `rank`.

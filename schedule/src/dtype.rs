@@ -48,12 +48,16 @@ const TORCH_ALIASES: [(&str, Dtype); 9] = [
 ];
 
 impl Dtype {
-    /// The dtypes that every backend takes, in order.
-    pub const ALL: &'static [Self] =
-        &[Self::U8, Self::I8, Self::F16, Self::Bf16, Self::F32, Self::I32, Self::F64, Self::I64];
-
-    /// The other dtypes, in order. Each is a [`Feature`](crate::Feature).
-    pub const EXTRA: &'static [Self] = &[
+    /// Every dtype, in order.
+    pub const ALL: &'static [Self] = &[
+        Self::U8,
+        Self::I8,
+        Self::F16,
+        Self::Bf16,
+        Self::F32,
+        Self::I32,
+        Self::F64,
+        Self::I64,
         Self::Bool,
         Self::I16,
         Self::U16,
@@ -69,9 +73,12 @@ impl Dtype {
         Self::C128,
     ];
 
-    /// Whether it is one of [`Dtype::EXTRA`].
-    pub const fn is_extra(self) -> bool {
-        self as usize >= Self::ALL.len()
+    /// The dtypes that every backend takes. Each of the others is a [`Feature`](crate::Feature).
+    pub const BASIC: &'static [Self] = Self::ALL.split_at(Self::Bool as usize).0;
+
+    /// Whether it is one of [`Dtype::BASIC`].
+    pub const fn is_basic(self) -> bool {
+        (self as usize) < Self::BASIC.len()
     }
 
     /// Bytes in one element.
@@ -139,9 +146,8 @@ impl Dtype {
     }
 
     fn spellings() -> impl Iterator<Item = (&'static str, Self)> {
-        let every = || Self::ALL.iter().chain(Self::EXTRA);
-        let short = every().map(|&dtype| (dtype.name(), dtype));
-        let long = every().map(|&dtype| (dtype.torch_name(), dtype));
+        let short = Self::ALL.iter().map(|&dtype| (dtype.name(), dtype));
+        let long = Self::ALL.iter().map(|&dtype| (dtype.torch_name(), dtype));
         short.chain(long).chain(TORCH_ALIASES)
     }
 }
@@ -165,8 +171,7 @@ impl FromStr for Dtype {
             let help = match did_you_mean(bare, Self::spellings().map(|(name, _)| name)) {
                 Some(near) => format!("did you mean `{near}`?"),
                 None => {
-                    let every = Self::ALL.iter().chain(Self::EXTRA);
-                    let names: Vec<_> = every.map(|dtype| dtype.name()).collect();
+                    let names: Vec<_> = Self::ALL.iter().map(|dtype| dtype.name()).collect();
                     format!("the dtypes are {}", names.join(" "))
                 }
             };

@@ -2,14 +2,16 @@
 
 use std::fmt;
 
-use crate::{BackendError, Capabilities, CollectiveKind, Dtype, Plan, ProfileName};
+use crate::{BackendError, Capabilities, CollectiveKind, Dtype, Plan, ProfileName, Reduction};
 
 /// Something in a plan that only the backends which [list it](Capabilities::features) can follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Feature {
     /// A collective of this kind, with operands.
     Collective(CollectiveKind),
-    /// A buffer of one of [`Dtype::EXTRA`].
+    /// A collective that reduces elements of this dtype in this way.
+    Reduction(Reduction, Dtype),
+    /// A buffer of a dtype that isn't one of [`Dtype::BASIC`].
     Dtype(Dtype),
     /// A group that follows this profile. A backend needn't list its own.
     GroupProfile(ProfileName),
@@ -19,9 +21,15 @@ impl Feature {
     /// Every feature.
     pub fn all() -> impl Iterator<Item = Self> {
         let collectives = CollectiveKind::ALL.iter().copied().map(Self::Collective);
-        let dtypes = Dtype::EXTRA.iter().copied().map(Self::Dtype);
+        let dtypes = Dtype::ALL.iter().copied().filter(|it| !it.is_basic()).map(Self::Dtype);
         let profiles = ProfileName::ALL.iter().copied().map(Self::GroupProfile);
-        collectives.chain(dtypes).chain(profiles)
+        let reductions = Self::reductions(Reduction::ALL, Dtype::ALL);
+        collectives.chain(reductions).chain(dtypes).chain(profiles)
+    }
+
+    /// Each of `ops` on each of `dtypes`.
+    pub fn reductions(ops: &[Reduction], dtypes: &[Dtype]) -> impl Iterator<Item = Self> {
+        ops.iter().flat_map(move |&op| dtypes.iter().map(move |&dtype| Self::Reduction(op, dtype)))
     }
 }
 
@@ -29,6 +37,7 @@ impl fmt::Display for Feature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Collective(kind) => write!(f, "`{kind}`"),
+            Self::Reduction(op, dtype) => write!(f, "`op {op}` on `{dtype}`"),
             Self::Dtype(dtype) => write!(f, "a buffer of `{dtype}`"),
             Self::GroupProfile(profile) => write!(f, "a group that is `on {profile}`"),
         }
@@ -44,11 +53,14 @@ impl Plan {
                 features.push(feature);
             }
         };
-        for post in &self.posts {
-            post.call_kind().map(Feature::Collective).into_iter().for_each(&mut note);
-            post.profile().map(Feature::GroupProfile).into_iter().for_each(&mut note);
+        for call in &self.collectives {
+            note(Feature::Collective(call.kind));
+            call.reduction.into_iter().for_each(|op| note(Feature::Reduction(op, call.dtype)));
         }
-        for slot in self.slots.iter().filter(|slot| slot.dtype.is_extra()) {
+        for profile in self.posts.iter().filter_map(|post| post.profile) {
+            note(Feature::GroupProfile(profile));
+        }
+        for slot in self.slots.iter().filter(|slot| !slot.dtype.is_basic()) {
             note(Feature::Dtype(slot.dtype));
         }
         features.sort_unstable();

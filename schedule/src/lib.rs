@@ -29,6 +29,7 @@ mod invalid;
 pub mod limits;
 mod name;
 mod observation;
+mod origin;
 pub mod payload;
 pub mod plan;
 mod printable;
@@ -52,6 +53,7 @@ pub use feature::Feature;
 pub use invalid::Invalid;
 pub use name::{Name, Names};
 pub use observation::{Diff, GuardHit, Observation, Stop, StopKind};
+pub use origin::{Origin, OriginId, Origins};
 pub use plan::Plan;
 pub use printable::{is_printable, printable};
 pub use profile_name::ProfileName;
@@ -59,7 +61,7 @@ pub use schedule::{
     Action, Buffer, Direction, Group, Member, Part, PerDimension, Ref, Schedule, Statement,
     Transfer, View,
 };
-pub use source::{Lines, Origin, Source, Span};
+pub use source::{Lines, Source, Span};
 pub use suggest::did_you_mean;
 pub use torch_release::TorchRelease;
 pub use world::{GroupId, Rank, World};

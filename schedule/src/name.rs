@@ -1,4 +1,4 @@
-//! Names of buffers, handles, groups, labels and files.
+//! Names of buffers, handles, groups and labels.
 
 use std::borrow::Cow;
 use std::num::NonZeroU32;
@@ -6,19 +6,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::{Origin, ProfileName};
-
 /// A word of a schedule: either text kept in its [`Names`], or a bare number, which lets a
 /// generator make up names without making strings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name(NonZeroU32);
 
 impl Name {
-    /// Marks an operand of a collective. No schedule has enough names to get this far.
-    pub(crate) const OPERAND: Self = Self::numbered((1 << 31) - 2);
-    /// Marks the splits of an all-to-all.
-    pub(crate) const SPLITS: Self = Self::numbered((1 << 31) - 3);
-
     /// The made-up name with this number. Keep numbers small: tables are indexed by them.
     pub const fn numbered(number: u32) -> Self {
         Self::from_index(number << 1 | 1)
@@ -39,17 +32,12 @@ impl Name {
     }
 }
 
-/// The texts of a schedule's names, and the profiles of its groups.
+/// The texts of a schedule's names.
 #[derive(Clone, Debug, Default)]
 pub struct Names {
     texts: Vec<Arc<str>>,
     /// Seeded at random, so that no file can be made of names that collide.
     by_text: HashMap<Arc<str>, Name>,
-    /// By a group's name: its `on PROFILE`.
-    pub(crate) group_profiles: HashMap<Name, ProfileName>,
-    /// By the name of an origin's file: the lines that called that origin.
-    callers: HashMap<Name, Arc<[Origin]>>,
-    by_callers: HashMap<(Name, Arc<[Origin]>), Name>,
 }
 
 impl Names {
@@ -59,38 +47,11 @@ impl Names {
         self.by_text.get(text).copied().unwrap_or_else(|| self.add(text))
     }
 
-    /// The name of `file` in an [`Origin`] that was called from `callers`, the nearest first. The
-    /// same line has another origin for each way that it was reached.
-    pub fn intern_called_from(&mut self, file: &str, callers: &[Origin]) -> Name {
-        let plain = self.intern(file);
-        if callers.is_empty() {
-            return plain;
-        }
-        let key = (plain, Arc::from(callers));
-        if let Some(&known) = self.by_callers.get(&key) {
-            return known;
-        }
-        let name = self.push(self.texts[plain.index() >> 1].clone());
-        self.callers.insert(name, key.1.clone());
-        self.by_callers.insert(key, name);
-        name
-    }
-
-    /// The lines that called an [`Origin`] with this `file`, the nearest first.
-    pub fn callers(&self, file: Name) -> &[Origin] {
-        self.callers.get(&file).map_or(&[], |callers| callers)
-    }
-
     fn add(&mut self, text: &str) -> Name {
-        let text: Arc<str> = text.into();
-        let name = self.push(text.clone());
+        let (name, text) = (Name::from_index((self.texts.len() as u32) << 1), Arc::from(text));
+        self.texts.push(Arc::clone(&text));
         self.by_text.insert(text, name);
         name
-    }
-
-    fn push(&mut self, text: Arc<str>) -> Name {
-        self.texts.push(text);
-        Name::from_index((self.texts.len() as u32 - 1) << 1)
     }
 
     /// The text of a buffer's name.
@@ -111,11 +72,6 @@ impl Names {
     /// The text of a label.
     pub fn label(&self, name: Name) -> Cow<'_, str> {
         self.text(name, "m")
-    }
-
-    /// The path of a file.
-    pub fn file(&self, name: Name) -> Cow<'_, str> {
-        self.text(name, "file")
     }
 
     fn text(&self, name: Name, prefix: &str) -> Cow<'_, str> {

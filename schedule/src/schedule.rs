@@ -6,7 +6,9 @@ use std::slice;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::{Dtype, GroupId, Invalid, Name, Names, ProfileName, Rank, Source, limits};
+use crate::{
+    Collective, Dtype, GroupId, Invalid, Name, Names, Origins, ProfileName, Rank, Source, limits,
+};
 
 /// One list of statements per rank.
 ///
@@ -20,6 +22,8 @@ pub struct Schedule {
     pub ranks: Vec<Vec<Statement>>,
     /// The texts of the names used above.
     pub names: Names,
+    /// The lines of the user's program that the statements came from.
+    pub origins: Origins,
 }
 
 /// A `group NAME = ...` line.
@@ -29,6 +33,8 @@ pub struct Group {
     pub name: Name,
     /// Its members' global ranks.
     pub members: Vec<Rank>,
+    /// `on PROFILE`: the rules that it follows, whichever the rest is judged by.
+    pub profile: Option<ProfileName>,
 }
 
 /// One statement, and where it came from.
@@ -48,10 +54,12 @@ pub enum Action {
     Buf(Buffer),
     /// An unbatched `send` or `recv`.
     Single { handle: Option<Name>, transfer: Transfer },
-    /// `batch { ... }`, unless it [is a collective with operands](Action::is_collective_call).
+    /// `batch { ... }`
     Batch { handle: Option<Name>, members: Vec<Member> },
-    /// A bare `collective`.
-    Collective { handle: Option<Name>, group: GroupId },
+    /// A collective with operands, such as `all_gather`.
+    Collective { handle: Option<Name>, collective: Box<Collective> },
+    /// `collective`, which stands for any collective and only has its ordering.
+    BareCollective { handle: Option<Name>, group: GroupId },
     /// `barrier`
     Barrier(GroupId),
     /// One handle of a `wait`; `wait a b` is two statements with one span.
@@ -164,8 +172,7 @@ impl Schedule {
     /// The `on PROFILE` of `group`.
     #[inline]
     pub fn group_profile(&self, group: GroupId) -> Option<ProfileName> {
-        let declared = self.groups.get(group.declared_index()?)?;
-        self.names.group_profiles.get(&declared.name).copied()
+        self.groups.get(group.declared_index()?)?.profile
     }
 
     /// The name that the text gives `group`.
@@ -191,7 +198,7 @@ impl Action {
     pub fn transfers(&self) -> impl Iterator<Item = &Transfer> {
         let (single, members): (&[Transfer], &[Member]) = match self {
             Self::Single { transfer, .. } => (slice::from_ref(transfer), &[]),
-            Self::Batch { members, .. } if !self.is_collective_call() => (&[], members),
+            Self::Batch { members, .. } => (&[], members),
             _ => (&[], &[]),
         };
         single.iter().chain(members.iter().map(|member| &member.transfer))
@@ -199,13 +206,47 @@ impl Action {
 
     /// The sends and receives that it posts, for editing.
     pub fn transfers_mut(&mut self) -> impl Iterator<Item = &mut Transfer> {
-        let is_call = self.is_collective_call();
         let (single, members): (&mut [Transfer], &mut [Member]) = match self {
             Self::Single { transfer, .. } => (slice::from_mut(transfer), &mut []),
-            Self::Batch { members, .. } if !is_call => (&mut [], members),
+            Self::Batch { members, .. } => (&mut [], members),
             _ => (&mut [], &mut []),
         };
         single.iter_mut().chain(members.iter_mut().map(|member| &mut member.transfer))
+    }
+
+    /// The collective with operands that it posts.
+    pub fn collective(&self) -> Option<&Collective> {
+        if let Self::Collective { collective, .. } = self { Some(collective) } else { None }
+    }
+
+    /// Every reference to a buffer's elements in it, in the order of the text.
+    pub fn refs(&self) -> impl Iterator<Item = &Ref> {
+        let (first, second): (&[Ref], &[Ref]) = match self {
+            Self::Read(data) | Self::Write(data) => (slice::from_ref(data), &[]),
+            Self::Collective { collective, .. } => (&collective.inputs, &collective.outputs),
+            _ => (&[], &[]),
+        };
+        first.iter().chain(second).chain(self.transfers().map(|transfer| &transfer.data))
+    }
+
+    /// Hands `edit` each of [`Action::refs`].
+    pub fn edit_refs(&mut self, mut edit: impl FnMut(&mut Ref)) {
+        match self {
+            Self::Read(data) | Self::Write(data) => edit(data),
+            Self::Collective { collective, .. } => {
+                collective.inputs.iter_mut().chain(&mut collective.outputs).for_each(edit);
+            }
+            _ => self.transfers_mut().for_each(|transfer| edit(&mut transfer.data)),
+        }
+    }
+
+    /// Moves what it posts from each group to the one that `regroup` gives.
+    pub fn regroup(&mut self, regroup: impl Fn(GroupId) -> GroupId) {
+        match self {
+            Self::Collective { collective, .. } => collective.group = regroup(collective.group),
+            Self::BareCollective { group, .. } | Self::Barrier(group) => *group = regroup(*group),
+            _ => self.transfers_mut().for_each(|it| it.group = regroup(it.group)),
+        }
     }
 
     /// The name that it gives its post.
@@ -213,7 +254,19 @@ impl Action {
         match *self {
             Self::Single { handle, .. }
             | Self::Batch { handle, .. }
-            | Self::Collective { handle, .. } => handle,
+            | Self::Collective { handle, .. }
+            | Self::BareCollective { handle, .. } => handle,
+            _ => None,
+        }
+    }
+
+    /// Where that name is kept, if it is a post that can have one.
+    pub fn handle_mut(&mut self) -> Option<&mut Option<Name>> {
+        match self {
+            Self::Single { handle, .. }
+            | Self::Batch { handle, .. }
+            | Self::Collective { handle, .. }
+            | Self::BareCollective { handle, .. } => Some(handle),
             _ => None,
         }
     }

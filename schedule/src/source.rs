@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::Name;
+use crate::OriginId;
 
 /// A range of bytes in the text that a schedule was read from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,22 +28,13 @@ impl Span {
     }
 }
 
-/// A line of the user's own program: the `@ FILE:LINE` of a statement.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Origin {
-    /// The file's path.
-    pub file: Name,
-    /// The line in it.
-    pub line: u32,
-}
-
 /// A statement's place in the schedule's text and in the user's program.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Source {
     /// The statement's text, without its `@ FILE:LINE`.
     pub span: Span,
     /// Its `@ FILE:LINE`.
-    pub origin: Option<Origin>,
+    pub origin: Option<OriginId>,
 }
 
 /// Turns byte offsets in a text into line numbers.

@@ -1,15 +1,16 @@
 //! What a schedule means on each backend. No I/O, clock or threads.
 //!
-//! A [`Profile`] says what one backend promises. Under it, [`check`] gives a verdict, [`predict`]
-//! works out what every read must hold, and [`machine`] executes a plan, with any [`fault`]s.
+//! A [`Profile`] says what one backend promises. Under it, [`order`] says which steps come before
+//! which, [`check`] gives a verdict, [`predict`] works out what every read must hold,
+//! and [`machine`] executes a plan, with any [`fault`]s.
 
 pub mod check;
 pub mod fault;
-mod group_profile;
 pub mod machine;
 mod matching;
 mod memory;
 mod numbering;
+pub mod order;
 pub mod predict;
 pub mod profile;
 

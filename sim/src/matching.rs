@@ -1,6 +1,6 @@
 //! Which send meets which receive, and which collectives meet each other.
 
-use p2pfuzz_schedule::plan::{Call, Op, OpId, PostId, PostKind};
+use p2pfuzz_schedule::plan::{CollectiveCall, Op, OpId, PostId, PostKind};
 use p2pfuzz_schedule::{Direction, GroupId, Plan, ProfileName, Rank};
 
 use crate::numbering::{Key, Numbering};
@@ -19,13 +19,11 @@ pub struct Channel {
     pub source: Rank,
     /// The receiver's global rank.
     pub destination: Rank,
-    /// The tag where tags select, or else 0. Collectives use the two highest.
+    /// The tag where tags select, or else 0. Collectives use the highest.
     pub tag: u32,
 }
 
-/// The tags of the channels that hold the messages of collectives, and their operands.
-const CALL_TAG: u32 = u32::MAX;
-const OPERAND_TAG: u32 = u32::MAX - 1;
+const COLLECTIVE_TAG: u32 = u32::MAX;
 
 impl Channel {
     #[inline]
@@ -118,7 +116,7 @@ impl Matching {
         self.profile = Some(profile.clone());
         for (post, id) in plan.posts.iter().zip(plan.post_ids()) {
             let mut comm = CommId(post.group.0);
-            if let Some(name) = post.profile().filter(|it| !self.group_profiles.contains(it)) {
+            if let Some(name) = post.profile.filter(|it| !self.group_profiles.contains(it)) {
                 self.group_profiles.push(name);
             }
             let profile = profile.for_post(post);
@@ -130,8 +128,8 @@ impl Matching {
                 comm.0 = self.groups + self.pairs.number(LastingComm { group: post.group, pair }).0;
             }
             self.comms.push(comm);
-            match plan.call(id) {
-                Some(call) => self.pair_call(plan, &call),
+            match plan.collective(id) {
+                Some(call) => self.pair_collective(plan, call),
                 None => post.ops.iter().for_each(|op| self.pair(plan, profile, comm, op)),
             }
         }
@@ -167,14 +165,14 @@ impl Matching {
 
     /// Pairs the messages of `call`, which has just been met, with those of the lower ranks and
     /// with its own.
-    fn pair_call(&mut self, plan: &Plan, call: &Call<'_>) {
+    fn pair_collective(&mut self, plan: &Plan, call: &CollectiveCall) {
         let post = &plan[call.post];
         let posted = self.scratch.collectives_posted[post.group.0 as usize].1;
         let meeting = &self.collectives[post.group.0 as usize][posted - 1];
         for id in post.ops {
             let op = &plan[id];
-            let tag = if op.is_operand() { OPERAND_TAG } else { CALL_TAG };
-            let (index, is_new) = self.channels.number(Channel::of(op, CommId(post.group.0), tag));
+            let channel = Channel::of(op, CommId(post.group.0), COLLECTIVE_TAG);
+            let (index, is_new) = self.channels.number(channel);
             self.channel_indices[id.index()] = index;
             self.scratch.unmatched.extend(is_new.then_some(None));
             if let Some(partner) = other_end(plan, meeting, call, op) {
@@ -210,7 +208,7 @@ impl Matching {
         };
     }
 
-    /// The other end of `op`'s message. An operand of a collective has none.
+    /// The other end of `op`'s message.
     #[inline]
     pub fn partner(&self, op: OpId) -> Option<OpId> {
         self.partners[op.index()]
@@ -282,13 +280,11 @@ impl Matching {
     }
 }
 
-/// The other end of `op`, an op of `call`, among the posts of `meeting`.
-fn other_end(plan: &Plan, meeting: &[PostId], call: &Call<'_>, op: &Op) -> Option<OpId> {
-    if op.is_operand() {
-        return None;
-    }
+/// The other end of `op`, a message of `call`, among the posts of `meeting`.
+fn other_end(plan: &Plan, meeting: &[PostId], call: &CollectiveCall, op: &Op) -> Option<OpId> {
     let peer = meeting.binary_search_by_key(&op.peer, |&post| plan[post].rank).ok()?;
-    let messages = plan.call(meeting[peer]).filter(|other| other.kind == call.kind)?.messages();
+    let other = plan.collective(meeting[peer]).filter(|other| other.kind == call.kind)?;
+    let messages = plan[other.post].ops;
     let wanted = (op.direction.opposite(), op.rank);
     let ops = &plan.ops[messages.indices()];
     let index = ops.binary_search_by_key(&wanted, |other| (other.direction, other.peer)).ok()?;

@@ -100,9 +100,6 @@ fn each_effect_shows_its_symptom_in_the_call() {
         };
         assert!(failures.iter().all(shows), "{effect}: {failures:?}");
         assert!(!failures.is_empty(), "{effect}");
-        for failure in failures {
-            assert!(failure.suspects.iter().all(|&op| !trial.plan[op].is_operand()));
-        }
     }
     let summary = |fault| trial.run(&[fault], 0).unwrap().summary;
     assert_eq!(

@@ -41,7 +41,8 @@ impl Out {
         let Document { plan, schedule, .. } = Document::load(&self.path()).unwrap();
         let line = |problem: &Problem| {
             assert!(matches!(problem, Problem::Race(_)), "{problem:?} in\n{schedule}");
-            problem.sites()[0].source(&plan, &schedule).unwrap().origin.unwrap().line
+            let origin = problem.sites()[0].source(&plan, &schedule).unwrap().origin;
+            schedule.origins[origin.unwrap()].line
         };
         check(&plan, profile).problems.iter().map(line).collect()
     }

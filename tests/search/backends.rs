@@ -231,7 +231,7 @@ fn a_defect_that_a_collective_runs_into_is_shrunk_to_two_messages() {
             small.extent.len <= 4096 && { beside }.any(|large| large.extent.len > 4096)
         };
         if let Some(small) = sends().find(is_mixed) {
-            has_met_a_call |= run.plan[small.post].call_kind().is_some();
+            has_met_a_call |= run.plan.collective(small.post).is_some();
             observation.stops.extend(has_met_a_call.then(|| stop(StopKind::Stuck)));
         }
         Ok(())

@@ -85,7 +85,7 @@ fn payload(query: &Query, flags: Flags) -> Option<(Dtype, u64)> {
             && (dtype.is_float() || !flags.has(Flag::Specials))
             && (!flags.has(Flag::Strided) || least_factor(elements).is_some())
     };
-    let candidates = Dtype::ALL.iter().flat_map(|&dtype| {
+    let candidates = Dtype::BASIC.iter().flat_map(|&dtype| {
         let starts = query.edges(Quantity::Bytes).chain([0]).map(move |edge| edge / dtype.size());
         starts.flat_map(move |start| (start..start + STEPS).map(move |elements| (dtype, elements)))
     });

@@ -1,14 +1,17 @@
 //! Collectives with operands, as calls into oneCCL.
 
 use oneccl_sys::{Collective, Communicator, Error, Grouping, Operand, Request, Stream, Transfer};
-use p2pfuzz_schedule::{CollectiveKind, Feature, Reduction, TorchRelease};
+use p2pfuzz_schedule::{CollectiveKind, Dtype, Feature, Reduction, TorchRelease};
 
 use super::buffers::Buffers;
 use super::posting::datatype;
 use crate::protocol::{self, Op, Step};
 
 pub(super) fn features() -> Vec<Feature> {
-    CollectiveKind::ALL.iter().copied().map(Feature::Collective).collect()
+    let ops: Vec<_> =
+        Reduction::ALL.iter().copied().filter(|&op| reduction(op).is_some()).collect();
+    let kinds = CollectiveKind::ALL.iter().copied().map(Feature::Collective);
+    kinds.chain(Feature::reductions(&ops, Dtype::BASIC)).collect()
 }
 
 /// Why oneCCL can't take `step`, if it can't.

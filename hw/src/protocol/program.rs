@@ -1,7 +1,9 @@
 //! One rank's share of a plan, with nothing left to look up.
 
 use p2pfuzz_schedule::payload::{Run, Write};
-use p2pfuzz_schedule::plan::{self, Extent, Ids, OpId, PostId, PostKind, ReadId, SlotId, StepKind};
+use p2pfuzz_schedule::plan::{
+    self, Extent, Ids, OpId, OperandId, PostId, PostKind, ReadId, SlotId, StepKind,
+};
 use p2pfuzz_schedule::{CollectiveKind, Direction, Dtype, GroupId, Plan, Rank, Reduction};
 use serde::{Deserialize, Serialize};
 
@@ -156,10 +158,12 @@ fn post_step(plan: &Plan, post: PostId) -> Step {
     match kind {
         PostKind::Single => Step::Single { post, group, op: op(ops.start()) },
         PostKind::Batch => Step::Batch { post, group, ops: ops.iter().map(op).collect() },
-        PostKind::Collective => {
-            let call = plan.call(post).map(|call| Box::new(Collective::new(plan, &call)));
-            Step::Collective { post, group, call }
-        }
+        PostKind::Collective(call) => Step::Collective {
+            post,
+            group,
+            call: Some(Box::new(Collective::new(plan, &plan[call]))),
+        },
+        PostKind::BareCollective => Step::Collective { post, group, call: None },
         PostKind::Barrier => Step::Barrier { post, group },
     }
 }
@@ -175,21 +179,26 @@ fn op(plan: &Plan, op: &plan::Op) -> Op {
 }
 
 impl Collective {
-    fn new(plan: &Plan, call: &plan::Call<'_>) -> Self {
-        let flat = |id: OpId| Op { view: None, ..op(plan, &plan[id]) };
-        let operand = |operands: Ids<OpId>| operands.iter().next().map(flat);
-        let members = || 0..plan.world.size(plan[call.post].group);
+    fn new(plan: &Plan, call: &plan::CollectiveCall) -> Self {
+        let flat = |id: OperandId| {
+            let plan::Operand { extent: Extent { slot, offset, len }, is_written, .. } = plan[id];
+            let (peer, group_peer) = (plan[call.post].rank, call.group_rank);
+            let (send, dtype) = (!is_written, call.dtype);
+            Op { send, slot, offset, len, dtype, peer, group_peer, tag: 0, view: None }
+        };
+        let operand = |operands: Ids<OperandId>| operands.iter().next().map(flat);
+        let members = || 0..call.members;
         Self {
             kind: call.kind,
-            input: operand(call.inputs()),
-            output: operand(call.outputs()),
+            input: operand(call.inputs),
+            output: operand(call.outputs),
             root: call.root,
             group_root: call.group_root,
             reduction: call.reduction,
-            sending: call.has_splits.then(|| members().map(|it| call.sends_to(it)).collect()),
+            sending: call.has_splits.then(|| members().map(|it| call.sends_to(plan, it)).collect()),
             receiving: call
                 .has_splits
-                .then(|| members().map(|it| call.receives_from(it)).collect()),
+                .then(|| members().map(|it| call.receives_from(plan, it)).collect()),
         }
     }
 }

@@ -112,7 +112,8 @@ fn bytes_touched(plan: &Plan) -> f64 {
     let fills = plan.fills.iter().map(|fill| fill.extent.len);
     let reads = plan.reads.iter().map(|read| read.extent.len);
     let ops = plan.ops.iter().map(|op| op.extent.len);
-    slots.chain(fills).chain(reads).chain(ops).map(|bytes| bytes as f64).sum()
+    let operands = plan.operands.iter().map(|operand| operand.extent.len);
+    slots.chain(fills).chain(reads).chain(ops).chain(operands).map(|bytes| bytes as f64).sum()
 }
 
 #[cfg(test)]

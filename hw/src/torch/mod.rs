@@ -7,7 +7,7 @@ mod worker;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use p2pfuzz_schedule::{BackendError, CollectiveKind, Feature, TorchRelease};
+use p2pfuzz_schedule::{BackendError, CollectiveKind, Dtype, Feature, Reduction, TorchRelease};
 use serde::{Deserialize, Serialize};
 
 pub use python::{Probe, probe, pythons};
@@ -185,6 +185,7 @@ impl Driver for Torch {
         recipe.environment.insert(worker::SOURCE_VAR.into(), worker::source().into());
         recipe.read_after_fork = settings::READ_AFTER_IMPORT.map(String::from).into();
         recipe.features = CollectiveKind::ALL.iter().copied().map(Feature::Collective).collect();
+        recipe.features.extend(Feature::reductions(Reduction::ALL, Dtype::BASIC));
 
         let is_eager = self.is_eager() || self.is_eager_release(session, &python, probe.as_ref());
         recipe.profile = is_eager.then(|| EAGER_PROFILE.into());

@@ -112,7 +112,7 @@ pub(super) fn float_exclusions(reason: &str) -> Vec<Exclusion> {
     let collectives = moving.map(|kind| format!("{}, ", kind.name().replace('_', "-")));
     let mut exclusions = Vec::new();
     for call in std::iter::once(String::new()).chain(collectives) {
-        let floats = Dtype::ALL.iter().filter(|dtype| dtype.is_float());
+        let floats = Dtype::BASIC.iter().filter(|dtype| dtype.is_float());
         exclusions
             .extend(floats.map(|dtype| Exclusion::new(format!("{call}dtype={dtype}"), reason)));
     }

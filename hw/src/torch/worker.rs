@@ -70,7 +70,7 @@ pub(super) struct Config {
 
 impl Config {
     pub fn new(eager: bool, share_gpu: bool, no_floats: Option<String>, scratch: &Path) -> Self {
-        let dtypes = Dtype::ALL.iter().copied();
+        let dtypes = Dtype::BASIC.iter().copied();
         Self {
             eager,
             share_gpu,

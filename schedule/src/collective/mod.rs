@@ -1,21 +1,17 @@
 //! Collectives with operands.
 
 mod kind;
-mod packed;
 
 use smallvec::SmallVec;
 
 pub use kind::{CollectiveKind, Reduction};
 
-use crate::{GroupId, Rank, Ref, Schedule};
+use crate::{Action, GroupId, Name, Rank, Ref, Schedule};
 
 /// What a collective reads, or what it writes. Several count as their concatenation.
 pub type Operands = SmallVec<[Ref; 1]>;
 
 /// One rank's call of a collective with operands, such as `all_to_all a into x`.
-///
-/// [`Collective::action`] makes a statement of it, and
-/// [`Action::collective`](crate::Action::collective) reads it back.
 ///
 /// ```
 /// use p2pfuzz_schedule::{Collective, Dtype, Schedule};
@@ -67,6 +63,11 @@ impl Collective {
             receiving: None,
             group: GroupId::WORLD,
         }
+    }
+
+    /// The statement that makes this call. With a handle, it is asynchronous.
+    pub fn action(self, handle: Option<Name>) -> Action {
+        Action::Collective { handle, collective: Box::new(self) }
     }
 
     /// `all_to_all INPUT into OUTPUT`

@@ -1,12 +1,12 @@
 //! Typed indices into a plan's tables.
 
 use std::marker::PhantomData;
+use std::num::NonZeroU32;
 use std::ops::Index;
 
 use serde::{Deserialize, Serialize};
 
-use super::call::Attributes;
-use super::{Fill, Layout, Op, Plan, Post, Read, Slot, Step};
+use super::{CollectiveCall, Fill, Layout, Op, Operand, Plan, Post, Read, Slot, Step};
 
 macro_rules! ids {
     ($($id:ident => $table:ident: $entry:ty,)*) => {$(
@@ -47,7 +47,50 @@ ids! {
     OpId => ops: Op,
     FillId => fills: Fill,
     ReadId => reads: Read,
-    LayoutId => layouts: Layout,
+    CollectiveId => collectives: CollectiveCall,
+    OperandId => operands: Operand,
+}
+
+/// An index into [`Plan::layouts`]. Every op has room for one, so it is kept small as an `Option`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LayoutId(NonZeroU32);
+
+impl LayoutId {
+    /// For indexing a table that runs parallel to the plan's.
+    pub fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
+
+impl From<u32> for LayoutId {
+    fn from(index: u32) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(index))
+    }
+}
+
+impl Index<LayoutId> for Plan {
+    type Output = Layout;
+
+    fn index(&self, id: LayoutId) -> &Layout {
+        &self.layouts[id.index()]
+    }
+}
+
+/// One of a rank's queues of work. Each runs its own steps in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct StreamId(pub u16);
+
+impl StreamId {
+    /// The device's first stream.
+    pub const DEFAULT: Self = Self(0);
+    /// The host itself. It queues the other streams' steps, so they all come after its earlier ones.
+    pub const HOST: Self = Self(1);
+
+    /// For indexing a table of a rank's streams.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
 }
 
 /// Consecutive ids.
@@ -55,19 +98,12 @@ ids! {
 pub struct Ids<Id> {
     start: u32,
     end: u32,
-    /// Only set for the ops of a post.
-    pub(super) attributes: Attributes,
     id: PhantomData<Id>,
 }
 
 impl<Id: From<u32>> Ids<Id> {
     pub(super) fn new(start: usize, end: usize) -> Self {
-        Self {
-            start: start as u32,
-            end: end as u32,
-            attributes: Attributes::default(),
-            id: PhantomData,
-        }
+        Self { start: start as u32, end: end as u32, id: PhantomData }
     }
 
     /// The first id, unless there are none.

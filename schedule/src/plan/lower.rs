@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 
-use super::call::Attributes;
 use super::layout::Coverage;
-use super::lower_call;
+use super::lower_collective;
 use super::scope::Scope;
 use super::{
-    Extent, Fill, FillId, Ids, LayoutId, Op, Plan, Post, PostId, PostKind, RankPlan, Read, ReadId,
-    Slot, SlotId, Step, StepId, StepKind,
+    Extent, Fill, FillId, Ids, Layout, LayoutId, Op, Plan, Post, PostId, PostKind, RankPlan, Read,
+    ReadId, Slot, SlotId, Step, StepId, StepKind, StreamId,
 };
 use crate::payload::Write;
 use crate::{
@@ -43,7 +42,7 @@ impl Lowering {
         };
         (0..schedule.ranks.len()).try_for_each(|rank| lowerer.lower_rank(rank as Rank))?;
         if lowerer.any_splits {
-            lower_call::share_splits(plan);
+            lower_collective::share_splits(plan);
         }
         Ok(())
     }
@@ -59,7 +58,9 @@ pub(super) fn with_room_for(schedule: &Schedule) -> Plan {
             Action::Read(_) => reads += 1,
             Action::Single { .. } => (posts, ops) = (posts + 1, ops + 1),
             Action::Batch { members, .. } => (posts, ops) = (posts + 1, ops + members.len()),
-            Action::Collective { .. } | Action::Barrier(_) => posts += 1,
+            Action::Collective { .. } | Action::BareCollective { .. } | Action::Barrier(_) => {
+                posts += 1
+            }
             _ => {}
         }
     }
@@ -74,13 +75,28 @@ pub(super) fn with_room_for(schedule: &Schedule) -> Plan {
 }
 
 fn clear(plan: &mut Plan) {
-    let Plan { world: _, ranks, steps, slots, posts, ops, fills, reads, layouts, runs, writes } =
-        plan;
+    let Plan {
+        world: _,
+        ranks,
+        steps,
+        slots,
+        posts,
+        ops,
+        collectives,
+        operands,
+        fills,
+        reads,
+        layouts,
+        runs,
+        writes,
+    } = plan;
     ranks.clear();
     steps.clear();
     slots.clear();
     posts.clear();
     ops.clear();
+    collectives.clear();
+    operands.clear();
     fills.clear();
     reads.clear();
     layouts.clear();
@@ -112,7 +128,7 @@ pub(super) struct Lowerer<'a> {
     first_slot: usize,
     /// Whether the collectives have few enough messages to list them, once that has been asked.
     pub has_room: Option<bool>,
-    any_splits: bool,
+    pub any_splits: bool,
 }
 
 impl Lowerer<'_> {
@@ -139,6 +155,7 @@ impl Lowerer<'_> {
             slots,
             posts: Ids::new(first_post, self.plan.posts.len()),
             reads: Ids::new(first_read, self.plan.reads.len()),
+            streams: 1,
         });
         Ok(())
     }
@@ -147,12 +164,6 @@ impl Lowerer<'_> {
         let names = &self.schedule.names;
         let first_op = self.plan.ops.len();
         match *action {
-            Action::Batch { handle, .. } if action.is_collective_call() => {
-                let call = action.collective().ok_or_else(|| Invalid::new("unknown collective"))?;
-                let attributes = self.call_ops(&call)?;
-                self.any_splits |= attributes.has_splits;
-                self.post_with(attributes, PostKind::Collective, call.group, first_op, handle)?;
-            }
             Action::Buf(buffer) => self.allocate(buffer)?,
             Action::Single { handle, ref transfer } => {
                 self.op(transfer)?;
@@ -162,8 +173,12 @@ impl Lowerer<'_> {
                 let group = self.batch_ops(members)?;
                 self.post(PostKind::Batch, group, first_op, handle)?;
             }
-            Action::Collective { handle, group } => {
-                self.post(PostKind::Collective, group, first_op, handle)?;
+            Action::Collective { handle, ref collective } => {
+                let kind = PostKind::Collective(self.collective(collective)?);
+                self.post(kind, collective.group, first_op, handle)?;
+            }
+            Action::BareCollective { handle, group } => {
+                self.post(PostKind::BareCollective, group, first_op, handle)?;
             }
             Action::Barrier(group) => self.post(PostKind::Barrier, group, first_op, None)?,
             Action::Wait(handle) => {
@@ -201,11 +216,15 @@ impl Lowerer<'_> {
     }
 
     fn step(&mut self, kind: StepKind) {
-        self.plan.steps.push(Step { kind, statement: self.statement });
+        self.plan.steps.push(Step { kind, statement: self.statement, stream: StreamId::DEFAULT });
     }
 
     fn next_step(&self) -> StepId {
         StepId(self.plan.steps.len() as u32)
+    }
+
+    pub(super) fn next_post(&self) -> PostId {
+        PostId(self.plan.posts.len() as u32)
     }
 
     fn next_write(&mut self) -> u32 {
@@ -241,7 +260,7 @@ impl Lowerer<'_> {
     }
 
     #[inline(always)]
-    fn resolve(&mut self, data: &Ref) -> Result<(SlotId, Coverage), Invalid> {
+    pub(super) fn resolve(&mut self, data: &Ref) -> Result<(SlotId, Coverage), Invalid> {
         let slot = self.scope.slot(data.buffer, &self.schedule.names)?;
         let size = self.plan[slot].dtype.size();
         let len = self.plan[slot].bytes >> size.trailing_zeros();
@@ -277,15 +296,18 @@ impl Lowerer<'_> {
         Ok(group)
     }
 
-    pub(super) fn op(&mut self, transfer: &Transfer) -> Result<(), Invalid> {
+    #[inline]
+    pub(super) fn keep_layout(&mut self, layout: Option<Box<Layout>>) -> Option<LayoutId> {
+        self.plan.layouts.push(*layout?);
+        Some(LayoutId::from(self.plan.layouts.len() as u32 - 1))
+    }
+
+    fn op(&mut self, transfer: &Transfer) -> Result<(), Invalid> {
         let Transfer { direction, peer, tag, group, label, .. } = *transfer;
         let (slot, Coverage { elements, bytes, layout }) = self.resolve(&transfer.data)?;
-        let layout = layout.map(|layout| {
-            self.plan.layouts.push(*layout);
-            LayoutId(self.plan.layouts.len() as u32 - 1)
-        });
+        let layout = self.keep_layout(layout);
         self.plan.ops.push(Op {
-            post: PostId(self.plan.posts.len() as u32),
+            post: self.next_post(),
             direction,
             rank: self.rank,
             peer,
@@ -308,23 +330,11 @@ impl Lowerer<'_> {
         first_op: usize,
         handle: Option<Name>,
     ) -> Result<(), Invalid> {
-        self.post_with(Attributes::default(), kind, group, first_op, handle)
-    }
-
-    fn post_with(
-        &mut self,
-        attributes: Attributes,
-        kind: PostKind,
-        group: GroupId,
-        first_op: usize,
-        handle: Option<Name>,
-    ) -> Result<(), Invalid> {
         self.group_rank(group, self.rank, "poster")?;
-        let post = PostId(self.plan.posts.len() as u32);
-        let mut ops = Ids::new(first_op, self.plan.ops.len());
-        ops.attributes = Attributes { profile: self.schedule.group_profile(group), ..attributes };
-        let step = self.next_step();
-        self.plan.posts.push(Post { kind, rank: self.rank, group, ops, step, handle });
+        let (post, step) = (self.next_post(), self.next_step());
+        let ops = Ids::new(first_op, self.plan.ops.len());
+        let profile = self.schedule.group_profile(group);
+        self.plan.posts.push(Post { kind, rank: self.rank, group, profile, ops, step, handle });
         self.step(StepKind::Post(post));
         match handle {
             Some(name) => self.scope.post(name, post, &self.schedule.names)?,
@@ -354,6 +364,6 @@ impl Lowerer<'_> {
     }
 }
 
-fn extent(slot: SlotId, bytes: &Range<u64>) -> Extent {
+pub(super) fn extent(slot: SlotId, bytes: &Range<u64>) -> Extent {
     Extent { slot, offset: bytes.start, len: bytes.end - bytes.start }
 }

@@ -3,23 +3,29 @@
 //! The tables hold rank 0's entries first, then rank 1's, each in list order. So within a rank,
 //! a smaller id is earlier. Index a plan with an id to get its entry: `plan[op].peer`.
 
-mod call;
+mod collective;
+mod effect;
 mod ids;
 mod layout;
 mod lower;
-mod lower_call;
+mod lower_collective;
 mod scope;
 
 use std::ops::Range;
 
-pub use call::Call;
-pub use ids::{FillId, IdIter, Ids, LayoutId, OpId, PostId, ReadId, SlotId, StepId};
+pub use collective::{CollectiveCall, Operand};
+pub use effect::{Access, Effect, Signal, Use};
+pub use ids::{
+    CollectiveId, FillId, IdIter, Ids, LayoutId, OpId, OperandId, PostId, ReadId, SlotId, StepId,
+    StreamId,
+};
 pub use layout::Layout;
 pub use lower::Lowering;
 
 use crate::payload::{self, Run, Write};
 use crate::{
-    Action, Direction, Dtype, GroupId, Invalid, Name, Rank, Schedule, Source, Statement, World,
+    Action, Direction, Dtype, GroupId, Invalid, Name, ProfileName, Rank, Schedule, Source,
+    Statement, World,
 };
 
 /// A lowered schedule.
@@ -35,13 +41,17 @@ pub struct Plan {
     pub slots: Vec<Slot>,
     /// One for each unbatched op, batch, collective and barrier.
     pub posts: Vec<Post>,
-    /// One for each send and receive, and for each operand and message of a [`Call`].
+    /// One for each end of a message: a send, a receive, or a part of a collective's data.
     pub ops: Vec<Op>,
+    /// One for each collective with operands.
+    pub collectives: Vec<CollectiveCall>,
+    /// Their operands.
+    pub operands: Vec<Operand>,
     /// One for each contiguous piece of a `write`.
     pub fills: Vec<Fill>,
     /// One for each contiguous piece of a `read`, and for each buffer that is live at the end.
     pub reads: Vec<Read>,
-    /// One for each op whose elements aren't contiguous.
+    /// One for each op and operand whose elements aren't contiguous.
     pub layouts: Vec<Layout>,
     /// What the reads must hold. Empty until the simulator has predicted them.
     pub runs: Vec<Run>,
@@ -57,6 +67,8 @@ pub struct RankPlan {
     pub slots: Ids<SlotId>,
     pub posts: Ids<PostId>,
     pub reads: Ids<ReadId>,
+    /// One more than the highest [`StreamId`] that its steps are on.
+    pub streams: u16,
 }
 
 /// One thing that a rank does.
@@ -66,9 +78,11 @@ pub struct Step {
     pub kind: StepKind,
     /// The index of its statement in the rank's list; one past the last from `Finish` on.
     pub statement: u32,
+    /// The stream that it is on.
+    pub stream: StreamId,
 }
 
-/// What a step does.
+/// What a step does. [`Plan::effects`] has what that means for the steps around it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StepKind {
     /// Allocate the slot and fill it with its first write, on the stream.
@@ -131,8 +145,10 @@ pub enum PostKind {
     Single,
     /// One or more ops as a unit.
     Batch,
-    /// A [`Call`] if it has ops, and else a small all-reduce.
-    Collective,
+    /// A collective with operands.
+    Collective(CollectiveId),
+    /// A collective that only has its ordering. Backends post a small all-reduce.
+    BareCollective,
     /// A collective whose wait blocks the host.
     Barrier,
 }
@@ -146,7 +162,11 @@ pub struct Post {
     pub rank: Rank,
     /// The group that it runs in.
     pub group: GroupId,
-    /// Its sends and receives, or the ops of its [`Call`]; none for a bare collective or a barrier.
+    /// The profile that its group follows, if the group names one.
+    pub profile: Option<ProfileName>,
+    /// Its ends of messages. A collective that moves data has its sends and then its receives, each
+    /// by ascending peer; past [`COLLECTIVE_MESSAGES`](crate::limits::COLLECTIVE_MESSAGES), only if
+    /// it has splits.
     pub ops: Ids<OpId>,
     /// The step that posts it.
     pub step: StepId,
@@ -154,7 +174,7 @@ pub struct Post {
     pub handle: Option<Name>,
 }
 
-/// One send or receive.
+/// One end of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Op {
     /// The post that holds it.
@@ -232,7 +252,14 @@ impl Plan {
 
     /// How many messages it sends, those of collectives included.
     pub fn messages(&self) -> usize {
-        self.ops.iter().filter(|op| op.direction == Direction::Send && !op.is_operand()).count()
+        self.ops.iter().filter(|op| op.direction == Direction::Send).count()
+    }
+
+    /// All the memory that is handed to the library: that of each transfer and each operand.
+    pub fn posted_extents(&self) -> impl Iterator<Item = (PostId, Extent)> {
+        let transfers = self.posts.iter().flat_map(Post::transfers).map(|op| &self[op]);
+        let operands = self.operands.iter().map(|operand| (operand.post, operand.extent));
+        transfers.map(|op| (op.post, op.extent)).chain(operands)
     }
 
     /// The most memory that one rank needs: its slots with their guards, and a copy of each read.
@@ -278,14 +305,26 @@ impl Plan {
     pub fn op_source(&self, schedule: &Schedule, op: OpId) -> Source {
         let post = &self[self[op].post];
         match self.statement(schedule, post.step) {
-            Some(Statement { action: Action::Batch { members, .. }, source })
-                if post.kind == PostKind::Batch =>
-            {
+            Some(Statement { action: Action::Batch { members, .. }, source }) => {
                 let member = members[op.index() - post.ops.start().index()].source;
                 Source { origin: member.origin.or(source.origin), ..member }
             }
             single => single.map(|statement| statement.source).unwrap_or_default(),
         }
+    }
+}
+
+impl Post {
+    /// Whether it meets all of its group: a barrier, or a collective with or without operands.
+    #[inline]
+    pub fn is_collective(&self) -> bool {
+        !matches!(self.kind, PostKind::Single | PostKind::Batch)
+    }
+
+    /// The sends and receives that it was given: its ops, unless it is a collective.
+    #[inline]
+    pub fn transfers(&self) -> Ids<OpId> {
+        if self.is_collective() { Ids::new(0, 0) } else { self.ops }
     }
 }
 

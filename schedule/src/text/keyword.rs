@@ -15,9 +15,8 @@ pub(super) enum Keyword {
     Write,
     Free,
     Drop,
-    Collective,
-    /// A collective with operands.
-    Call(CollectiveKind),
+    BareCollective,
+    Collective(CollectiveKind),
     Barrier,
     Sync,
     Sleep,
@@ -39,7 +38,7 @@ const KEYWORDS: [(&str, Keyword); 18] = [
     ("drop", Keyword::Drop),
     ("isend", Keyword::AsyncTransfer(Direction::Send)),
     ("irecv", Keyword::AsyncTransfer(Direction::Recv)),
-    ("collective", Keyword::Collective),
+    ("collective", Keyword::BareCollective),
     ("barrier", Keyword::Barrier),
     ("sync", Keyword::Sync),
     ("sleep", Keyword::Sleep),
@@ -52,12 +51,12 @@ impl Keyword {
     #[inline(always)]
     pub fn of(word: &str) -> Option<Self> {
         let known = KEYWORDS.iter().find(|(keyword, _)| spells(word.as_bytes(), keyword));
-        known.map(|&(_, keyword)| keyword).or_else(|| Self::call(word))
+        known.map(|&(_, keyword)| keyword).or_else(|| Self::collective(word))
     }
 
-    fn call(word: &str) -> Option<Self> {
+    fn collective(word: &str) -> Option<Self> {
         let kind = CollectiveKind::ALL.iter().find(|kind| kind.name().eq_ignore_ascii_case(word));
-        kind.copied().map(Self::Call)
+        kind.copied().map(Self::Collective)
     }
 }
 
@@ -74,10 +73,10 @@ pub(super) fn spells(word: &[u8], keyword: &str) -> bool {
 #[cold]
 pub(super) fn unknown_statement(word: &str, rest: &str) -> Invalid {
     let unknown = Invalid::new(format!("unknown statement `{word}`"));
-    let calls = CollectiveKind::ALL.iter().map(|kind| kind.name());
+    let collectives = CollectiveKind::ALL.iter().map(|kind| kind.name());
     // torch's functions have longer names, such as `all_gather_into_tensor`.
-    let begun = calls.clone().find(|name| word.starts_with(name));
-    let keywords = KEYWORDS.into_iter().map(|(name, _)| name).chain(calls);
+    let begun = collectives.clone().find(|name| word.starts_with(name));
+    let keywords = KEYWORDS.into_iter().map(|(name, _)| name).chain(collectives);
     let misspelt = did_you_mean(word, keywords).or(begun);
     match (unmodelled::refusal(word), misspelt) {
         (Some(refusal), _) => refusal,

@@ -1,7 +1,7 @@
 //! The `.p2p` text form.
 
-mod call;
 mod class;
+mod collective;
 mod decode;
 mod keyword;
 mod operands;

@@ -1,14 +1,16 @@
 //! Parses what follows a statement's keyword.
 
+use std::borrow::Cow;
+
 use super::class::Class;
 use super::parse::Parser;
 use super::unmodelled;
 use crate::{
-    Buffer, Direction, GroupId, Invalid, Name, Origin, Part, PerDimension, Rank, Ref, Span,
+    Buffer, Direction, GroupId, Invalid, Name, OriginId, Part, PerDimension, Rank, Ref, Span,
     Transfer, View, limits,
 };
 
-impl Parser<'_> {
+impl<'a> Parser<'a> {
     #[inline(always)]
     pub(super) fn name(&mut self, what: &str) -> Result<Name, Invalid> {
         let text = self.scanner.text(what, Class::Name)?;
@@ -173,14 +175,14 @@ impl Parser<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn origin(&mut self) -> Result<Option<Origin>, Invalid> {
+    pub(super) fn origin(&mut self) -> Result<Option<OriginId>, Invalid> {
         let start = self.scanner.position();
         if self.scanner.eat("@") { self.stack(start).map(Some) } else { Ok(None) }
     }
 
     /// `FILE:LINE`, and then `< FILE:LINE` for each caller.
-    fn stack(&mut self, start: usize) -> Result<Origin, Invalid> {
-        let mut origin = self.file_and_line(start)?;
+    fn stack(&mut self, start: usize) -> Result<OriginId, Invalid> {
+        let (file, line) = self.file_and_line(start)?;
         let mut callers = Vec::new();
         while self.scanner.eat("<") {
             callers.push(self.file_and_line(start)?);
@@ -189,15 +191,14 @@ impl Parser<'_> {
                 return Err(Invalid::new(message).at(self.scanner.span_from(start)));
             }
         }
-        if !callers.is_empty() {
-            let file = self.schedule.names.file(origin.file).into_owned();
-            origin.file = self.schedule.names.intern_called_from(&file, &callers);
-        }
-        Ok(origin)
+        let origins = &mut self.schedule.origins;
+        let caller = (callers.iter().rev())
+            .fold(None, |caller, (file, line)| Some(origins.intern(file, *line, caller)));
+        Ok(origins.intern(&file, line, caller))
     }
 
-    fn file_and_line(&mut self, start: usize) -> Result<Origin, Invalid> {
-        let (file, line) = if self.scanner.peek() == Some(b'"') {
+    fn file_and_line(&mut self, start: usize) -> Result<(Cow<'a, str>, u32), Invalid> {
+        Ok(if self.scanner.peek() == Some(b'"') {
             let file = self.scanner.text("a file's path", Class::Path)?;
             self.scanner.expect(":")?;
             (file, self.scanner.number("a line number")?)
@@ -208,8 +209,7 @@ impl Parser<'_> {
                 .ok_or_else(|| malformed_origin(self.scanner.span_from(start)))?;
             self.scanner.check_length(file, start)?;
             (file.into(), line)
-        };
-        Ok(Origin { file: self.schedule.names.intern(&file), line })
+        })
     }
 }
 

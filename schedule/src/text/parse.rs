@@ -9,7 +9,7 @@ use super::keyword::{Keyword, unknown_statement};
 use super::repeats::{Parsed, Repeats};
 use super::scanner::Scanner;
 use crate::{
-    Action, GroupId, Invalid, Member, Name, Origin, Rank, Schedule, Source, Span, Statement, World,
+    Action, Group, GroupId, Invalid, Member, Name, Rank, Schedule, Source, Span, Statement, World,
     limits,
 };
 
@@ -112,10 +112,10 @@ impl Parser<'_> {
                 Action::Single { handle, transfer: self.transfer(direction)? }
             }
             (Keyword::Batch, _) => return self.batch(handle, span),
-            (Keyword::Collective, _) => {
-                Action::Collective { handle, group: self.optional_group()? }
+            (Keyword::BareCollective, _) => {
+                Action::BareCollective { handle, group: self.optional_group()? }
             }
-            (Keyword::Call(kind), _) => self.call(kind)?.action(handle),
+            (Keyword::Collective(kind), _) => self.collective(kind)?.action(handle),
             (_, Some(_)) => {
                 return Err(Invalid::new("only a send, recv, batch or collective can be named"));
             }
@@ -218,7 +218,7 @@ impl Parser<'_> {
             self.members.push(member);
         }
         let span = self.scanner.span_from(head.start as usize);
-        let origin: Option<Origin> = self.origin()?.or(opening);
+        let origin = self.origin()?.or(opening);
         let action = Action::Batch { handle, members: self.members.drain(..).collect() };
         self.push(Statement { action, source: Source { span, origin } })
     }
@@ -282,11 +282,9 @@ impl Parser<'_> {
             self.scanner.eat(",");
         }
         World::sort_members(&mut members, self.has_section.len() as u32)?;
-        let group = self.schedule.group(&name, members);
-        if let Some(profile) = profile {
-            self.schedule.set_group_profile(group, profile);
-        }
-        self.groups.insert(name, group);
+        let group = Group { name: self.schedule.names.intern(&name), members, profile };
+        self.groups.insert(name, GroupId::declared(self.schedule.groups.len()));
+        self.schedule.groups.push(group);
         self.origin()?;
         self.end_statement()
     }

@@ -1,10 +1,11 @@
 //! Prints the canonical text form.
 
 use std::fmt::{self, Display, Formatter, Write, from_fn};
+use std::iter::{once, repeat};
 
 use super::class::Class;
 use crate::{
-    Action, Buffer, Collective, Direction, GroupId, Member, Name, Origin, Part, Reduction, Ref,
+    Action, Buffer, Collective, Direction, GroupId, Member, Name, OriginId, Part, Reduction, Ref,
     Schedule, Statement, Transfer, is_printable,
 };
 
@@ -14,12 +15,12 @@ const MEMBERS_ON_ONE_LINE: usize = 2;
 impl Display for Schedule {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "ranks {}", self.ranks.len())?;
-        for (index, group) in self.groups.iter().enumerate() {
+        for group in &self.groups {
             let mut members = group.members.clone();
             members.sort_unstable();
             let name = self.names.group(group.name);
             write!(f, "group {} = {}", word(&name, Class::Name), joined(&members, " "))?;
-            if let Some(profile) = self.group_profile(GroupId::declared(index)) {
+            if let Some(profile) = group.profile {
                 write!(f, " on {profile}")?;
             }
             writeln!(f)?;
@@ -52,9 +53,7 @@ impl<'a> Printer<'a> {
             members.len() > MEMBERS_ON_ONE_LINE || members.iter().any(|m| m.source.origin.is_some())
         };
         match action {
-            Action::Batch { handle, members }
-                if is_long(members) && !action.is_collective_call() =>
-            {
+            Action::Batch { handle, members } if is_long(members) => {
                 writeln!(f, "  {}batch {{", self.naming(*handle))?;
                 for Member { transfer, source } in members {
                     writeln!(f, "    {}{}", self.transfer(transfer), self.origin(source.origin))?;
@@ -75,9 +74,6 @@ impl<'a> Printer<'a> {
     pub fn action(self, action: &'a Action) -> impl Display {
         from_fn(move |f| {
             write!(f, "{}", self.naming(action.handle()))?;
-            if let Some(call) = action.collective() {
-                return Printer(self.0).call(f, &call);
-            }
             match *action {
                 Action::Buf(Buffer { name, dtype, len, specials }) => {
                     let specials = if specials { " specials" } else { "" };
@@ -88,7 +84,10 @@ impl<'a> Printer<'a> {
                     let members: Vec<_> = action.transfers().map(|t| self.transfer(t)).collect();
                     write!(f, "batch {{ {} }}", joined(&members, "; "))
                 }
-                Action::Collective { group, .. } => write!(f, "collective{}", self.in_group(group)),
+                Action::Collective { ref collective, .. } => self.collective(f, collective),
+                Action::BareCollective { group, .. } => {
+                    write!(f, "collective{}", self.in_group(group))
+                }
                 Action::Barrier(group) => write!(f, "barrier{}", self.in_group(group)),
                 Action::Wait(handle) => write!(f, "wait {}", self.handle(handle)),
                 Action::Drop(handle) => write!(f, "drop {}", self.handle(handle)),
@@ -101,7 +100,7 @@ impl<'a> Printer<'a> {
         })
     }
 
-    fn call(self, f: &mut Formatter<'_>, call: &'a Collective) -> fmt::Result {
+    fn collective(self, f: &mut Formatter<'_>, call: &'a Collective) -> fmt::Result {
         f.write_str(call.kind.name())?;
         let before_outputs = if call.inputs.is_empty() { " " } else { " into " };
         for (before, operands) in [(" ", &call.inputs), (before_outputs, &call.outputs)] {
@@ -175,13 +174,19 @@ impl<'a> Printer<'a> {
         })
     }
 
-    fn origin(self, origin: Option<Origin>) -> impl Display {
+    fn origin(self, origin: Option<OriginId>) -> impl Display {
         from_fn(move |f| {
             let Some(origin) = origin else { return Ok(()) };
-            let names = &self.0.names;
-            write!(f, " @ {}:{}", word(&names.file(origin.file), Class::Path), origin.line)?;
-            for caller in names.callers(origin.file) {
-                write!(f, " < {}:{}", word(&names.file(caller.file), Class::Path), caller.line)?;
+            let origins = &self.0.origins;
+            for (before, id) in
+                once((" @", origin)).chain(repeat(" <").zip(origins.callers(origin)))
+            {
+                write!(
+                    f,
+                    "{before} {}:{}",
+                    word(&origins.file(id), Class::Path),
+                    origins[id].line
+                )?;
             }
             Ok(())
         })

@@ -47,7 +47,7 @@ impl Parsed {
     }
 
     /// Adds its statements to `section` again, as if read at `start`. Gives their number, with
-    /// the members of a batch.
+    /// the members of a batch and the operands of a collective.
     pub fn repeat(&self, start: usize, section: &mut Vec<Statement>) -> usize {
         let distance = (start - self.text.start) as u32;
         let shift = |Source { span, .. }: &mut Source| {
@@ -60,6 +60,8 @@ impl Parsed {
             if let Action::Batch { members, .. } = &mut statement.action {
                 members.iter_mut().for_each(|member| shift(&mut member.source));
                 count += members.len();
+            } else if statement.action.collective().is_some() {
+                count += statement.action.refs().count();
             }
             section.push(statement);
         }

@@ -95,7 +95,7 @@ fn a_call_that_is_built_wrongly_is_refused() {
 fn the_messages_of_an_all_to_all_tile_its_operands() {
     let call = "all_to_all a[4..9] into x[1..7] sending 2,0,3";
     let (schedule, plan) = lowered(&on_rank_0(&format!("{BUFFERS}{call}")));
-    let messages = plan.call(PostId(0)).unwrap().messages().iter();
+    let messages = plan[PostId(0)].ops.iter();
     let found: Vec<_> =
         messages.map(|op| (plan[op].direction, plan[op].peer, plan[op].extent.range())).collect();
     let sends = [(0, 16..24), (1, 24..24), (2, 24..36)].map(|(to, at)| (Direction::Send, to, at));
@@ -110,7 +110,7 @@ fn every_member_has_splits_if_one_does() {
     let rank = |r, first| format!("rank {r}: buf a u8[2]; buf x u8[2]; {first}; {even}\n");
     let text = format!("ranks 2\n{}{}", rank(0, even), rank(1, "all_to_all a into x sending 1,1"));
     let (_, plan) = lowered(&text);
-    let splits = plan.post_ids().iter().map(|post| plan.call(post).unwrap().has_splits);
+    let splits = plan.post_ids().iter().map(|post| plan.collective(post).unwrap().has_splits);
     assert_eq!(Vec::from_iter(splits), [true, false, true, false]);
 }
 

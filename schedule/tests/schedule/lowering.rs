@@ -74,7 +74,7 @@ fn steps_and_ops_lead_back_to_their_text() {
     let (schedule, plan) = lowered(&text);
     let places = [0, 1].map(|op| {
         let source = plan.op_source(&schedule, OpId(op));
-        (&text[source.span.range()], source.origin.unwrap().line)
+        (&text[source.span.range()], schedule.origins[source.origin.unwrap()].line)
     });
     assert_eq!(places, [("send x to 0", 1), ("recv x from 1", 9)]);
     assert_eq!([2, 3, 4].map(|step| plan.rank_of(StepId(step))), [0, 1, 2]);

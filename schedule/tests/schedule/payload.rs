@@ -47,7 +47,7 @@ fn the_test_vectors_hold() {
 
 #[test]
 fn a_fill_follows_the_definition_at_any_offset_and_length() {
-    let floats = Dtype::ALL.iter().filter(|dtype| dtype.is_float()).map(|&dtype| Some(dtype));
+    let floats = Dtype::BASIC.iter().filter(|dtype| dtype.is_float()).map(|&dtype| Some(dtype));
     for specials in floats.chain([None]) {
         for offset in (0..18).chain([4090, 1 << 40]) {
             for len in (0..18).chain([63, 64, 65, 129, 9000]) {

@@ -3,12 +3,21 @@
 use p2pfuzz_schedule::plan::{Op, OpId, PostId, PostKind};
 use p2pfuzz_schedule::{Direction, Plan};
 
-use super::{Checker, Difference, Problem, Refusal, calls};
+use super::{Checker, Difference, Problem, Refusal, Site, collectives};
 use crate::profile::SelfSend;
 
 pub(super) fn refusals(checker: Checker<'_>) -> impl Iterator<Item = Problem> {
-    let refused = move |op| Some(Problem::Unsupported { op, refusal: refusal(checker, op)? });
-    checker.plan.op_ids().iter().filter_map(refused)
+    let plan = checker.plan;
+    plan.posts.iter().zip(plan.post_ids()).flat_map(move |(post, id)| {
+        let ops = (post.transfers().iter())
+            .filter_map(move |op| Some((Site::Op(op), refusal(checker, op)?)));
+        // torch copies the tensors of a list through one flat buffer, whatever their strides.
+        let operands = (plan.collective(id).filter(|call| !call.has_lists()).into_iter())
+            .flat_map(|call| call.operands())
+            .filter(|&operand| plan[operand].layout.is_some_and(|layout| !plan[layout].dense))
+            .map(|operand| (Site::Operand(operand), Refusal::SparseView));
+        ops.chain(operands).map(|(site, refusal)| Problem::Unsupported { site, refusal })
+    })
 }
 
 #[inline]
@@ -17,10 +26,6 @@ fn refusal(checker: Checker<'_>, id: OpId) -> Option<Refusal> {
     let op = &plan[id];
     if op.peer != op.rank && op.layout.is_none() {
         return None;
-    }
-    if let Some(call) = plan.call_of(id) {
-        // torch copies the tensors of a list through one flat buffer, whatever their strides.
-        return (!plan[op.layout?].dense && !call.has_lists()).then_some(Refusal::SparseView);
     }
     let profile = checker.profile_of(op.post);
     if op.peer == op.rank {
@@ -44,12 +49,12 @@ pub(super) fn mismatches(checker: Checker<'_>) -> impl Iterator<Item = Problem> 
     let messages = sends.filter_map(move |send| {
         let recv = matching.partner(send)?;
         let difference = difference(checker, &plan[send], &plan[recv])?;
-        let is_of_call = plan[plan[send].post].is_collective();
-        (!is_of_call).then_some(Problem::Mismatch { send, recv, difference })
+        let is_of_collective = plan[plan[send].post].is_collective();
+        (!is_of_collective).then_some(Problem::Mismatch { send, recv, difference })
     });
-    let collectives = plan.world.group_ids().flat_map(|group| matching.collectives(group));
-    messages.chain(collectives.filter_map(|posts| {
-        barrier_meets_collective(plan, posts).or_else(|| calls::mismatch(plan, posts))
+    let meetings = plan.world.group_ids().flat_map(|group| matching.collectives(group));
+    messages.chain(meetings.filter_map(|posts| {
+        barrier_meets_collective(plan, posts).or_else(|| collectives::mismatch(plan, posts))
     }))
 }
 
@@ -74,7 +79,9 @@ fn difference(checker: Checker<'_>, send: &Op, recv: &Op) -> Option<Difference> 
 }
 
 fn barrier_meets_collective(plan: &Plan, posts: &[PostId]) -> Option<Problem> {
-    let first = |kind| posts.iter().copied().find(|&post| plan[post].kind == kind);
-    let (barrier, collective) = (first(PostKind::Barrier)?, first(PostKind::Collective)?);
+    let first = |is_barrier| {
+        posts.iter().copied().find(|&post| (plan[post].kind == PostKind::Barrier) == is_barrier)
+    };
+    let (barrier, collective) = (first(true)?, first(false)?);
     Some(Problem::BarrierMeetsCollective { barrier, collective })
 }

@@ -18,8 +18,8 @@
 //! # Ok::<(), p2pfuzz_schedule::Invalid>(())
 //! ```
 
-mod calls;
 mod caution;
+mod collectives;
 mod deadlock;
 mod ends;
 mod problem;
@@ -28,10 +28,10 @@ mod race;
 use p2pfuzz_schedule::Plan;
 use p2pfuzz_schedule::plan::PostId;
 
-pub use calls::CallDifference;
 pub use caution::Caution;
+pub use collectives::CollectiveDifference;
 pub use deadlock::{Deadlock, HiddenBy, Hold, Hop, Meeting, Root};
-pub use problem::{Access, Difference, Problem, Race, Refusal, Site, Verdict};
+pub use problem::{Difference, Problem, Race, Refusal, Site, Verdict};
 
 use crate::{Matching, Profile};
 

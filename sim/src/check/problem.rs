@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use p2pfuzz_schedule::plan::{OpId, PostId, StepId};
+use p2pfuzz_schedule::plan::{Access, OpId, OperandId, PostId, StepId};
 use p2pfuzz_schedule::{Plan, Rank, Schedule, Source};
 use serde::{Deserialize, Serialize};
 
-use super::Deadlock;
+use super::{CollectiveDifference, Deadlock};
 
 /// The gravest kind of problem that a schedule has. A graver one sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -39,16 +39,14 @@ impl fmt::Display for Verdict {
 /// One thing that is wrong with a schedule.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Problem {
-    /// The profile refuses an op.
+    /// The profile refuses an op, or an operand.
     Unsupported {
-        /// Which op.
-        op: OpId,
+        /// Which one.
+        site: Site,
         /// Why.
         refusal: Refusal,
     },
-    /// The two ends of a message disagree, or two members of a collective do. For those, `send` and
-    /// `recv` are the first operands of the member in the minority and of one that it differs from,
-    /// and [`CallDifference::between`](super::CallDifference::between) their posts tells how.
+    /// The two ends of a message disagree.
     Mismatch {
         /// The send.
         send: OpId,
@@ -57,6 +55,15 @@ pub enum Problem {
         /// The most telling way in which they differ.
         difference: Difference,
     },
+    /// Two members of a collective disagree.
+    CollectiveMismatch {
+        /// The post of a member in the minority.
+        odd: PostId,
+        /// One that it differs from.
+        other: PostId,
+        /// The most telling way in which they differ.
+        difference: CollectiveDifference,
+    },
     /// One member's barrier meets another's collective.
     BarrierMeetsCollective {
         /// The lowest rank's barrier.
@@ -64,7 +71,7 @@ pub enum Problem {
         /// The lowest rank's collective.
         collective: PostId,
     },
-    /// Elements of an op in flight are used.
+    /// Two uses of the same elements have no order.
     Race(Race),
     /// A handle is never waited, where every handle must be.
     NeverWaited {
@@ -82,7 +89,9 @@ impl Problem {
     pub fn kind(&self) -> Verdict {
         match self {
             Self::Unsupported { .. } => Verdict::Unsupported,
-            Self::Mismatch { .. } | Self::BarrierMeetsCollective { .. } => Verdict::Mismatch,
+            Self::Mismatch { .. }
+            | Self::CollectiveMismatch { .. }
+            | Self::BarrierMeetsCollective { .. } => Verdict::Mismatch,
             Self::Race(_) | Self::NeverWaited { .. } => Verdict::Race,
             Self::Deadlock(_) => Verdict::Deadlock,
         }
@@ -91,13 +100,14 @@ impl Problem {
     /// The places involved, the one at fault first. Ranks that are merely stuck have none.
     pub fn sites(&self) -> Vec<Site> {
         match *self {
-            Self::Unsupported { op, .. } => vec![Site::Op(op)],
+            Self::Unsupported { site, .. } => vec![site],
             Self::Mismatch { send, recv, .. } => vec![Site::Op(send), Site::Op(recv)],
+            Self::CollectiveMismatch { odd, other, .. } => vec![Site::Post(odd), Site::Post(other)],
             Self::BarrierMeetsCollective { barrier, collective } => {
                 vec![Site::Post(barrier), Site::Post(collective)]
             }
-            Self::Race(Race { op, access, until }) => {
-                vec![access.site(), Site::Op(op), Site::Step(until)]
+            Self::Race(Race { earlier, later, until }) => {
+                vec![later.into(), earlier.into(), Site::Step(until)]
             }
             Self::NeverWaited { post, dropped } => {
                 [Site::Post(post)].into_iter().chain(dropped.map(Site::Step)).collect()
@@ -110,8 +120,10 @@ impl Problem {
 /// A place in a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Site {
-    /// A send or a receive, batched or not, or an op of a collective.
+    /// A send or a receive, batched or not, or a message of a collective.
     Op(OpId),
+    /// An operand of a collective.
+    Operand(OperandId),
     /// A whole post.
     Post(PostId),
     /// Any other step. A rank's `Finish` has no statement.
@@ -123,6 +135,7 @@ impl Site {
     pub fn step(self, plan: &Plan) -> StepId {
         match self {
             Self::Op(op) => plan[plan[op].post].step,
+            Self::Operand(operand) => plan[plan[operand].post].step,
             Self::Post(post) => plan[post].step,
             Self::Step(step) => step,
         }
@@ -140,6 +153,7 @@ impl Site {
     pub fn rank(self, plan: &Plan) -> Rank {
         match self {
             Self::Op(op) => plan[op].rank,
+            Self::Operand(operand) => plan[plan[operand].post].rank,
             Self::Post(post) => plan[post].rank,
             Self::Step(step) => plan.rank_of(step),
         }
@@ -174,36 +188,23 @@ pub enum Difference {
     Layout,
 }
 
-/// A use of elements that an op in flight owns.
+/// Two uses of the same elements, of which one writes and neither is sure to come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Race {
-    /// The op in flight.
-    pub op: OpId,
-    /// What uses its elements.
-    pub access: Access,
-    /// The step that ends its flight: a wait, a `sync`, or the rank's `Finish`.
+    /// The one that comes first in the list.
+    pub earlier: Access,
+    /// The other.
+    pub later: Access,
+    /// The step by which `earlier` is over. For a post, that is a wait, a `sync` or the `Finish`.
     pub until: StepId,
 }
 
-/// A use of a buffer's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Access {
-    /// `read`
-    Read(StepId),
-    /// `write`
-    Write(StepId),
-    /// `free`
-    Free(StepId),
-    /// A send, a receive, or an operand of a collective.
-    Op(OpId),
-}
-
-impl Access {
-    /// Where it is.
-    pub fn site(self) -> Site {
-        match self {
-            Self::Read(step) | Self::Write(step) | Self::Free(step) => Site::Step(step),
-            Self::Op(op) => Site::Op(op),
+impl From<Access> for Site {
+    fn from(access: Access) -> Self {
+        match access {
+            Access::Read(step) | Access::Write(step) | Access::Free(step) => Self::Step(step),
+            Access::Op(op) => Self::Op(op),
+            Access::Operand(operand) => Self::Operand(operand),
         }
     }
 }

@@ -254,7 +254,7 @@ impl Survey {
         }
         members().for_each(|(channel, direction)| self.chunks[channel][direction] = 0);
         // The ops of one collective aren't earlier than one another.
-        for operand in plan.call(id).iter().flat_map(|call| call.operands()) {
+        for operand in plan.collective(id).iter().flat_map(|call| call.operands()) {
             self.slots[plan[operand].extent.slot.index()].has_op = true;
         }
     }
@@ -276,7 +276,7 @@ impl Survey {
             chunks: self.ends[send.index()].chunks.max(self.ends[recv.index()].chunks),
             send_flags,
             recv_flags,
-            collective: plan[plan[send].post].call_kind(),
+            collective: plan.collective_of(send).map(|call| call.kind),
             send_over: StepId(self.posts[plan[send].post.index()].completed.unwrap_or_default().0),
         }
     }
@@ -300,5 +300,5 @@ impl Survey {
 /// How many ops `post` puts in flight. A collective with operands counts as one.
 #[inline]
 fn ops_in_flight(post: &Post) -> u32 {
-    if post.call_kind().is_some() { 1 } else { post.ops.len() as u32 }
+    if matches!(post.kind, PostKind::Collective(_)) { 1 } else { post.ops.len() as u32 }
 }

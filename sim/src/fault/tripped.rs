@@ -125,7 +125,7 @@ impl Watch {
 /// Whether a defect of the plan's profile is one of the profile that `post` follows too.
 #[inline]
 fn affects(defect: &Defect, post: &Post) -> bool {
-    post.profile().is_none_or(|name| defect.affects(Profile::of_group(name)))
+    post.profile.is_none_or(|name| defect.affects(Profile::of_group(name)))
 }
 
 /// Whether a send is still in flight when the channel's next, with as many other bytes, is posted.

@@ -45,14 +45,12 @@ impl Execution<'_> {
 
     /// It is done once every member has started it, and its own messages have moved.
     fn start_collective(&mut self, post: PostId) {
-        if let Some(call) = self.plan.call(post) {
-            let is_sparse =
-                |op: &OpId| self.plan[*op].layout.is_some_and(|it| !self.plan[it].dense);
-            if let Some(op) = call.operands().iter().find(is_sparse) {
-                return self.kill(op, StopKind::Error(NOT_CONTIGUOUS.to_owned()));
-            }
-            call.messages().iter().for_each(|op| self.open_op(op));
+        let plan = self.plan;
+        let mut operands = plan.collective(post).into_iter().flat_map(|call| call.operands());
+        if operands.any(|operand| plan[operand].layout.is_some_and(|it| !plan[it].dense)) {
+            return self.kill(post, StopKind::Error(NOT_CONTIGUOUS.to_owned()));
         }
+        plan[post].ops.iter().for_each(|op| self.open_op(op));
         self.join_collective(post);
     }
 
@@ -76,7 +74,7 @@ impl Execution<'_> {
         }
         let effects = state.effects;
         if let Some(refusal) = self.refusal(op) {
-            return self.kill(op, StopKind::Error(refusal.to_owned()));
+            return self.kill(self.plan[op].post, StopKind::Error(refusal.to_owned()));
         }
         let partner = self.matching.partner(op).filter(|&other| self.state.has_started(other));
         let ends = |other| match self.plan[op].direction {
@@ -136,7 +134,7 @@ impl Execution<'_> {
         let Some(send) = self.matching.partner(recv) else { return };
         let effects = self.state.ops[recv.index()].effects;
         if let Some(kind) = self.failure(send, recv, effects) {
-            return self.kill(recv, kind);
+            return self.kill(self.plan[recv].post, kind);
         }
         let (plan, ranks) = (self.plan, &self.state.ranks);
         let is_posted = |op: OpId| plan[plan[op].post].step < ranks[plan[op].rank as usize].stream;
@@ -160,8 +158,8 @@ impl Execution<'_> {
     }
 
     #[cold]
-    fn kill(&mut self, op: OpId, kind: StopKind) {
-        let (rank, step) = (self.plan[op].rank, self.plan[self.plan[op].post].step);
+    fn kill(&mut self, post: PostId, kind: StopKind) {
+        let (rank, step) = (self.plan[post].rank, self.plan[post].step);
         if !std::mem::replace(&mut self.rank(rank).dead, true) {
             self.state.stops.push(Stop { rank, step: Some(step), kind });
         }

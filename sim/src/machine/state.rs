@@ -128,10 +128,7 @@ impl State {
         self.posts.clear();
         self.posts.extend(plan.post_ids().iter().map(|post| PostState {
             blockers: 1,
-            unfinished: match plan.call(post) {
-                Some(call) => call.messages().len() as u32 + 1,
-                None => plan[post].ops.len().max(1) as u32,
-            },
+            unfinished: plan[post].ops.len() as u32 + u32::from(plan[post].is_collective()),
             successor: None,
         }));
         if matching.profile().posts_in_order {

@@ -1,11 +1,12 @@
 //! What every read must hold.
 //!
-//! In an `ok` plan nothing touches an op's bytes while it is in flight, except a later post that
-//! runs after it. So each rank can be followed alone, as if its messages moved when they are
-//! posted, with a receive leaving only its own name in memory. The names are filled in afterwards.
+//! In a plan with no race, any two uses of the same bytes that matter are
+//! [ordered](crate::order), and the order is that of the list. So each rank's list can be followed
+//! alone, as if its messages moved when they are posted. A receive leaves only its own name in
+//! memory, and the names are filled in afterwards.
 //! No interleaving is involved, which makes this independent of the [machine](crate::machine).
 
-mod calls;
+mod collectives;
 mod provenance;
 
 use std::ops::Range;
@@ -95,7 +96,7 @@ pub struct Predictor {
 impl Predictor {
     /// Fills in [`Plan::runs`] and each read's share of them.
     pub fn predict(&mut self, plan: &mut Plan, matching: &Matching) -> Result<(), Invalid> {
-        calls::check_runnable(plan, matching)?;
+        collectives::check_runnable(plan, matching)?;
         self.trace(plan, matching, false)?;
         plan.runs.clear();
         for (read, found) in plan.reads.iter_mut().zip(&self.found_by_read) {
@@ -108,7 +109,7 @@ impl Predictor {
             }
             read.expected = start..plan.runs.len() as u32;
             if self.has_unknown {
-                calls::keep_known(read, &mut plan.runs);
+                collectives::keep_known(read, &mut plan.runs);
             }
         }
         Ok(())
@@ -152,12 +153,24 @@ impl Predictor {
                     self.check_room(self.found.len())?;
                 }
                 StepKind::Post(post) => {
+                    let call = plan.collective(post).into_iter();
+                    for extent in call.flat_map(|call| collectives::left_unknown(plan, call)) {
+                        self.memory.fill(extent, collectives::UNKNOWN);
+                        self.has_unknown = true;
+                    }
                     for op in plan[post].ops {
                         self.follow_op(op, plan, matching, with_receives);
                         self.check_room(self.found.len())?;
                     }
                 }
-                _ => {}
+                // A slot holds its first fill from the start, and ordering changes no bytes.
+                StepKind::Alloc(_)
+                | StepKind::Free(_)
+                | StepKind::Wait(_)
+                | StepKind::Drop(_)
+                | StepKind::Sync
+                | StepKind::Sleep(_)
+                | StepKind::Finish => {}
             }
         }
         Ok(())
@@ -167,12 +180,7 @@ impl Predictor {
     fn follow_op(&mut self, id: OpId, plan: &Plan, matching: &Matching, with_receives: bool) {
         let op = &plan[id];
         let start = self.found.len() as u32;
-        if op.is_operand() {
-            if plan.call_of(id).is_some_and(|call| calls::leaves_unknown(&call, op)) {
-                self.memory.fill(op.extent, calls::UNKNOWN);
-                self.has_unknown = true;
-            }
-        } else if with_receives || op.direction == Direction::Send {
+        if with_receives || op.direction == Direction::Send {
             self.memory.load(op.extent, &mut self.found);
         }
         self.found_by_op.push(start..self.found.len() as u32);

@@ -5,7 +5,8 @@ mod rule;
 
 use std::fmt;
 
-use p2pfuzz_schedule::{Invalid, did_you_mean};
+use p2pfuzz_schedule::plan::{Post, PostKind};
+use p2pfuzz_schedule::{Invalid, ProfileName, did_you_mean};
 
 pub use evidence::{Basis, Evidence};
 pub use rule::Rule;
@@ -144,6 +145,30 @@ impl Profile {
     /// Every profile.
     pub const ALL: &[&Self] =
         &[Self::GLOO, Self::MPI, Self::NCCL, Self::NCCL_EAGER, Self::XCCL, Self::ONECCL];
+
+    /// The profile that `post` follows in a plan judged for this one: its group's, or else this.
+    #[inline]
+    pub fn for_post(&self, post: &Post) -> &Self {
+        post.profile.map_or(self, |name| Self::of_group(name))
+    }
+
+    /// The profile of a group that is `on` it.
+    pub(crate) fn of_group(name: ProfileName) -> &'static Self {
+        match name {
+            ProfileName::Gloo => Self::GLOO,
+            ProfileName::Mpi => Self::MPI,
+            ProfileName::Nccl => Self::NCCL,
+            ProfileName::NcclEager => Self::NCCL_EAGER,
+            ProfileName::Xccl => Self::XCCL,
+            ProfileName::Oneccl => Self::ONECCL,
+        }
+    }
+
+    /// Whether a wait for `post` holds up the host, and not just the stream that it is on.
+    #[inline]
+    pub fn wait_blocks_host(&self, post: &Post) -> bool {
+        !self.for_post(post).waits_on_stream || post.kind == PostKind::Barrier
+    }
 
     /// How its answer to `rule` is known.
     pub fn evidence(&self, rule: Rule) -> Option<&'static Evidence> {

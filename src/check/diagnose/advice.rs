@@ -2,15 +2,12 @@
 
 use p2pfuzz_schedule::plan::{OpId, PostId, StepKind};
 use p2pfuzz_sim::Profile;
-use p2pfuzz_sim::check::{
-    Access, Deadlock, Difference, Hold, Hop, Meeting, Problem, Race, Refusal, Root,
-};
+use p2pfuzz_sim::check::{Deadlock, Difference, Hold, Hop, Meeting, Problem, Refusal, Root};
 use p2pfuzz_sim::profile::Rule;
 
 use super::deadlock::{self, Apart, HOPS_SHOWN};
-use super::description::within_one_call;
 use super::places::Places;
-use super::{calls, words};
+use super::{collectives, race, words};
 
 const IN_ORDER: &str = "the k-th send on a channel meets the k-th receive";
 const COLLECTIVES_IN_ORDER: &str = "the k-th collective of a group meets on all its members";
@@ -26,7 +23,7 @@ pub(super) fn rules(places: &Places<'_>, profile: &Profile, problem: &Problem) -
     let own_profile = posts.first().map_or(profile, |&post| profile.for_post(&plan[post]));
     let mut rules = broken_rules(places, own_profile, problem);
     for post in posts {
-        let Some(name) = plan[post].profile() else { continue };
+        let Some(name) = plan[post].profile else { continue };
         let rule = format!("group {} follows the rules of {name}", places.group(post));
         if !rules.contains(&rule) {
             rules.push(rule);
@@ -44,16 +41,12 @@ fn broken_rules(places: &Places<'_>, profile: &Profile, problem: &Problem) -> Ve
             Refusal::DenseView => "an op takes contiguous memory only, not even a dense view",
         }
         .into(),
-        Problem::Mismatch { send, recv, difference } => {
-            match calls::Mismatch::of(places.plan, send, recv) {
-                Some(of_calls) => {
-                    format!("{COLLECTIVES_IN_ORDER}, which must {}", of_calls.requirement())
-                }
-                None => mismatch_rule(profile, difference),
-            }
+        Problem::Mismatch { difference, .. } => mismatch_rule(profile, difference),
+        Problem::CollectiveMismatch { difference, .. } => {
+            format!("{COLLECTIVES_IN_ORDER}, which must {}", collectives::requirement(difference))
         }
         Problem::BarrierMeetsCollective { .. } => COLLECTIVES_IN_ORDER.into(),
-        Problem::Race(race) => return race_rules(places, profile, race),
+        Problem::Race(found) => return race::rules(places, profile, found),
         Problem::NeverWaited { .. } => Rule::MustWait.to_string(),
         Problem::Deadlock(ref found) => match found.root {
             Root::Cycle(ref hops) => return cycle_rules(hops),
@@ -78,25 +71,6 @@ fn mismatch_rule(profile: &Profile, difference: Difference) -> String {
         Difference::Count => format!("{IN_ORDER}, and they must have as many elements"),
         Difference::Layout => "memory travels in storage order, whatever its strides".into(),
     }
-}
-
-fn race_rules(places: &Places<'_>, profile: &Profile, race: Race) -> Vec<String> {
-    if within_one_call(places.plan, race.op, race.access) {
-        return vec![
-            "a collective works in place only on a member's own part of a longer operand".into(),
-        ];
-    }
-    let mut rules = vec!["an op owns its elements from its post until it is waited".to_owned()];
-    if in_one_batch(places, race) {
-        rules.push("the members of a batch progress independently".into());
-    } else if matches!(race.access, Access::Op(_)) && profile.posts_in_order {
-        rules.push(format!("{}, but these two are on different ones", Rule::PostsInOrder));
-    }
-    rules
-}
-
-fn in_one_batch(places: &Places<'_>, race: Race) -> bool {
-    matches!(race.access, Access::Op(op) if places.plan[op].post == places.plan[race.op].post)
 }
 
 fn cycle_rules(hops: &[Hop]) -> Vec<String> {
@@ -169,14 +143,10 @@ pub(super) fn help(places: &Places<'_>, problem: &Problem) -> String {
             }
         }
         .into(),
-        Problem::Mismatch { send, recv, difference } => {
-            match calls::Mismatch::of(places.plan, send, recv) {
-                Some(of_calls) => of_calls.help(),
-                None => mismatch_help(difference).into(),
-            }
-        }
+        Problem::Mismatch { difference, .. } => mismatch_help(difference).into(),
+        Problem::CollectiveMismatch { difference, .. } => collectives::help(difference),
         Problem::BarrierMeetsCollective { .. } => "make it the same call on every member".into(),
-        Problem::Race(race) => race_help(places, race),
+        Problem::Race(found) => race::help(places, found),
         Problem::NeverWaited { post, dropped } => {
             let handle = places.handle(post).unwrap_or_default();
             let when = if dropped.is_some() { "instead of dropping it" } else { "before the end" };
@@ -202,16 +172,6 @@ fn mismatch_help(difference: Difference) -> &'static str {
         Difference::Dtype => "give both ends the same dtype",
         Difference::Count => "give both ends the same number of elements",
         Difference::Layout => "make both ends contiguous, or give them one shape and strides",
-    }
-}
-
-fn race_help(places: &Places<'_>, race: Race) -> String {
-    match race.access {
-        access if within_one_call(places.plan, race.op, access) => {
-            "give the output a buffer of its own".into()
-        }
-        Access::Op(_) => "give each of the two ops a buffer of its own".into(),
-        _ => format!("leave {} alone until the op has been waited", places.buffer(race.op)),
     }
 }
 

@@ -1,11 +1,11 @@
 //! What happened and where: a title, and a label on each statement involved.
 
-use p2pfuzz_schedule::plan::{OpId, PostId, StepId, StepKind};
-use p2pfuzz_schedule::{Direction, Plan};
-use p2pfuzz_sim::check::{Access, Difference, Problem, Race, Refusal, Site};
+use p2pfuzz_schedule::Direction;
+use p2pfuzz_schedule::plan::{OpId, PostId, StepId};
+use p2pfuzz_sim::check::{Difference, Problem, Refusal, Site};
 
 use super::places::Places;
-use super::{calls, deadlock, recorded, words};
+use super::{collectives, deadlock, race, recorded, words};
 
 pub(super) struct Description {
     pub title: String,
@@ -36,12 +36,12 @@ impl Description {
 
     pub fn of(places: &Places<'_>, problem: &Problem) -> Self {
         match *problem {
-            Problem::Unsupported { op, refusal } => unsupported(places, op, refusal),
+            Problem::Unsupported { site, refusal } => unsupported(places, site, refusal),
             Problem::Mismatch { send, recv, difference } => {
-                match calls::Mismatch::of(places.plan, send, recv) {
-                    Some(of_calls) => of_calls.description(places),
-                    None => mismatch(places, send, recv, difference),
-                }
+                mismatch(places, send, recv, difference)
+            }
+            Problem::CollectiveMismatch { odd, other, difference } => {
+                collectives::description(places, [odd, other], difference)
             }
             Problem::BarrierMeetsCollective { barrier, collective } => {
                 let [a, b] = [barrier, collective].map(|post| places.plan[post].rank);
@@ -51,7 +51,7 @@ impl Description {
                     .blame(Site::Post(barrier), format!("meets rank {b}'s {met}"))
                     .blame(Site::Post(collective), "is not a barrier")
             }
-            Problem::Race(found) => race(places, found),
+            Problem::Race(found) => race::description(places, found),
             Problem::NeverWaited { post, dropped } => never_waited(places, post, dropped),
             Problem::Deadlock(ref found) => match places.stuck_absentee(&found.root) {
                 Some((site, absentee)) => recorded::describe_stuck(places, site, absentee),
@@ -68,15 +68,12 @@ impl Description {
     }
 }
 
-fn unsupported(places: &Places<'_>, id: OpId, refusal: Refusal) -> Description {
-    let (rank, site) = (places.plan[id].rank, Site::Op(id));
-    let (verb, preposition) = match places.plan[id].direction {
-        Direction::Send => ("sends", "to"),
-        Direction::Recv => ("receives", "from"),
-    };
-    let verb = match places.plan.call_of(id) {
-        Some(call) => format!("gives its {}", call.kind),
-        None => verb.to_owned(),
+fn unsupported(places: &Places<'_>, site: Site, refusal: Refusal) -> Description {
+    let rank = site.rank(places.plan);
+    let (verb, preposition) = match site {
+        Site::Op(op) if places.plan[op].direction == Direction::Send => ("sends".into(), "to"),
+        Site::Op(_) => ("receives".into(), "from"),
+        _ => (format!("gives its {}", places.noun(site)), "to"),
     };
     let (what, label) = match refusal {
         Refusal::SelfSend => (format!("{preposition} itself"), "has its own rank as its peer"),
@@ -112,53 +109,6 @@ fn mismatch(places: &Places<'_>, send: OpId, recv: OpId, difference: Difference)
     Description::new(format!("rank {from} sends {sent} where rank {to} expects {expected}"))
         .blame(Site::Op(send), format!("sends {sent}, and meets rank {to}'s {met}"))
         .blame(Site::Op(recv), format!("expects {expected}"))
-}
-
-fn race(places: &Places<'_>, Race { op, access, until }: Race) -> Description {
-    let plan = places.plan;
-    let (rank, buffer, noun) = (plan[op].rank, places.buffer(op), places.noun(Site::Op(op)));
-    if within_one_call(plan, op, access) {
-        return Description::new(format!(
-            "the operands of rank {rank}'s {noun} overlap in {buffer}"
-        ))
-        .blame(Site::Op(op), "overwrites elements that it also uses");
-    }
-    let verb = match access {
-        Access::Read(_) => "reads",
-        Access::Write(_) => "writes",
-        Access::Free(_) => "frees",
-        Access::Op(other) => match (plan[other].direction, plan[other].is_operand()) {
-            (Direction::Send, false) => "sends",
-            (Direction::Recv, false) => "receives into",
-            (Direction::Send, true) => "reads",
-            (Direction::Recv, true) => "writes",
-        },
-    };
-    let article = if noun.starts_with('a') { "an" } else { "a" };
-    let owner = match plan[op].direction {
-        Direction::Send => format!("{article} {noun} from it"),
-        Direction::Recv => format!("{article} {noun} into it"),
-    };
-    let description = Description::new(format!(
-        "rank {rank} {verb} {buffer} while {owner} is in flight"
-    ))
-    .blame(access.site(), format!("{verb} elements that the {} owns", places.name(Site::Op(op))));
-    match plan[until].kind {
-        StepKind::Finish => {
-            description.mention(Site::Op(op), "is in flight to the end of the list")
-        }
-        StepKind::Wait(post) if plan[post].handle.is_none() && post == plan[op].post => {
-            description.mention(Site::Op(op), "is in flight until its batch is done")
-        }
-        _ => (description.mention(Site::Op(op), "is in flight from here"))
-            .mention(Site::Step(until), format!("ends the {noun}'s flight only here")),
-    }
-}
-
-/// Whether `access` is another operand of the collective that `op` is an operand of.
-pub(super) fn within_one_call(plan: &Plan, op: OpId, access: Access) -> bool {
-    plan[op].is_operand()
-        && matches!(access, Access::Op(other) if plan[other].post == plan[op].post)
 }
 
 fn never_waited(places: &Places<'_>, post: PostId, dropped: Option<StepId>) -> Description {

@@ -18,12 +18,13 @@
 //! ```
 
 mod advice;
-mod calls;
+mod collectives;
 mod deadlock;
 mod description;
 mod fix;
 mod json;
 mod places;
+mod race;
 mod recorded;
 mod shared;
 mod snippet;

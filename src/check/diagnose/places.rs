@@ -2,8 +2,8 @@
 
 use std::cell::OnceCell;
 
-use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, StepKind};
-use p2pfuzz_schedule::{Direction, Lines, Origin, Part, Plan, Source, Span};
+use p2pfuzz_schedule::plan::{Access, CollectiveCall, OpId, OperandId, PostId, PostKind, StepKind};
+use p2pfuzz_schedule::{Direction, Lines, OriginId, Part, Plan, Source, Span};
 use p2pfuzz_sim::check::Site;
 
 use super::words;
@@ -64,14 +64,13 @@ impl<'a> Places<'a> {
         self.cell(site).map_or_else(|| format!("line {}", self.line(site)), |cell| cell.position())
     }
 
-    pub fn origin(&self, site: Site) -> Option<Origin> {
+    pub fn origin(&self, site: Site) -> Option<OriginId> {
         self.source(site).origin
     }
 
     /// "stage.py:41"
     pub fn origin_text(&self, site: Site) -> Option<String> {
-        let Origin { file, line } = self.origin(site)?;
-        Some(format!("{}:{line}", self.document.schedule.names.file(file)))
+        Some(self.document.schedule.origins.place(self.origin(site)?))
     }
 
     /// "`send a to 1` (line 7, stage.py:41)"
@@ -94,19 +93,19 @@ impl<'a> Places<'a> {
     /// "send", "batch", "wait"
     pub fn noun(&self, site: Site) -> &'static str {
         match site {
-            Site::Op(op) if self.plan.call_of(op).is_some() => {
+            Site::Op(op) if self.plan.collective_of(op).is_some() => {
                 self.noun(Site::Post(self.plan[op].post))
             }
             Site::Op(op) => match self.plan[op].direction {
                 Direction::Send => "send",
                 Direction::Recv => "receive",
             },
+            Site::Operand(operand) => self.noun(Site::Post(self.plan[operand].post)),
             Site::Post(post) => match self.plan[post].kind {
                 PostKind::Single => self.noun(Site::Op(self.plan[post].ops.start())),
                 PostKind::Batch => "batch",
-                PostKind::Collective => {
-                    self.plan[post].call_kind().map_or("collective", |kind| kind.name())
-                }
+                PostKind::Collective(call) => self.plan[call].kind.name(),
+                PostKind::BareCollective => "collective",
                 PostKind::Barrier => "barrier",
             },
             Site::Step(step) => match self.plan[step].kind {
@@ -121,22 +120,28 @@ impl<'a> Places<'a> {
     /// "f32[32]", or "f32[4,8]" where a contiguous view gives `id` that shape.
     pub fn tensor(&self, id: OpId) -> String {
         let op = &self.plan[id];
-        let post = &self.plan[op.post];
-        let statement = self.plan.statement(&self.document.schedule, post.step);
-        let data =
-            statement.and_then(|it| it.action.refs().nth(id.index() - post.ops.start().index()));
-        match data.map(|data| &data.part) {
-            Some(Part::View(view)) if op.layout.is_none() => {
-                let sizes: Vec<_> = view.shape.iter().map(u64::to_string).collect();
-                format!("{}[{}]", op.dtype, sizes.join(","))
-            }
-            _ => format!("{}[{}]", op.dtype, op.elements),
-        }
+        let index = id.index() - self.plan[op.post].ops.start().index();
+        let shape = self.shape(op.post, index).filter(|_| op.layout.is_none());
+        format!("{}[{}]", op.dtype, shape.unwrap_or(op.elements.to_string()))
     }
 
-    /// The quoted name of the buffer of `op`.
-    pub fn buffer(&self, op: OpId) -> String {
-        let name = self.plan[self.plan[op].extent.slot].name;
+    /// The same for an operand of `call`.
+    pub fn operand_tensor(&self, call: &CollectiveCall, id: OperandId) -> String {
+        let (operand, index) = (&self.plan[id], id.index() - call.operands().start().index());
+        let shape = self.shape(call.post, index).filter(|_| operand.layout.is_none());
+        format!("{}[{}]", call.dtype, shape.unwrap_or(operand.elements.to_string()))
+    }
+
+    /// As in "4,8", if the reference with this index in the statement of `post` is a view.
+    fn shape(&self, post: PostId, index: usize) -> Option<String> {
+        let statement = self.plan.statement(&self.document.schedule, self.plan[post].step)?;
+        let Part::View(view) = &statement.action.refs().nth(index)?.part else { return None };
+        Some(view.shape.iter().map(u64::to_string).collect::<Vec<_>>().join(","))
+    }
+
+    /// The quoted name of the buffer that `access` uses.
+    pub fn buffer(&self, access: Access) -> String {
+        let name = self.plan[access.slot(self.plan)].name;
         words::quote(&self.document.schedule.names.buffer(name))
     }
 

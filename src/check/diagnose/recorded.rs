@@ -5,7 +5,7 @@ use std::fmt::{self, Formatter};
 use std::fs;
 use std::path::Path;
 
-use p2pfuzz_schedule::{Origin, Rank, printable, text};
+use p2pfuzz_schedule::{OriginId, Rank, printable, text};
 use p2pfuzz_sim::check::{Root, Site};
 
 use super::Diagnosis;
@@ -28,9 +28,9 @@ impl Places<'_> {
 
     /// As in "a.py:3 < b.py:40", if `site` has an origin with callers.
     pub fn stack(&self, site: Site) -> Option<String> {
-        let (origin, names) = (self.origin(site)?, &self.document.schedule.names);
-        let callers = callers(origin, names);
-        (!callers.is_empty()).then(|| stack(&place(origin, names), &callers))
+        let (origin, origins) = (self.origin(site)?, &self.document.schedule.origins);
+        let callers = callers(origin, origins);
+        (!callers.is_empty()).then(|| stack(&place(origin, origins), &callers))
     }
 
     /// For each of `marks` that has a stack, or whose file is there: that stack, and that line.
@@ -51,8 +51,9 @@ impl Places<'_> {
         lines
     }
 
-    fn source_line(&self, origin: Origin) -> Option<String> {
-        let file = self.document.schedule.names.file(origin.file);
+    fn source_line(&self, origin: OriginId) -> Option<String> {
+        let origins = &self.document.schedule.origins;
+        let file = origins.file(origin);
         let path = Path::new(&*file);
         // A schedule from elsewhere may name any file, and reports get pasted into public issues.
         let is_source = path.extension().is_some_and(|extension| extension == "py");
@@ -61,7 +62,7 @@ impl Places<'_> {
             return None;
         }
         let source = text::decode(fs::read(path).ok()?).ok()?;
-        let line = source.lines().nth((origin.line as usize).checked_sub(1)?)?.trim();
+        let line = source.lines().nth((origins[origin].line as usize).checked_sub(1)?)?.trim();
         (!line.is_empty()).then(|| words::shortened(line, SOURCE_LINE_CHARS))
     }
 

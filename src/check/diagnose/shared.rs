@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 
-use p2pfuzz_schedule::{Origin, Plan};
+use p2pfuzz_schedule::{OriginId, Plan};
 use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::check::{Problem, Refusal, Root, Site, Verdict};
 use rustc_hash::FxHashMap;
@@ -25,8 +25,8 @@ impl Identity {
         match problem {
             Problem::Race(_) => sites.truncate(2),
             // A view can be refused on one profile, and its peer on another.
-            Problem::Unsupported { refusal: Refusal::SparseView | Refusal::DenseView, op } => {
-                sites.push(Site::Post(plan[*op].post));
+            Problem::Unsupported { refusal: Refusal::SparseView | Refusal::DenseView, site } => {
+                sites.push(Site::Step(site.step(plan)));
             }
             Problem::Deadlock(deadlock) if matches!(deadlock.root, Root::Cycle(_)) => {
                 let mut steps: Vec<_> = sites.iter().map(|site| site.step(plan)).collect();
@@ -108,7 +108,7 @@ impl Diagnosis<'_> {
     }
 
     /// Where the first two sites of `problem` came from, if the document says.
-    fn origins(&self, problem: &Problem) -> Option<Vec<Origin>> {
+    fn origins(&self, problem: &Problem) -> Option<Vec<OriginId>> {
         problem.sites().into_iter().take(2).map(|site| self.places.origin(site)).collect()
     }
 }

@@ -40,6 +40,7 @@ impl Problems {
     fn source(&self, site: Site) -> Option<PostRef> {
         match site {
             Site::Op(op) => self.sources[self.document.plan[op].post.index()],
+            Site::Operand(operand) => self.sources[self.document.plan[operand].post.index()],
             Site::Post(post) => self.sources[post.index()],
             Site::Step(_) => None,
         }

@@ -38,8 +38,8 @@ pub(super) fn hangs(document: &Document, needs: &Needs) -> Vec<Hang> {
         let statement = posted.map(|post| Printer(schedule).action(&post.action).to_string());
         Wait {
             rank,
-            at: origin.map(|origin| place(origin, &schedule.names)),
-            called_from: origin.map(|at| callers(at, &schedule.names)).unwrap_or_default(),
+            at: origin.map(|origin| place(origin, &schedule.origins)),
+            called_from: origin.map(|at| callers(at, &schedule.origins)).unwrap_or_default(),
             statement: statement.unwrap_or_default(),
             waits_for,
         }

@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, StepId, StepKind};
+use p2pfuzz_schedule::plan::{OpId, PostId, StepId, StepKind};
 use p2pfuzz_schedule::{Plan, Rank};
 use p2pfuzz_sim::check::{Hold, Hop, Problem, Report, Root, Site};
 use p2pfuzz_sim::{Matching, Profile};
@@ -117,7 +117,7 @@ impl<'a> Proof<'a> {
     fn escapes(&self, post: PostId, absentee: Rank, needs: &Needs) -> bool {
         let plan = &self.document.plan;
         let is_on_host = |post: PostId| !self.profile.for_post(&plan[post]).waits_on_stream;
-        let holds_host = |post: PostId| is_on_host(post) || plan[post].kind == PostKind::Barrier;
+        let holds_host = |post: PostId| self.profile.wait_blocks_host(&plan[post]);
         let Some(needed) = needs.get(&absentee) else { return false };
         is_on_host(post) && !needed.values().any(|&(_, post)| holds_host(post))
     }
@@ -137,7 +137,7 @@ impl<'a> Proof<'a> {
     fn is_unordered(&self, site: Site) -> bool {
         let Document { plan, schedule, .. } = self.document;
         let origin = site.source(plan, schedule).and_then(|source| source.origin);
-        origin.is_some_and(|origin| self.unordered.contains(&*place(origin, &schedule.names)))
+        origin.is_some_and(|origin| self.unordered.contains(&*place(origin, &schedule.origins)))
     }
 }
 
@@ -164,7 +164,7 @@ fn could_go_on(needs: &Needs) -> BTreeSet<Rank> {
 /// For each post that lacks a partner, the ranks that it lacks one from.
 fn absentees(plan: &Plan, matching: &Matching) -> BTreeMap<PostId, Vec<Rank>> {
     let mut absentees = BTreeMap::<PostId, Vec<Rank>>::new();
-    let is_unmet = |&op: &OpId| plan.call_of(op).is_none() && matching.partner(op).is_none();
+    let is_unmet = |&op: &OpId| plan.collective_of(op).is_none() && matching.partner(op).is_none();
     for op in plan.op_ids().into_iter().filter(is_unmet) {
         absentees.entry(plan[op].post).or_default().push(plan[op].peer);
     }

@@ -56,7 +56,7 @@ impl<'a> Review<'a> {
     pub(super) fn size(&self) -> String {
         let plan = &self.document.plan;
         let mut parts = vec![words::count(plan.messages(), "message")];
-        let calls = plan.posts.iter().filter(|post| post.call_kind().is_some()).count();
+        let calls = plan.collectives.len();
         parts.extend((calls > 0).then(|| words::count(calls, "collective call")));
         format!("{} on {}", words::and(parts), words::count(plan.ranks.len(), "rank"))
     }

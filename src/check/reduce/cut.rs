@@ -1,6 +1,6 @@
 //! Removes pieces of a schedule, and with them whatever would be left dangling.
 
-use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, SlotId, StepId, StepKind};
+use p2pfuzz_schedule::plan::{Access, OpId, PostId, SlotId, StepId, StepKind};
 use p2pfuzz_schedule::{Action, Plan, Schedule, Statement};
 use smallvec::{SmallVec, smallvec};
 
@@ -42,7 +42,7 @@ fn all_statements(case: &Case) -> impl Iterator<Item = (StepId, &Statement)> {
 pub(super) fn idle_buffers(case: &Case, pins: &Pins) -> Vec<Unit> {
     let plan = &case.plan;
     let mut is_idle = vec![true; plan.slots.len()];
-    plan.ops.iter().for_each(|op| is_idle[op.extent.slot.index()] = false);
+    plan.posted_extents().for_each(|(_, extent)| is_idle[extent.slot.index()] = false);
     let idle = all_statements(case).filter_map(|(step, statement)| match plan[step].kind {
         StepKind::Alloc(slot) if is_idle[slot.index()] => {
             (!pins.contains(&statement.source.span)).then(|| smallvec![Piece::Buffer(slot)])
@@ -90,26 +90,28 @@ impl<'a> Cut<'a> {
             [plan.ops.len(), plan.posts.len(), plan.slots.len(), plan.steps.len()]
                 .map(|len| vec![false; len]);
         for piece in pieces {
-            let mut remove = |op: OpId| {
-                ops[op.index()] = true;
-                slots[plan[op].extent.slot.index()] |= case.size() > SWEEP_ABOVE;
-            };
             match piece {
-                Piece::Op(op) => remove(op),
-                Piece::Post(post) => {
-                    posts[post.index()] = true;
-                    plan[post].ops.iter().for_each(remove);
-                }
+                Piece::Op(op) => ops[op.index()] = true,
+                Piece::Post(post) => posts[post.index()] = true,
                 Piece::Buffer(slot) => slots[slot.index()] = true,
                 Piece::Statement(step) => steps[step.index()] = true,
             }
         }
-        for (op, &goes) in plan.ops.iter().zip(&ops) {
-            slots[op.extent.slot.index()] &= goes;
-        }
         for (post, goes) in plan.posts.iter().zip(&mut posts) {
-            *goes |= !post.ops.is_empty() && !ops[post.ops.indices()].contains(&false);
+            let transfers = &ops[post.transfers().indices()];
+            *goes |= !transfers.is_empty() && !transfers.contains(&false);
         }
+        // A buffer stays while a post uses it. In a large case it goes with the last one.
+        let mut is_used = vec![false; slots.len()];
+        for id in plan.post_ids() {
+            plan.uses(plan[id].step, |used| {
+                let goes =
+                    posts[id.index()] || matches!(used.access, Access::Op(op) if ops[op.index()]);
+                is_used[used.slot.index()] |= !goes;
+                slots[used.slot.index()] |= goes && case.size() > SWEEP_ABOVE;
+            });
+        }
+        slots.iter_mut().zip(is_used).for_each(|(goes, is_used)| *goes &= !is_used);
         Self { plan, ops, posts, slots, steps }
     }
 
@@ -117,13 +119,14 @@ impl<'a> Cut<'a> {
     fn apply(&self, step: StepId, statement: &Statement) -> Option<Statement> {
         let plan = self.plan;
         let dangles = match plan[step].kind {
-            StepKind::Alloc(slot) | StepKind::Free(slot) => self.slots[slot.index()],
-            StepKind::Read(read) => self.slots[plan[read].extent.slot.index()],
-            StepKind::Fill(fill) => self.slots[plan[fill].extent.slot.index()],
             StepKind::Post(post) | StepKind::Wait(post) | StepKind::Drop(post) => {
                 self.posts[post.index()]
             }
-            _ => false,
+            _ => {
+                let mut uses_what_goes = false;
+                plan.uses(step, |used| uses_what_goes |= self.slots[used.slot.index()]);
+                uses_what_goes
+            }
         };
         if dangles || self.steps[step.index()] {
             return None;
@@ -131,7 +134,6 @@ impl<'a> Cut<'a> {
         let mut statement = statement.clone();
         if let (Action::Batch { members, .. }, StepKind::Post(post)) =
             (&mut statement.action, plan[step].kind)
-            && plan[post].kind == PostKind::Batch
         {
             let mut goes = self.ops[plan[post].ops.indices()].iter();
             members.retain(|_| goes.next() == Some(&false));

@@ -15,7 +15,7 @@
 //! # Ok::<(), p2pfuzz::LoadError>(())
 //! ```
 
-mod calls;
+mod collectives;
 mod cut;
 mod messages;
 mod own;

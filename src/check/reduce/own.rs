@@ -63,7 +63,7 @@ fn is_alike(a: &Problem, b: &Problem) -> bool {
             (Root::Absent { meeting: a, .. }, Root::Absent { meeting: b, .. }) => a == b,
             _ => false,
         },
-        (Problem::Race(a), Problem::Race(b)) => discriminant(&a.access) == discriminant(&b.access),
+        (Problem::Race(a), Problem::Race(b)) => discriminant(&a.later) == discriminant(&b.later),
         (Problem::NeverWaited { dropped: a, .. }, Problem::NeverWaited { dropped: b, .. }) => {
             a.is_some() == b.is_some()
         }
@@ -85,7 +85,7 @@ fn rules(hops: &[Hop]) -> (FxHashSet<Meeting>, FxHashSet<Discriminant<Hold>>) {
 /// The statements that make `problem` the one that it is.
 fn essentials(case: &Case, problem: &Problem) -> impl Iterator<Item = Span> {
     let sites = match problem {
-        Problem::Race(race) => vec![race.access.site(), Site::Op(race.op)],
+        Problem::Race(race) => vec![race.later.into(), race.earlier.into()],
         // Which members of its batches a cycle passes through depends on what is connected.
         Problem::Deadlock(deadlock) if matches!(deadlock.root, Root::Cycle(_)) => {
             problem.sites().into_iter().map(|site| Site::Step(site.step(&case.plan))).collect()

@@ -1,11 +1,11 @@
 //! Removes ranks and groups, and renumbers the rest.
 
-use p2pfuzz_schedule::plan::{OpId, PostId};
+use p2pfuzz_schedule::plan::{CollectiveCall, OpId};
 use p2pfuzz_schedule::{Action, Direction, GroupId, Plan, Rank, Schedule};
 use p2pfuzz_sim::{Matching, Profile};
 use rustc_hash::FxHashMap;
 
-use super::calls;
+use super::collectives;
 use super::cut::{self, Piece};
 use super::reducer::{Case, Pins};
 
@@ -15,11 +15,13 @@ pub(super) fn unpinned(case: &Case, pins: &Pins) -> Vec<Rank> {
     let mut is_pinned: Vec<_> = (schedule.ranks.iter())
         .map(|statements| statements.iter().any(|statement| pins.contains(&statement.source.span)))
         .collect();
-    // The peer of an operand is its collective's root.
-    let ops = case.transfers().chain(plan.op_ids().iter().filter(|&op| plan[op].is_operand()));
-    for op in ops.filter(|&op| pins.contains(&plan.op_source(schedule, op).span)) {
+    for op in case.transfers().filter(|&op| pins.contains(&plan.op_source(schedule, op).span)) {
         is_pinned[plan[op].rank as usize] = true;
         is_pinned[plan[op].peer as usize] = true;
+    }
+    let pinned = schedule.ranks.iter().flatten().filter(|it| pins.contains(&it.source.span));
+    for root in pinned.filter_map(|statement| statement.action.collective()?.root) {
+        is_pinned[root as usize] = true;
     }
     (0..plan.world.ranks).filter(|&rank| !is_pinned[rank as usize]).collect()
 }
@@ -80,21 +82,23 @@ fn remove(case: &Case, goes: &[bool], joined: &FxHashMap<OpId, OpId>) -> Schedul
         let [rank, peer] = [plan[*op].rank, plan[*op].peer].map(|rank| goes[rank as usize]);
         !rank && (!peer || joined.contains_key(op))
     };
-    let call_stays = |post: &PostId| plan[*post].ops.iter().take(1).all(|operand| stays(&operand));
-    let ops = case.transfers();
-    let calls = plan.post_ids().iter().filter(|&post| plan[post].call_kind().is_some());
+    let call_stays = |call: &&CollectiveCall| {
+        call.root.into_iter().chain([plan[call.post].rank]).all(|rank| !goes[rank as usize])
+    };
+    let (ops, calls) = (case.transfers(), plan.collectives.iter());
     let ops_gone = ops.clone().filter(|op| !stays(op)).map(Piece::Op);
-    let calls_gone = calls.clone().filter(|post| !call_stays(post)).map(Piece::Post);
+    let calls_gone = calls.clone().filter(|it| !call_stays(it)).map(|it| Piece::Post(it.post));
     let mut schedule = cut::without_pieces(case, ops_gone.chain(calls_gone));
 
     let numbers = new_numbers(goes.iter().copied());
-    let actions = schedule.ranks.iter_mut().flatten().map(|statement| &mut statement.action);
-    let calls_left = calls.filter(call_stays).filter_map(|post| plan.call(post));
-    for (action, call) in actions.filter(|action| action.is_collective_call()).zip(calls_left) {
-        calls::edit(action, |collective| {
-            calls::resize(collective, plan, &call, |rank| !goes[rank as usize], u64::MAX);
+    let mut calls_left = calls.filter(call_stays);
+    for statement in schedule.ranks.iter_mut().flatten() {
+        if let Action::Collective { collective, .. } = &mut statement.action
+            && let Some(call) = calls_left.next()
+        {
+            collectives::resize(collective, plan, call, |rank| !goes[rank as usize], u64::MAX);
             collective.root = call.root.map(|root| numbers[root as usize]);
-        });
+        }
     }
     let actions = schedule.ranks.iter_mut().flatten().map(|statement| &mut statement.action);
     for (transfer, op) in actions.flat_map(Action::transfers_mut).zip(ops.filter(stays)) {
@@ -141,21 +145,11 @@ pub(super) fn without_groups(case: &Case, indices: &[usize]) -> Schedule {
 
 fn remove_groups(schedule: &mut Schedule, goes: &[bool]) {
     let numbers = new_numbers(goes.iter().copied());
-    let renumber = |group: &mut GroupId| {
-        *group = match group.declared_index() {
-            Some(index) if !goes[index] => GroupId::declared(numbers[index] as usize),
-            _ => GroupId::WORLD,
-        };
+    let renumber = |group: GroupId| match group.declared_index() {
+        Some(index) if !goes[index] => GroupId::declared(numbers[index] as usize),
+        _ => GroupId::WORLD,
     };
-    for statement in schedule.ranks.iter_mut().flatten() {
-        match &mut statement.action {
-            Action::Collective { group, .. } | Action::Barrier(group) => renumber(group),
-            call if call.is_collective_call() => {
-                calls::edit(call, |call| renumber(&mut call.group))
-            }
-            other => other.transfers_mut().for_each(|transfer| renumber(&mut transfer.group)),
-        }
-    }
+    schedule.ranks.iter_mut().flatten().for_each(|statement| statement.action.regroup(renumber));
     let mut group_goes = goes.iter();
     schedule.groups.retain(|_| group_goes.next() == Some(&false));
 }

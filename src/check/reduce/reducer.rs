@@ -18,7 +18,7 @@ pub(super) struct Case {
 
 impl Case {
     pub fn size(&self) -> usize {
-        self.plan.steps.len() + self.plan.ops.len()
+        self.plan.steps.len() + self.plan.ops.len() + self.plan.operands.len()
     }
 
     /// The sends and receives, in order: the ops that are not of collectives.
@@ -26,7 +26,7 @@ impl Case {
         self.plan.posts.iter().flat_map(Post::transfers)
     }
 
-    /// A copy to edit. Its names are left out, since copying them is slow; [`Reducer::offer`] puts
+    /// A copy to edit. Its names and origins are left out, since copying them is slow; [`Reducer::offer`] puts
     /// them back.
     pub fn draft(&self) -> Schedule {
         let Schedule { groups, ranks, .. } = &self.schedule;
@@ -109,6 +109,7 @@ impl<'a> Reducer<'a> {
         self.effort_left = self.effort_left.saturating_sub(self.best.size());
         let mut case = Case { schedule, plan: Plan::default() };
         mem::swap(&mut case.schedule.names, &mut self.best.schedule.names);
+        mem::swap(&mut case.schedule.origins, &mut self.best.schedule.origins);
         let is_kept =
             self.lowering.lower(&case.schedule, &mut case.plan).is_ok() && (self.keep)(&case);
         if is_kept {
@@ -116,6 +117,7 @@ impl<'a> Reducer<'a> {
             self.accepted += 1;
         } else {
             self.best.schedule.names = case.schedule.names;
+            self.best.schedule.origins = case.schedule.origins;
         }
         is_kept
     }

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cut::{Piece, Unit};
 use super::reducer::{Case, Reducer};
-use super::{calls, cut, messages, ranks};
+use super::{collectives, cut, messages, ranks};
 
 /// Runs before waits are removed, which would leave handles that nothing waits for.
 pub(super) fn fold_waits(reducer: &mut Reducer<'_>) {
@@ -95,14 +95,9 @@ fn waited_at_once(Case { plan, .. }: &Case) -> Vec<PostId> {
 fn make_blocking(case: &Case, posts: &[PostId]) -> Schedule {
     let posts: FxHashSet<_> = posts.iter().collect();
     rewritten(case, |step, mut statement, list| {
-        match (step, &mut statement.action) {
+        match (step, statement.action.handle_mut()) {
             (StepKind::Wait(post) | StepKind::Drop(post), _) if posts.contains(&post) => return,
-            (
-                StepKind::Post(post),
-                Action::Single { handle, .. }
-                | Action::Batch { handle, .. }
-                | Action::Collective { handle, .. },
-            ) if posts.contains(&post) => *handle = None,
+            (StepKind::Post(post), Some(handle)) if posts.contains(&post) => *handle = None,
             _ => {}
         }
         list.push(statement);
@@ -128,7 +123,9 @@ fn long_messages(case: &Case) -> Vec<Unit> {
 fn length(plan: &Plan, piece: Piece) -> u64 {
     match piece {
         Piece::Op(op) => plan[op].elements,
-        Piece::Post(post) => plan.call(post).map_or(0, |call| calls::longest_part(plan, &call)),
+        Piece::Post(post) => {
+            plan.collective(post).map_or(0, |call| collectives::longest_part(plan, call))
+        }
         Piece::Buffer(_) | Piece::Statement(_) => 0,
     }
 }
@@ -146,9 +143,11 @@ fn shorten(case: &Case, messages: &[Unit], elements: u64) -> Schedule {
                     transfer.data.part = Part::Range(start..start + elements);
                 }
             }
-            if let Some(call) = plan.call(post).filter(|_| too_long.contains(&Piece::Post(post))) {
-                let resize = |it: &mut _| calls::resize(it, plan, &call, |_| true, elements);
-                calls::edit(&mut statement.action, resize);
+            if let Action::Collective { collective, .. } = &mut statement.action
+                && let Some(call) = plan.collective(post)
+                && too_long.contains(&Piece::Post(post))
+            {
+                collectives::resize(collective, plan, call, |_| true, elements);
             }
         }
         list.push(statement);
@@ -175,9 +174,9 @@ fn lower_the_longest(reducer: &mut Reducer<'_>) {
 /// The buffers that go on past their ops' last element, each with the length that is used.
 fn oversized_buffers(Case { plan, .. }: &Case) -> Vec<(SlotId, u64)> {
     let mut ends: Vec<_> = plan.slots.iter().map(|slot| slot.dtype.size()).collect();
-    for op in &plan.ops {
-        let end = &mut ends[op.extent.slot.index()];
-        *end = op.extent.range().end.max(*end);
+    for (_, extent) in plan.posted_extents() {
+        let end = &mut ends[extent.slot.index()];
+        *end = extent.range().end.max(*end);
     }
     let slots = (0..).map(SlotId).zip(ends).filter(|&(slot, end)| end < plan[slot].bytes);
     slots.map(|(slot, end)| (slot, end / plan[slot].dtype.size())).collect()
@@ -200,9 +199,12 @@ fn trim(case: &Case, lengths: &[(SlotId, u64)]) -> Schedule {
             (StepKind::Read(read), Action::Read(data)) => clip(data, plan[read].extent.slot),
             (StepKind::Fill(fill), Action::Write(data)) => clip(data, plan[fill].extent.slot),
             (StepKind::Post(post), action) => {
-                for (data, op) in action.refs_mut().zip(plan[post].ops) {
-                    clip(data, plan[op].extent.slot);
-                }
+                let transfers = plan[post].transfers().iter().map(|op| plan[op].extent);
+                let operands = plan.collective(post).into_iter().flat_map(|call| call.operands());
+                let mut extents = transfers.chain(operands.map(|operand| plan[operand].extent));
+                action.edit_refs(|data| {
+                    extents.next().into_iter().for_each(|it| clip(data, it.slot))
+                });
             }
             _ => {}
         }

@@ -42,5 +42,5 @@ pub(super) fn has_specials(stray: &[u8], expected: &[u8]) -> bool {
             (0..values.len()).any(|index| is_at(0, index) && is_at(2, index + 1))
         })
     };
-    (0..16).any(|start| Dtype::ALL.iter().any(|&dtype| has_pair(dtype, start)))
+    (0..16).any(|start| Dtype::BASIC.iter().any(|&dtype| has_pair(dtype, start)))
 }

@@ -73,7 +73,7 @@ impl Case<'_> {
     fn receive(&self, recv: OpId) -> String {
         let op = &self.plan[recv];
         let (rank, buffer, peer) = (op.rank, self.buffer(op.extent.slot), op.peer);
-        match self.plan[op.post].call_kind() {
+        match self.plan.collective(op.post).map(|call| call.kind) {
             Some(kind) => format!("rank {rank}'s {kind} into {buffer} from rank {peer}"),
             None => format!("rank {rank}'s receive of {buffer} from rank {peer}"),
         }
@@ -81,7 +81,7 @@ impl Case<'_> {
 
     /// The receiving end of every message, those of collectives included.
     fn receives(&self) -> impl Iterator<Item = OpId> {
-        let is_receive = |op: &Op| op.direction == Direction::Recv && !op.is_operand();
+        let is_receive = |op: &Op| op.direction == Direction::Recv;
         self.plan.op_ids().iter().filter(move |&op| is_receive(&self.plan[op]))
     }
 }

@@ -170,12 +170,11 @@ fn describe(case: &Case, post: PostId) -> String {
         (PostKind::Single, _) => format!("its {}", op()),
         (PostKind::Batch, 1) => format!("its batched {}", op()),
         (PostKind::Batch, ops) => format!("its batch of {ops} ops"),
-        (PostKind::Collective, _) => match post.call_kind() {
-            Some(kind) => {
-                format!("its {kind} of {}", case.buffer(case.plan[post.ops.start()].extent.slot))
-            }
-            None => "a collective".to_owned(),
-        },
+        (PostKind::Collective(call), _) => {
+            let (kind, first) = (case.plan[call].kind, case.plan[call].operands().start());
+            format!("its {kind} of {}", case.buffer(case.plan[first].extent.slot))
+        }
+        (PostKind::BareCollective, _) => "a collective".to_owned(),
         (PostKind::Barrier, _) => "a barrier".to_owned(),
     }
 }

@@ -106,7 +106,7 @@ fn summary(case: &Case, diff: &Diff, reading: &Reading) -> String {
         Cause::Spill => "wrote past its end".to_owned(),
         Cause::Neighbour { send, is_later } => {
             let order = if is_later { "a later" } else { "an earlier" };
-            let call = plan[plan[send].post].call_kind().map_or("send", |kind| kind.name());
+            let call = plan.collective_of(send).map_or("send", |call| call.kind.name());
             format!("got {order} message, the {call} of {}", case.buffer(plan[send].extent.slot))
         }
         Cause::Rewritten => "got what the sender put in its buffer after the send".to_owned(),

@@ -89,7 +89,7 @@ impl Experiments<'_, '_, '_> {
     /// The dtype is a need if all others that can be tried pass: one as wide, and one that isn't.
     pub(super) fn try_other_dtypes(&mut self) {
         let own = self.message().dtype;
-        let others = Dtype::ALL.iter().copied().filter(|&dtype| dtype != own);
+        let others = Dtype::BASIC.iter().copied().filter(|&dtype| dtype != own);
         let (as_wide, rest): (Vec<_>, Vec<_>) = others.partition(|it| it.size() == own.size());
         let of_another_width = [unlike(own)].into_iter().chain(rest).collect();
         let mut passed = None;

@@ -29,7 +29,7 @@ const RANGES: [(&str, Quantity, RangeInclusive<u64>); 11] = [
 
 const FIRST_RANGE: usize = Property::COUNT;
 const FIRST_DTYPE: usize = FIRST_RANGE + RANGES.len();
-const FIRST_LOAD: usize = FIRST_DTYPE + Dtype::ALL.len();
+const FIRST_LOAD: usize = FIRST_DTYPE + Dtype::BASIC.len();
 pub(super) const COUNT: usize = FIRST_LOAD + load::FEATURES.len();
 
 /// What the bit at some index stands for.
@@ -47,7 +47,7 @@ fn feature(index: usize) -> (&'static str, Feature) {
         (property.name, Feature::Property(property))
     } else if let Some((name, quantity, range)) = RANGES.get(index - FIRST_RANGE) {
         (name, Feature::Range(*quantity, range.clone()))
-    } else if let Some(&dtype) = Dtype::ALL.get(index - FIRST_DTYPE) {
+    } else if let Some(&dtype) = Dtype::BASIC.get(index - FIRST_DTYPE) {
         (dtype.name(), Feature::Dtype(dtype))
     } else {
         let (name, memory) = load::FEATURES[index - FIRST_LOAD];
@@ -70,7 +70,7 @@ impl Features {
             let is_within = range.contains(&message.facts.quantity(*quantity));
             bits |= u64::from(is_within) << (FIRST_RANGE + index);
         }
-        let dtype = Dtype::ALL.iter().position(|&dtype| dtype == message.facts.dtype);
+        let dtype = Dtype::BASIC.iter().position(|&dtype| dtype == message.facts.dtype);
         Self(bits) | dtype.map_or(Self::NONE, |index| Self::nth(FIRST_DTYPE + index))
     }
 

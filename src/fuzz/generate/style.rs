@@ -225,5 +225,5 @@ impl Style {
 }
 
 pub(super) fn draw_dtype(random: &mut Random) -> Dtype {
-    Dtype::ALL[random.random_range(0..Dtype::ALL.len() as u32) as usize]
+    Dtype::BASIC[random.random_range(0..Dtype::BASIC.len() as u32) as usize]
 }

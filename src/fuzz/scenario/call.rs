@@ -40,13 +40,13 @@ impl Call {
         [CollectiveKind::AllToAll, CollectiveKind::AllGather, CollectiveKind::Broadcast];
 
     /// The call nearest to `call`, which is the same for all its members only if its parts are even.
-    pub(super) fn lift(plan: &Plan, call: &plan::Call<'_>) -> Option<Self> {
-        let elements = plan[call.messages().iter().next()?].elements;
+    pub(super) fn lift(plan: &Plan, call: &plan::CollectiveCall) -> Option<Self> {
+        let elements = plan[plan[call.post].ops.iter().next()?].elements;
         let is_expressible = Self::KINDS.contains(&call.kind) && !call.has_splits;
         is_expressible.then_some(Self {
             group: plan[call.post].group,
             splits: Splits::Even,
-            dtype: call.dtype(),
+            dtype: call.dtype,
             root: call.group_root.unwrap_or(0).try_into().ok()?,
             kind: call.kind,
             elements: elements.try_into().ok()?,

@@ -45,11 +45,12 @@ struct Lifter<'a> {
 impl Lifter<'_> {
     fn lift_messages(&mut self, matching: &Matching) {
         let plan = self.plan;
-        for op in &plan.ops {
-            self.is_sent_or_received[op.extent.slot.index()] = true;
+        for (_, extent) in plan.posted_extents() {
+            self.is_sent_or_received[extent.slot.index()] = true;
         }
         for id in plan.op_ids().iter().filter(|&id| plan[id].direction == Direction::Send) {
-            let Some(partner) = matching.partner(id).filter(|_| plan.call_of(id).is_none()) else {
+            let Some(partner) = matching.partner(id).filter(|_| plan.collective_of(id).is_none())
+            else {
                 continue;
             };
             let (send, message) = (&plan[id], Some(self.scenario.messages.len() as MessageId));
@@ -117,8 +118,8 @@ impl Lifter<'_> {
         let post = &self.plan[id];
         match post.kind {
             PostKind::Barrier => program.push(Item::Barrier(post.group)),
-            PostKind::Collective => {
-                let call = self.plan.call(id).and_then(|call| Call::lift(self.plan, &call));
+            PostKind::Collective(_) | PostKind::BareCollective => {
+                let call = self.plan.collective(id).and_then(|call| Call::lift(self.plan, call));
                 program
                     .push(call.map_or(Item::Collective(key, post.group), |it| Item::Call(key, it)));
             }

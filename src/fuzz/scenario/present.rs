@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::render::BUSY_BUFFER;
 
 pub(super) fn present(schedule: &mut Schedule) {
-    let Schedule { groups, ranks, names } = schedule;
+    let Schedule { groups, ranks, names, .. } = schedule;
     let group_count = groups.len();
     for (index, group) in groups.iter_mut().enumerate() {
         group.name = names.intern(&nth_name(&["g"], index, group_count));
@@ -28,15 +28,6 @@ fn nth_name(letters: &[&str], index: usize, count: usize) -> String {
     }
 }
 
-fn handle_mut(action: &mut Action) -> Option<&mut Option<Name>> {
-    match action {
-        Action::Single { handle, .. }
-        | Action::Batch { handle, .. }
-        | Action::Collective { handle, .. } => Some(handle),
-        _ => None,
-    }
-}
-
 /// Turns `h = send ...; wait h` into `send ...` where nothing else names `h`.
 fn fold_immediate_waits(statements: &mut Vec<Statement>) {
     let mut mentions = FxHashMap::<Name, u32>::default();
@@ -45,7 +36,7 @@ fn fold_immediate_waits(statements: &mut Vec<Statement>) {
             *mentions.entry(handle).or_default() += 1;
         }
     }
-    statements.dedup_by(|next, post| match (&next.action, handle_mut(&mut post.action)) {
+    statements.dedup_by(|next, post| match (&next.action, post.action.handle_mut()) {
         (Action::Wait(waited), Some(handle))
             if *handle == Some(*waited) && mentions[waited] == 1 =>
         {
@@ -68,7 +59,7 @@ fn omit_whole_ranges(statements: &mut [Statement]) {
                 data.part = Part::Whole;
             }
         };
-        statement.action.refs_mut().for_each(omit);
+        statement.action.edit_refs(omit);
     }
 }
 
@@ -99,7 +90,7 @@ fn name_buffers(statements: &mut [Statement], names: &mut Names) {
         match &mut statement.action {
             Action::Buf(buffer) => rename(&mut buffer.name),
             Action::Free(buffer) => rename(buffer),
-            other => other.refs_mut().for_each(|data| rename(&mut data.buffer)),
+            other => other.edit_refs(|data| rename(&mut data.buffer)),
         }
     }
 }
@@ -112,7 +103,7 @@ fn name_handles(statements: &mut [Statement], names: &mut Names) {
     for statement in statements {
         let handle = match &mut statement.action {
             Action::Wait(handle) | Action::Drop(handle) => Some(handle),
-            post => handle_mut(post).and_then(Option::as_mut),
+            post => post.handle_mut().and_then(Option::as_mut),
         };
         if let Some(handle) = handle {
             *handle = renamed[handle];

@@ -56,7 +56,8 @@ impl Renderer {
         let groups = &scenario.world.groups;
         if !schedule.groups.iter().map(|group| &group.members).eq(groups) {
             let named = groups.iter().cloned().zip((0..).map(Name::numbered));
-            schedule.groups = named.map(|(members, name)| Group { name, members }).collect();
+            schedule.groups =
+                named.map(|(members, name)| Group { name, members, profile: None }).collect();
         }
         schedule.ranks.resize_with(scenario.programs.len(), Vec::new);
         for ((program, out), rank) in scenario.programs.iter().zip(&mut schedule.ranks).zip(0..) {
@@ -108,7 +109,7 @@ impl RankRenderer<'_> {
                 Item::End(first) => self.post(first, items),
                 Item::Collective(post, group) => {
                     self.set_in_flight(post, 0..0);
-                    self.emit(Action::Collective { handle: Some(Name::numbered(post)), group });
+                    self.emit(Action::BareCollective { handle: Some(Name::numbered(post)), group });
                 }
                 Item::Call(post, call) => self.call(rank, post, call),
                 Item::Barrier(group) => self.emit(Action::Barrier(group)),

@@ -316,7 +316,7 @@ impl SpecShrinker<'_, '_, '_, '_> {
     fn lower_content(&mut self) {
         self.keep(|spec| spec.message.elements = spec.message.elements.max(1));
         let own = self.spec.message.dtype;
-        for &dtype in Dtype::ALL.iter().take_while(|&&dtype| dtype != own) {
+        for &dtype in Dtype::BASIC.iter().take_while(|&&dtype| dtype != own) {
             if self.keep(|spec| spec.message.retype(dtype)) {
                 break;
             }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use p2pfuzz_schedule::{
-    Action, Direction, Dtype, Name, Origin, Part, PerDimension, Ref, View, limits,
+    Action, Direction, Dtype, Name, OriginId, Part, PerDimension, Ref, View, limits,
 };
 use rustc_hash::FxHashMap;
 
@@ -149,7 +149,7 @@ impl Buffers {
         &mut self,
         access: fn(Ref) -> Action,
         (region, exact): (&Region, bool),
-        origin: Option<Origin>,
+        origin: Option<OriginId>,
         list: &mut List,
     ) -> Result<(), Unplaced> {
         let Some(storage) = self.storages.get(&region.storage) else { return Ok(()) };

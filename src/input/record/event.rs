@@ -58,7 +58,7 @@ pub(super) enum Event {
         site: SiteId,
     },
     Posted(Id),
-    Call(Call),
+    Call(CollectiveEvent),
     /// One whose operands aren't known.
     Collective {
         post: Id,
@@ -135,7 +135,7 @@ pub(super) struct Op {
 
 /// A collective with operands.
 #[derive(Debug, Deserialize)]
-pub(super) struct Call {
+pub(super) struct CollectiveEvent {
     pub post: Id,
     pub site: SiteId,
     pub group: Id,

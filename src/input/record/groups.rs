@@ -1,7 +1,7 @@
 //! The groups that the ranks made: which are the same, what they are called, and whether the ranks
 //! agree on them.
 
-use p2pfuzz_schedule::{Group, GroupId, Name, Names, Origin, ProfileName, Rank, Schedule};
+use p2pfuzz_schedule::{Group, GroupId, Name, OriginId, Origins, ProfileName, Rank, Schedule};
 use rustc_hash::FxHashMap;
 
 use super::notes::Notes;
@@ -20,7 +20,7 @@ pub(super) struct Declared {
 /// A call of `new_group` that every rank must make alike.
 pub(super) struct NewGroup {
     pub members: Vec<Rank>,
-    pub origin: Option<Origin>,
+    pub origin: Option<OriginId>,
 }
 
 /// Gives each group one id for all ranks.
@@ -63,10 +63,8 @@ impl Groups {
                 Some(description) => schedule.names.intern(&unused(description, &mut uses)),
                 None => Name::numbered(id.0),
             };
-            schedule.groups.push(Group { name, members: group.members });
-            if group.on_gloo {
-                schedule.set_group_profile(id, ProfileName::Gloo);
-            }
+            let profile = group.on_gloo.then_some(ProfileName::Gloo);
+            schedule.groups.push(Group { name, members: group.members, profile });
         }
     }
 }
@@ -83,7 +81,11 @@ fn unused(wanted: &str, uses: &mut FxHashMap<String, u32>) -> String {
 }
 
 /// Names each rank's line for the first `new_group` to which they give different ranks.
-pub(super) fn note_disagreement(ranks: Vec<(Rank, &[NewGroup])>, names: &Names, notes: &mut Notes) {
+pub(super) fn note_disagreement(
+    ranks: Vec<(Rank, &[NewGroup])>,
+    origins: &Origins,
+    notes: &mut Notes,
+) {
     let nth = |index: usize| {
         ranks.iter().filter_map(move |&(rank, calls)| Some((rank, calls.get(index)?)))
     };
@@ -101,6 +103,6 @@ pub(super) fn note_disagreement(ranks: Vec<(Rank, &[NewGroup])>, names: &Names, 
             index + 1,
             words::ranks(&call.members)
         );
-        notes.add(rank, call.origin, names, &message);
+        notes.add(rank, call.origin, origins, &message);
     }
 }

@@ -2,13 +2,13 @@
 //! when it is known which were waited at once, and whom each receive from any source met.
 
 use p2pfuzz_schedule::{
-    Action, Buffer, Collective, Dtype, GroupId, Member, Name, Origin, Source, Statement, Transfer,
+    Action, Buffer, Collective, Dtype, GroupId, Member, Name, OriginId, Source, Statement, Transfer,
 };
 
 use super::event::Id;
 
 pub(super) struct List {
-    lines: Vec<(Line, Option<Origin>)>,
+    lines: Vec<(Line, Option<OriginId>)>,
     pub posts: Vec<Post>,
     pub numbers: Numbers,
 }
@@ -38,7 +38,7 @@ pub(super) enum Kind {
 pub(super) struct Post {
     pub kind: Kind,
     pub group: GroupId,
-    pub origin: Option<Origin>,
+    pub origin: Option<OriginId>,
     /// Its sends and receives, or its operands.
     pub ops: Vec<PostedOp>,
     pub call: Option<Box<Collective>>,
@@ -55,7 +55,7 @@ pub(super) struct PostedOp {
     pub id: Id,
     pub storage: Id,
     pub transfer: Transfer,
-    pub origin: Option<Origin>,
+    pub origin: Option<OriginId>,
     pub any_source: bool,
     /// Whether it stays out of the schedule: torch refused it, or its peer isn't known.
     pub withdrawn: bool,
@@ -78,7 +78,7 @@ pub(super) struct Listed {
 }
 
 impl Post {
-    pub fn new(kind: Kind, group: GroupId, origin: Option<Origin>) -> Self {
+    pub fn new(kind: Kind, group: GroupId, origin: Option<OriginId>) -> Self {
         Self {
             kind,
             group,
@@ -103,7 +103,7 @@ impl Post {
 
     fn action(&mut self, handle: Option<Name>) -> Action {
         if let Some(call) = self.call.take() {
-            return call.action(handle);
+            return Action::Collective { handle, collective: call };
         }
         let mut ops = self.ops.drain(..).filter(|op| !op.withdrawn);
         let member = |op: PostedOp| Member {
@@ -117,7 +117,7 @@ impl Post {
                 members: [first].into_iter().chain(ops).map(member).collect(),
             },
             (Kind::Barrier, _) if handle.is_none() => Action::Barrier(self.group),
-            _ => Action::Collective { handle, group: self.group },
+            _ => Action::BareCollective { handle, group: self.group },
         }
     }
 }
@@ -131,7 +131,7 @@ impl List {
         self.lines.len()
     }
 
-    pub fn push(&mut self, action: Action, origin: Option<Origin>) {
+    pub fn push(&mut self, action: Action, origin: Option<OriginId>) {
         self.lines.push((Line::Plain(action), origin));
     }
 
@@ -156,13 +156,13 @@ impl List {
         }
     }
 
-    pub fn wait(&mut self, post: usize, origin: Option<Origin>) {
+    pub fn wait(&mut self, post: usize, origin: Option<OriginId>) {
         self.post(post);
         self.posts[post].uses += 1;
         self.lines.push((Line::Wait(post), origin));
     }
 
-    pub fn drop(&mut self, post: usize, origin: Option<Origin>) {
+    pub fn drop(&mut self, post: usize, origin: Option<OriginId>) {
         self.post(post);
         self.posts[post].uses += 1;
         self.lines.push((Line::Drop(post), origin));
@@ -206,6 +206,6 @@ fn next_name(number: &mut u32) -> Name {
     Name::numbered(*number - 1)
 }
 
-fn source(origin: Option<Origin>) -> Source {
+fn source(origin: Option<OriginId>) -> Source {
     Source { origin, ..Source::default() }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;
 use std::path::Path;
 
-use p2pfuzz_schedule::{Action, GroupId, Names, Rank, Schedule};
+use p2pfuzz_schedule::{Action, GroupId, Rank, Schedule};
 
 use super::groups::{self, Groups};
 use super::notes::Notes;
@@ -28,7 +28,7 @@ impl Recording {
     ) -> Vec<Self> {
         let mut shared = Shared::new(base);
         let worlds = read_worlds(traces, &mut shared);
-        let alone = |world| join(vec![world], shared.names.clone(), Notes::default());
+        let alone = |world| join(vec![world], &shared, Notes::default());
         worlds.into_iter().filter_map(alone).collect()
     }
 
@@ -46,9 +46,9 @@ impl Recording {
         let mut notes = Notes::default();
         for &rank in left_out.iter().flat_map(|world| world.traces.keys()) {
             let message = "a later launch is left out, since an earlier one was cut off";
-            notes.add(rank, None, &shared.names, message);
+            notes.add(rank, None, &shared.origins, message);
         }
-        join(worlds, shared.names, notes)
+        join(worlds, &shared, notes)
     }
 }
 
@@ -81,16 +81,17 @@ impl World {
 }
 
 /// Lists `worlds` one after another.
-fn join(worlds: Vec<World>, names: Names, mut notes: Notes) -> Option<Recording> {
+fn join(worlds: Vec<World>, shared: &Shared, mut notes: Notes) -> Option<Recording> {
     let cuts = worlds.last()?.cuts();
     let test = worlds[0].test.clone();
     let ranks = worlds.iter().map(|world| world.ranks).max()?;
-    let mut schedule = Schedule { names, ..Schedule::new(ranks) };
+    let (names, origins) = (shared.names.clone(), shared.origins.clone());
+    let mut schedule = Schedule { names, origins, ..Schedule::new(ranks) };
     let mut groups = Groups::default();
     let mut late_barriers = BTreeSet::new();
     for (index, world) in worlds.into_iter().enumerate() {
         let calls = world.traces.iter().map(|(&rank, trace)| (rank, &trace.new_groups[..]));
-        groups::note_disagreement(calls.collect(), &schedule.names, &mut notes);
+        groups::note_disagreement(calls.collect(), &schedule.origins, &mut notes);
         // Each world has communicators of its own, so only the first can be `world`.
         let default_group = match index == 0 && world.ranks == ranks {
             true => GroupId::WORLD,
@@ -100,7 +101,7 @@ fn join(worlds: Vec<World>, names: Names, mut notes: Notes) -> Option<Recording>
             let declared = trace.groups.into_iter().map(|group| groups.id(index, group));
             let ids: Vec<_> = [default_group].into_iter().chain(declared).collect();
             for statement in &mut trace.listed.statements {
-                regroup(&mut statement.action, |own| ids[own.0 as usize]);
+                statement.action.regroup(|own| ids[own.0 as usize]);
             }
             late_barriers.extend(trace.listed.late_barriers.iter().map(|own| ids[own.0 as usize]));
             schedule.ranks[rank as usize].append(&mut trace.listed.statements);
@@ -112,20 +113,9 @@ fn join(worlds: Vec<World>, names: Names, mut notes: Notes) -> Option<Recording>
         if let Action::Barrier(group) = statement.action
             && late_barriers.contains(&group)
         {
-            statement.action = Action::Collective { handle: None, group };
+            statement.action = Action::BareCollective { handle: None, group };
         }
     }
     groups.declare_in(&mut schedule);
     Some(Recording { schedule, notes: notes.into_list(), cuts, test })
-}
-
-fn regroup(action: &mut Action, id_of: impl Fn(GroupId) -> GroupId) {
-    if let Some(call) = action.collective() {
-        let group = id_of(call.group);
-        *action = call.in_group(group).action(action.handle());
-    } else if let Action::Collective { group, .. } | Action::Barrier(group) = action {
-        *group = id_of(*group);
-    } else {
-        action.transfers_mut().for_each(|transfer| transfer.group = id_of(transfer.group));
-    }
 }

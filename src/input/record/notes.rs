@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use p2pfuzz_schedule::{Names, Origin, Rank, printable};
+use p2pfuzz_schedule::{OriginId, Origins, Rank, printable};
 use serde::Serialize;
 
 use crate::words;
@@ -63,8 +63,8 @@ pub(super) struct Notes(BTreeMap<(Option<FileAndLine>, String), BTreeSet<Rank>>)
 type FileAndLine = (String, u32);
 
 impl Notes {
-    pub fn add(&mut self, rank: Rank, origin: Option<Origin>, names: &Names, message: &str) {
-        let at = origin.map(|origin| (names.file(origin.file).into_owned(), origin.line));
+    pub fn add(&mut self, rank: Rank, origin: Option<OriginId>, origins: &Origins, message: &str) {
+        let at = origin.map(|origin| (origins.file(origin).into_owned(), origins[origin].line));
         self.0.entry((at, printable(message).into())).or_default().insert(rank);
     }
 
@@ -94,13 +94,13 @@ impl fmt::Display for Note {
 }
 
 /// The user's `FILE:LINE`.
-pub(crate) fn place(origin: Origin, names: &Names) -> String {
-    format!("{}:{}", printable(&names.file(origin.file)), origin.line)
+pub(crate) fn place(origin: OriginId, origins: &Origins) -> String {
+    printable(&origins.place(origin)).into()
 }
 
 /// The `FILE:LINE` of each caller of `origin`, the nearest first.
-pub(crate) fn callers(origin: Origin, names: &Names) -> Vec<String> {
-    names.callers(origin.file).iter().map(|&caller| place(caller, names)).collect()
+pub(crate) fn callers(origin: OriginId, origins: &Origins) -> Vec<String> {
+    origins.callers(origin).map(|caller| place(caller, origins)).collect()
 }
 
 /// As in "a.py:3 < b.py:40".

@@ -62,7 +62,7 @@ pub(super) fn write(program: &Program, options: &Options, frame: &Frame) -> Stri
 
 /// oneCCL's type for `dtype`, and how many of those make one element.
 fn datatype(dtype: Dtype) -> (String, u64) {
-    match dtype.is_extra() {
+    match !dtype.is_basic() {
         true => ("ccl::datatype::uint8".into(), dtype.size()),
         false => (format!("ccl::datatype::{}", dtype.torch_name()), 1),
     }

@@ -1,6 +1,6 @@
 //! What a program can't do, and where it may fail through no fault of the library.
 
-use p2pfuzz_schedule::plan::Call;
+use p2pfuzz_schedule::plan::CollectiveCall;
 use p2pfuzz_schedule::{Feature, Invalid, Plan, ProfileName, Reduction};
 use p2pfuzz_sim::check::{Checker, Verdict};
 use p2pfuzz_sim::{Matching, Profile};
@@ -14,7 +14,7 @@ pub(super) fn check(plan: &Plan, options: &Options) -> Result<(), Invalid> {
     if is_python && options.setup.device == Some(Device::Emulated) {
         return Err(Invalid::new("emulated GPUs can't run torch").help("export it `--to oneccl`"));
     }
-    if !is_python && plan.ops.iter().filter_map(|op| op.layout).any(|layout| !plan[layout].dense) {
+    if !is_python && plan.layouts.iter().any(|layout| !layout.dense) {
         let reason = "oneCCL takes a pointer and a count, so it can't send a view with gaps";
         let help = "export it with `--to torch`, or copy the view into a buffer of its own";
         return Err(Invalid::new(reason).help(help));
@@ -28,11 +28,10 @@ pub(super) fn check(plan: &Plan, options: &Options) -> Result<(), Invalid> {
             return Err(Invalid::new(format!("a program for {own} can't have {feature}")));
         }
     }
-    let mut calls = plan.post_ids().iter().filter_map(|post| plan.call(post));
-    calls.try_for_each(|call| check_reduction(call, is_python))
+    plan.collectives.iter().try_for_each(|call| check_reduction(call, is_python))
 }
 
-fn check_reduction(call: Call, is_python: bool) -> Result<(), Invalid> {
+fn check_reduction(call: &CollectiveCall, is_python: bool) -> Result<(), Invalid> {
     use Reduction::{Avg, Band, Bor, Bxor, Max, Min, Product, Sum};
     match call.reduction {
         None | Some(Sum | Product | Min | Max | Avg) => Ok(()),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use p2pfuzz_schedule::plan::{Call, OpId, PostId, StepId, StepKind};
+use p2pfuzz_schedule::plan::{CollectiveCall, OpId, PostId, StepId, StepKind};
 use p2pfuzz_schedule::text::Printer;
 use p2pfuzz_schedule::{Action, Direction, GroupId, Plan, Rank, Schedule};
 use p2pfuzz_sim::check::Site;
@@ -27,7 +27,7 @@ pub(super) struct Key {
 impl Key {
     pub fn of(plan: &Plan, site: Site) -> Self {
         let op = match site {
-            Site::Op(op) if plan.call_of(op).is_none() => Some(op),
+            Site::Op(op) if plan.collective_of(op).is_none() => Some(op),
             _ => None,
         };
         Self { rank: site.rank(plan), statement: plan[site.step(plan)].statement, op }
@@ -140,9 +140,9 @@ fn cell(schedule: &Schedule, plan: &Plan, key: Key, step: StepId) -> Cell {
         return Cell { details, ..Cell::new(key, Style::Other, lines) };
     };
     let origin = key.op.map_or(statement.source, |op| plan.op_source(schedule, op)).origin;
-    let origin = origin.map(|at| format!("{}:{}", schedule.names.file(at.file), at.line));
+    let origin = origin.map(|at| schedule.origins.place(at));
     let call = match plan[step].kind {
-        StepKind::Post(post) => plan.call(post),
+        StepKind::Post(post) => plan.collective(post),
         _ => None,
     };
     let text = || Printer(schedule).action(&statement.action).to_string();
@@ -156,12 +156,11 @@ fn cell(schedule: &Schedule, plan: &Plan, key: Key, step: StepId) -> Cell {
 }
 
 /// A call's text, with its splits on a second line after the size of its first operand.
-fn call_lines(text: &str, call: Call) -> Vec<String> {
+fn call_lines(text: &str, call: &CollectiveCall) -> Vec<String> {
     let splits = text.find(" sending ").or(text.find(" receiving "));
     let (first, splits) = text.split_at(splits.unwrap_or(text.len()));
-    let elements =
-        if call.inputs().is_empty() { call.output_elements() } else { call.input_elements() };
-    vec![first.into(), format!("{}[{elements}]{splits}", call.dtype())]
+    let elements = if call.inputs.is_empty() { call.output_elements } else { call.input_elements };
+    vec![first.into(), format!("{}[{elements}]{splits}", call.dtype)]
 }
 
 fn op_cell(schedule: &Schedule, plan: &Plan, key: Key, id: OpId, action: &Action) -> Cell {

@@ -183,9 +183,7 @@ fn sends_of(plan: &Plan, cell: &Cell) -> Vec<OpId> {
     };
     match cell.style {
         Style::Op(Direction::Send) => Vec::from_iter(cell.key.op),
-        Style::Call(post) => {
-            plan.call(post).iter().flat_map(|call| call.messages()).filter(is_drawn).collect()
-        }
+        Style::Call(post) => plan[post].ops.iter().filter(is_drawn).collect(),
         _ => Vec::new(),
     }
 }

@@ -1,9 +1,9 @@
 //! What a picture points out.
 
-use p2pfuzz_schedule::plan::{OpId, PostId, StepId};
+use p2pfuzz_schedule::plan::{Access, OpId, PostId, StepId};
 use p2pfuzz_schedule::{Plan, StopKind};
 use p2pfuzz_sim::check::{
-    Access, CallDifference, Difference, Hold, Hop, Meeting, Problem, Race, Refusal, Report, Root,
+    CollectiveDifference, Difference, Hold, Hop, Meeting, Problem, Race, Refusal, Report, Root,
     Site,
 };
 use p2pfuzz_sim::{Matching, Profile};
@@ -103,9 +103,9 @@ impl Marks {
 
     fn problem(&mut self, plan: &Plan, problem: &Problem) {
         match *problem {
-            Problem::Unsupported { op, refusal } => self.place(Site::Op(op), refused(refusal)),
-            Problem::Mismatch { send, recv, .. } if plan[send].is_operand() => {
-                self.unlike_calls(plan, plan[send].post, plan[recv].post);
+            Problem::Unsupported { site, refusal } => self.place(site, refused(refusal)),
+            Problem::CollectiveMismatch { odd, other, difference } => {
+                self.unlike_calls(plan, [odd, other], difference);
             }
             Problem::Mismatch { send, recv, difference } => {
                 self.messages.push(recv);
@@ -130,36 +130,41 @@ impl Marks {
         }
     }
 
-    fn unlike_calls(&mut self, plan: &Plan, odd: PostId, other: PostId) {
-        let what = match CallDifference::between(plan, odd, other) {
-            Some(CallDifference::Split { from, to, sent, expected }) => {
+    fn unlike_calls(
+        &mut self,
+        plan: &Plan,
+        [odd, other]: [PostId; 2],
+        difference: CollectiveDifference,
+    ) {
+        let what = match difference {
+            CollectiveDifference::Split { from, to, sent, expected } => {
                 let (sender, receiver) = (plan[from].rank, plan[to].rank);
                 let (sent, expected) = (count(sent, "element"), count(expected, "element"));
                 self.place(Site::Post(from), format!("sends {sent} to rank {receiver}"));
                 self.place(Site::Post(to), format!("expects {expected} from rank {sender}"));
                 return;
             }
-            Some(CallDifference::Kind) => "collective",
-            Some(CallDifference::Root) => "root",
-            Some(CallDifference::Reduction) => "op",
-            Some(CallDifference::Dtype) => "dtype",
-            _ => "number of elements",
+            CollectiveDifference::Kind => "collective",
+            CollectiveDifference::Root => "root",
+            CollectiveDifference::Reduction => "op",
+            CollectiveDifference::Dtype => "dtype",
+            CollectiveDifference::Size => "number of elements",
         };
         self.place(Site::Post(other), "calls this");
         self.place(Site::Post(odd), format!("meets it with another {what}"));
     }
 
-    fn race(&mut self, Race { op, access, until }: Race) {
-        let verb = match access {
+    fn race(&mut self, Race { earlier, later, until }: Race) {
+        let verb = match later {
             Access::Read(_) => "reads",
             Access::Write(_) => "writes",
             Access::Free(_) => "frees",
-            Access::Op(_) => "posts an op on",
+            Access::Op(_) | Access::Operand(_) => "posts an op on",
         };
-        self.place(Site::Op(op), "has this in flight");
-        self.place(access.site(), format!("{verb} the same elements"));
+        self.place(earlier.into(), "has this in flight");
+        self.place(later.into(), format!("{verb} the same elements"));
         self.place(Site::Step(until), "completes it only here");
-        self.links.push((Site::Op(op), access.site()));
+        self.links.push((earlier.into(), later.into()));
         self.links_mean = Some("races with");
     }
 

@@ -50,9 +50,9 @@ fn broken_by(finding: &Finding, plan: &Plan) -> Promise {
     let resembled = finding.resembles.and_then(Defect::named);
     let resembles_a_swap = resembled.is_some_and(|defect| defect.fault().effect == Effect::Swap);
     let first_suspect = finding.failure.suspects.first().and_then(|op| plan.ops.get(op.index()));
-    let has_calls = plan.posts.iter().any(|post| post.call_kind().is_some());
+    let has_calls = !plan.collectives.is_empty();
     let is_in_a_call = match first_suspect {
-        Some(op) => plan[op.post].call_kind().is_some(),
+        Some(op) => plan.collective(op.post).is_some(),
         None => has_calls && transfers(plan).next().is_none(),
     };
     match finding.failure.symptom {

@@ -1,6 +1,6 @@
 //! What the reports and the terminal both say.
 
-use p2pfuzz_schedule::plan::Post;
+use p2pfuzz_schedule::plan::{Post, PostKind};
 use p2pfuzz_schedule::{Direction, Plan};
 
 use super::escape;
@@ -34,7 +34,8 @@ pub(crate) fn size(plan: &Plan) -> String {
     let transfers = plan.posts.iter().flat_map(Post::transfers);
     let messages = transfers.filter(|&op| plan[op].direction == Direction::Send).count();
     let calls = plan.posts.iter().filter(|post| {
-        post.call_kind().is_some() && plan.world.group_rank(post.group, post.rank) == Some(0)
+        matches!(post.kind, PostKind::Collective(_))
+            && plan.world.group_rank(post.group, post.rank) == Some(0)
     });
     let calls = calls.count();
     let mut parts = vec![count(plan.world.ranks, "rank")];

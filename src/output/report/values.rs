@@ -87,7 +87,7 @@ impl Values {
 
 /// A float comes with its bits, since NaNs and near neighbours would look alike without them.
 fn value(dtype: Dtype, bytes: &[u8]) -> String {
-    if dtype.is_extra() {
+    if !dtype.is_basic() {
         return format!("bytes {}", hex::encode(bytes));
     }
     let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));

@@ -1,7 +1,7 @@
 //! The rules of execution: what each event needs before it can happen.
 
 use p2pfuzz_schedule::Direction;
-use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, StepId, StepKind};
+use p2pfuzz_schedule::plan::{OpId, PostId, StepId, StepKind};
 
 use super::dependencies::{Dependencies, Rendezvous, RendezvousId};
 use super::{Hold, Meeting};
@@ -171,9 +171,7 @@ impl<'a> Events<'a> {
             return;
         }
         let blocks = |waited: PostId| {
-            !self.checker.profile_of(waited).waits_on_stream
-                || self.blocks_host(waited)
-                || plan[waited].kind == PostKind::Barrier
+            self.checker.profile.wait_blocks_host(&plan[waited]) || self.blocks_host(waited)
         };
         self.steps_between(before, post).all(|(step, kind)| match kind {
             StepKind::Wait(waited) if blocks(waited) => {

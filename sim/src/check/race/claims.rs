@@ -1,21 +1,23 @@
-//! Which ops own a stretch of one buffer, in logarithmic time however many are in flight.
+//! Which accesses hold a stretch of one buffer, in logarithmic time however many there are.
 //!
-//! The step that completes an op is known when it is posted, so no claim is ever removed: a stretch
-//! is busy until the last of the claims on it completes.
+//! The end of an access is known when it begins, so no claim is ever removed: a stretch is busy
+//! until the last of the claims on it ends. A *cell* is a stretch in which no access starts or stops.
 
 use std::iter::successors;
 use std::ops::Range;
 
-use p2pfuzz_schedule::plan::{OpId, StepId};
+use p2pfuzz_schedule::plan::{Access, StepId};
 
 use crate::CommId;
 
-/// An op's hold on some cells. Of two claims, the greater completes later or was posted later.
+/// An access's hold on some cells. Of two claims, the greater ends later or was made later.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Claim {
-    pub completion: StepId,
-    pub op: OpId,
-    pub comm: CommId,
+    /// Its place in its chain.
+    pub place: StepId,
+    pub access: Access,
+    /// The communicator of its post.
+    pub comm: Option<CommId>,
 }
 
 /// The greatest of some claims, then the greatest on any other communicator. The second is
@@ -48,19 +50,19 @@ impl Claims {
         self.claims.push(claim);
         let new = Greatest([self.claims.len() as u32, 0]);
         let leaves = self.leaves(cells);
-        for node in tiling(leaves.clone()) {
+        for node in covering(leaves.clone()) {
             self.nodes[node].throughout = self.merge(self.nodes[node].throughout, new);
         }
-        for node in lineage(leaves.start) {
+        for node in with_ancestors(leaves.start) {
             self.nodes[node].beginning = self.merge(self.nodes[node].beginning, new);
         }
     }
 
     /// The greatest claim on any of `cells`, then the greatest on another communicator.
-    pub fn last_to_complete(&self, cells: Range<usize>) -> impl Iterator<Item = Claim> {
+    pub fn last_to_end(&self, cells: Range<usize>) -> impl Iterator<Item = Claim> {
         let leaves = self.leaves(cells);
-        let begun_before = lineage(leaves.start).map(|node| self.nodes[node].throughout);
-        let begun_inside = tiling(leaves).map(|node| self.nodes[node].beginning);
+        let begun_before = with_ancestors(leaves.start).map(|node| self.nodes[node].throughout);
+        let begun_inside = covering(leaves).map(|node| self.nodes[node].beginning);
         let greatest =
             begun_before.chain(begun_inside).fold(Greatest::default(), |a, b| self.merge(a, b));
         greatest.0.into_iter().filter_map(|entry| self.claim(entry))
@@ -88,12 +90,12 @@ impl Claims {
 }
 
 /// A node and its ancestors.
-fn lineage(node: usize) -> impl Iterator<Item = usize> {
+fn with_ancestors(node: usize) -> impl Iterator<Item = usize> {
     successors(Some(node), |&node| (node > 1).then_some(node / 2))
 }
 
 /// The fewest nodes that together hold exactly `leaves`.
-fn tiling(leaves: Range<usize>) -> impl Iterator<Item = usize> {
+fn covering(leaves: Range<usize>) -> impl Iterator<Item = usize> {
     let levels = successors(Some(leaves), |level| Some(level.start.div_ceil(2)..level.end / 2));
     levels.take_while(|level| !level.is_empty()).flat_map(|Range { start, end }| {
         [(start % 2 == 1).then_some(start), (end % 2 == 1).then(|| end - 1)].into_iter().flatten()

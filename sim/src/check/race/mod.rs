@@ -1,183 +1,156 @@
-//! Uses of elements that an op in flight owns.
+//! Two uses of the same elements race if one writes and neither [happens before](Order) the other.
 //!
-//! A race lies within one rank, since only a rank's own waits end its ops' flights. A first pass
+//! Only a rank's own statements order its work, so a race lies within one rank. A first pass
 //! ignores offsets, and clears most buffers. Only the rest are compared range by range.
 
 mod claims;
-mod flight;
 
-use std::ops::Range;
+use p2pfuzz_schedule::Plan;
+use p2pfuzz_schedule::plan::{Access, OpId, PostId, PostKind, RankPlan, StepId, StepKind, Use};
 
-use p2pfuzz_schedule::plan::{
-    Call, Extent, OpId, PostId, PostKind, RankPlan, SlotId, StepId, StepKind,
-};
-use p2pfuzz_schedule::{Direction, Plan};
-
-use super::{Access, Checker, Problem, Race, Site};
+use super::{Checker, Problem, Race, Site};
+use crate::order::{Moment, Order};
 use claims::{Claim, Claims};
-use flight::Flights;
 
 pub(super) fn races(checker: Checker<'_>) -> Vec<Problem> {
     let plan = checker.plan;
-    let flights = Flights::new(checker);
-    let mut slots = vec![SlotUse::default(); plan.slots.len()];
-    let mut races = Vec::new();
+    let mut order = Order::new(plan, checker.matching);
+    let (mut slots, mut races) = (Vec::new(), Vec::new());
     for rank in &plan.ranks {
-        let mut touches = contended_touches(plan, rank, &flights, &mut slots);
-        touches.sort_by_key(|touch| touch.slot);
-        for of_slot in touches.chunk_by(|a, b| a.slot == b.slot) {
-            compare_ranges(checker, &flights, of_slot, &mut races);
+        order.follow(rank);
+        let mut uses = contended_uses(plan, rank, &order, &mut slots);
+        uses.sort_by_key(|used| used.slot);
+        for of_slot in uses.chunk_by(|a, b| a.slot == b.slot) {
+            races.extend(compare_ranges(checker, &order, of_slot));
         }
     }
-    races.sort_by_key(|race| statement_of(plan, race.access));
-    races.dedup_by_key(|race| statement_of(plan, race.access));
+    races.sort_by_key(|race| statement_of(plan, race.later));
+    races.dedup_by_key(|race| statement_of(plan, race.later));
 
     let is_reported = |post: PostId| {
         let key = (plan[post].rank, plan[plan[post].step].statement, None);
-        matches!(plan[post].kind, PostKind::Single | PostKind::Collective)
-            && races.binary_search_by_key(&key, |race| statement_of(plan, race.access)).is_ok()
+        races.binary_search_by_key(&key, |race| statement_of(plan, race.later)).is_ok()
     };
     let mut problems: Vec<_> = races.iter().copied().map(Problem::Race).collect();
-    let unwaited = flights.never_waited().filter(|&(post, _)| !is_reported(post));
+    let unwaited = never_waited(checker).filter(|&(post, _)| !is_reported(post));
     problems.extend(unwaited.map(|(post, dropped)| Problem::NeverWaited { post, dropped }));
     problems
 }
 
 /// Tells statements apart, a batch's members included. A view with gaps takes many steps.
 fn statement_of(plan: &Plan, access: Access) -> (u32, u32, Option<OpId>) {
-    let site = access.site();
-    let member = match site {
-        Site::Op(op) if plan[plan[op].post].kind == PostKind::Batch => Some(op),
+    let member = match access {
+        Access::Op(op) if plan[plan[op].post].kind == PostKind::Batch => Some(op),
         _ => None,
     };
-    (site.rank(plan), plan[site.step(plan)].statement, member)
+    (Site::from(access).rank(plan), plan[access.step(plan)].statement, member)
 }
 
-/// A use of contiguous bytes, at least one.
-struct Touch {
-    slot: SlotId,
-    bytes: Range<u64>,
-    step: StepId,
-    access: Access,
-    writes: bool,
-}
-
-fn for_each_touch(plan: &Plan, rank: &RankPlan, mut visit: impl FnMut(Touch)) {
-    for step in rank.steps {
-        let mut touch = |slot, bytes: Range<u64>, access, writes| {
-            if !bytes.is_empty() {
-                visit(Touch { slot, bytes, step, access, writes });
-            }
-        };
-        let mut whole = |extent: Extent, access, writes| {
-            touch(extent.slot, extent.range(), access, writes);
-        };
-        match plan[step].kind {
-            StepKind::Read(read) => whole(plan[read].extent, Access::Read(step), false),
-            StepKind::Fill(fill) => whole(plan[fill].extent, Access::Write(step), true),
-            StepKind::Free(slot) => touch(slot, 0..plan[slot].bytes, Access::Free(step), true),
-            StepKind::Post(post) => {
-                let call = plan.call(post);
-                let rewritten = call.as_ref().and_then(|call| rewritten_input(plan, call));
-                for id in call.map_or(plan[post].ops, |call| call.operands()) {
-                    let op = &plan[id];
-                    let hull = [op.extent.range()];
-                    let writes = op.direction == Direction::Recv;
-                    for piece in op.layout.map_or(&hull[..], |layout| &plan[layout].pieces) {
-                        let mut touch =
-                            |bytes| touch(op.extent.slot, bytes, Access::Op(id), writes);
-                        match &rewritten {
-                            Some(output) if !writes => {
-                                touch(piece.start..piece.end.min(output.start));
-                                touch(piece.start.max(output.end)..piece.end);
-                            }
-                            _ => touch(piece.clone()),
-                        }
-                    }
-                }
-            }
-            StepKind::Finish => return,
-            _ => {}
+/// The posts that must be waited and aren't, each with the step that drops it.
+fn never_waited(checker: Checker<'_>) -> impl Iterator<Item = (PostId, Option<StepId>)> {
+    let plan = checker.plan;
+    let any_must_wait = checker.matching.any_profile(|profile| profile.must_wait);
+    // By post: whether it is waited, and what drops it.
+    let mut fates = vec![(false, None); if any_must_wait { plan.posts.len() } else { 0 }];
+    for (step, id) in plan.steps.iter().zip(0..).take_while(|_| any_must_wait) {
+        if let StepKind::Wait(post) = step.kind {
+            fates[post.index()].0 = true;
+        } else if let StepKind::Drop(post) = step.kind {
+            fates[post.index()].1 = Some(StepId(id));
         }
     }
-}
-
-/// Where a call works in place, the bytes of its output. Reading them too is no race with itself.
-fn rewritten_input(plan: &Plan, call: &Call<'_>) -> Option<Range<u64>> {
-    call.nested_operand().map(|_| plan[call.outputs().start()].extent.range())
+    (plan.post_ids().iter().zip(fates))
+        .filter(move |&(post, (is_waited, _))| !is_waited && checker.profile_of(post).must_wait)
+        .map(|(post, (_, dropped))| (post, dropped))
 }
 
 /// What the first pass knows of a slot.
 #[derive(Clone, Copy, Default)]
 struct SlotUse {
-    /// The step at which the last of its sends so far completes.
-    sent_until: u32,
-    received_until: u32,
-    contended: bool,
+    /// When all its reads so far are over.
+    reads_end: Option<Moment>,
+    writes_end: Option<Moment>,
+    is_contended: bool,
 }
 
-/// The touches of those slots that would have a race if every touch covered its whole slot.
-fn contended_touches(
+/// The uses of those slots that might have a race if every use covered its whole slot.
+fn contended_uses(
     plan: &Plan,
     rank: &RankPlan,
-    flights: &Flights,
-    slots: &mut [SlotUse],
-) -> Vec<Touch> {
-    for_each_touch(plan, rank, |Touch { slot, step, access, writes, .. }| {
-        let slot = &mut slots[slot.index()];
-        slot.contended |= step.0 < slot.received_until || (writes && step.0 < slot.sent_until);
-        if let Access::Op(op) = access {
-            let until = if writes { &mut slot.received_until } else { &mut slot.sent_until };
-            *until = flights.completion(plan[op].post).0.max(*until);
-        }
-    });
-    let mut touches = Vec::new();
-    if slots[rank.slots.indices()].iter().any(|slot| slot.contended) {
-        for_each_touch(plan, rank, |touch| {
-            if slots[touch.slot.index()].contended {
-                touches.push(touch);
+    order: &Order<'_>,
+    slots: &mut Vec<SlotUse>,
+) -> Vec<Use> {
+    crate::refill(slots, rank.slots.len(), SlotUse::default());
+    let index = |used: &Use| used.slot.index() - rank.slots.start().index();
+    for step in rank.steps {
+        plan.uses(step, |used| {
+            let (slot, end) = (&mut slots[index(&used)], order.end(used.access));
+            let is_over = |end: Option<Moment>| end.is_none_or(|it| order.has_passed(it, step));
+            slot.is_contended |= !is_over(slot.writes_end);
+            if used.writes {
+                slot.is_contended |= !is_over(slot.reads_end);
+                slot.writes_end = Some(end);
+            } else if let Some(earlier) = slot.reads_end.filter(|_| !is_over(slot.reads_end)) {
+                // One moment can't stand for the ends of reads on two streams.
+                slot.is_contended |= earlier.stream != end.stream;
+                slot.reads_end = Some(Moment { step: earlier.step.max(end.step), ..end });
+            } else {
+                slot.reads_end = Some(end);
             }
         });
     }
-    touches
+    let mut uses = Vec::new();
+    if slots.iter().any(|slot| slot.is_contended) {
+        for step in rank.steps {
+            plan.uses(step, |used| {
+                if slots[index(&used)].is_contended && !used.bytes.is_empty() {
+                    uses.push(used);
+                }
+            });
+        }
+    }
+    uses
 }
 
-/// Finds the races among one slot's touches, which are in list order.
+/// The races among one slot's uses, which are in list order.
+///
+/// The accesses of one [chain](Order::chain) end in order. So a use races with some earlier access
+/// of a chain only if it races with the last that it conflicts with, and [`Claims`] finds that one.
 fn compare_ranges(
     checker: Checker<'_>,
-    flights: &Flights,
-    touches: &[Touch],
-    races: &mut Vec<Race>,
-) {
+    order: &Order<'_>,
+    uses: &[Use],
+) -> impl Iterator<Item = Race> {
     let Checker { plan, matching, .. } = checker;
-    let mut edges: Vec<_> = touches.iter().flat_map(|t| [t.bytes.start, t.bytes.end]).collect();
+    let mut edges: Vec<_> = uses.iter().flat_map(|it| [it.bytes.start, it.bytes.end]).collect();
     edges.sort_unstable();
     edges.dedup();
     let cell = |byte| edges.partition_point(|&edge| edge < byte);
-    let (mut sends, mut receives) = (Claims::new(edges.len()), Claims::new(edges.len()));
+    let mut chains: Vec<_> = uses.iter().map(|it| (!it.writes, order.chain(it.access).0)).collect();
+    chains.sort_unstable();
+    chains.dedup();
 
-    for &Touch { ref bytes, step, access, writes, .. } in touches {
-        let cells = cell(bytes.start)..cell(bytes.end);
-        let post = if let Access::Op(op) = access { Some(plan[op].post) } else { None };
-        let runs_before = |claim: &Claim| {
-            post.is_some_and(|post| {
-                checker.profile_of(post).posts_in_order
-                    && claim.comm == matching.comm(post)
-                    && plan[claim.op].post != post
-            })
-        };
-        let rival = |claims: &Claims| {
-            let mut in_flight =
-                claims.last_to_complete(cells.clone()).filter(|c| step < c.completion);
-            in_flight.find(|claim| !runs_before(claim))
-        };
-        if let Some(claim) = rival(&receives).or_else(|| writes.then(|| rival(&sends))?) {
-            races.push(Race { op: claim.op, access, until: claim.completion });
-        }
-        if let (Access::Op(op), Some(post)) = (access, post) {
-            let claim =
-                Claim { completion: flights.completion(post), op, comm: matching.comm(post) };
-            if writes { &mut receives } else { &mut sends }.add(cells, claim);
+    // By use. A race with a write says more than one with a read, so those chains come first.
+    let mut races: Vec<Option<Race>> = vec![None; uses.len()];
+    for (of_reads, chain) in chains {
+        let mut claims = Claims::new(edges.len());
+        for (&Use { access, ref bytes, writes, .. }, race) in uses.iter().zip(&mut races) {
+            let cells = cell(bytes.start)..cell(bytes.end);
+            if race.is_none() && (writes || !of_reads) {
+                let mut rivals = claims.last_to_end(cells.clone()).map(|claim| claim.access);
+                let earlier = rivals.find(|&earlier| !order.precedes(earlier, access));
+                *race = earlier.map(|it| Race {
+                    earlier: it,
+                    later: access,
+                    until: order.end(it).step,
+                });
+            }
+            let (own_chain, place) = order.chain(access);
+            if (!writes, own_chain) == (of_reads, chain) {
+                let comm = access.post(plan).map(|post| matching.comm(post));
+                claims.add(cells, Claim { place, access, comm });
+            }
         }
     }
+    races.into_iter().flatten()
 }

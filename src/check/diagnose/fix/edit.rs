@@ -1,7 +1,7 @@
 //! Small changes to a schedule that leave every message with the data that it was meant to have.
 
-use p2pfuzz_schedule::plan::{Extent, OpId, PostId, StepId, StepKind};
-use p2pfuzz_schedule::{Action, Direction, Member, Name, Plan, Schedule, Statement};
+use p2pfuzz_schedule::plan::{OpId, PostId, StepId, StepKind};
+use p2pfuzz_schedule::{Action, Member, Name, Plan, Schedule, Statement};
 use p2pfuzz_sim::check::Site;
 
 use crate::check::diagnose::places::Places;
@@ -22,6 +22,8 @@ pub(super) enum Edit {
     Move { post: PostId, before: PostId },
     /// An op moves up, so as to get another partner.
     Uncross { op: OpId, before: OpId },
+    /// A collective moves up, so as to meet other calls.
+    Reorder { post: PostId, before: PostId },
     /// A post is waited earlier.
     Wait { post: PostId, before: Site },
     /// Every member of this post's group begins with a barrier in it.
@@ -57,6 +59,7 @@ impl Edit {
                 }
             }
             Self::Uncross { op, before } => draft.hoist(plan[op].post, plan[before].post)?,
+            Self::Reorder { post, before } => draft.hoist(post, before)?,
             Self::Wait { post, before } => {
                 let wait = Action::Wait(plan[post].handle?).into();
                 let index = plan[before.step(plan)].statement as usize;
@@ -87,7 +90,9 @@ impl Edit {
                     places.cite(Site::Op(plan[post].ops.start()))
                 )
             }
-            Self::Move { post, before } => moving(post, Site::Post(post), Site::Post(before)),
+            Self::Move { post, before } | Self::Reorder { post, before } => {
+                moving(post, Site::Post(post), Site::Post(before))
+            }
             Self::Uncross { op, before } if plan[op].post == plan[before].post => {
                 moving(plan[op].post, Site::Op(op), Site::Op(before))
             }
@@ -206,30 +211,16 @@ fn keeps_partners(plan: &Plan, post: PostId, before: PostId, companions: &[PostI
 /// The `buf`s that `post` must take along on its way up to `before`. None if it would pass
 /// something that makes or uses its data.
 fn allocations_needed(plan: &Plan, post: PostId, before: PostId) -> Option<Vec<StepId>> {
-    let given = |post: PostId| plan.call(post).map_or(plan[post].ops, |call| call.operands());
-    let uses = |post: PostId| {
-        given(post).iter().map(|op| (plan[op].extent, plan[op].direction == Direction::Recv))
-    };
-    let conflicts = |(extent, writes): (Extent, bool)| {
-        uses(post).any(|(own, own_writes)| {
-            let (a, b) = (own.range(), extent.range());
-            own.slot == extent.slot
-                && a.start.max(b.start) < a.end.min(b.end)
-                && (writes || own_writes)
-        })
-    };
-    (given(post).len() <= OPS_MOVED).then_some(())?;
-    let mut allocations = Vec::new();
+    let mut own = Vec::new();
+    plan.uses(plan[post].step, |used| own.push(used));
+    (own.len() <= OPS_MOVED).then_some(())?;
+    let (mut allocations, mut conflicts) = (Vec::new(), false);
     for step in (plan[before].step.0..plan[post].step.0).map(StepId) {
-        match plan[step].kind {
-            StepKind::Alloc(slot) if uses(post).any(|(own, _)| own.slot == slot) => {
-                allocations.push(step)
-            }
-            StepKind::Read(read) if conflicts((plan[read].extent, false)) => return None,
-            StepKind::Fill(fill) if conflicts((plan[fill].extent, true)) => return None,
-            StepKind::Post(other) if uses(other).any(conflicts) => return None,
-            _ => {}
+        if let StepKind::Alloc(slot) = plan[step].kind {
+            allocations.extend(own.iter().any(|used| used.slot == slot).then_some(step));
+        } else {
+            plan.uses(step, |used| conflicts |= own.iter().any(|it| it.conflicts_with(&used)));
         }
     }
-    Some(allocations)
+    (!conflicts).then_some(allocations)
 }

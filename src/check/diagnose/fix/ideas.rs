@@ -1,8 +1,8 @@
 //! The edits that are worth trying on a problem, the likeliest first.
 
-use p2pfuzz_schedule::plan::{Op, OpId, PostId, PostKind, StepKind};
-use p2pfuzz_schedule::{Direction, Plan};
-use p2pfuzz_sim::check::{CallDifference, Hop, Meeting, Problem, Refusal, Root, Site};
+use p2pfuzz_schedule::Plan;
+use p2pfuzz_schedule::plan::{Access, Op, OpId, PostId, PostKind, StepKind};
+use p2pfuzz_sim::check::{CollectiveDifference, Hop, Meeting, Problem, Race, Refusal, Root, Site};
 
 use super::edit::{Edit, OPS_MOVED};
 
@@ -11,33 +11,20 @@ const HOPS_TRIED: usize = 4;
 
 pub(super) fn of(plan: &Plan, problem: &Problem) -> Vec<Edit> {
     match *problem {
-        Problem::Unsupported { op, refusal: Refusal::SelfSendOutsideBatch } => {
+        Problem::Unsupported { site: Site::Op(op), refusal: Refusal::SelfSendOutsideBatch } => {
             let other = later_op(plan, op, |a, b| a.peer == b.peer && a.direction != b.direction);
             other
                 .map(|other| Edit::Batch(vec![vec![plan[op].post, plan[other].post]]))
                 .into_iter()
                 .collect()
         }
-        Problem::Mismatch { send, recv, .. } => [(recv, send), (send, recv)]
-            .into_iter()
-            .filter_map(|(a, b)| {
-                if plan[a].is_operand() { uncross_calls(plan, a, b) } else { uncross(plan, a, b) }
-            })
-            .collect(),
-        Problem::Race(race) => {
-            let (post, before) = (plan[race.op].post, race.access.site());
-            let can_wait = plan[post].handle.is_some() && plan[post].step < before.step(plan);
-            // Waiting between two receives into one buffer would only throw the first away.
-            let receives = |op: OpId| {
-                let reads_too = plan.call_of(op).is_some_and(|call| {
-                    call.kind.reduces() && call.kind.is_in_place()
-                        || call.nested_operand().is_some()
-                });
-                plan[op].direction == Direction::Recv && !reads_too
-            };
-            let overwrites = receives(race.op) && matches!(before, Site::Op(op) if receives(op));
-            (can_wait && !overwrites).then_some(Edit::Wait { post, before }).into_iter().collect()
+        Problem::Mismatch { send, recv, .. } => {
+            uncross(plan, recv, send).into_iter().chain(uncross(plan, send, recv)).collect()
         }
+        Problem::CollectiveMismatch { odd, other, .. } => {
+            reorder(plan, other, odd).into_iter().chain(reorder(plan, odd, other)).collect()
+        }
+        Problem::Race(race) => wait_earlier(plan, race).into_iter().collect(),
         Problem::Deadlock(ref deadlock) => match deadlock.root {
             Root::Cycle(ref hops) => break_cycle(plan, hops),
             Root::NoPartner { op, near_miss: Some(other) } => batch_alike(plan, [op, other]),
@@ -52,7 +39,7 @@ pub(super) fn of(plan: &Plan, problem: &Problem) -> Vec<Edit> {
 fn later_op(plan: &Plan, op: OpId, fits: impl Fn(&Op, &Op) -> bool) -> Option<OpId> {
     let later = (op.0 + 1..plan.ops.len() as u32).map(OpId);
     let mut on_rank = later.take_while(|&id| plan[id].rank == plan[op].rank);
-    on_rank.find(|&id| plan.call_of(id).is_none() && fits(&plan[op], &plan[id]))
+    on_rank.find(|&id| plan.collective_of(id).is_none() && fits(&plan[op], &plan[id]))
 }
 
 /// Puts the op that `other_end` was meant for ahead of `op`, which it meets instead.
@@ -65,15 +52,31 @@ fn uncross(plan: &Plan, op: OpId, other_end: OpId) -> Option<Edit> {
     Some(Edit::Uncross { op: meant, before: op })
 }
 
-/// Puts the call that the one of `other` was meant for ahead of that of `operand`.
-fn uncross_calls(plan: &Plan, operand: OpId, other: OpId) -> Option<Edit> {
-    let (post, other) = (plan[operand].post, plan[other].post);
+/// Puts the call that `other` was meant for ahead of `post`, which it meets instead.
+fn reorder(plan: &Plan, post: PostId, other: PostId) -> Option<Edit> {
     let posts = plan.ranks[plan[post].rank as usize].posts.iter();
     let mut later = posts.filter(|&later| later > post && plan[later].group == plan[post].group);
     let meant = later.find(|&later| {
-        plan[later].call_kind().is_some() && CallDifference::between(plan, later, other).is_none()
+        plan.collective(later).is_some()
+            && CollectiveDifference::between(plan, later, other).is_none()
     })?;
-    Some(Edit::Uncross { op: plan[meant].ops.start(), before: operand })
+    Some(Edit::Reorder { post: meant, before: post })
+}
+
+/// Waits for the post of a race before the use that races with it.
+fn wait_earlier(plan: &Plan, Race { earlier, later, .. }: Race) -> Option<Edit> {
+    let post = earlier.post(plan)?;
+    let can_wait = plan[post].handle.is_some() && plan[post].step < later.step(plan);
+    // Waiting between two receives into one buffer would only throw the first away.
+    let overwrites = |access: Access| {
+        let Some(post) = access.post(plan) else { return false };
+        let reads_too = plan.collective(post).is_some_and(|call| {
+            call.kind.reduces() && call.outputs.is_empty() || call.nested_operand(plan).is_some()
+        });
+        access.writes(plan) && !reads_too
+    };
+    let is_useful = can_wait && !(overwrites(earlier) && overwrites(later));
+    is_useful.then_some(Edit::Wait { post, before: later.into() })
 }
 
 fn batch_alike(plan: &Plan, ends: [OpId; 2]) -> Vec<Edit> {
@@ -105,8 +108,11 @@ fn break_cycle(plan: &Plan, hops: &[Hop]) -> Vec<Edit> {
 
     // An early receive is always harmless, while a send may not have its data yet.
     let mut moves: Vec<_> = holds.iter().copied().take(HOPS_TRIED).collect();
-    let sends =
-        |post: PostId| plan[post].ops.iter().any(|op| plan[op].direction == Direction::Send);
+    let sends = |post: PostId| {
+        let mut reads = false;
+        plan.uses(plan[post].step, |used| reads |= !used.writes);
+        reads
+    };
     moves.sort_by_key(|&(blocker, held)| (sends(held), blocker));
     let moves = moves.into_iter().map(|(before, post)| Edit::Move { post, before });
     batchings.into_iter().map(Edit::Batch).chain(moves).collect()

@@ -3,13 +3,13 @@
 use p2pfuzz_schedule::{Action, Collective, CollectiveKind, Direction, GroupId, Rank, Transfer};
 
 use super::Replay;
-use crate::input::record::event::{Call, Id, Operand, SiteId};
+use crate::input::record::event::{CollectiveEvent, Id, Operand, SiteId};
 use crate::input::record::groups::{Declared, NewGroup};
 use crate::input::record::list::{Kind, PostedOp, State};
 use crate::input::record::notes;
 
 impl Replay<'_> {
-    pub(super) fn call(&mut self, call: Call) {
+    pub(super) fn call(&mut self, call: CollectiveEvent) {
         let group = self.group(call.group);
         let members = group.declared_index().map(|index| self.groups[index].members.len());
         if !call.is_expressible(members.unwrap_or(self.ranks as usize) as u64, self.rank) {
@@ -91,7 +91,7 @@ impl Replay<'_> {
     }
 }
 
-impl Call {
+impl CollectiveEvent {
     fn operands(&self) -> impl Iterator<Item = &Operand> {
         self.inputs.iter().chain(&self.outputs)
     }

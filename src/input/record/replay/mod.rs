@@ -7,7 +7,7 @@ mod waits;
 use std::io::BufRead;
 use std::path::{Path, PathBuf};
 
-use p2pfuzz_schedule::{Action, GroupId, Names, Origin, Rank, Ref, limits, printable};
+use p2pfuzz_schedule::{Action, GroupId, Names, OriginId, Origins, Rank, Ref, limits, printable};
 use rustc_hash::FxHashMap;
 
 use super::buffers::{Buffers, Unplaced};
@@ -21,6 +21,7 @@ use super::recording::Cut;
 #[derive(Default)]
 pub(super) struct Shared {
     pub names: Names,
+    pub origins: Origins,
     /// The folder that the user's files are named from.
     base: PathBuf,
     /// Where each rank has got to in its names, if its traces go into one schedule.
@@ -37,15 +38,14 @@ impl Shared {
     }
 
     /// Callers go by their files' names alone, which keeps a stack short.
-    fn origin(&mut self, file: &str, line: u32, callers: &[(String, u32)]) -> Origin {
-        let caller = |(file, line): &(String, u32)| {
-            let name = file.rsplit('/').next().unwrap_or(file);
-            Origin { file: self.names.intern(name), line: *line }
-        };
-        let callers: Vec<_> = callers.iter().take(limits::CALLERS).map(caller).collect();
+    fn origin(&mut self, file: &str, line: u32, callers: &[(String, u32)]) -> OriginId {
+        let caller =
+            callers.iter().take(limits::CALLERS).rev().fold(None, |caller, (file, line)| {
+                Some(self.origins.intern(file.rsplit('/').next().unwrap_or(file), *line, caller))
+            });
         let file = Path::new(file);
         let file = file.strip_prefix(&self.base).unwrap_or(file);
-        Origin { file: self.names.intern_called_from(&file.to_string_lossy(), &callers), line }
+        self.origins.intern(&file.to_string_lossy(), line, caller)
     }
 }
 
@@ -69,7 +69,7 @@ struct Replay<'a> {
     notes: Notes,
     list: List,
     buffers: Buffers,
-    sites: FxHashMap<SiteId, Origin>,
+    sites: FxHashMap<SiteId, OriginId>,
     group_ids: FxHashMap<Id, GroupId>,
     groups: Vec<Declared>,
     new_groups: Vec<NewGroup>,
@@ -98,7 +98,7 @@ struct Handle {
 #[derive(Default)]
 struct Progress {
     /// The line of its latest post, wait or sync.
-    at: Option<Origin>,
+    at: Option<OriginId>,
     blocked: bool,
     /// The group that it is making, and is a member of.
     creating: Option<Declared>,
@@ -214,7 +214,7 @@ impl<'a> Replay<'a> {
         }
     }
 
-    fn origin(&self, site: SiteId) -> Option<Origin> {
+    fn origin(&self, site: SiteId) -> Option<OriginId> {
         self.sites.get(&site).copied()
     }
 
@@ -223,15 +223,15 @@ impl<'a> Replay<'a> {
     }
 
     /// The program makes a call at `site`, in which it stays until told otherwise if it `blocks`.
-    fn enter(&mut self, site: SiteId, blocks: bool) -> Option<Origin> {
+    fn enter(&mut self, site: SiteId, blocks: bool) -> Option<OriginId> {
         self.progress.at = self.origin(site);
         self.progress.blocked = blocks;
         self.progress.creating = None;
         self.progress.at
     }
 
-    fn note(&mut self, origin: Option<Origin>, message: &str) {
-        self.notes.add(self.rank, origin, &self.shared.names, message);
+    fn note(&mut self, origin: Option<OriginId>, message: &str) {
+        self.notes.add(self.rank, origin, &self.shared.origins, message);
     }
 
     fn access(&mut self, action: fn(Ref) -> Action, Access { site, region, exact }: &Access) {
@@ -266,8 +266,8 @@ impl<'a> Replay<'a> {
         let Progress { at, blocked, error, end, .. } = self.progress;
         let cut = (!finished).then(|| Cut {
             rank: self.rank,
-            at: at.map(|origin| place(origin, &self.shared.names)),
-            called_from: at.map(|at| callers(at, &self.shared.names)).unwrap_or_default(),
+            at: at.map(|origin| place(origin, &self.shared.origins)),
+            called_from: at.map(|at| callers(at, &self.shared.origins)).unwrap_or_default(),
             traced: true,
             blocked,
             failed: end.is_some(),

@@ -1,6 +1,6 @@
 //! The events that post something.
 
-use p2pfuzz_schedule::{Direction, GroupId, Origin, Rank, Ref, Transfer};
+use p2pfuzz_schedule::{Direction, GroupId, OriginId, Rank, Ref, Transfer};
 
 use super::{Handle, Replay};
 use crate::input::record::event::{Id, Op, Region, SiteId};
@@ -45,7 +45,7 @@ impl Replay<'_> {
         direction: Direction,
         region: &Region,
         changed: bool,
-        origin: Option<Origin>,
+        origin: Option<OriginId>,
     ) -> Ref {
         let dtype = region.dtype();
         if dtype.torch_name() != region.dtype {
@@ -137,7 +137,7 @@ impl Replay<'_> {
     pub(super) fn end_posts(&mut self) {
         std::mem::take(&mut self.open_batches).into_iter().for_each(|post| self.list_post(post));
         let ops = self.list.posts.iter().flat_map(|post| &post.ops);
-        let unmet: Vec<Option<Origin>> =
+        let unmet: Vec<Option<OriginId>> =
             ops.filter(|op| op.withdrawn && op.any_source).map(|op| op.origin).collect();
         for origin in unmet {
             self.note(origin, "a receive from any source met no sender, and is left out");

@@ -4,7 +4,7 @@
 //! That one is waited with the last of them, or earlier if the program uses what an earlier one
 //! brought. So neither a race nor a deadlock is made up.
 
-use p2pfuzz_schedule::Origin;
+use p2pfuzz_schedule::OriginId;
 
 use super::{Handle, Replay};
 use crate::input::record::event::{Id, Region, SiteId};
@@ -15,7 +15,7 @@ use crate::input::record::notes;
 pub(super) struct HalfWaited {
     post: usize,
     /// Of the latest wait.
-    origin: Option<Origin>,
+    origin: Option<OriginId>,
 }
 
 impl Replay<'_> {
@@ -105,7 +105,7 @@ impl Replay<'_> {
         self.list_wait(post, origin);
     }
 
-    fn list_wait(&mut self, post: usize, origin: Option<Origin>) {
+    fn list_wait(&mut self, post: usize, origin: Option<OriginId>) {
         self.half_waited.retain(|half| half.post != post);
         self.waited_unseen.retain(|&unseen| unseen != post);
         self.list.wait(post, origin);

@@ -2,7 +2,7 @@
 
 use p2pfuzz_schedule::payload::{GUARD_BYTES, Write};
 use p2pfuzz_schedule::plan::{Extent, ReadId, SlotId};
-use p2pfuzz_schedule::{Direction, Plan, ProfileName};
+use p2pfuzz_schedule::{Plan, ProfileName};
 use rustc_hash::FxHashSet;
 
 use super::{Follower, add_note};
@@ -26,8 +26,13 @@ pub(super) fn guards(plan: &Plan, wanted: &Guards) -> Vec<Guard> {
     let mut guards = vec![Guard::None; plan.slots.len()];
     match wanted {
         Guards::BehindReceives => {
-            let receives = plan.ops.iter().filter(|op| op.direction == Direction::Recv);
-            receives.for_each(|op| guards[op.extent.slot.index()] = Guard::Behind);
+            for post in &plan.posts {
+                plan.uses(post.step, |used| {
+                    if used.writes {
+                        guards[used.slot.index()] = Guard::Behind;
+                    }
+                });
+            }
         }
         Guards::Hit(hits) => {
             for hit in hits {
@@ -45,15 +50,16 @@ pub(super) fn busy_work(plan: &Plan, guards: &[Guard]) -> Vec<bool> {
     let slots = plan.slots.iter().zip(guards);
     let mut is_busy: Vec<_> =
         slots.map(|(slot, &guard)| slot.bytes >= BUSY_BYTES_MIN && guard == Guard::None).collect();
-    for op in &plan.ops {
-        is_busy[op.extent.slot.index()] = false;
+    for (_, extent) in plan.posted_extents() {
+        is_busy[extent.slot.index()] = false;
     }
     is_busy
 }
 
 pub(super) fn gloo_slots(plan: &Plan) -> FxHashSet<SlotId> {
-    let on_gloo = plan.ops.iter().filter(|op| plan[op.post].profile() == Some(ProfileName::Gloo));
-    on_gloo.map(|op| op.extent.slot).collect()
+    let on_gloo =
+        plan.posted_extents().filter(|&(post, _)| plan[post].profile == Some(ProfileName::Gloo));
+    on_gloo.map(|(_, extent)| extent.slot).collect()
 }
 
 impl Follower<'_> {

@@ -6,7 +6,7 @@ mod posts;
 use std::collections::BTreeSet;
 
 use p2pfuzz_schedule::plan::{LayoutId, PostId, SlotId, StepId, StepKind};
-use p2pfuzz_schedule::{Origin, Plan, Rank, Schedule};
+use p2pfuzz_schedule::{Plan, Rank, Schedule};
 use rustc_hash::FxHashSet;
 
 use super::loops::fold_loops;
@@ -15,7 +15,7 @@ use super::program::Splits;
 use super::variables::{Role, Table, Variable};
 use super::{Language, Options};
 use buffers::{Guard, busy_work, gloo_slots, guards};
-use posts::{first_equal_layouts, uneven_calls};
+use posts::first_equal_layouts;
 
 pub(super) struct Follower<'a> {
     schedule: &'a Schedule,
@@ -33,7 +33,6 @@ pub(super) struct Follower<'a> {
     /// From the rank's first busy work on: a `Stage` for each fill since.
     staged: Option<Vec<Node>>,
     pub splits: Vec<Splits>,
-    uneven_calls: FxHashSet<PostId>,
     gloo_slots: FxHashSet<SlotId>,
 }
 
@@ -53,7 +52,6 @@ impl<'a> Follower<'a> {
             nodes: Vec::new(),
             staged: None,
             splits: Vec::new(),
-            uneven_calls: uneven_calls(plan, options.profile),
             gloo_slots: gloo_slots(plan),
         }
     }
@@ -65,7 +63,7 @@ impl<'a> Follower<'a> {
             self.step(step);
             let origin = self.plan.statement(self.schedule, step).and_then(|s| s.source.origin);
             if let Some(node) = self.nodes.get_mut(first) {
-                add_note(node, origin.map(|origin| place(self.schedule, origin)));
+                add_note(node, origin.map(|origin| self.schedule.origins.place(origin)));
             }
         }
         let mut body = self.staged.take().unwrap_or_default();
@@ -112,10 +110,6 @@ impl<'a> Follower<'a> {
             }
         }
     }
-}
-
-fn place(schedule: &Schedule, origin: Origin) -> String {
-    format!("{}:{}", schedule.names.file(origin.file), origin.line)
 }
 
 fn add_note(node: &mut Node, more: Option<String>) {

@@ -1,11 +1,12 @@
 //! The statements that call the library, and wait for it.
 
-use p2pfuzz_schedule::plan::{self, Extent, LayoutId, OpId, Post, PostId, PostKind};
-use p2pfuzz_schedule::{CollectiveKind, Plan};
-use p2pfuzz_sim::{Matching, Profile};
-use rustc_hash::{FxHashMap, FxHashSet};
+use p2pfuzz_schedule::plan::{
+    CollectiveCall, Extent, LayoutId, OpId, OperandId, Post, PostId, PostKind,
+};
+use p2pfuzz_schedule::{CollectiveKind, Direction, Plan};
+use rustc_hash::FxHashMap;
 
-use super::{Follower, add_note, place};
+use super::{Follower, add_note};
 use crate::output::export::loops::fold_loops;
 use crate::output::export::node::{Call, Field, Kind, Node, Transfer};
 use crate::output::export::program::Splits;
@@ -22,10 +23,8 @@ impl Follower<'_> {
                 let members = post.ops.iter().map(|op| self.member(op)).collect();
                 batch(members, named)
             }
-            PostKind::Collective => match self.plan.call(id) {
-                Some(call) => self.call(call),
-                None => Node::new(Kind::Collective { group, named }),
-            },
+            PostKind::Collective(call) => self.call(self.plan[call]),
+            PostKind::BareCollective => Node::new(Kind::Collective { group, named }),
             PostKind::Barrier => Node::new(Kind::Barrier(group)),
         };
         if let Some(handle) = post.handle {
@@ -35,12 +34,12 @@ impl Follower<'_> {
         self.nodes.push(node);
     }
 
-    fn call(&mut self, call: plan::Call) -> Node {
+    fn call(&mut self, call: CollectiveCall) -> Node {
         let plan = self.plan;
         let Post { group, handle, .. } = plan[call.post];
         let named = handle.is_some();
         if self.is_made_of_messages(call) {
-            let mut messages: Vec<_> = call.messages().iter().collect();
+            let mut messages: Vec<_> = plan[call.post].ops.iter().collect();
             messages.retain(|&op| plan[op].elements > 0);
             messages.sort_by_key(|&op| plan[op].group_peer);
             let members = messages.into_iter().map(|op| self.op(op, Kind::Member)).collect();
@@ -50,13 +49,13 @@ impl Follower<'_> {
         }
         let members = 0..plan.world.size(group);
         let count = match call.kind {
-            CollectiveKind::AllToAll => call.sends_to(0),
-            CollectiveKind::ReduceScatter => call.output_elements(),
-            _ => call.input_elements(),
+            CollectiveKind::AllToAll => call.sends_to(plan, 0),
+            CollectiveKind::ReduceScatter => call.output_elements,
+            _ => call.input_elements,
         };
-        let splits = self.uneven_calls.contains(&call.post).then(|| {
-            let sending = members.clone().map(|member| call.sends_to(member)).collect();
-            let receiving = members.map(|member| call.receives_from(member)).collect();
+        let splits = call.has_splits.then(|| {
+            let sending = members.clone().map(|member| call.sends_to(plan, member)).collect();
+            let receiving = members.map(|member| call.receives_from(plan, member)).collect();
             // Equal neighbours share an entry, so that they can become a loop.
             let splits = Splits { sending, receiving };
             if self.splits.last() != Some(&splits) {
@@ -69,20 +68,28 @@ impl Follower<'_> {
             .with(Field::Count, count)
             .with(Field::Peer, call.root.unwrap_or(0).into())
             .with(Field::CommPeer, call.group_root.unwrap_or(0).into());
-        node.body = call.operands().iter().map(|op| self.op(op, Kind::Member)).collect();
+        node.body = call.operands().iter().map(|operand| self.operand(operand)).collect();
         node
+    }
+
+    fn operand(&mut self, id: OperandId) -> Node {
+        let operand = self.plan[id];
+        let (group, Extent { slot, offset, len }) = (self.plan[operand.post].group, operand.extent);
+        let layout = operand.layout.map(|layout| self.layouts[layout.index()]);
+        let direction = if operand.is_written { Direction::Recv } else { Direction::Send };
+        let kind = |data| Kind::Member(Transfer { direction, group, data, layout });
+        self.on_bytes(kind, slot, self.margins(slot).0 + offset, len)
     }
 
     /// oneCCL has no gather or scatter, so torch posts a group of sends and receives. From 2.11 on
     /// it does the same for an uneven all-to-all.
-    fn is_made_of_messages(&self, call: plan::Call) -> bool {
+    fn is_made_of_messages(&self, call: CollectiveCall) -> bool {
         let Options { language, setup, .. } = self.options;
         *language == Language::Cpp
             && match call.kind {
                 CollectiveKind::Gather | CollectiveKind::Scatter => true,
                 _ => {
-                    self.uneven_calls.contains(&call.post)
-                        && setup.as_torch.is_some_and(|torch| torch.sends_splits_in_a_group())
+                    call.has_splits && setup.as_torch.is_some_and(|it| it.sends_splits_in_a_group())
                 }
             }
     }
@@ -92,7 +99,7 @@ impl Follower<'_> {
         let batch = self.plan.statement(self.schedule, self.plan[self.plan[op].post].step);
         let origin = self.plan.op_source(self.schedule, op).origin;
         let own = origin.filter(|_| batch.is_none_or(|batch| batch.source.origin != origin));
-        add_note(&mut node, own.map(|origin| place(self.schedule, origin)));
+        add_note(&mut node, own.map(|origin| self.schedule.origins.place(origin)));
         node
     }
 
@@ -108,8 +115,7 @@ impl Follower<'_> {
             .with(Field::Peer, op.peer.into())
             .with(Field::CommPeer, comm_peer.into())
             .with(Field::Tag, op.tag.into());
-        let label = op.label.filter(|_| !post.is_collective());
-        add_note(&mut node, label.map(|label| self.schedule.names.label(label).into()));
+        add_note(&mut node, op.label.map(|label| self.schedule.names.label(label).into()));
         node
     }
 
@@ -140,16 +146,8 @@ fn batch(members: Vec<Node>, named: bool) -> Node {
 pub(super) fn first_equal_layouts(plan: &Plan) -> Vec<LayoutId> {
     let mut first = FxHashMap::default();
     (plan.layouts.iter().zip(0..))
-        .map(|(layout, id)| *first.entry((&layout.shape, &layout.strides)).or_insert(LayoutId(id)))
+        .map(|(layout, id)| {
+            *first.entry((&layout.shape, &layout.strides)).or_insert(LayoutId::from(id))
+        })
         .collect()
-}
-
-/// Every call of each all-to-all in which any member gives splits. A library may serve the even
-/// and the uneven form in ways that don't meet, so all the members must use the same.
-pub(super) fn uneven_calls(plan: &Plan, profile: &Profile) -> FxHashSet<PostId> {
-    let has_splits = |post: &PostId| plan.call(*post).is_some_and(|call| call.has_splits);
-    let matching = Matching::new(plan, profile);
-    let collectives = plan.world.group_ids().flat_map(|group| matching.collectives(group));
-    let uneven = collectives.filter(|posts| posts.iter().any(has_splits)).flatten().copied();
-    uneven.filter(|&post| plan[post].call_kind() == Some(CollectiveKind::AllToAll)).collect()
 }

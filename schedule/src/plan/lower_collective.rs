@@ -2,71 +2,90 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::call::Attributes;
-use super::lower::Lowerer;
-use super::{Extent, Op, Plan};
-use crate::{
-    Collective, CollectiveKind as Kind, Direction, Invalid, Name, Reduction, Ref, Transfer, limits,
-};
+use super::layout::Coverage;
+use super::lower::{Lowerer, extent};
+use super::{CollectiveCall, CollectiveId, Extent, Ids, Op, Operand, OperandId, Plan, PostKind};
+use crate::{Collective, CollectiveKind as Kind, Direction, Invalid, Reduction, Ref, limits};
 
 /// A call's inputs, or its outputs.
 #[derive(Clone, Copy)]
 struct Side {
-    /// The first operand.
-    first: Op,
+    first: Operand,
     elements: u64,
     /// Whether it is one stretch of memory, so that its messages can be given their parts of it.
     is_contiguous: bool,
 }
 
 impl Lowerer<'_> {
-    /// Adds the ops of `call`.
-    pub(super) fn call_ops(&mut self, call: &Collective) -> Result<Attributes, Invalid> {
-        self.group_rank(call.group, self.rank, "poster")?;
+    /// Adds `call` to the plan, with its operands and its messages.
+    pub(super) fn collective(&mut self, call: &Collective) -> Result<CollectiveId, Invalid> {
+        let group_rank = self.group_rank(call.group, self.rank, "poster")?;
         let root = call.root.map(|root| self.group_rank(call.group, root, "root")).transpose()?;
         let is_root = call.root == Some(self.rank);
         check_options(call)?;
         check_operands(call, is_root)?;
 
-        let first_op = self.plan.ops.len();
         let writes_input = match call.kind {
             Kind::AllReduce => true,
             Kind::Reduce => is_root,
             Kind::Broadcast => !is_root,
             _ => false,
         };
-        let input_direction = if writes_input { Direction::Recv } else { Direction::Send };
-        let input = self.operands(call, &call.inputs, input_direction)?;
-        let output = self.operands(call, &call.outputs, Direction::Recv)?;
-        check_dtypes(call.kind, &self.plan.ops[first_op..])?;
+        let inputs = self.operands(&call.inputs, writes_input)?;
+        let outputs = self.operands(&call.outputs, true)?;
+        let mut dtypes = (inputs.iter().chain(outputs))
+            .map(|operand| self.plan[self.plan[operand].extent.slot].dtype);
+        let dtype = dtypes.next().expect("the operands have been checked");
+        if let Some(other) = dtypes.find(|&other| other != dtype) {
+            let kind = call.kind;
+            let message =
+                format!("the operands of `{kind}` must have one dtype, not {dtype} and {other}");
+            return Err(Invalid::new(message));
+        }
+        let (input, output) = (self.side(inputs), self.side(outputs));
         let members = self.plan.world.size(call.group);
         check_sizes(call, input, output, members)?;
 
         let has_splits = call.sending.is_some() || call.receiving.is_some();
+        self.any_splits |= has_splits;
         if !call.kind.reduces() && (has_splits || self.has_room_for_messages()) {
             self.messages(call, input, output, root);
         }
-        let reduction = call.kind.reduces().then(|| call.reduction.unwrap_or(Reduction::Sum));
-        Ok(Attributes { kind: Some(call.kind), reduction, has_splits, profile: None })
+        self.plan.collectives.push(CollectiveCall {
+            post: self.next_post(),
+            kind: call.kind,
+            reduction: call.kind.reduces().then(|| call.reduction.unwrap_or(Reduction::Sum)),
+            root: call.root,
+            group_root: root,
+            group_rank,
+            members,
+            has_splits,
+            dtype,
+            inputs,
+            outputs,
+            input_elements: input.map_or(0, |side| side.elements),
+            output_elements: output.map_or(0, |side| side.elements),
+        });
+        Ok(CollectiveId(self.plan.collectives.len() as u32 - 1))
     }
 
-    fn operands(
-        &mut self,
-        call: &Collective,
-        operands: &[Ref],
-        direction: Direction,
-    ) -> Result<Option<Side>, Invalid> {
-        let first_op = self.plan.ops.len();
+    fn operands(&mut self, operands: &[Ref], is_written: bool) -> Result<Ids<OperandId>, Invalid> {
+        let (first, post) = (self.plan.operands.len(), self.next_post());
         for data in operands {
-            let transfer = Transfer::new(direction, data.clone(), call.root.unwrap_or(self.rank));
-            self.op(&transfer.in_group(call.group).labelled(Name::OPERAND))?;
+            let (slot, Coverage { elements, bytes, layout }) = self.resolve(data)?;
+            let (extent, layout) = (extent(slot, &bytes), self.keep_layout(layout));
+            self.plan.operands.push(Operand { post, is_written, elements, extent, layout });
         }
-        let ops = &self.plan.ops[first_op..];
-        Ok(ops.first().map(|&first| Side {
+        Ok(Ids::new(first, self.plan.operands.len()))
+    }
+
+    fn side(&self, operands: Ids<OperandId>) -> Option<Side> {
+        let operands = &self.plan.operands[operands.indices()];
+        operands.first().map(|&first| Side {
             first,
-            elements: ops.iter().map(|op| op.elements).fold(0, u64::saturating_add),
-            is_contiguous: ops.len() == 1 && first.layout.is_none_or(|it| self.plan[it].dense),
-        }))
+            elements: operands.iter().map(|it| it.elements).fold(0, u64::saturating_add),
+            is_contiguous: operands.len() == 1 && first.layout.is_none_or(|it| self.plan[it].dense),
+        })
     }
 
     fn has_room_for_messages(&mut self) -> bool {
@@ -127,7 +146,8 @@ impl Lowerer<'_> {
     }
 
     fn message(&mut self, call: &Collective, side: Side, peer: u32, start: u64, elements: u64) {
-        let Op { extent, dtype, .. } = side.first;
+        let Operand { post, is_written, extent, .. } = side.first;
+        let dtype = self.plan[extent.slot].dtype;
         let extent = if side.is_contiguous {
             let offset = extent.offset + start * dtype.size();
             Extent { offset, len: elements * dtype.size(), ..extent }
@@ -135,13 +155,17 @@ impl Lowerer<'_> {
             Extent { len: 0, ..extent }
         };
         self.plan.ops.push(Op {
+            post,
+            direction: if is_written { Direction::Recv } else { Direction::Send },
+            rank: self.rank,
             peer: self.plan.world.member(call.group, peer),
             group_peer: peer,
+            tag: 0,
+            dtype,
             label: None,
             elements,
             extent,
             layout: None,
-            ..side.first
         });
     }
 }
@@ -156,15 +180,16 @@ pub(super) fn share_splits(plan: &mut Plan) {
         let count = posted.entry((plan[id].rank, plan[id].group)).or_default();
         *count += 1;
         let meeting = (plan[id].group, *count);
-        match plan.call(id).filter(|call| call.kind == Kind::AllToAll) {
-            Some(call) if call.has_splits => _ = with_splits.insert(meeting),
-            // Its splits are read from its messages, which only a plan too large to run lacks.
-            Some(call) if !call.messages().is_empty() => even.push((id, meeting)),
-            _ => {}
+        let PostKind::Collective(call) = plan[id].kind else { continue };
+        if plan[call].has_splits {
+            with_splits.insert(meeting);
+        } else if plan[call].kind == Kind::AllToAll && !plan[id].ops.is_empty() {
+            // Splits are read from the messages, which only a plan too large to run lacks.
+            even.push((call, meeting));
         }
     }
-    for (post, meeting) in even {
-        plan.posts[post.index()].ops.attributes.has_splits = with_splits.contains(&meeting);
+    for (call, meeting) in even {
+        plan.collectives[call.index()].has_splits = with_splits.contains(&meeting);
     }
 }
 
@@ -199,16 +224,6 @@ fn check_operands(call: &Collective, is_root: bool) -> Result<(), Invalid> {
         _ if kind.is_in_place() => Invalid::new(format!("`{kind}` works in place, with no output")),
         _ => Invalid::new(format!("`{kind}` needs an input and an output")),
     })
-}
-
-fn check_dtypes(kind: Kind, operands: &[Op]) -> Result<(), Invalid> {
-    match operands.windows(2).find(|pair| pair[0].dtype != pair[1].dtype) {
-        Some([a, b]) => Err(Invalid::new(format!(
-            "the operands of `{kind}` must have one dtype, not {} and {}",
-            a.dtype, b.dtype
-        ))),
-        _ => Ok(()),
-    }
 }
 
 fn check_sizes(

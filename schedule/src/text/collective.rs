@@ -5,7 +5,7 @@ use super::parse::Parser;
 use crate::{Collective, CollectiveKind, GroupId, Invalid, Operands, Reduction};
 
 impl Parser<'_> {
-    pub(super) fn call(&mut self, kind: CollectiveKind) -> Result<Collective, Invalid> {
+    pub(super) fn collective(&mut self, kind: CollectiveKind) -> Result<Collective, Invalid> {
         let mut call = Collective::new(kind, [], []);
         call.inputs = self.references()?;
         if !kind.is_in_place() && self.scanner.eat_keyword("into") {
@@ -21,7 +21,7 @@ impl Parser<'_> {
             }
             call.root = Some(self.scanner.number("a rank")?);
         }
-        self.call_options(&mut call)?;
+        self.collective_options(&mut call)?;
         Ok(call)
     }
 
@@ -36,7 +36,7 @@ impl Parser<'_> {
         }
     }
 
-    fn call_options(&mut self, call: &mut Collective) -> Result<(), Invalid> {
+    fn collective_options(&mut self, call: &mut Collective) -> Result<(), Invalid> {
         let takes_splits = call.kind == CollectiveKind::AllToAll;
         let (mut group, mut reduction) = (None, None);
         while !self.scanner.at_statement_end() {

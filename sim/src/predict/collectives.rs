@@ -1,19 +1,20 @@
 //! What collectives with operands add to prediction.
 
 use p2pfuzz_schedule::payload::{Run, Write};
-use p2pfuzz_schedule::plan::{Call, Op, PostId, PostKind, Read};
-use p2pfuzz_schedule::{CollectiveKind, Direction, Invalid, Plan, limits};
+use p2pfuzz_schedule::plan::{CollectiveCall, Extent, Operand, PostKind, Read};
+use p2pfuzz_schedule::{CollectiveKind, Invalid, Plan, limits};
 
 use crate::Matching;
 
 /// Stands for the result of a reduction, which isn't predicted. Real writes count from 1.
 pub(super) const UNKNOWN: Write = Write { id: 0, specials: None };
 
-/// Whether the call leaves `operand` with content that isn't predicted.
-pub(super) fn leaves_unknown(call: &Call<'_>, operand: &Op) -> bool {
+/// The memory in which `call` leaves content that isn't predicted.
+pub(super) fn left_unknown(plan: &Plan, call: &CollectiveCall) -> impl Iterator<Item = Extent> {
+    let operands = plan.operands[call.operands().indices()].iter();
     // Gloo's `reduce` leaves partial results on the ranks that aren't its root.
-    call.kind.reduces()
-        && (operand.direction == Direction::Recv || call.kind == CollectiveKind::Reduce)
+    let is_result = |it: &&Operand| it.is_written || call.kind == CollectiveKind::Reduce;
+    operands.filter(move |it| call.kind.reduces() && is_result(it)).map(|operand| operand.extent)
 }
 
 /// Cuts `read` down to the longest stretch whose content is known. Its runs end `runs`.
@@ -39,20 +40,17 @@ pub(super) fn keep_known(read: &mut Read, runs: &mut Vec<Run>) {
 /// Refuses the collectives that can be checked, but don't say enough to be run.
 pub(super) fn check_runnable(plan: &Plan, matching: &Matching) -> Result<(), Invalid> {
     for posts in plan.world.group_ids().flat_map(|group| matching.collectives(group)) {
-        let is_bare =
-            |&post: &PostId| plan[post].kind == PostKind::Collective && plan[post].ops.is_empty();
-        let bare = posts.iter().copied().find(is_bare);
-        for call in posts.iter().filter_map(|&post| plan.call(post)) {
+        let bare = posts.iter().copied().find(|&post| plan[post].kind == PostKind::BareCollective);
+        for call in posts.iter().filter_map(|&post| plan.collective(post)) {
             let (rank, kind) = (plan[call.post].rank, call.kind);
-            let members = plan.world.size(plan[call.post].group);
             let has_messages =
-                !kind.reduces() && (kind != CollectiveKind::Broadcast || members > 1);
+                !kind.reduces() && (kind != CollectiveKind::Broadcast || call.members > 1);
             let (cause, help) = if let Some(bare) = bare {
                 let cause = format!("meets a bare `collective` on rank {}", plan[bare].rank);
                 (cause, "write the call out on every member".to_owned())
             } else if call.has_lists() {
                 ("has a list of operands".to_owned(), "give it one buffer for each".to_owned())
-            } else if has_messages && call.messages().is_empty() {
+            } else if has_messages && plan[call.post].ops.is_empty() {
                 let most = limits::COLLECTIVE_MESSAGES;
                 let help = format!("a schedule's collectives may hold {most} messages in all");
                 ("is among too many to compare".to_owned(), help)

@@ -2,15 +2,15 @@
 
 use std::cmp::Reverse;
 
-use p2pfuzz_schedule::plan::{Call, PostId};
+use p2pfuzz_schedule::plan::{CollectiveCall, PostId};
 use p2pfuzz_schedule::{CollectiveKind, Dtype, Plan, Rank, Reduction};
 use rustc_hash::FxHashMap;
 
-use super::{Difference, Problem};
+use super::Problem;
 
-/// How two calls that meet differ. It is the cause of a [`Problem::Mismatch`] between operands.
+/// How two calls that meet differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum CallDifference {
+pub enum CollectiveDifference {
     /// They are different collectives.
     Kind,
     /// In their roots.
@@ -34,12 +34,12 @@ pub enum CallDifference {
     },
 }
 
-impl CallDifference {
+impl CollectiveDifference {
     /// The most telling way in which two posts that meet differ, if both have operands.
     pub fn between(plan: &Plan, a: PostId, b: PostId) -> Option<Self> {
-        let (a, b) = (plan.call(a)?, plan.call(b)?);
+        let (a, b) = (plan.collective(a)?, plan.collective(b)?);
         let any_splits = a.has_splits || b.has_splits;
-        let (this, that) = (Signature::of(&a, any_splits), Signature::of(&b, any_splits));
+        let (this, that) = (Signature::of(a, any_splits), Signature::of(b, any_splits));
         if this.kind != that.kind {
             Some(Self::Kind)
         } else if this.root != that.root {
@@ -51,27 +51,16 @@ impl CallDifference {
         } else if this.elements != that.elements {
             Some(Self::Size)
         } else if this.kind == CollectiveKind::AllToAll {
-            Self::of_splits(plan, &a, &b).or_else(|| Self::of_splits(plan, &b, &a))
+            Self::of_splits(plan, a, b).or_else(|| Self::of_splits(plan, b, a))
         } else {
             None
         }
     }
 
-    fn of_splits(plan: &Plan, from: &Call<'_>, to: &Call<'_>) -> Option<Self> {
-        // The operands of an all-to-all have their own rank as their peer.
-        let group_rank = |call: &Call<'_>| plan[call.operands().start()].group_peer;
-        let sent = from.sends_to(group_rank(to));
-        let expected = to.receives_from(group_rank(from));
+    fn of_splits(plan: &Plan, from: &CollectiveCall, to: &CollectiveCall) -> Option<Self> {
+        let sent = from.sends_to(plan, to.group_rank);
+        let expected = to.receives_from(plan, from.group_rank);
         (sent != expected).then_some(Self::Split { from: from.post, to: to.post, sent, expected })
-    }
-
-    /// The nearest way in which a send and a receive can differ.
-    fn of_ends(self) -> Difference {
-        match self {
-            Self::Kind | Self::Root | Self::Reduction => Difference::Label,
-            Self::Dtype => Difference::Dtype,
-            Self::Size | Self::Split { .. } => Difference::Count,
-        }
     }
 }
 
@@ -87,31 +76,30 @@ struct Signature {
 }
 
 impl Signature {
-    fn of(call: &Call<'_>, any_splits: bool) -> Self {
+    fn of(call: &CollectiveCall, any_splits: bool) -> Self {
         let elements = match call.kind {
             CollectiveKind::AllToAll if any_splits => None,
-            CollectiveKind::Scatter => Some(call.output_elements()),
-            _ => Some(call.input_elements()),
+            CollectiveKind::Scatter => Some(call.output_elements),
+            _ => Some(call.input_elements),
         };
-        let Call { kind, root, reduction, .. } = *call;
-        Self { kind, root, reduction, dtype: call.dtype(), elements }
+        let CollectiveCall { kind, root, reduction, dtype, .. } = *call;
+        Self { kind, root, reduction, dtype, elements }
     }
 }
 
 /// The mismatch among `posts`, which meet in one collective. The minority is at fault.
 pub(super) fn mismatch(plan: &Plan, posts: &[PostId]) -> Option<Problem> {
-    let calls: Vec<_> = posts.iter().filter_map(|&post| plan.call(post)).collect();
+    let calls: Vec<_> = posts.iter().filter_map(|&post| plan.collective(post)).collect();
     let (odd, other) = odd_signature(&calls).or_else(|| odd_splits(plan, &calls))?;
-    let (odd, other) = (&calls[odd], &calls[other]);
-    let difference = CallDifference::between(plan, odd.post, other.post)?.of_ends();
-    let [send, recv] = [odd, other].map(|call| call.operands().start());
-    Some(Problem::Mismatch { send, recv, difference })
+    let (odd, other) = (calls[odd].post, calls[other].post);
+    let difference = CollectiveDifference::between(plan, odd, other)?;
+    Some(Problem::CollectiveMismatch { odd, other, difference })
 }
 
 /// The first call that differs from the commonest signature, and the first that has it.
-fn odd_signature(calls: &[Call<'_>]) -> Option<(usize, usize)> {
+fn odd_signature(calls: &[&CollectiveCall]) -> Option<(usize, usize)> {
     let any_splits = calls.iter().any(|call| call.has_splits);
-    let signature = |call| Signature::of(call, any_splits);
+    let signature = |call: &&CollectiveCall| Signature::of(call, any_splits);
     let first = signature(calls.first()?);
     if calls.iter().all(|call| signature(call) == first) {
         return None;
@@ -126,14 +114,14 @@ fn odd_signature(calls: &[Call<'_>]) -> Option<(usize, usize)> {
 }
 
 /// In an all-to-all, the call that disagrees with the most others, and the first of those.
-fn odd_splits(plan: &Plan, calls: &[Call<'_>]) -> Option<(usize, usize)> {
+fn odd_splits(plan: &Plan, calls: &[&CollectiveCall]) -> Option<(usize, usize)> {
     if calls.first()?.kind != CollectiveKind::AllToAll {
         return None;
     }
     // By call: how many disagree with it, and the first of them.
     let mut disagreements = vec![(0, None); calls.len()];
     let mut compare = |from: usize, to: usize| {
-        if CallDifference::of_splits(plan, &calls[from], &calls[to]).is_some() {
+        if CollectiveDifference::of_splits(plan, calls[from], calls[to]).is_some() {
             for (this, that) in [(from, to), (to, from)] {
                 disagreements[this].0 += 1;
                 disagreements[this].1.get_or_insert(that);
