@@ -1,6 +1,7 @@
 //! What it takes to be a backend.
 
 use std::fmt;
+use std::time::Duration;
 
 use crate::{Environment, Feature, Observation, Plan, World};
 
@@ -32,6 +33,12 @@ pub trait Backend {
     /// A hint that the next launch will probably be like `launch`, but for its seed. The backend
     /// may start those ranks now, while the current ones are still in use.
     fn expect_launch(&mut self, _launch: &Launch) {}
+
+    /// For a backend that takes no real time: how long its launches and runs so far would have
+    /// taken. The search then budgets by this clock, and so is the same on any machine.
+    fn virtual_time(&self) -> Option<Duration> {
+        None
+    }
 }
 
 /// What a backend is, and what it can take.
@@ -41,7 +48,7 @@ pub struct Capabilities {
     pub name: String,
     /// The name of the profile whose promises it is held to.
     pub profile: String,
-    /// Whether it moves no real bytes and takes no real time.
+    /// Whether it moves no real bytes. Reports say so; the search is the same either way.
     pub simulated: bool,
     /// The most ranks that it can launch, such as one per GPU.
     pub max_ranks: Option<u32>,

@@ -6,10 +6,10 @@
 //! [`steer`] keeps later schedules away from the known ones. Nothing here names a library or a
 //! defect.
 
+mod bounds;
 pub mod campaign;
 mod candidate;
 pub mod compare;
-mod cost;
 mod explain;
 pub mod finding;
 pub mod generate;

@@ -1,9 +1,7 @@
 //! Asks an unreliable backend whether a schedule fails the same way, for as little as it can.
 //!
 //! Shrinking and explaining run schedules only through here, and all repeats go through one loop,
-//! [`Oracle::repeat`]. What a question may cost comes from the backend's [`Costs`].
-//!
-//! [`Costs`]: crate::fuzz::cost::Costs
+//! [`Oracle::repeat`]. What a question costs is measured by [`Runner::now`].
 
 use std::hash::BuildHasher;
 use std::time::Duration;
@@ -23,6 +21,8 @@ use crate::fuzz::steer::{self, Avoided};
 
 /// Runs that a candidate gets even if the failure seems steady, as far as they are cheap.
 pub(crate) const SPARE_RUNS: u32 = 20;
+/// What may be spent on repeating a schedule whose failure is thought to be steady.
+const SPARE_TIME: Duration = Duration::from_millis(100);
 const MOST_RUNS: u32 = 5000;
 /// What the repeats of one candidate may cost while a flaky failure is shrunk.
 const FLAKY_TIME: Duration = Duration::from_secs(1);
@@ -84,6 +84,8 @@ impl Record {
 pub(crate) struct Oracle<'a, 'b> {
     pub runner: &'a mut Runner<'b>,
     pub limits: Limits,
+    /// When it was made, on the runner's clock.
+    started: Duration,
     /// The failure being studied.
     signature: Signature,
     /// The chance that one run fails, as last measured.
@@ -115,17 +117,17 @@ impl<'a, 'b> Oracle<'a, 'b> {
         runner.patience = Patience::Normal;
         runner.keeps_ranks = true;
         runner.next_switch = Some(runner.switch().clone());
-        let is_free = runner.costs.launch_is_cheap();
         Self {
             environment: runner.backend().environment(),
             output: runner.backend().last_output(),
+            started: runner.now(),
             runner,
             limits,
             signature: Signature::of(failure),
             rate: 1.0,
             has_varied: false,
             proof_launches: 1,
-            isolation: if is_free { Isolation::EachRun } else { Isolation::None },
+            isolation: Isolation::None,
             least_soundness: Soundness::Sound,
             avoided: Vec::new(),
             runs: 0,
@@ -159,7 +161,10 @@ impl<'a, 'b> Oracle<'a, 'b> {
 
     /// Once this holds nothing more is run, and every new answer is [`Answer::Unclear`].
     pub fn is_halted(&self) -> bool {
-        self.error.is_some() || self.limits.is_reached()
+        let is_spent = |effort| {
+            (self.runner.now() - self.started).div_f64(1.0 + self.sightings as f64) >= effort
+        };
+        self.error.is_some() || self.limits.is_reached() || self.limits.effort.is_some_and(is_spent)
     }
 
     /// Lets it go on after launches that failed, for when the variables that were set are to blame.
@@ -245,7 +250,7 @@ impl<'a, 'b> Oracle<'a, 'b> {
 
     /// Whether `candidate` fails within the few repeats that can be spared.
     pub fn fails_at_once(&mut self, candidate: &Candidate) -> Option<Failure> {
-        self.fails_within(candidate, SPARE_RUNS, self.runner.costs.spare)
+        self.fails_within(candidate, SPARE_RUNS, SPARE_TIME)
     }
 
     /// Runs `candidate` until it fails, has had `runs` runs in all, or has cost `time`.
@@ -257,7 +262,7 @@ impl<'a, 'b> Oracle<'a, 'b> {
     ) -> Option<Failure> {
         let key = self.key(candidate);
         let mut record = self.records.remove(&key).unwrap_or_default();
-        let has_had_its_run = record.tally.runs > 0 && time <= self.runner.costs.spare;
+        let has_had_its_run = record.tally.runs > 0 && time <= SPARE_TIME;
         if !has_had_its_run {
             self.repeat(candidate, &mut record, |record, spent| {
                 record.has_failed() || record.tally.runs >= runs || spent > time
@@ -305,12 +310,12 @@ impl<'a, 'b> Oracle<'a, 'b> {
 
     /// How often `candidate` fails on the ranks at hand. It ends early if a failure costs a launch.
     pub fn sample(&mut self, candidate: &Candidate) -> Tally {
-        let spare = self.runner.costs.spare;
         let mut record = Record::default();
         self.repeat(candidate, &mut record, |Record { tally, .. }, spent| {
             let has_a_rate = tally.failures > 0 && tally.runs >= SAMPLE_RUNS;
             let time = if has_a_rate { SAMPLE_TIME } else { SAMPLE_PATIENCE };
-            let in_a_row = if spent > 100 * spare { LONG_STEADY_FAILURES } else { STEADY_FAILURES };
+            let in_a_row =
+                if spent > 100 * SPARE_TIME { LONG_STEADY_FAILURES } else { STEADY_FAILURES };
             (tally.is_steady() && tally.runs >= in_a_row)
                 || tally.failures >= SAMPLE_FAILURES
                 || tally.runs >= MOST_RUNS
@@ -326,9 +331,8 @@ impl<'a, 'b> Oracle<'a, 'b> {
 
     /// Runs a schedule that has passed before, only to age the ranks.
     pub fn warm_up(&mut self, passing: &Candidate) {
-        let spare = self.runner.costs.spare;
         self.repeat(passing, &mut Record::default(), |record, spent| {
-            record.tally.runs >= SPARE_RUNS || spent > spare
+            record.tally.runs >= SPARE_RUNS || spent > SPARE_TIME
         });
     }
 
@@ -369,7 +373,7 @@ impl<'a, 'b> Oracle<'a, 'b> {
             }
             spent += self.runner.run_time - before;
             if self.runner.age_for(&candidate.plan.world) == 0 {
-                spent += self.runner.costs.launch;
+                spent += self.runner.launch_cost();
             }
             if is_enough(record, spent) {
                 return;

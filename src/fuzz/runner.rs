@@ -13,13 +13,14 @@ use p2pfuzz_sim::predict::Predictor;
 use p2pfuzz_sim::{Matching, Profile};
 
 use crate::fuzz::compare::{Failure, classify};
-use crate::fuzz::cost::Costs;
 use crate::fuzz::steer::{Avoided, trips};
 
 /// How often a run is tried when its ranks are disturbed from outside or don't start.
 const ATTEMPTS: u32 = 10;
 /// Of those, how many may be launches that failed by themselves.
 const LAUNCH_ATTEMPTS: u32 = 2;
+/// What a launch is taken to cost before there has been one.
+const USUAL_LAUNCH_TIME: Duration = Duration::from_secs(1);
 
 /// Why a schedule could not be tested. Never a finding.
 #[derive(Debug, thiserror::Error)]
@@ -111,10 +112,12 @@ pub struct Runner<'a> {
     predictor: Predictor,
     pub(crate) matching: Matching,
     pub(crate) plan: Plan,
-    pub(crate) costs: Costs,
-    /// What all runs have cost, and what all launches have.
+    created: Instant,
+    /// What all runs have cost.
     pub(crate) run_time: Duration,
-    pub(crate) launch_time: Duration,
+    /// What all launches have cost, and their number.
+    launch_time: Duration,
+    launches: u32,
     /// How many runs the current ranks have made.
     age: u32,
     /// Whether to go on with the same ranks after wrong data, where the backend allows it.
@@ -132,7 +135,7 @@ impl<'a> Runner<'a> {
         Ok(Self {
             profile: Profile::named(&capabilities.profile)?,
             backend,
-            costs: Costs::of(&capabilities),
+            created: Instant::now(),
             capabilities,
             patience: Patience::Long,
             launch: Launch::new(World::default(), 0),
@@ -143,6 +146,7 @@ impl<'a> Runner<'a> {
             plan: Plan::default(),
             run_time: Duration::ZERO,
             launch_time: Duration::ZERO,
+            launches: 0,
             age: 0,
             keeps_ranks: false,
             next_switch: None,
@@ -163,6 +167,16 @@ impl<'a> Runner<'a> {
     /// The backend.
     pub fn backend(&self) -> &dyn Backend {
         self.backend
+    }
+
+    /// The clock that every budget of the search goes by: the backend's own, or else the real one.
+    pub(crate) fn now(&self) -> Duration {
+        self.backend.virtual_time().unwrap_or_else(|| self.created.elapsed())
+    }
+
+    /// What a launch has cost on average.
+    pub(crate) fn launch_cost(&self) -> Duration {
+        self.launch_time.checked_div(self.launches).unwrap_or(USUAL_LAUNCH_TIME)
     }
 
     /// The first of the backend's exclusions that a message of `plan` meets.
@@ -248,9 +262,9 @@ impl<'a> Runner<'a> {
             }
         };
         self.plan.renumber_writes(first_write);
-        let started = self.costs.is_measured.then(Instant::now);
+        let started = self.now();
         let observation = self.backend.run(&self.plan, self.patience)?;
-        self.run_time += started.map_or_else(|| self.costs.of_run(&self.plan), |it| it.elapsed());
+        self.run_time += self.now() - started;
         self.age += 1;
 
         let survives = self.keeps_ranks && self.capabilities.survives_wrong_data;
@@ -289,10 +303,11 @@ impl<'a> Runner<'a> {
         self.launch.world.clone_from(&self.plan.world);
         self.launch.seed = self.launch.seed.wrapping_add(1);
         self.age = 0;
-        let started = self.costs.is_measured.then(Instant::now);
+        let started = self.now();
         self.backend.launch(&self.launch)?;
-        self.launch_time += started.map_or(self.costs.launch, |it| it.elapsed());
-        if let Some(switch) = self.next_switch.as_ref().filter(|_| !self.costs.launch_is_cheap()) {
+        self.launch_time += self.now() - started;
+        self.launches += 1;
+        if let Some(switch) = &self.next_switch {
             let mut next = self.launch.clone();
             next.switch = switch.clone();
             self.backend.expect_launch(&next);

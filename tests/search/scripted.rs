@@ -1,5 +1,7 @@
 //! The simulator, passed off as a real backend whose behaviour a test can change.
 
+use std::time::Duration;
+
 use p2pfuzz::Campaign;
 use p2pfuzz::schedule::{
     Backend, BackendError, Capabilities, Environment, Launch, Observation, Patience, Plan, Stop,
@@ -64,6 +66,10 @@ impl<S: Script> Backend for Scripted<S> {
 
     fn environment(&self) -> Environment {
         self.environment.clone()
+    }
+
+    fn virtual_time(&self) -> Option<Duration> {
+        self.simulator.virtual_time()
     }
 
     fn launch(&mut self, launch: &Launch) -> Result<(), BackendError> {

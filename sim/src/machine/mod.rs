@@ -20,6 +20,7 @@
 //! ```
 
 mod corrupt;
+mod cost;
 mod data;
 mod diff;
 mod execution;
@@ -29,6 +30,8 @@ mod random;
 mod scheduler;
 mod setup;
 mod state;
+
+use std::time::Duration;
 
 use p2pfuzz_schedule::{
     Backend, BackendError, Capabilities, Environment, Feature, Launch, Observation, Patience, Plan,
@@ -57,6 +60,8 @@ pub struct Simulator {
     survey: Survey,
     state: State,
     storage: Storage,
+    /// How long a real backend would have taken so far.
+    clock: Duration,
 }
 
 impl Simulator {
@@ -71,6 +76,7 @@ impl Simulator {
             survey: Survey::default(),
             state: State::default(),
             storage: Storage::default(),
+            clock: Duration::ZERO,
         }
     }
 
@@ -110,6 +116,7 @@ impl Backend for Simulator {
         let mut capabilities = Capabilities::new("sim", self.profile.name);
         capabilities.simulated = true;
         capabilities.queued = true;
+        capabilities.survives_wrong_data = true;
         capabilities.features =
             Feature::all().filter(|it| !matches!(it, Feature::GroupProfile(_))).collect();
         capabilities
@@ -122,10 +129,11 @@ impl Backend for Simulator {
         self.survey.restart();
         self.state.setup.restart();
         self.storage.restart();
+        self.clock += cost::LAUNCH;
         Ok(())
     }
 
-    fn run(&mut self, plan: &Plan, _: Patience) -> Result<Observation, BackendError> {
+    fn run(&mut self, plan: &Plan, patience: Patience) -> Result<Observation, BackendError> {
         self.check_runnable(plan)?;
         self.matching.rematch(plan, self.profile);
         if self.matching.any_profile(|profile| profile.name != self.profile.name) {
@@ -146,7 +154,13 @@ impl Backend for Simulator {
         }
         let stops = execution.stops();
         let Data { diffs, guard_hits, .. } = execution.data;
-        Ok(Observation { stops, diffs, guard_hits })
+        let observation = Observation { stops, diffs, guard_hits };
+        self.clock += cost::of_run(plan, patience, &observation);
+        Ok(observation)
+    }
+
+    fn virtual_time(&self) -> Option<Duration> {
+        Some(self.clock)
     }
 
     fn environment(&self) -> Environment {

@@ -8,7 +8,7 @@ use rand::SeedableRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 
 use super::Campaign;
-use crate::fuzz::cost::Costs;
+use crate::fuzz::bounds::Bounds;
 use crate::fuzz::finding::Target;
 use crate::fuzz::generate::{Random, Space};
 use crate::fuzz::runner::{Error, Runner};
@@ -25,7 +25,6 @@ const SETTINGS_PER_LAUNCH: usize = 3;
 pub(super) struct Config {
     pub seed: u64,
     pub space: Space,
-    pub costs: Costs,
     pub target: Target,
     /// The user's schedule, if all are to be mutations of it.
     pub base: Option<Scenario>,
@@ -43,12 +42,11 @@ pub(super) struct Config {
 
 impl Config {
     pub fn new(campaign: &Campaign, runner: &Runner) -> Result<Self, Error> {
-        let (profile, capabilities, costs) =
-            (runner.profile(), runner.capabilities(), runner.costs);
+        let (profile, capabilities) = (runner.profile(), runner.capabilities());
         let mut space = Space::new(profile);
         space.max_ranks = campaign.max_ranks.min(capabilities.max_ranks.unwrap_or(u32::MAX));
-        space.costly = costs.is_measured;
-        space.max_memory = if space.costly { campaign.max_memory } else { u64::MAX };
+        space.costly = true;
+        space.max_memory = campaign.max_memory;
         space.unpromised = campaign.unpromised;
         space.queued = capabilities.queued;
         let kinds = Call::KINDS.into_iter();
@@ -95,12 +93,13 @@ impl Config {
             }),
             limits: Limits {
                 deadline: None,
+                effort: None,
+                bounds: Bounds::new(time.unwrap_or(Bounds::USUAL_BUDGET), space.max_memory),
                 interrupt: campaign.interrupt.clone(),
                 max_ranks: space.max_ranks,
                 max_memory: space.max_memory.max(base.as_ref().map_or(0, Scenario::memory)),
             },
             space,
-            costs,
             base,
             time,
             runs: runs.unwrap_or(u64::MAX),

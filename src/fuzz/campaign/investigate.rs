@@ -85,7 +85,7 @@ impl State<'_> {
         let mut oracle = self.oracle(runner, first);
         let race = self.race_close_to(first);
         let deadline = oracle.limits.deadline;
-        if race.is_some() && self.config.costs.is_measured {
+        if race.is_some() {
             let end = Instant::now().checked_add(self.time_near_race);
             oracle.limits.deadline = deadline.into_iter().chain(end).min();
         }
@@ -97,7 +97,7 @@ impl State<'_> {
         {
             // If it is a defect of its own, it will come again, and then gets longer.
             self.time_near_race =
-                self.time_near_race.saturating_mul(2).max(self.config.costs.launch);
+                self.time_near_race.saturating_mul(2).max(oracle.runner.launch_cost());
             self.count_duplicate(owner);
         } else if shrunk.confirmation.failures > 0 {
             self.conclude(&mut oracle, shrunk, &case);

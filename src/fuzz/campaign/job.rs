@@ -1,7 +1,7 @@
 //! Runs one shard after another on one backend.
 
 use p2pfuzz_schedule::{BackendError, Patience, Switch};
-use rand::{Rng, RngCore};
+use rand::RngCore;
 
 use super::config::Config;
 use super::shard::{Kind, Report, SHORT_LAUNCH_SCHEDULES, Shard};
@@ -18,8 +18,6 @@ use crate::fuzz::steer::Avoided;
 const MOST_SETBACKS: u32 = 8;
 /// If a rank is killed for memory over less than this, no smaller schedule will help.
 const LEAST_MEMORY: u64 = 16 << 20;
-/// Where a launch is cheap, an ordinary one runs this many schedules.
-const CHEAP_LAUNCH_SCHEDULES: u64 = 64;
 
 pub(super) struct Job<'j, 'b> {
     config: &'j Config,
@@ -48,7 +46,7 @@ impl<'j, 'b> Job<'j, 'b> {
         shard: Shard,
         is_wanted: &dyn Fn() -> bool,
     ) -> (Report, Result<(), Error>) {
-        let time_before = self.runner.run_time + self.runner.launch_time;
+        let time_before = self.runner.now();
         let mut report = Report {
             number: shard.number,
             kind: shard.kind,
@@ -62,7 +60,7 @@ impl<'j, 'b> Job<'j, 'b> {
             max_memory: shard.max_memory,
         };
         let outcome = self.run_into(&shard, &mut report, is_wanted);
-        report.time = self.runner.run_time + self.runner.launch_time - time_before;
+        report.time = self.runner.now() - time_before;
         report.setbacks.append(&mut self.runner.setbacks);
         (report, outcome)
     }
@@ -140,14 +138,14 @@ impl<'j, 'b> Job<'j, 'b> {
     /// Steering away from one defect may hide another behind it. So where a failure costs no more
     /// than a pass, every third shard doesn't steer.
     fn avoided(&self, shard: &Shard, settings: &Switch) -> Vec<Avoided> {
-        let steers = !self.config.costs.launch_is_cheap() || shard.number % 3 != 2;
+        let steers = shard.number % 8 != 5;
         let causes =
             shard.causes.iter().filter(|it| steers && it.signature.applies_under(settings));
         self.config.exclusions.iter().chain(causes.map(|cause| &cause.avoided)).cloned().collect()
     }
 
     fn launch(&mut self, shard: &Shard, follows_canary: bool) -> Launch {
-        let Config { space, seed, base, costs, .. } = self.config;
+        let Config { space, seed, base, .. } = self.config;
         self.source.begin_launch();
         let random = self.source.random();
         self.runner.set_seed(random.next_u64());
@@ -160,12 +158,7 @@ impl<'j, 'b> Job<'j, 'b> {
             (None, Kind::Focused(turn)) => Topology::focused(space, seed % 64 + turn, random),
             (None, _) => Topology::draw(space, random),
         };
-        let life = match (shard.kind, costs.launch_is_cheap()) {
-            (Kind::Short, false) => SHORT_LAUNCH_SCHEDULES,
-            (Kind::Short, true) => random.random_range(1..=2 * SHORT_LAUNCH_SCHEDULES),
-            (Kind::Ordinary, true) => CHEAP_LAUNCH_SCHEDULES,
-            _ => u64::MAX,
-        };
+        let life = if shard.kind == Kind::Short { SHORT_LAUNCH_SCHEDULES } else { u64::MAX };
         Launch { topology, life }
     }
 

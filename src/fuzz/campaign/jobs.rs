@@ -51,15 +51,11 @@ impl Jobs<'_> {
     }
 }
 
-fn lookahead(config: &Config, jobs: usize) -> usize {
-    if config.costs.is_measured { jobs } else { LOOKAHEAD }
-}
-
 fn search_alone(runner: &mut Runner, state: &mut State) -> Result<Option<FirstFailure>, Error> {
     let config = state.config.clone();
     let mut job = Job::new(&config, runner);
     let mut cursor = state.cursor();
-    let ahead = (0..lookahead(&config, 1)).map_while(|_| state.next_shard(&mut cursor));
+    let ahead = (0..LOOKAHEAD).map_while(|_| state.next_shard(&mut cursor));
     let mut queue: VecDeque<_> = ahead.collect();
     loop {
         let Some(shard) = queue.pop_front() else { return Ok(None) };
@@ -85,7 +81,7 @@ fn search_in_parallel(
     let (shards, shards_out) = crossbeam_channel::unbounded();
     let (reports_in, reports) = crossbeam_channel::unbounded();
     let config = state.config.clone();
-    let lookahead = lookahead(&config, backends.len());
+    let lookahead = LOOKAHEAD;
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
         for backend in backends {
@@ -98,11 +94,6 @@ fn search_in_parallel(
         let found = merge_in_order(state, lookahead, shards, &reports, &mut early);
         is_over.store(true, Ordering::Relaxed);
         let outcome = found.map(|found| failures.extend(found));
-        // A seed would show the same failures again later. A real backend may not.
-        if config.costs.is_measured {
-            let rest = early.into_values().chain(reports.iter().flatten());
-            failures.extend(rest.filter_map(|report| state.merge(report)));
-        }
         outcome
     })
 }

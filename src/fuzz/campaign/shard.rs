@@ -35,12 +35,9 @@ impl Kind {
     /// The kind of shard `number`, if there is time for a [heavy](Kind::is_heavy) one. Some of
     /// those are passed over, so `huge_shards` counts the huge ones that weren't.
     pub fn of(number: u64, huge_shards: u64, config: &Config) -> Self {
-        let launch_is_cheap = config.costs.launch_is_cheap();
         match number % 8 {
             _ if config.base.is_some() => Self::Ordinary,
             _ if number == 0 => Self::First,
-            1 | 3 | 5 | 7 if launch_is_cheap => Self::Focused(number / 2),
-            2 | 6 if launch_is_cheap => Self::Short,
             2 | 6 => Self::Focused(number / 4),
             4 if number % 16 == 4 => Self::Load,
             4 => Self::Short,
@@ -59,15 +56,14 @@ impl Kind {
     }
 
     pub fn schedules(self, config: &Config) -> u64 {
-        let launch_is_cheap = config.costs.launch_is_cheap();
         // Each shard has one choice of settings, so there have to be more of them.
         let usual = if config.varies_settings() { SHARD_SCHEDULES / 4 } else { SHARD_SCHEDULES };
         match self {
             Self::First => SHARD_SCHEDULES / 8,
             // Every 4th is twice as long, every 16th four times, and so on without end.
             Self::Focused(turn) => usual << ((turn + 1).trailing_zeros() / 2),
-            Self::Short if !launch_is_cheap => 3 * SHORT_LAUNCH_SCHEDULES,
-            Self::Ordinary | Self::Short => usual,
+            Self::Short => 3 * SHORT_LAUNCH_SCHEDULES,
+            Self::Ordinary => usual,
             Self::Load => LOAD_SCHEDULES,
             Self::Huge(_) => 1,
         }

@@ -1,7 +1,5 @@
 //! Experiments on a message's size and dtype.
 
-use std::iter::successors;
-
 use p2pfuzz_schedule::Dtype;
 use p2pfuzz_sim::fault::{Comparison, Condition, Quantity};
 
@@ -64,16 +62,15 @@ impl Experiments<'_, '_, '_> {
 
     /// The elements of the largest message that an experiment uses.
     pub(super) fn large_elements(&self) -> u64 {
-        self.oracle.runner.costs.large_bytes / self.message().dtype.size()
+        self.oracle.limits.bounds.bytes.min(1 << 20) / self.message().dtype.size()
     }
 
     pub(super) fn try_larger(&mut self) {
         let Message { elements, dtype, .. } = self.message();
-        // Another defect may be why the largest fails, so smaller ones are tried if that is cheap.
-        let is_cheap = self.oracle.runner.costs.launch_is_cheap();
-        let probes = successors(Some(self.large_elements()), |size| is_cheap.then_some(size / 8));
-        let mut probes = probes.take_while(|&size| size > elements);
-        let Some(passing) = probes.find(|&size| self.try_size(size).passes()) else { return };
+        let passing = self.large_elements();
+        if passing <= elements || !self.try_size(passing).passes() {
+            return;
+        }
         // A size that can't have the other needs is judged by the next one that can.
         let mut passes = |size: u64| {
             let mut outcomes = (size..=passing).map(|size| self.try_size(size));

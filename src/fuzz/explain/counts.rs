@@ -167,8 +167,7 @@ impl Experiments<'_, '_, '_> {
 
     /// Few failures have an upper bound, and each experiment that finds none costs a launch.
     pub(super) fn try_higher_counts(&mut self) {
-        let is_affordable = self.oracle.runner.costs.launch_is_cheap();
-        let Some(spec) = self.measured_spec().filter(|_| is_affordable) else { return };
+        let Some(spec) = self.measured_spec() else { return };
         if !self.is_early_use() {
             self.try_wider(&spec);
         }

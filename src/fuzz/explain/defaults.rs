@@ -28,7 +28,6 @@ impl Experiments<'_, '_, '_> {
     }
 
     pub(super) fn try_defaults(&mut self) {
-        let is_cheap = self.oracle.runner.costs.launch_is_cheap();
         let defaults = self.subject.properties() & Properties::with_role(Role::Default);
         let mut aspects: Vec<_> = defaults.iter().map(Aspect::Property).collect();
         let message = self.message();
@@ -37,7 +36,7 @@ impl Experiments<'_, '_, '_> {
         if message.dtype == Dtype::U8 { &mut aspects } else { &mut suspected }.push(Aspect::Dtype);
         let is_between_first_ranks = message.source == 0 && message.destination <= 1;
         // At another size or between other ranks, a real race is often just rarer.
-        if is_cheap || !self.is_flaky() {
+        if !self.is_flaky() {
             aspects.push(Aspect::Size);
             aspects.extend(is_between_first_ranks.then_some(Aspect::Ranks));
         }
@@ -45,7 +44,7 @@ impl Experiments<'_, '_, '_> {
 
         suspected.into_iter().for_each(|aspect| self.try_aspect(aspect));
         for (index, &aspect) in aspects.iter().enumerate() {
-            if !is_cheap && self.try_scenario(self.changed_in(&aspects[index..])).fails() {
+            if self.try_scenario(self.changed_in(&aspects[index..])).fails() {
                 return;
             }
             self.try_aspect(aspect);

@@ -89,7 +89,7 @@ pub(crate) fn explain(oracle: &mut Oracle, case: &Case) -> (Explanation, Option<
 /// In a hang between a message and its mirror image, each rank is both sender and receiver, so it
 /// can't show which end needs what. The same hang at a gate can, for a few more launches.
 fn gated(oracle: &mut Oracle, case: &Case) -> Option<Case> {
-    let is_possible = oracle.runner.costs.launch_is_cheap() && oracle.limits.max_ranks > 2;
+    let is_possible = oracle.limits.max_ranks > 2;
     let is_mirrored = |spec: &&Spec| {
         case.failure.symptom == Symptom::Hang
             && spec.is_crossed()

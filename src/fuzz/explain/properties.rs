@@ -126,7 +126,7 @@ impl Experiments<'_, '_, '_> {
         let is_per_end = can_move && property.ends.len() > 1;
         // Where a launch is dear, a race's ends aren't worth one: it shows at either, more or less.
         let is_about_timing = matches!(property.role, Role::Timing | Role::Default);
-        let is_worth_it = !is_about_timing || self.oracle.runner.costs.launch_is_cheap();
+        let is_worth_it = !is_about_timing;
         // A mirror image has the subject's properties at the other rank, all but its place.
         let tells_ends_apart = |spec: &&Spec| match spec.partner {
             Some(Partner::Mirror) => flag == Flag::NotLast,

@@ -23,6 +23,7 @@ use p2pfuzz_sim::Profile;
 
 pub(crate) use reproduce::FirstFailure;
 
+use crate::fuzz::bounds::Bounds;
 use crate::fuzz::candidate::Case;
 use crate::fuzz::compare::Failure;
 use crate::fuzz::oracle::{Isolation, Oracle};
@@ -47,11 +48,22 @@ pub struct Limits {
     pub max_ranks: u32,
     /// The most bytes that all its ranks may take together.
     pub max_memory: u64,
+    /// How long to try to see the failure again, on the backend's clock. Each time that it is seen
+    /// earns as much again.
+    pub(crate) effort: Option<Duration>,
+    pub(crate) bounds: Bounds,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { deadline: None, interrupt: Arc::default(), max_ranks: 4, max_memory: u64::MAX }
+        Self {
+            deadline: None,
+            interrupt: Arc::default(),
+            max_ranks: 4,
+            max_memory: u64::MAX,
+            effort: None,
+            bounds: Bounds::new(Bounds::USUAL_BUDGET, u64::MAX),
+        }
     }
 }
 
@@ -176,14 +188,14 @@ fn attempt(oracle: &mut Oracle, first: &FirstFailure) -> Option<Attempt> {
     let shrink_runs = shrinker.oracle.runs;
     let mut best = shrinker.best;
 
-    let deadline = oracle.limits.deadline;
+    let (deadline, effort) = (oracle.limits.deadline, oracle.limits.effort.take());
     oracle.limits.deadline = deadline.and_then(|end| end.checked_add(CONFIRMING_TIME));
     let Confirmation { tally: confirmation, needs_repeats } = confirm::confirm(oracle, &best);
     let retry_with = match confirmation.failures {
         0 => Some(Isolation::EachSchedule),
         _ => needs_repeats.then_some(Isolation::EachRun),
     };
-    oracle.limits.deadline = deadline;
+    (oracle.limits.deadline, oracle.limits.effort) = (deadline, effort);
     best.failure = confirmation.first_failure.clone().unwrap_or(best.failure);
 
     let needs_history = best.candidate.facts.len() > first.case.candidate.facts.len();

@@ -1,6 +1,6 @@
 //! From a failure that was seen once to a case that fails when asked.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use p2pfuzz_schedule::{Patience, Schedule, Switch};
 use p2pfuzz_sim::fault::Facts;
@@ -68,16 +68,13 @@ impl FirstFailure {
         limits: &Limits,
     ) -> Result<Option<Self>, Error> {
         const LEAST_RUNS: u32 = 3;
-        let started = Instant::now();
+        let started = runner.now();
         runner.restart();
         runner.prepare(schedule)?;
         for run in 0..PERSISTENT_RUNS {
-            let has_had_its_time = run >= LEAST_RUNS && started.elapsed() > PERSISTENT_TIME;
+            let has_had_its_time = run >= LEAST_RUNS && runner.now() - started > PERSISTENT_TIME;
             if (run > 0 && limits.is_reached()) || has_had_its_time {
                 break;
-            }
-            if runner.costs.launch_is_cheap() {
-                runner.restart();
             }
             if let Some(failure) = runner.run_with_retries(schedule)? {
                 let candidate = Candidate::of_schedule(schedule.clone(), runner.profile())?;
@@ -105,7 +102,7 @@ impl FirstFailure {
         // Each run of a long channel takes a launch, so first do without the earlier schedules.
         if specs.iter().any(has_long_channel) {
             let own = suspect_specs(&scenario, &candidate.facts, &self.case.failure);
-            let launch = oracle.runner.costs.launch;
+            let launch = oracle.runner.launch_cost();
             let found = first_failing(oracle, &own, &self.case.failure);
             if let Some(case) = found.or_else(|| alone(oracle, launch)) {
                 return Some(case);
