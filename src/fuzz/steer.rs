@@ -98,8 +98,8 @@ pub(crate) fn remove_tripping(avoided: &[Avoided], scenario: &mut Scenario, fact
 /// By message.
 fn tripping(avoided: &[Avoided], scenario: &Scenario, facts: &[Facts]) -> Vec<bool> {
     let is_tripping = |facts: &Facts| avoided.iter().any(|avoided| avoided.holds(facts));
-    let tripping: Vec<_> = facts.iter().copied().filter(is_tripping).collect();
     let mut by_message = vec![false; scenario.messages.len()];
-    describe(scenario, &tripping).for_each(|it| by_message[it.message as usize] = true);
+    describe(scenario, facts)
+        .for_each(|it| by_message[it.message as usize] = is_tripping(&it.facts));
     by_message
 }

@@ -29,7 +29,8 @@ pub(super) fn draw(
         return None;
     }
     // All-to-all gets more than its share, having the most ways to go wrong.
-    let kind = *Call::KINDS.get(random.random_range(0..5)).unwrap_or(&CollectiveKind::AllToAll);
+    let kind =
+        *Call::KINDS[..3].get(random.random_range(0..5)).unwrap_or(&CollectiveKind::AllToAll);
     let splits = match (kind, random.random_range(0..6)) {
         (CollectiveKind::AllToAll, 0) => Splits::Listed,
         (CollectiveKind::AllToAll, 1) => Splits::Sparse(random.random()),
@@ -42,5 +43,11 @@ pub(super) fn draw(
     let fitting = Message::largest_in(memory / 2 / members) / members / dtype.size();
     let elements = sizes::draw_elements(bytes, dtype, random).min(fitting);
     let elements = u32::try_from(elements).ok().filter(|&elements| elements > 0)?;
-    space.collectives.contains(&kind).then_some(Call { group, splits, dtype, root, kind, elements })
+    space.collectives.contains(&kind).then_some(Call {
+        splits,
+        dtype,
+        root,
+        elements,
+        ..Call::plain(kind, group)
+    })
 }

@@ -196,31 +196,19 @@ impl Described {
     }
 }
 
-/// The sends and receives among `facts`, which are those of the scenario's plan.
+/// The scenario's messages. `facts` are all those of its plan, which come in the order of the sends.
 pub(crate) fn describe(scenario: &Scenario, facts: &[Facts]) -> impl Iterator<Item = Described> {
-    // By op. Those of collectives have no end.
-    let mut ends = Vec::with_capacity(2 * scenario.messages.len());
-    for (program, rank) in scenario.programs.iter().zip(0..) {
-        for item in program {
-            match item {
-                Item::End(end) => ends.push(Some(end)),
-                Item::Call(_, call) => {
-                    ends.resize(ends.len() + call.op_count(&scenario.world, rank), None)
-                }
-                _ => {}
-            }
-        }
+    let mut receives = vec![None; scenario.messages.len()];
+    for end in scenario.ends().filter(|end| end.direction == Direction::Recv) {
+        receives[end.message as usize] = Some(end);
     }
-    facts.iter().filter_map(move |facts| {
-        let (send, recv) = ((*ends.get(facts.send.index())?)?, (*ends.get(facts.recv.index())?)?);
-        // A lifted scenario lacks the ops of the collectives that it can't express.
-        if send.message != recv.message || facts.collective.is_some() {
-            return None;
-        }
+    let sends = scenario.ends().filter(|end| end.direction == Direction::Send);
+    let of_messages = facts.iter().filter(|facts| facts.collective.is_none());
+    sends.zip(of_messages).filter_map(move |(send, facts)| {
         let message = scenario.message(send.message);
-        let properties = [send, recv]
+        let ends = [send, receives[send.message as usize]?]
             .map(|end| Properties::select(|property| property.holds(facts, message, end)));
-        Some(Described { message: send.message, facts: *facts, ends: properties })
+        Some(Described { message: send.message, facts: *facts, ends })
     })
 }
 

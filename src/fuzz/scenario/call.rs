@@ -2,7 +2,9 @@
 
 use std::hash::BuildHasher;
 
-use p2pfuzz_schedule::{Collective, CollectiveKind, Dtype, GroupId, Plan, Rank, Ref, World, plan};
+use p2pfuzz_schedule::{
+    Collective, CollectiveKind, Dtype, GroupId, Plan, Rank, Reduction, Ref, World, plan,
+};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{DIRECTIONS, End, Item, Message, MessageId, Scenario, Usage};
@@ -15,7 +17,11 @@ pub(crate) struct Call {
     pub group: GroupId,
     pub splits: Splits,
     pub dtype: Dtype,
-    /// A broadcast's root: a rank of the group, modulo its size.
+    /// A sum, unless the kind reduces.
+    pub reduction: Reduction,
+    /// An all-reduce or a reduce has an output of its own.
+    pub out_of_place: bool,
+    /// The root, for a kind that has one: a rank of the group, modulo its size.
     pub root: u8,
     /// One of [`Call::KINDS`].
     pub kind: CollectiveKind,
@@ -36,16 +42,42 @@ pub(crate) enum Splits {
 }
 
 impl Call {
-    pub const KINDS: [CollectiveKind; 3] =
-        [CollectiveKind::AllToAll, CollectiveKind::AllGather, CollectiveKind::Broadcast];
+    pub const KINDS: [CollectiveKind; 6] = [
+        CollectiveKind::AllToAll,
+        CollectiveKind::AllGather,
+        CollectiveKind::Broadcast,
+        CollectiveKind::AllReduce,
+        CollectiveKind::ReduceScatter,
+        CollectiveKind::Reduce,
+    ];
+
+    /// The simplest call of a kind.
+    pub fn plain(kind: CollectiveKind, group: GroupId) -> Self {
+        Self {
+            group,
+            splits: Splits::Even,
+            dtype: Dtype::U8,
+            reduction: Reduction::Sum,
+            out_of_place: false,
+            root: 0,
+            kind,
+            elements: 1,
+        }
+    }
 
     /// The call nearest to `call`, which is the same for all its members only if its parts are even.
     pub(super) fn lift(plan: &Plan, call: &plan::CollectiveCall) -> Option<Self> {
-        let elements = plan[plan[call.post].ops.iter().next()?].elements;
+        let elements = match call.kind {
+            CollectiveKind::AllReduce | CollectiveKind::Reduce => call.input_elements,
+            CollectiveKind::ReduceScatter => call.output_elements,
+            _ => plan[plan[call.post].ops.iter().next()?].elements,
+        };
         let is_expressible = Self::KINDS.contains(&call.kind) && !call.has_splits;
         is_expressible.then_some(Self {
             group: plan[call.post].group,
             splits: Splits::Even,
+            reduction: call.reduction.unwrap_or(Reduction::Sum),
+            out_of_place: call.kind.is_in_place() && !call.outputs.is_empty(),
             dtype: call.dtype,
             root: call.group_root.unwrap_or(0).try_into().ok()?,
             kind: call.kind,
@@ -107,6 +139,20 @@ impl Call {
             CollectiveKind::Broadcast => {
                 Collective::broadcast(allocate(self.elements.into()), self.root(world))
             }
+            CollectiveKind::AllReduce | CollectiveKind::Reduce => {
+                let root = self.kind.has_root().then(|| self.root(world));
+                let input = allocate(self.elements.into());
+                let has_output = self.out_of_place && root.is_none_or(|root| root == rank);
+                let output = has_output.then(|| allocate(self.elements.into()));
+                let mut call = Collective::new(self.kind, [input], output);
+                call.root = root;
+                call.reducing(self.reduction)
+            }
+            CollectiveKind::ReduceScatter => Collective::reduce_scatter(
+                allocate(sending().sum()),
+                allocate(self.elements.into()),
+            )
+            .reducing(self.reduction),
             CollectiveKind::AllGather => {
                 Collective::all_gather(allocate(self.elements.into()), allocate(receiving().sum()))
             }
@@ -120,16 +166,6 @@ impl Call {
             }
         };
         call.in_group(self.group)
-    }
-
-    /// How many ops the plan has for the call of `rank`: its operands and its messages.
-    pub fn op_count(&self, world: &World, rank: Rank) -> usize {
-        let members = world.size(self.group) as usize;
-        match self.kind {
-            CollectiveKind::Broadcast if rank == self.root(world) => members,
-            CollectiveKind::Broadcast => 2,
-            _ => 2 + 2 * members,
-        }
     }
 }
 
