@@ -6,6 +6,8 @@ use p2pfuzz_schedule::{Environment, Schedule, Switch};
 use p2pfuzz_sim::Profile;
 
 use crate::fuzz::compare::{Failure, Symptom};
+use crate::fuzz::identity;
+pub use crate::fuzz::identity::Status;
 
 /// One defect of a backend, with all that was learned about it.
 #[derive(Clone, Debug)]
@@ -70,6 +72,11 @@ impl Finding {
             output: Vec::new(),
             is_minimal: true,
         }
+    }
+
+    /// The name of its defect, which is the same on every run, box and release.
+    pub fn id(&self) -> String {
+        identity::id(&self.target.name, self.failure.symptom, &self.settings, &self.minimal)
     }
 
     /// Whether it failed again on a fresh launch.
@@ -147,6 +154,10 @@ impl Workaround {
 /// What a later campaign needs of an earlier finding.
 #[derive(Clone, Debug)]
 pub struct Known {
+    /// Its [`Finding::id`].
+    pub id: String,
+    /// Whether it is expected to fail.
+    pub status: Status,
     /// Its folder.
     pub dir: PathBuf,
     /// How it looked.

@@ -13,6 +13,7 @@ pub mod compare;
 mod explain;
 pub mod finding;
 pub mod generate;
+pub(crate) mod identity;
 mod oracle;
 mod property;
 pub mod runner;

@@ -4,6 +4,7 @@
 mod common;
 mod folder;
 mod hostile;
+mod identity;
 mod real;
 mod reports;
 

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Finding, Trial, Workaround};
 use crate::fuzz::compare::{Failure, Symptom};
+use crate::fuzz::finding::Status;
 use crate::output::report::{caveats, last_output};
 
 /// The format that is written, and the newest that is read.
@@ -18,6 +19,10 @@ pub(super) const VERSION: u64 = 1;
 /// A finding as `--json` lists it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Entry {
+    /// The name of its defect.
+    pub id: String,
+    /// A new finding is open.
+    pub status: Status,
     /// How it looks.
     pub symptom: Symptom,
     /// Its folder.
@@ -59,6 +64,8 @@ pub struct Entry {
 impl Entry {
     pub(super) fn new(finding: &Finding, dir: &Path) -> Self {
         Self {
+            id: finding.id(),
+            status: Status::Open,
             symptom: finding.failure.symptom,
             dir: dir.to_string_lossy().into(),
             ranks: finding.minimal.ranks.len(),

@@ -13,7 +13,8 @@ use super::json::{Evidence, VERSION};
 use super::{JSON_FILE, MINIMAL_FILE};
 use crate::Document;
 use crate::fuzz::compare::Symptom;
-use crate::fuzz::finding::Known;
+use crate::fuzz::finding::{Known, Status};
+use crate::fuzz::identity;
 use crate::output::report::escape;
 
 const JSON_BYTES_MAX: u64 = 256 << 20;
@@ -34,6 +35,8 @@ fn fault(path: &Path, reason: impl ToString) -> KnownError {
 
 #[derive(Deserialize)]
 struct Stored {
+    id: Option<String>,
+    status: Option<Status>,
     symptom: String,
     conditions: Option<String>,
     fully_explained: Option<bool>,
@@ -69,9 +72,13 @@ pub fn load(dir: &Path) -> Result<Known, KnownError> {
     if let Some((name, _)) = settings.iter().find(|(name, value)| !is_variable(name, value)) {
         return Err(fault(&json, format!("its setting `{name}` is no environment variable")));
     }
+    let settings = Switch(settings);
+    let library = stored.backend.as_deref().unwrap_or("unknown");
     Ok(Known {
+        id: stored.id.unwrap_or_else(|| identity::id(library, symptom, &settings, &minimal)),
+        status: stored.status.unwrap_or_default(),
         failure,
-        settings: Switch(settings),
+        settings,
         is_emulated: stored.emulated.unwrap_or(false),
         dir: dir.into(),
         symptom,
