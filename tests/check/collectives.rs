@@ -57,10 +57,11 @@ fn the_minority_is_blamed() {
         ["all_to_all a[0..3] into x[0..5] receiving 1,2,2", even, even],
     ] {
         let document = schedule(&lists);
-        let [Problem::Mismatch { send, .. }] = problems(&document, Profile::GLOO)[..] else {
+        let [Problem::CollectiveMismatch { odd, .. }] = problems(&document, Profile::GLOO)[..]
+        else {
             panic!("{lists:?}")
         };
-        assert_eq!(document.plan[send].rank, 0);
+        assert_eq!(document.plan[odd].rank, 0);
     }
 }
 

@@ -120,7 +120,7 @@ fn a_large_world_keeps_only_operands() {
     let rank = |r| format!("rank {r}: buf a u8[1]; buf x u8[{ranks}]; all_gather a into x\n");
     let (_, plan) =
         lowered(&format!("ranks {ranks}\n{}", (0..ranks).map(rank).collect::<String>()));
-    assert_eq!(plan.ops.len(), 2 * ranks as usize);
+    assert_eq!((plan.ops.len(), plan.operands.len()), (0, 2 * ranks as usize));
 }
 
 #[test]
@@ -140,6 +140,8 @@ fn a_backend_is_only_given_the_features_that_it_lists() {
     );
 
     mine.features.push(Feature::Collective(CollectiveKind::AllReduce));
+    assert_eq!(admit(&mine, reduction), Err("mine can't run `op sum` on `f32`".into()));
+    mine.features.push(Feature::Reduction(p2pfuzz_schedule::Reduction::Sum, Dtype::F32));
     assert_eq!(admit(&mine, reduction), Ok(()));
     assert_eq!(admit(&Capabilities::new("mine", "gloo"), "barrier in g"), Ok(()));
 }

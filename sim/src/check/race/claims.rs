@@ -15,6 +15,8 @@ use crate::CommId;
 pub(super) struct Claim {
     /// Its place in its chain.
     pub place: StepId,
+    /// The step that makes it.
+    pub step: StepId,
     pub access: Access,
     /// The communicator of its post.
     pub comm: Option<CommId>,

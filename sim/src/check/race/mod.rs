@@ -148,7 +148,7 @@ fn compare_ranges(
             let (own_chain, place) = order.chain(access);
             if (!writes, own_chain) == (of_reads, chain) {
                 let comm = access.post(plan).map(|post| matching.comm(post));
-                claims.add(cells, Claim { place, access, comm });
+                claims.add(cells, Claim { place, step: access.step(plan), access, comm });
             }
         }
     }
