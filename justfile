@@ -72,6 +72,10 @@ review *ARGS: (_cargo-tool "insta")
 mutants *ARGS:
     cargo bench --bench mutants -- "$@"
 
+# Measure how many bugs planted in a transport give one finding, with the fewest messages
+transport *ARGS:
+    cargo bench --bench transport -- "$@"
+
 # Measure the speed figures beside their baselines; all of them, or those named
 bench *NAMES:
     cargo bench --bench speed -- "$@"

@@ -1,0 +1,152 @@
+//! The planted bugs. Each has its slip, why no fewer messages can show it, that number, and a
+//! witness: a schedule with that many messages that fails on a fresh launch.
+
+macro_rules! bugs {
+    ($($(#[$slip:meta])* $bug:ident: $fewest:literal, $witness:expr;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+        pub enum Bug {
+            $($(#[$slip])* $bug,)*
+        }
+
+        impl Bug {
+            pub const ALL: &[Self] = &[$(Self::$bug),*];
+
+            pub fn fewest_messages(self) -> usize {
+                match self { $(Self::$bug => $fewest,)* }
+            }
+
+            /// In `.p2p` text.
+            pub fn witness(self) -> String {
+                match self { $(Self::$bug => $witness.into(),)* }
+            }
+        }
+    };
+}
+
+bugs! {
+    /// Unexpected eager messages get 16 KiB, and no more.
+    // Four of the longest take 16,256 bytes.
+    UnexpectedPoolNeverGrows: 5, received_late(&["u8[4064]"; 5]);
+
+    /// The eager limit is a slot's size, with no room left for the header.
+    // Nothing fails without a message.
+    EagerLimitOmitsHeader: 1, one_by_one(&["u8[4065]"]);
+
+    /// A batch rings the doorbells of its first two peers only.
+    // One for each of three peers.
+    DoorbellListTooShort: 3, "ranks 4
+        rank 0: buf a u8[1]; batch { send a to 1; send a to 2; send a to 3 }
+        rank 1: buf x u8[1]; recv x from 0
+        rank 2: buf x u8[1]; recv x from 0
+        rank 3: buf x u8[1]; recv x from 0";
+
+    /// A frame takes another message if there is room for its start.
+    // Seven small messages take at most 3,584 of its 4,064 bytes.
+    RoomCheckOmitsMessage: 8, batched(&["u8[512]"; 8]);
+
+    /// Messages that share a frame all get the tag of the first.
+    // It takes two to share.
+    FrameSharesFirstTag: 2, "ranks 2
+        rank 0: buf a u8[1]; batch { send a to 1; send a to 1 tag 1 }
+        rank 1: buf x u8[1]; recv x from 0; recv x from 0 tag 1";
+
+    /// The receiver doesn't skip the padding between the messages of a frame.
+    // The first has no padding in front.
+    UnpackOmitsPadding: 2, batched(&["u8[1]", "f32[1]"]);
+
+    /// A length of 0 is taken for the end of a frame.
+    // The empty one arrives, and the next is lost.
+    EmptyMessageEndsFrame: 2, batched(&["u8[0]", "u8[1]"]);
+
+    /// The last message's descriptor is used again if the count is the same, whatever the dtype.
+    // One leaves the descriptor, and one uses it.
+    DescriptorKeepsDtype: 2, one_by_one(&["u8[1]", "f32[1]"]);
+
+    /// An eager frame with no bytes doesn't return its credit.
+    // Eight use up the credits, and the ninth waits.
+    EmptyFrameKeepsCredit: 9, one_by_one(&["u8[0]"; 9]);
+
+    /// A slot's flags are set, but never cleared.
+    // The ninth frame is the first to reuse a slot.
+    SlotKeepsFlags: 9, one_by_one(&[&["u8[4065]"][..], &["u8[1]"; 8]].concat());
+
+    /// Sequence numbers wrap at the sender, but not at the receiver.
+    // The ends agree on the first 64 frames.
+    SequenceWrapsAtOneEnd: 65, one_by_one(&["u8[1]"; 65]);
+
+    /// When two ranks connect to each other at once, the loser's queued frames are dropped.
+    // One in each direction: an answer finds its peer connected.
+    CrossedConnectDropsQueue: 2, "ranks 2
+        rank 0: buf a u8[1]; buf x u8[1]; batch { send a to 1; recv x from 1 }
+        rank 1: buf a u8[1]; buf x u8[1]; batch { send a to 0; recv x from 0 }";
+
+    /// `DONE` is addressed by the sender's number in the group.
+    // Nothing fails without a message.
+    DoneSentToGroupRank: 1, "ranks 3; group g = 1 2
+        rank 1: buf a u8[4065]; send a to 2 in g
+        rank 2: buf x u8[4065]; recv x from 1 in g";
+
+    /// Cookies go round four values, whether or not they are still in use.
+    // The fifth offer is the first to repeat one.
+    CookieReusedTooSoon: 5, received_late(&["u8[4065]"; 5]);
+
+    /// The staging buffer keeps the size that its first message needed.
+    // One sizes it, and a longer one doesn't fit.
+    StagingSizedOnce: 2, one_by_one(&["u8[4065]", "u8[4066]"]);
+
+    /// Staging loads 16 bytes at a time, from an address that is rounded down.
+    // Nothing fails without a message.
+    SourceRoundedDown: 1, "ranks 2
+        rank 0: buf a u8[4066]; send a[1..4066] to 1
+        rank 1: buf x u8[4065]; recv x from 0";
+
+    /// A registration outlives its buffer, and serves the next one at that address.
+    // One registers the old pages, and one reads them.
+    FreeKeepsRegistration: 2, "ranks 2
+        rank 0: buf a u8[65537]; send a to 1; free a; buf b u8[65537]; send b to 1
+        rank 1: buf x u8[65537]; recv x from 0; recv x from 0";
+
+    /// A registration is reused if it covers the start of the buffer.
+    // One fills the cache, and one hits it.
+    CacheHitOmitsLength: 2, "ranks 2
+        rank 0: buf a u8[65538]; send a[0..65537] to 1; send a to 1
+        rank 1: buf x u8[65538]; recv x[0..65537] from 0; recv x from 0";
+
+    /// A part of a registered buffer is read from the start of the registration.
+    // One fills the cache, and one hits it.
+    CacheHitOmitsOffset: 2, "ranks 2
+        rank 0: buf a u8[65538]; send a to 1; send a[1..65538] to 1
+        rank 1: buf x u8[65538]; recv x from 0; recv x[0..65537] from 0";
+
+    /// The oldest registration is evicted even if a peer has yet to read it.
+    // The cache holds four.
+    EvictsWhileInUse: 5, batched(&["u8[65537]"; 5]);
+}
+
+/// Rank 0 sends rank 1 a buffer of each of these types, and both wait for each in turn.
+fn one_by_one(types: &[&str]) -> String {
+    pair(types, &each(types, "send b# to 1"), &each(types, "recv b# from 0"))
+}
+
+/// The same messages, in one batch at each end.
+fn batched(types: &[&str]) -> String {
+    let batch = |op| format!("batch {{ {} }}", each(types, op));
+    pair(types, &batch("send b# to 1"), &batch("recv b# from 0"))
+}
+
+/// The same messages, all sent before the first is received.
+fn received_late(types: &[&str]) -> String {
+    let sends = format!("{}; {}", each(types, "h# = send b# to 1"), each(types, "wait h#"));
+    pair(types, &sends, &format!("sleep 1ms; {}", each(types, "recv b# from 0")))
+}
+
+fn pair(types: &[&str], sends: &str, recvs: &str) -> String {
+    let bufs: String = types.iter().enumerate().map(|(n, of)| format!("buf b{n} {of}; ")).collect();
+    format!("ranks 2\nrank 0: {bufs}{sends}\nrank 1: {bufs}{recvs}")
+}
+
+/// `statement` for each message, with its number in place of `#`.
+fn each(types: &[&str], statement: &str) -> String {
+    let numbered = (0..types.len()).map(|n| statement.replace('#', &n.to_string()));
+    numbered.collect::<Vec<_>>().join("; ")
+}

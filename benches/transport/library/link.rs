@@ -1,0 +1,197 @@
+//! One direction between two ranks: numbered frames go through a ring, as far as credits allow.
+//! A message puts at most one frame on any link.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem::take;
+
+use p2pfuzz::schedule::plan::Op;
+use p2pfuzz::schedule::{Dtype, GroupId};
+
+use super::Request;
+use crate::bugs::Bug;
+
+const SLOTS: usize = 8;
+pub const SLOT_BYTES: usize = 4096;
+/// What a slot holds besides its header.
+pub const EAGER_BYTES: usize = SLOT_BYTES - 32;
+/// The longest message that shares a frame.
+const SMALL_BYTES: usize = 512;
+const SEQUENCE_NUMBERS: u32 = 64;
+
+/// A frame's flags. An eager frame has neither.
+pub const READY: u8 = 1;
+pub const DONE: u8 = 2;
+
+#[derive(Clone, Copy)]
+pub struct Header {
+    pub group: GroupId,
+    pub tag: u32,
+    pub dtype: Dtype,
+    pub len: usize,
+    /// Names an [`Offer`], from 1 on.
+    pub cookie: u64,
+}
+
+#[derive(Default)]
+pub struct Frame {
+    pub flags: u8,
+    sequence: u32,
+    headers: Vec<Header>,
+    /// The eager messages, each aligned for its dtype.
+    payload: Vec<u8>,
+    /// The post whose small messages may still join it.
+    open_to: Option<u64>,
+}
+
+impl Frame {
+    /// Each message with its bytes.
+    pub fn unpack(&self, bug: Option<Bug>) -> Vec<(Header, Vec<u8>)> {
+        let (mut messages, mut at) = (Vec::new(), 0_usize);
+        for &header in &self.headers {
+            if bug != Some(Bug::UnpackOmitsPadding) {
+                at = at.next_multiple_of(header.dtype.size() as usize);
+            }
+            let rest = self.payload.get(at..).unwrap_or_default();
+            messages.push((header, rest[..header.len.min(rest.len())].to_vec()));
+            at += header.len;
+            if bug == Some(Bug::EmptyMessageEndsFrame) && header.len == 0 {
+                break;
+            }
+        }
+        messages
+    }
+}
+
+/// A rendezvous send that waits for its `DONE`.
+pub struct Offer {
+    pub send: Request,
+    /// Its registration, if it is read directly.
+    pub key: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Link {
+    bug: Option<Bug>,
+    /// The frames that aren't in the ring yet.
+    pub backlog: VecDeque<Frame>,
+    ring: [Frame; SLOTS],
+    written: usize,
+    read: usize,
+    credits: usize,
+    next_sequence: u32,
+    expected_sequence: u32,
+    offers: BTreeMap<u64, Offer>,
+    offers_made: u64,
+    /// The elements and dtype that the copy engine was last set up for.
+    descriptor: Option<(u64, Dtype)>,
+}
+
+impl Link {
+    pub fn new(bug: Option<Bug>) -> Self {
+        Self { bug, credits: SLOTS, ..Self::default() }
+    }
+
+    /// Sets the copy engine up for `op`, unless it already is, and says how many bytes it moves.
+    pub fn describe(&mut self, op: &Op) -> usize {
+        let fits = |&(elements, dtype): &(u64, Dtype)| {
+            elements == op.elements
+                && (dtype == op.dtype || self.bug == Some(Bug::DescriptorKeepsDtype))
+        };
+        let (elements, dtype) = self.descriptor.filter(fits).unwrap_or((op.elements, op.dtype));
+        self.descriptor = Some((elements, dtype));
+        (elements * dtype.size()).min(op.extent.len) as usize
+    }
+
+    pub fn send_eager(&mut self, mut header: Header, bytes: &[u8], post: u64) {
+        let open_to = (bytes.len() <= SMALL_BYTES).then_some(post);
+        if let Some(frame) = self.backlog.back_mut()
+            && open_to.is_some()
+            && frame.open_to == open_to
+        {
+            let at = frame.payload.len().next_multiple_of(header.dtype.size() as usize);
+            let end =
+                if self.bug == Some(Bug::RoomCheckOmitsMessage) { at } else { at + bytes.len() };
+            if end <= EAGER_BYTES {
+                if self.bug == Some(Bug::FrameSharesFirstTag) {
+                    header.tag = frame.headers[0].tag;
+                }
+                frame.headers.push(header);
+                frame.payload.resize(at, 0);
+                frame.payload.extend_from_slice(bytes);
+                return;
+            }
+        }
+        let (headers, payload) = (vec![header], bytes.to_vec());
+        self.backlog.push_back(Frame { headers, payload, open_to, ..Frame::default() });
+    }
+
+    pub fn send_control(&mut self, flags: u8, header: Header) {
+        self.backlog.push_back(Frame { flags, headers: vec![header], ..Frame::default() });
+    }
+
+    pub fn offer(&mut self, header: Header, send: Request, key: Option<u64>) {
+        let made = self.offers_made;
+        let cookie = 1 + if self.bug == Some(Bug::CookieReusedTooSoon) { made % 4 } else { made };
+        self.offers_made += 1;
+        self.offers.insert(cookie, Offer { send, key });
+        self.send_control(READY, Header { cookie, ..header });
+    }
+
+    pub fn offered(&self, cookie: u64) -> Result<&Offer, &'static str> {
+        self.offers.get(&cookie).ok_or("unknown cookie")
+    }
+
+    pub fn retire(&mut self, cookie: u64) -> Result<Offer, &'static str> {
+        self.offers.remove(&cookie).ok_or("unknown cookie")
+    }
+
+    /// The next connection numbers its frames from 0.
+    pub fn disconnect(&mut self) {
+        self.next_sequence = 0;
+
+        self.expected_sequence = 0;
+    }
+
+    /// The sender fills the ring, and the receiver takes a frame out and returns its credit.
+    pub fn next_frame(&mut self) -> Result<Option<Frame>, &'static str> {
+        self.fill_ring();
+        if self.read == self.written {
+            return Ok(None);
+        }
+        let slot = &mut self.ring[self.read % SLOTS];
+        let frame =
+            Frame { headers: take(&mut slot.headers), payload: take(&mut slot.payload), ..*slot };
+        self.read += 1;
+        if frame.sequence != self.expected_sequence {
+            return Err("frame out of sequence");
+        }
+        self.expected_sequence += 1;
+        if self.bug != Some(Bug::SequenceWrapsAtOneEnd) {
+            self.expected_sequence %= SEQUENCE_NUMBERS;
+        }
+        if self.bug == Some(Bug::EmptyFrameKeepsCredit)
+            && frame.flags == 0
+            && frame.payload.is_empty()
+        {
+            return Ok(Some(frame));
+        }
+        self.credits += 1;
+        Ok(Some(frame))
+    }
+
+    fn fill_ring(&mut self) {
+        while self.credits > 0
+            && let Some(mut frame) = self.backlog.pop_front()
+        {
+            let slot = &mut self.ring[self.written % SLOTS];
+            if self.bug == Some(Bug::SlotKeepsFlags) {
+                frame.flags |= slot.flags;
+            }
+            frame.payload.truncate(EAGER_BYTES);
+            *slot = Frame { sequence: self.next_sequence, ..frame };
+            self.next_sequence = (self.next_sequence + 1) % SEQUENCE_NUMBERS;
+            self.written += 1;
+            self.credits -= 1;
+        }
+    }
+}
