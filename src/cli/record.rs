@@ -12,7 +12,7 @@ use super::backend::BackendArgs;
 use super::exit::{Error, Outcome};
 use super::{check, output};
 use crate::check::recorded::Worlds;
-use crate::input::record::{Device, Ending, Program, RecordError};
+use crate::input::record::{Ending, Program, RecordError};
 use crate::{LoadError, files};
 
 const EXAMPLES: &str = "\
@@ -62,9 +62,8 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
         command.stdout(io::stderr());
     }
     let options = BackendArgs::default().options()?;
-    let device = if args.on_cpu { Device::Cpu } else { Device::AsWritten };
     let program = Program { command, timeout: args.timeout };
-    let (recordings, ending) = program.record_worlds(&options, device)?;
+    let (recordings, ending) = program.record(&options, args.on_cpu)?;
 
     let mut worlds = match Worlds::new(recordings, check::chosen(&args.profiles)) {
         Ok(worlds) => worlds,

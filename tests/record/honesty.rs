@@ -101,7 +101,7 @@ fn worlds_are_told_apart_by_their_tests_and_each_starts_its_names_anew() {
         of_test("b", 1, send(1, 0)),
         of_test("a", 1, recv(1, 0)),
     ];
-    let worlds = Recording::worlds_from_traces(traces.iter().map(String::as_bytes), Path::new(""));
+    let worlds = Recording::from_traces(traces.iter().map(String::as_bytes), Path::new(""));
     assert_eq!(worlds.iter().map(Recording::test).collect::<Vec<_>>(), [Some("a"), Some("b")]);
     let expected = "ranks 2
         rank 0: buf b0 f32[8]; recv b0 from 1; read b0

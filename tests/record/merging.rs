@@ -54,7 +54,7 @@ fn access(kind: &str, region: Value, exact: bool) -> String {
 }
 
 pub fn merge(traces: &[String]) -> Recording {
-    Recording::from_traces(traces.iter().map(String::as_bytes), Path::new("/home/user")).unwrap()
+    Recording::from_traces(traces.iter().map(String::as_bytes), Path::new("/home/user")).remove(0)
 }
 
 /// Asserts what rank 0 of 2 lists for `events`, and gives its notes.
@@ -222,21 +222,17 @@ fn a_refused_post_stays_only_if_it_ended_the_program() {
 }
 
 #[test]
-fn groups_are_told_apart_by_name_and_a_second_launch_is_a_group() {
+fn groups_are_told_apart_by_name() {
     let barrier_in = |name: &str, id: u32| {
         let group = json!({"group": [id, name, [0, 1]]});
         format!("{group}\n{}\n{}", json!({"barrier": [id + 10, 0, id]}), wait(id + 10))
     };
-    let again = |rank| {
-        let events = [r#"{"collective":[1,0,0]}"#, &wait(1), FINISHED];
-        trace(rank, 2, &events).replacen(",0]", ",9]", 1)
-    };
     let first = trace(0, 2, &[&barrier_in("a", 1), &barrier_in("b", 2), FINISHED]);
     let second = trace(1, 2, &[&barrier_in("b", 1), FINISHED]);
-    let expected = "ranks 2; group g1 = 0 1; group g2 = 0 1; group g3 = 0 1
-        rank 0: barrier in g1; barrier in g2; collective in g3
-        rank 1: barrier in g2; collective in g3";
-    let merged = merge(&[again(1), first, again(0), second]).schedule;
+    let expected = "ranks 2; group g1 = 0 1; group g2 = 0 1
+        rank 0: barrier in g1; barrier in g2
+        rank 1: barrier in g2";
+    let merged = merge(&[first, second]).schedule;
     assert_eq!(merged, expected.parse().unwrap());
 }
 
@@ -278,5 +274,5 @@ fn damage_costs_only_what_follows_it() {
     assert!(recording.to_string().contains("  sync\n"));
     assert!(recording.notes[0].message.contains("unreadable"));
     let hostile = [trace(2, 2, &[]), trace(0, u32::MAX, &[]), "garbage\n".into()];
-    assert!(Recording::from_traces(hostile.iter().map(String::as_bytes), Path::new("")).is_none());
+    assert!(Recording::from_traces(hostile.iter().map(String::as_bytes), Path::new("")).is_empty());
 }

@@ -27,16 +27,12 @@ pub(super) struct NewGroup {
 #[derive(Default)]
 pub(super) struct Groups {
     declared: Vec<Declared>,
-    ids: FxHashMap<(usize, String, Vec<Rank>), GroupId>,
+    ids: FxHashMap<(String, Vec<Rank>), GroupId>,
 }
 
 impl Declared {
     pub fn new(name: String, members: Vec<Rank>) -> Self {
         Self { name, members, description: String::new(), on_gloo: false }
-    }
-
-    pub fn everyone(ranks: u32) -> Self {
-        Self::new(String::new(), (0..ranks).collect())
     }
 
     fn description(&self) -> Option<&str> {
@@ -46,8 +42,8 @@ impl Declared {
 }
 
 impl Groups {
-    pub fn id(&mut self, world: usize, group: Declared) -> GroupId {
-        let key = (world, group.name.clone(), group.members.clone());
+    pub fn id(&mut self, group: Declared) -> GroupId {
+        let key = (group.name.clone(), group.members.clone());
         *self.ids.entry(key).or_insert_with(|| {
             self.declared.push(group);
             GroupId::declared(self.declared.len() - 1)

@@ -7,17 +7,13 @@ use p2pfuzz_schedule::{
 
 use super::event::Id;
 
+#[derive(Default)]
 pub(super) struct List {
     lines: Vec<(Line, Option<OriginId>)>,
     pub posts: Vec<Post>,
-    pub numbers: Numbers,
-}
-
-/// The next names that a rank gives. They go on from one of its traces to the next.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Numbers {
-    buffer: u32,
-    handle: u32,
+    /// The numbers in the next names that it gives.
+    next_buffer: u32,
+    next_handle: u32,
 }
 
 enum Line {
@@ -123,10 +119,6 @@ impl Post {
 }
 
 impl List {
-    pub fn new(numbers: Numbers) -> Self {
-        Self { lines: Vec::new(), posts: Vec::new(), numbers }
-    }
-
     pub fn len(&self) -> usize {
         self.lines.len()
     }
@@ -137,7 +129,7 @@ impl List {
 
     /// Lists a `buf`, and gives its name and its index.
     pub fn allocate(&mut self, dtype: Dtype, len: u64) -> (Name, usize) {
-        let name = next_name(&mut self.numbers.buffer);
+        let name = next_name(&mut self.next_buffer);
         self.push(Action::Buf(Buffer { name, dtype, len, specials: false }), None);
         (name, self.lines.len() - 1)
     }
@@ -189,7 +181,7 @@ impl List {
                             && (is_barrier
                                 || post.uses == 1 && at == origin && next < recorded_lines)
                     });
-                    handles[id] = (!blocks).then(|| next_name(&mut self.numbers.handle));
+                    handles[id] = (!blocks).then(|| next_name(&mut self.next_handle));
                     listed.late_barriers.extend((is_barrier && !blocks).then_some(post.group));
                     Some(post.action(handles[id]))
                 }

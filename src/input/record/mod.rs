@@ -19,5 +19,5 @@ mod spool;
 pub(crate) use heading::Heading;
 pub use notes::Note;
 pub(crate) use notes::{Effect, callers, place, stack};
-pub use program::{Device, Ending, Program, RecordError};
+pub use program::{Ending, Program, RecordError};
 pub use recording::{Cut, Recording};

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -25,15 +24,6 @@ pub struct Program {
     pub command: Command,
     /// How long it may run before it is ended.
     pub timeout: Option<Duration>,
-}
-
-/// Where a recorded program runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Device {
-    /// Wherever it asks to.
-    AsWritten,
-    /// On the CPU, with what NCCL would allow it, even if it is written for a GPU.
-    Cpu,
 }
 
 /// How a recorded command ended.
@@ -80,33 +70,15 @@ pub enum RecordError {
 impl Program {
     /// Runs the command to its end, and leaves none of its processes behind. Gives a recording for
     /// each world that communicated, and one at least.
-    pub fn record_worlds(
-        self,
-        options: &Options,
-        device: Device,
-    ) -> Result<(Vec<Recording>, Ending), RecordError> {
-        self.record_with(options, device, |traces, base| {
-            Recording::worlds_from_traces(traces.iter().flat_map(Trace::open), base)
-        })
-    }
-
-    /// Like [`Program::record_worlds`], but lists the worlds one after another in one schedule.
-    pub fn record(self, options: &Options) -> Result<(Recording, Ending), RecordError> {
-        let (mut only, ending) = self.record_with(options, Device::AsWritten, |traces, base| {
-            Vec::from_iter(Recording::from_traces(traces.iter().flat_map(Trace::open), base))
-        })?;
-        Ok((only.remove(0), ending))
-    }
-
-    fn record_with(
+    /// With `on_cpu` it runs on the CPU, with what NCCL would allow it, even if it is written for a GPU.
+    pub fn record(
         mut self,
         options: &Options,
-        device: Device,
-        merge: impl FnOnce(&[Trace], &Path) -> Vec<Recording>,
+        on_cpu: bool,
     ) -> Result<(Vec<Recording>, Ending), RecordError> {
         let session = Session::new(options)?;
         let spool = Spool::create(session.dir())?;
-        if device == Device::Cpu {
+        if on_cpu {
             spool.leave_mark("on-cpu")?;
         }
         let mut child = self.start(&session)?;
@@ -116,7 +88,8 @@ impl Program {
         let (traces, ending) = (traces?, ending?);
         let base =
             self.command.get_current_dir().map_or_else(env::current_dir, |it| it.canonicalize());
-        let mut worlds = merge(&traces, &base.unwrap_or_default());
+        let traces = traces.iter().flat_map(Trace::open);
+        let mut worlds = Recording::from_traces(traces, &base.unwrap_or_default());
         let has_traces = !worlds.is_empty();
         worlds.retain(|world| !world.is_empty() || !world.notes.is_empty());
         let wanted_gpu = spool.mark("gpu").is_some();

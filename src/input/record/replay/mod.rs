@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::buffers::{Buffers, Unplaced};
 use super::event::{Access, Event, Id, SiteId, Start, events};
 use super::groups::{Declared, NewGroup};
-use super::list::{Kind, List, Listed, Numbers};
+use super::list::{Kind, List, Listed};
 use super::notes::{Notes, callers, place};
 use super::recording::Cut;
 
@@ -24,17 +24,11 @@ pub(super) struct Shared {
     pub origins: Origins,
     /// The folder that the user's files are named from.
     base: PathBuf,
-    /// Where each rank has got to in its names, if its traces go into one schedule.
-    numbers: Option<FxHashMap<Rank, Numbers>>,
 }
 
 impl Shared {
     pub fn new(base: &Path) -> Self {
         Self { base: base.into(), ..Self::default() }
-    }
-
-    pub fn for_one_schedule(base: &Path) -> Self {
-        Self { numbers: Some(FxHashMap::default()), ..Self::new(base) }
     }
 
     /// Callers go by their files' names alone, which keeps a stack short.
@@ -141,13 +135,12 @@ pub(super) fn replay(trace: impl BufRead, shared: &mut Shared) -> Option<Replaye
 
 impl<'a> Replay<'a> {
     fn new(start: Start, shared: &'a mut Shared) -> Self {
-        let numbers = shared.numbers.as_ref().and_then(|numbers| numbers.get(&start.rank));
         Self {
             rank: start.rank,
             ranks: start.ranks,
             test: None,
             notes: Notes::default(),
-            list: List::new(numbers.copied().unwrap_or_default()),
+            list: List::default(),
             shared,
             buffers: Buffers::new(start.ranks),
             sites: FxHashMap::default(),
@@ -260,9 +253,6 @@ impl<'a> Replay<'a> {
         }
         closing.retain(|&post| self.list.posts[post].is_pending());
         let listed = self.list.finish(&closing);
-        if let Some(numbers) = &mut self.shared.numbers {
-            numbers.insert(self.rank, self.list.numbers);
-        }
         let Progress { at, blocked, error, end, .. } = self.progress;
         let cut = (!finished).then(|| Cut {
             rank: self.rank,
