@@ -1,26 +1,22 @@
 //! What reports and exported programs need to know of each library.
 //!
-//! To add a library, write a file like `gloo.rs`, and list it in [`LIBRARIES`]. Running schedules
+//! To add a library, describe it as `oneccl.rs` does, and list it in [`LIBRARIES`]. Running schedules
 //! on it is the job of `p2pfuzz-hw`.
 
-mod gloo;
-mod mpi;
-mod nccl;
 mod oneccl;
 mod promise;
 mod setup;
 pub(crate) mod shell;
 mod torch;
-mod xccl;
 
-use p2pfuzz_schedule::{Device, Environment};
+use p2pfuzz_schedule::Device;
 
 use crate::fuzz::finding::{Finding, Workaround};
 pub(crate) use promise::{Basis, Batching, Promise};
 pub use setup::{Commands, Language, Setup};
 
 const LIBRARIES: [&Library; 5] =
-    [&oneccl::ONECCL, &xccl::XCCL, &nccl::NCCL, &gloo::GLOO, &mpi::MPI];
+    [&oneccl::ONECCL, &torch::XCCL, &torch::NCCL, &torch::GLOO, &torch::MPI];
 
 /// A communication library, as one backend calls it.
 pub(crate) struct Library {
@@ -30,8 +26,8 @@ pub(crate) struct Library {
     profiles: &'static [&'static str],
     /// What its reproducers are written in.
     pub language: Language,
-    /// The machine for a reproducer, given what the finding's ranks ran on.
-    pub setup: fn(&Environment) -> Setup,
+    /// The type of torch device that it runs on, if it is called through torch.
+    torch_device: Option<&'static str>,
     /// Where it makes a promise.
     pub basis: fn(Promise, Batching) -> Basis,
     /// What a user must know before relying on a workaround.

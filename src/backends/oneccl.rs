@@ -2,7 +2,7 @@
 
 use p2pfuzz_hw::oneccl::variables_for;
 use p2pfuzz_schedule::plan::PostKind;
-use p2pfuzz_schedule::{Environment, Plan, Schedule, TorchRelease, Transport};
+use p2pfuzz_schedule::{Plan, Schedule, TorchRelease, Transport};
 
 use super::Basis::{Convention, Documented};
 use super::shell::{assignments, command, path_word, shell_word};
@@ -13,7 +13,7 @@ pub(super) const ONECCL: Library = Library {
     backend: Some("oneccl"),
     profiles: &["oneccl"],
     language: Language::Cpp,
-    setup,
+    torch_device: None,
     basis,
     advice,
 };
@@ -27,18 +27,6 @@ const PATHS: [&str; 3] = [
     r#"export FI_PROVIDER_PATH="${FI_PROVIDER_PATH:-$(find "$CCL_ROOT/lib" -name libtcp-fi.so -printf %h -quit)}""#,
 ];
 const CPU_DRIVER: &str = r#"OCL_ICD_FILENAMES="$CCL_ROOT/lib/libintelocl.so""#;
-
-/// Whether a rank had this variable from its launcher or its libraries, and not from the user.
-pub(super) fn is_set_at_launch(name: &str) -> bool {
-    let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
-    // Intel MPI and oneCCL set dozens of the second kind. The user's are those that we have too.
-    is_among(&["CCL_LOCAL_", "CCL_PROCESS_LAUNCHER", "CCL_ROOT", "I_MPI_ROOT"])
-        || (is_among(&["I_MPI_", "FI_", "OCL_ICD_"]) && std::env::var_os(name).is_none())
-}
-
-fn setup(environment: &Environment) -> Setup {
-    Setup::with_settings(environment, |name| is_set_at_launch(name) || name == TRANSPORT)
-}
 
 pub(super) fn commands(setup: &Setup, stem: &str, ranks: u32, optimize: bool) -> Commands {
     let source = path_word(&format!("{stem}.cpp"));

@@ -3,7 +3,10 @@
 use p2pfuzz_schedule::{Device, Environment, SettingValue, Switch, TorchRelease, Transport};
 use p2pfuzz_sim::Profile;
 
-use super::{oneccl, torch};
+use super::{Library, oneccl, torch};
+
+/// Ranks that share a GPU each have their own value of this.
+const NCCL_HOST_ID: &str = "NCCL_HOSTID";
 
 /// What an exported program is written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,11 +51,11 @@ pub struct Setup {
     /// The variables that differed from rank to rank, which its commands don't set.
     pub settings_by_rank: Vec<String>,
     /// The variables whose values may be credentials, which its commands don't set either.
-    pub(crate) settings_withheld: Vec<String>,
+    pub settings_withheld: Vec<String>,
     /// The options of `p2pfuzz emulate`, for [`Device::Emulated`].
-    pub(crate) emulator_options: Vec<String>,
+    pub emulator_options: Vec<String>,
     /// The torch whose calls to oneCCL the program makes.
-    pub(crate) as_torch: Option<TorchRelease>,
+    pub as_torch: Option<TorchRelease>,
 }
 
 /// Lines for a shell, to be run in the program's folder.
@@ -67,14 +70,12 @@ pub struct Commands {
 }
 
 impl Setup {
-    /// A machine with the settings of `environment`, but for those whose names `is_left_out`.
-    pub(super) fn with_settings(
-        environment: &Environment,
-        is_left_out: impl Fn(&str) -> bool,
-    ) -> Self {
+    /// The machine that `library`'s ranks ran on, with the settings that a program has to repeat.
+    pub fn of(library: &Library, environment: &Environment) -> Self {
         let facts = environment.facts.clone();
         let mut setup = Self {
-            device: facts.device,
+            device: facts.device.or((library.torch_device == Some("cpu")).then_some(Device::Cpu)),
+            shares_gpu: environment.settings.contains_key(NCCL_HOST_ID),
             transport: facts.transport,
             ccl_root: facts.ccl_root,
             emulator_options: facts.emulator_options,
@@ -83,7 +84,7 @@ impl Setup {
         };
         for (name, value) in environment.settings.clone() {
             match value {
-                _ if is_left_out(&name) => {}
+                _ if is_set_at_launch(&name) => {}
                 SettingValue::Shared(value) => setup.settings.push((name, value)),
                 SettingValue::ByRank(_) => setup.settings_by_rank.push(name),
                 SettingValue::Withheld => setup.settings_withheld.push(name),
@@ -126,4 +127,12 @@ impl Commands {
     pub fn lines(&self) -> impl Iterator<Item = &str> {
         self.prepare.iter().chain(&self.build).chain([&self.run]).map(String::as_str)
     }
+}
+
+/// Whether a rank had this variable from its launcher or its libraries, and not from the user.
+fn is_set_at_launch(name: &str) -> bool {
+    let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    // Intel MPI and oneCCL set dozens of the second kind. One is the user's if p2pfuzz has it too.
+    is_among(&["CCL_LOCAL_", "CCL_PROCESS_LAUNCHER", "CCL_ROOT", "I_MPI_ROOT", NCCL_HOST_ID])
+        || (is_among(&["I_MPI_", "FI_", "OCL_ICD_"]) && std::env::var_os(name).is_none())
 }

@@ -1,8 +1,49 @@
-//! What the libraries that are called through `torch.distributed` have in common.
+//! The libraries that are called through `torch.distributed`.
 
 use super::Basis::{Convention, Documented};
 use super::shell::{assignments, path_word};
-use super::{Basis, Batching, Commands, Promise, Setup, oneccl};
+use super::{Basis, Batching, Commands, Language, Library, Promise, Setup, oneccl};
+
+pub(super) const GLOO: Library = Library {
+    backend: Some("torch:gloo"),
+    profiles: &["gloo"],
+    language: Language::Python,
+    torch_device: Some("cpu"),
+    basis,
+    advice: |_, _| None,
+};
+
+pub(super) const XCCL: Library = Library {
+    backend: Some("torch:xccl"),
+    profiles: &["xccl"],
+    torch_device: Some("xpu"),
+    advice: oneccl::ONECCL.advice,
+    ..GLOO
+};
+
+pub(super) const NCCL: Library = Library {
+    backend: Some("torch:nccl"),
+    profiles: &["nccl", "nccl-eager"],
+    torch_device: Some("cuda"),
+    basis: |promise, batching| match promise {
+        Promise::Delivery | Promise::Bounds | Promise::Completion => Documented(
+            "the documentation of `torch.distributed.isend` and `irecv`, and NCCL's User Guide, Point-to-point communication.",
+        ),
+        _ => basis(promise, batching),
+    },
+    ..GLOO
+};
+
+/// Only the simulator stands in for MPI. torch can call it, so its reproducers are torch's.
+pub(super) const MPI: Library = Library {
+    backend: None,
+    profiles: &["mpi"],
+    basis: |promise, _| match promise {
+        Promise::Collective => Documented("the MPI standard, Collective Communication."),
+        _ => Documented("the MPI standard, chapter 3, Point-to-Point Communication."),
+    },
+    ..GLOO
+};
 
 pub(super) fn commands(setup: &Setup, stem: &str, ranks: u32) -> Commands {
     let file = path_word(&format!("{stem}.py"));
@@ -18,7 +59,7 @@ pub(super) fn commands(setup: &Setup, stem: &str, ranks: u32) -> Commands {
     Commands { prepare, build: None, run }
 }
 
-pub(super) fn basis(promise: Promise, batching: Batching) -> Basis {
+fn basis(promise: Promise, batching: Batching) -> Basis {
     match promise {
         Promise::SecondWait => Convention(
             "torch doesn't say what a second `Work.wait()` does. It is harmless on NCCL, and code that is written for NCCL relies on that.",

@@ -3,7 +3,7 @@
 use p2pfuzz_schedule::Invalid;
 
 use super::{Finding, Workaround};
-use crate::backends::Library;
+use crate::backends::{Library, Setup};
 use crate::output::export::{Guards, Options, Reproducer, reproducer};
 use crate::output::report::caveats;
 use crate::words::shortened;
@@ -31,7 +31,7 @@ impl Programs {
         let Finding { target, failure, .. } = finding;
         let mut options = Options::new(library.language, finding.profile);
         if !target.simulated {
-            options.setup = (library.setup)(&finding.environment);
+            options.setup = Setup::of(library, &finding.environment);
         }
         options.setup.set(&finding.settings);
         options.guards = Guards::Hit(failure.observation.guard_hits.clone());
