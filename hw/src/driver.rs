@@ -31,8 +31,8 @@ pub struct Recipe {
     /// `hello` and `ready`, and then forks the ranks of each launch. It is used only without a
     /// launcher. If its ranks don't come up, they are started with `command` instead.
     pub forker: Option<Vec<OsString>>,
-    /// How the names of the variables begin that a rank reads only after it has been forked. A
-    /// launch that sets any other gets a forker that was started with it.
+    /// Prefixes of the variables that a rank reads only after it has been forked. A launch that
+    /// sets any other variable needs a new forker.
     pub read_after_fork: Vec<String>,
     /// A variable that is to hold the launch's seed.
     pub seed_variable: Option<String>,
@@ -63,8 +63,8 @@ pub struct Recipe {
     pub settings: Vec<Setting>,
     /// What the workers can follow besides sends, receives and bare collectives.
     pub features: Vec<Feature>,
-    /// How a line begins with which a rank says that it was asked for something unsupported. A
-    /// launch or run that fails after such a line is [`BackendError::Refused`], with that line.
+    /// The prefix of a line that a rank prints when it is asked for something unsupported. A launch
+    /// or run that fails after such a line is [`BackendError::Refused`], and no finding.
     pub refusal_prefix: Option<String>,
 }
 

@@ -30,10 +30,6 @@ pub trait Backend {
         Vec::new()
     }
 
-    /// A hint that the next launch will probably be like `launch`, but for its seed. The backend
-    /// may start those ranks now, while the current ones are still in use.
-    fn expect_launch(&mut self, _launch: &Launch) {}
-
     /// For a backend that takes no real time: how long its launches and runs so far would have
     /// taken. The search then budgets by this clock, and so is the same on any machine.
     fn virtual_time(&self) -> Option<Duration> {

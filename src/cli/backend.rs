@@ -161,16 +161,17 @@ impl BackendArgs {
         if self.is_emulated() && self.listen.is_some() {
             return Err(Error::Usage("--device emulated is for one machine, not --listen".into()));
         }
-        let misfit = |given: &Given| match self.backend {
-            Some(backend) => !given.takers.contains(&backend),
+        let is_for_another = |given: &Given| match self.backend {
+            Some(backend) => !given.backends.contains(&backend),
             None => given.flag != "--profile",
         };
-        let Some(Given { flag, takers, .. }) = self.given().into_iter().find(misfit) else {
+        let Some(Given { flag, backends, .. }) = self.given().into_iter().find(is_for_another)
+        else {
             return Ok(());
         };
         let not =
             self.backend.map(|backend| format!(", not {}", backend.name())).unwrap_or_default();
-        Err(Error::Usage(format!("{flag} is for --backend {}{not}", list(takers))))
+        Err(Error::Usage(format!("{flag} is for --backend {}{not}", list(backends))))
     }
 
     /// The oneCCL that these options choose.
@@ -222,11 +223,11 @@ impl BackendArgs {
             Given::values("--fault", &[Sim], self.faults.iter().map(|named| &named.text)),
             Given::values("--ccl-root", &[Oneccl], self.ccl_root.as_deref().map(absolute)),
             Given::values("--device", &[Oneccl], self.device.map(Device::name)),
-            Given { flag: "--device emulated", takers: &[Oneccl], words: self.emulator.words() },
+            Given { flag: "--device emulated", backends: &[Oneccl], words: self.emulator.words() },
             Given::values("--transport", &[Oneccl, TorchXccl], self.transport.map(Transport::name)),
             Given {
                 flag: "--as-torch",
-                takers: &[Oneccl],
+                backends: &[Oneccl],
                 words: self.as_torch.map(torch_version).into_iter().collect(),
             },
             Given::values("--python", TORCH, self.python.as_ref().map(python)),
@@ -242,22 +243,22 @@ impl BackendArgs {
 /// One option, the backends that take it, and its words on the command line.
 struct Given {
     flag: &'static str,
-    takers: &'static [BackendName],
+    backends: &'static [BackendName],
     words: Vec<String>,
 }
 
 impl Given {
     fn values(
         flag: &'static str,
-        takers: &'static [BackendName],
+        backends: &'static [BackendName],
         values: impl IntoIterator<Item = impl ToString>,
     ) -> Self {
         let words = values.into_iter().flat_map(|value| [flag.into(), value.to_string()]).collect();
-        Self { flag, takers, words }
+        Self { flag, backends, words }
     }
 
-    fn flag(flag: &'static str, takers: &'static [BackendName], is_set: bool) -> Self {
-        Self { flag, takers, words: is_set.then(|| flag.into()).into_iter().collect() }
+    fn flag(flag: &'static str, backends: &'static [BackendName], is_set: bool) -> Self {
+        Self { flag, backends, words: is_set.then(|| flag.into()).into_iter().collect() }
     }
 }
 

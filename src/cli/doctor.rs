@@ -105,12 +105,8 @@ impl Args {
         }
         let options = self.backend.options()?;
         let emulator = self.backend.emulator();
-        let inventory = Inventory::take_on(
-            emulator.as_ref(),
-            python.as_deref(),
-            ccl_root.as_deref(),
-            &options,
-        )?;
+        let inventory =
+            Inventory::take(emulator.as_ref(), python.as_deref(), ccl_root.as_deref(), &options)?;
         self.show(format_args!("This machine:\n{inventory}"))?;
         Ok(Some(inventory))
     }

@@ -116,7 +116,6 @@ impl<'a, 'b> Oracle<'a, 'b> {
     pub fn new(runner: &'a mut Runner<'b>, failure: &Failure, limits: Limits) -> Self {
         runner.patience = Patience::Normal;
         runner.keeps_ranks = true;
-        runner.next_switch = Some(runner.switch().clone());
         Self {
             environment: runner.backend().environment(),
             output: runner.backend().last_output(),
@@ -142,7 +141,6 @@ impl<'a, 'b> Oracle<'a, 'b> {
     pub fn finish(self) -> Result<(), Error> {
         self.runner.patience = Patience::Long;
         self.runner.keeps_ranks = false;
-        self.runner.next_switch = None;
         self.runner.restart();
         match self.error {
             None | Some(Error::Backend(BackendError::Interrupted)) => Ok(()),

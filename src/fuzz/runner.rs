@@ -122,8 +122,6 @@ pub struct Runner<'a> {
     age: u32,
     /// Whether to go on with the same ranks after wrong data, where the backend allows it.
     pub(crate) keeps_ranks: bool,
-    /// If another launch of the same world will probably follow: its variables.
-    pub(crate) next_switch: Option<Switch>,
     /// Why runs had to be tried again, for the campaign's summary.
     pub(crate) setbacks: Vec<String>,
 }
@@ -149,7 +147,6 @@ impl<'a> Runner<'a> {
             launches: 0,
             age: 0,
             keeps_ranks: false,
-            next_switch: None,
             setbacks: Vec::new(),
         })
     }
@@ -307,11 +304,6 @@ impl<'a> Runner<'a> {
         self.backend.launch(&self.launch)?;
         self.launch_time += self.now() - started;
         self.launches += 1;
-        if let Some(switch) = &self.next_switch {
-            let mut next = self.launch.clone();
-            next.switch = switch.clone();
-            self.backend.expect_launch(&next);
-        }
         Ok(())
     }
 }

@@ -47,29 +47,9 @@ const TESTS: [Test; 3] = [
     Test { name: "B60 all-to-all", schedule: all_to_all, is_optional: true },
 ];
 
-/// Runs the two halo tests, each on a launch of its own, on up to `max_ranks` ranks, and gives its schedule too.
-pub fn run_b60_tests(
-    backend: &mut dyn Backend,
-    max_ranks: u32,
-) -> Result<Vec<(Check, Schedule)>, Error> {
-    let mut results = Vec::new();
-    run_tests(&TESTS[..2], backend, max_ranks, &Switch::default(), &mut results)?;
-    Ok(results)
-}
-
 /// Runs every test, with the `settings` that the reports had and our ranks otherwise don't.
 /// After an error, `results` still has those of the tests before it.
 pub(super) fn run_reported_tests(
-    backend: &mut dyn Backend,
-    max_ranks: u32,
-    settings: &Switch,
-    results: &mut Vec<(Check, Schedule)>,
-) -> Result<(), Error> {
-    run_tests(&TESTS, backend, max_ranks, settings, results)
-}
-
-fn run_tests(
-    tests: &[Test],
     backend: &mut dyn Backend,
     max_ranks: u32,
     settings: &Switch,
@@ -81,7 +61,7 @@ fn run_tests(
     if ranks.is_power_of_two() {
         runner.set_switch(settings);
     }
-    for test in tests {
+    for test in &TESTS {
         results.push(test.run(&mut runner, ranks)?);
     }
     Ok(())

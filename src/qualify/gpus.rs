@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use p2pfuzz_hw::peer::{Inventory, Outcome, PeerCopy};
 use p2pfuzz_hw::{Options, Session, emulator};
 use p2pfuzz_schedule::BackendError;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use super::{Check, Status};
 
@@ -15,7 +15,7 @@ const INVENTORY_TIME: Duration = Duration::from_secs(60);
 const TIME_PER_PAIR: Duration = Duration::from_secs(10);
 
 /// What Level Zero finds.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Gpus {
     /// The loader that found them.
     pub loader: String,
@@ -26,7 +26,6 @@ pub struct Gpus {
     /// `[i][j]`: whether GPU `i` can reach GPU `j`'s memory, if the driver says.
     pub peer_access: Vec<Vec<Option<bool>>>,
     /// Whether they are the emulator's.
-    #[serde(default)]
     pub emulated: bool,
     #[serde(skip)]
     emulator: Option<emulator::Options>,
@@ -34,12 +33,8 @@ pub struct Gpus {
 
 impl Gpus {
     /// Fails with [`BackendError::Missing`] where there is no loader or no GPU.
-    pub fn find(options: &Options) -> Result<Self, BackendError> {
-        Self::find_on(None, options)
-    }
-
-    /// Those of `emulator`, or without one those of this machine.
-    pub fn find_on(
+    /// With `emulator` it finds the emulated GPUs, and not this machine's.
+    pub fn find(
         emulator: Option<&emulator::Options>,
         options: &Options,
     ) -> Result<Self, BackendError> {

@@ -37,22 +37,14 @@ pub struct Component {
 
 impl Inventory {
     /// Looks in `python` and `ccl_root` if they are given, and else in the usual places.
+    /// With `emulator` it lists the emulated GPUs, and not this machine's.
     pub fn take(
-        python: Option<&Path>,
-        ccl_root: Option<&Path>,
-        options: &Options,
-    ) -> Result<Self, BackendError> {
-        Self::take_on(None, python, ccl_root, options)
-    }
-
-    /// The same, with the GPUs of `emulator` in place of this machine's.
-    pub fn take_on(
         emulator: Option<&emulator::Options>,
         python: Option<&Path>,
         ccl_root: Option<&Path>,
         options: &Options,
     ) -> Result<Self, BackendError> {
-        let gpus = Gpus::find_on(emulator, options);
+        let gpus = Gpus::find(emulator, options);
         let mut components = vec![Component::new("Level Zero", gpus.as_ref().map(Gpus::describe))];
         if gpus.as_ref().is_ok_and(|gpus| gpus.usable > 1) {
             components.push(Component::new("GPU memory sharing", memory_sharing()));
@@ -77,7 +69,7 @@ fn oneccl_components(root: Option<&Path>) -> Vec<Component> {
         let shown = |path: std::path::PathBuf| path.display().to_string();
         let no_driver = "only `--device cpu` needs it; run `pip install intel-opencl-rt`";
         components.extend([
-            Component::new("Intel MPI", find_mpiexec(install).map(shown)),
+            Component::new("Intel MPI", find_mpiexec(install.mpi_root()).map(shown)),
             Component::new("SYCL CPU device", install.cpu_driver().map(shown).ok_or(no_driver)),
         ]);
     }

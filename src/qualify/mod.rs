@@ -14,7 +14,6 @@ mod retry;
 mod sequence;
 mod stage;
 
-pub use b60::run_b60_tests;
 pub use check::{Check, Status};
 pub use files::{write_junit, write_snapshot};
 pub use gpus::Gpus;

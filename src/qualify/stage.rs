@@ -13,7 +13,7 @@ use crate::words;
 
 pub(super) const EMULATED: &str = "the GPUs were emulated, and a real one may differ";
 
-/// All that was tried on one layer.
+/// The results of one layer: one backend, over one transport.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Stage {
     /// The layer, such as `Level Zero` or `torch:xccl over mpi`.

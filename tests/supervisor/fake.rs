@@ -78,9 +78,6 @@ pub fn serve_if_worker() {
         fail_to_fork(connection);
     }
     let Request::Start(start) = connection.receive() else { panic!("no start") };
-    if let Some(folder) = env::var_os("FAKE_STARTS") {
-        std::fs::write(std::path::Path::new(&folder).join(process::id().to_string()), "").unwrap();
-    }
     let acts: Vec<Act> = serde_json::from_value(start.config.clone()).unwrap();
     let act = acts.get(start.rank as usize).unwrap_or(&Act::Finish);
     if matches!(act, Act::CrashWhileStarting) {

@@ -1,6 +1,5 @@
 //! The supervisor against workers that misbehave on request.
 
-mod ahead;
 #[path = "../common/mod.rs"]
 mod common;
 mod fake;

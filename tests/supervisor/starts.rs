@@ -41,6 +41,16 @@ fn more_ranks_than_devices_are_refused() {
 }
 
 #[test]
+fn ranks_get_the_launchs_seed() {
+    let mut recipe = recipe(&[]);
+    recipe.seed_variable = Some("FAKE_SEED".into());
+    let (mut backend, mut seeded) = (backend(recipe), launch(2));
+    seeded.seed = 7;
+    backend.launch(&seeded).unwrap();
+    assert_eq!(backend.environment().facts.other["seed"], "7");
+}
+
+#[test]
 fn a_switch_lasts_for_one_launch() {
     let (mut backend, mut switched) = (backend(recipe(&[])), launch(2));
     switched.switch = Switch(vec![("CCL_FAKE".into(), "1".into())]);

@@ -92,13 +92,6 @@ impl Install {
         companions(&self.root, "I_MPI_ROOT", "mpi").find(has_mpi)
     }
 
-    /// The folder of libfabric's providers.
-    pub fn fabric_providers(&self) -> Option<PathBuf> {
-        let mpi = self.mpi_root()?;
-        let dirs = ["lib", "lib/libfabric", "opt/mpi/libfabric/lib/prov"].map(|dir| mpi.join(dir));
-        dirs.into_iter().find(|dir| dir.join("libtcp-fi.so").exists())
-    }
-
     /// The OpenCL driver that makes the CPU a SYCL device.
     pub fn cpu_driver(&self) -> Option<PathBuf> {
         Some(self.sycl_root.join("lib/libintelocl.so")).filter(|driver| driver.exists())
@@ -143,6 +136,12 @@ impl Install {
         let sycl = self.sycl_root.join("lib").join(&self.sycl_library);
         [self.root.join(LIBRARY), self.root.join(CONFIG_HEADER), sycl]
     }
+}
+
+/// The folder of libfabric's providers in the prefix of an Intel MPI. libfabric doesn't find pip's.
+pub fn fabric_providers(mpi: &Path) -> Option<PathBuf> {
+    let dirs = ["lib", "lib/libfabric", "opt/mpi/libfabric/lib/prov"].map(|dir| mpi.join(dir));
+    dirs.into_iter().find(|dir| dir.join("libtcp-fi.so").exists())
 }
 
 fn variable(name: &str) -> Option<PathBuf> {

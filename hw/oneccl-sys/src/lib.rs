@@ -35,7 +35,7 @@ pub use c_api::{CApi, UniqueId};
 pub use collective::{Collective, Operand, Reduction};
 pub use communicator::{Communicator, Datatype, Grouping, Request, Transfer};
 pub use fork::fork;
-pub use install::{Install, Release};
+pub use install::{Install, Release, fabric_providers};
 pub use kvs::Kvs;
 pub use library::{Context, DeviceInfo, DeviceKind, Library, Memory};
 pub use shim::{Shim, cache_dir, find_compiler, find_program};

@@ -108,7 +108,7 @@ pub(super) fn apply(
     let cpu_driver = install.cpu_driver().filter(|_| !device.is_gpu());
     let paths = [
         ("I_MPI_ROOT", install.mpi_root()),
-        ("FI_PROVIDER_PATH", install.fabric_providers()),
+        ("FI_PROVIDER_PATH", install.mpi_root().as_deref().and_then(oneccl_sys::fabric_providers)),
         ("OCL_ICD_FILENAMES", cpu_driver),
     ];
     for (name, path) in paths {

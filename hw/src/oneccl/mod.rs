@@ -151,7 +151,7 @@ impl Driver for OneCcl {
             Recipe::new([options.worker.as_path(), "worker".as_ref(), "oneccl".as_ref()]);
         self.set_environment(&mut recipe, &install, transport, is_local)?;
         if transport == Transport::Mpi && options.launcher.is_none() {
-            recipe.launcher = Some(Launcher::hydra(find_mpiexec(&install)?));
+            recipe.launcher = Some(Launcher::hydra(find_mpiexec(install.mpi_root())?));
         }
         let (root, as_torch) = (install.root().to_owned(), self.as_torch);
         let emulator = self.emulator().map(|emulator| emulator.words().join(" "));
@@ -217,16 +217,19 @@ fn probe(session: &Session, options: &Options, recipe: &Recipe) -> Result<u32, B
     session.ask("loading oneCCL", &mut command, PROBE_TIME)
 }
 
-/// The `mpiexec` of the Intel MPI that goes with `install`.
-pub fn find_mpiexec(install: &Install) -> Result<PathBuf, BackendError> {
-    let beside = install.mpi_root().unwrap_or(install.root().into()).join("bin/mpiexec.hydra");
-    let found = Some(beside.clone()).filter(|mpiexec| mpiexec.exists());
+/// Intel MPI's `mpiexec`: in the first of `prefixes` that has one, or else on the `PATH`.
+pub fn find_mpiexec(
+    prefixes: impl IntoIterator<Item = impl AsRef<Path>>,
+) -> Result<PathBuf, BackendError> {
+    let mut places = prefixes.into_iter().map(|prefix| prefix.as_ref().join("bin/mpiexec.hydra"));
+    let found = places.find(|mpiexec| mpiexec.exists());
     found.or_else(|| oneccl_sys::find_program("mpiexec.hydra")).ok_or_else(|| {
-        BackendError::Missing(format!(
-            "the MPI transport needs Intel MPI; install it with `pip install impi-rt`, or give \
-             --launcher. Looked for {}, and on PATH",
-            beside.display()
-        ))
+        BackendError::Missing(
+            "the MPI transport needs Intel MPI's mpiexec.hydra, which is not beside oneCCL, \
+             under I_MPI_ROOT or on the PATH\n\
+             run `pip install impi-rt`, or name a launcher with --launcher"
+                .into(),
+        )
     })
 }
 
@@ -250,7 +253,7 @@ impl Standalone {
 
     /// The command that runs `ranks` copies of `executable` under Intel's `mpiexec`.
     pub fn mpiexec(&self, ranks: u32, executable: &Path) -> Result<Command, BackendError> {
-        let words = Launcher::hydra(find_mpiexec(&self.install)?).words(ranks);
+        let words = Launcher::hydra(find_mpiexec(self.install.mpi_root())?).words(ranks);
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).arg(executable).envs(self.environment());
         Ok(command)

@@ -50,7 +50,8 @@ pub(super) struct Posting {
     world: World,
     rank: Rank,
     as_torch: Option<TorchRelease>,
-    /// Only on a GPU does a queue wait for oneCCL's ops. Elsewhere, events must stand in for it.
+    /// Whether waiting for a queue also waits for oneCCL's ops on it. That holds only on a GPU;
+    /// elsewhere each op's event is waited for.
     trusts_streams: bool,
     has_barrier: bool,
     comms: BTreeMap<CommId, Comm>,

@@ -1,22 +1,15 @@
-//! Reasons to stop waiting.
+//! The user's wish to stop, which ends every wait.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use p2pfuzz_schedule::BackendError;
 
-/// Flags of which any one ends a wait: the user's, and that of some work in the background.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Interrupt(Vec<Arc<AtomicBool>>);
+#[derive(Clone, Debug)]
+pub(crate) struct Interrupt(pub Arc<AtomicBool>);
 
 impl Interrupt {
-    /// These flags and one more.
-    pub fn or(&self, flag: &Arc<AtomicBool>) -> Self {
-        Self(self.0.iter().chain([flag]).cloned().collect())
-    }
-
     pub fn check(&self) -> Result<(), BackendError> {
-        let is_set = self.0.iter().any(|flag| flag.load(Ordering::Relaxed));
-        if is_set { Err(BackendError::Interrupted) } else { Ok(()) }
+        if self.0.load(Ordering::Relaxed) { Err(BackendError::Interrupted) } else { Ok(()) }
     }
 }

@@ -101,7 +101,7 @@ impl Pipe {
 pub(crate) fn last_lines(text: &str) -> String {
     let mut lines: Vec<_> = text.lines().map(str::trim_end).filter(|l| !l.is_empty()).collect();
     lines.dedup();
-    let last = presentable(&lines[lines.len().saturating_sub(LAST_LINES)..].join("\n"));
+    let last = safe_to_show(&lines[lines.len().saturating_sub(LAST_LINES)..].join("\n"));
     let shortened = last.lines().map(|line| line.chars().take(LINE_CHARS).collect());
     shortened.collect::<Vec<String>>().join("\n")
 }
@@ -113,7 +113,7 @@ pub(crate) fn quote(text: &str) -> String {
 }
 
 /// A library's words, with no credentials and nothing that a terminal would act on.
-pub(crate) fn presentable(text: &str) -> String {
+pub(crate) fn safe_to_show(text: &str) -> String {
     printable(&secrets::redact_text(text))
 }
 

@@ -45,7 +45,7 @@ pub struct Finished {
 
 impl Finished {
     /// How it ended and its last output, to follow its name in a message.
-    pub fn story(&self) -> String {
+    pub fn ending_and_output(&self) -> String {
         let ending = self.status.map_or("didn't finish in time".into(), super::ending);
         ending + &super::output::quote(&format!("{}\n{}", self.stdout, self.stderr))
     }
@@ -68,7 +68,7 @@ impl Session {
                 let worker = options.worker.display();
                 BackendError::Missing(format!("cannot start the worker {worker}: {cause}"))
             })?;
-        let interrupt = Interrupt::default().or(&options.interrupt);
+        let interrupt = Interrupt(options.interrupt.clone());
         let session = Self { dir, janitor, interrupt };
         DirBuilder::new().mode(0o700).create(&session.dir).map_err(|cause| {
             let dir = session.dir.display();
@@ -110,7 +110,7 @@ impl Session {
         let json = finished.stdout.lines().rev().find_map(|line| line.strip_prefix(ANSWER_LABEL));
         match json.and_then(|json| serde_json::from_str::<Result<T, Trouble>>(json).ok()) {
             Some(answer) => Ok(answer?),
-            None => Err(BackendError::Failed(format!("{who} {}", finished.story()))),
+            None => Err(BackendError::Failed(format!("{who} {}", finished.ending_and_output()))),
         }
     }
 

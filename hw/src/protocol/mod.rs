@@ -68,7 +68,7 @@ pub const PLACE_VARS: [(&str, &str); 5] = [
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 ];
-/// What sets a process's [answer](crate::worker::answer) apart from what its libraries print.
+/// The prefix of a process's [answer](crate::worker::answer), among what its libraries print.
 pub(crate) const ANSWER_LABEL: &str = "p2pfuzz answers: ";
 /// How often a busy rank says which step it is at.
 pub const HEARTBEAT: Duration = Duration::from_millis(40);
@@ -154,7 +154,7 @@ pub enum Reply {
     Continued {},
     /// It finished a run.
     Done {
-        /// The wrong reads, not yet healed.
+        /// The wrong reads.
         diffs: Vec<Diff>,
         /// The slots whose guards changed.
         guard_hits: Vec<GuardHit>,
@@ -240,7 +240,7 @@ pub enum TroubleKind {
 
 impl From<Trouble> for BackendError {
     fn from(Trouble { kind, message }: Trouble) -> Self {
-        let message = crate::process::presentable(&message);
+        let message = crate::process::safe_to_show(&message);
         match kind {
             TroubleKind::Missing => Self::Missing(message),
             TroubleKind::Refused => Self::Refused(message),

@@ -1,4 +1,4 @@
-//! Holding a worker's replies to the plan, so that nothing later has to distrust them.
+//! Checks a worker's replies against the plan, so that later code can index by their ids.
 
 use p2pfuzz_schedule::payload::GUARD_BYTES;
 use p2pfuzz_schedule::plan::RankPlan;

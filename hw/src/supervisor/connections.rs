@@ -227,7 +227,7 @@ fn garbage_from(worker: usize, what: impl std::fmt::Display) -> BackendError {
 }
 
 /// The error for a message that is well formed, but can't be right at this point.
-pub(super) fn out_of_place(worker: usize, reply: &Reply) -> BackendError {
+pub(super) fn unexpected_reply(worker: usize, reply: &Reply) -> BackendError {
     let reply: String = format!("{reply:?}").chars().take(120).collect();
     garbage_from(worker, format_args!("a message that doesn't fit what it was asked, {reply}"))
 }

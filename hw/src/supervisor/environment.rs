@@ -7,7 +7,7 @@ use p2pfuzz_schedule::{Environment, Facts, Library, Rank};
 
 use super::setup::Setup;
 use super::team::Team;
-use crate::process::{presentable, printable};
+use crate::process::{printable, safe_to_show};
 use crate::protocol::{Description, SETTING_PREFIXES};
 use crate::{Launcher, packages, secrets};
 
@@ -36,7 +36,7 @@ const LIBRARY_PREFIXES: [&str; 18] = [
 pub(super) fn assemble(team: &Team, setup: &Setup) -> Environment {
     let ranks = team.launch.world.ranks as usize;
     let descriptions = &team.connections.descriptions[..ranks];
-    let facts = merge(descriptions, |of_rank| &of_rank.facts, |_, value| presentable(value));
+    let facts = merge(descriptions, |of_rank| &of_rank.facts, |_, value| safe_to_show(value));
     let facts = Facts {
         launcher: setup.launcher().map(Launcher::to_string),
         machines: Some(BTreeSet::from_iter(&team.hosts[..ranks]).len()),

@@ -3,24 +3,21 @@
 use std::collections::BTreeMap;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use p2pfuzz_schedule::{BackendError, Launch};
 
-use super::background::Background;
 use super::connections::{Connections, Event};
 use super::processes::Variables;
 use super::setup::Setup;
-use super::start;
-use crate::process::{Interrupt, Job};
+use super::start::{FailedStart, start_forker, start_team};
+use super::team::Team;
+use crate::process::Job;
 use crate::protocol::{Reply, Request};
 
 const REAP_TIME: Duration = Duration::from_secs(10);
-/// One for the ranks in use, and one for those started ahead.
-const MOST_IDLE: usize = 2;
 
-/// A forker has the ranks of one launch at a time.
+/// A process that is the parent of one launch's ranks at a time.
 pub(super) struct Forker {
     pub job: Job,
     connection: Connections,
@@ -29,26 +26,16 @@ pub(super) struct Forker {
     exits: BTreeMap<usize, ExitStatus>,
 }
 
-/// The forkers that have no ranks.
+/// Gives each launch fresh ranks: forked where that works, and else started anew.
 #[derive(Default)]
-pub(super) struct Forkers {
-    /// The one that was used last comes last.
-    idle: Vec<Forker>,
-    loading: Option<(Variables, Background<Result<Forker, BackendError>>)>,
+pub(super) struct Starter {
+    /// The forker of the last launch, once its ranks have ended.
+    idle: Option<Forker>,
     /// Whether forked ranks come up, once that is known.
-    pub works: Option<bool>,
+    forking_works: Option<bool>,
 }
 
 impl Forker {
-    fn start(
-        setup: &Setup,
-        variables: Variables,
-        interrupt: &Interrupt,
-    ) -> Result<Self, BackendError> {
-        let (job, connection) = start::start_forker(setup, &variables, interrupt)?;
-        Ok(Self { job, connection, variables, exits: BTreeMap::new() })
-    }
-
     pub fn fork(&self, environments: Vec<Variables>) -> Result<(), BackendError> {
         self.connection.send(0, &Request::Fork { environments })
     }
@@ -59,7 +46,7 @@ impl Forker {
         &self.exits
     }
 
-    /// Has it kill its ranks. It comes back if it still works.
+    /// Tells it to kill its ranks, and returns it if it can be used again.
     pub fn reap(mut self) -> Option<Self> {
         self.is_usable().then_some(())?;
         self.connection.send(0, &Request::Reap {}).ok()?;
@@ -86,53 +73,53 @@ impl Forker {
     }
 }
 
-impl Forkers {
-    /// Whether ranks are to be forked.
-    pub fn are_used(&self, setup: &Setup) -> bool {
-        setup.recipe.forker.is_some() && setup.launcher().is_none() && self.works != Some(false)
+impl Starter {
+    /// Ranks that are ready for `launch`.
+    pub fn start(&mut self, setup: &Setup, launch: &Launch) -> Result<Team, Box<FailedStart>> {
+        let has_forker = setup.recipe.forker.is_some() && setup.launcher().is_none();
+        if !has_forker || self.forking_works == Some(false) {
+            return start_team(setup, launch, None);
+        }
+        let forker = self.forker_for(setup, launch).map_err(FailedStart::from)?;
+        let mut failed = match start_team(setup, launch, Some(forker)) {
+            Ok(team) => {
+                self.forking_works = Some(true);
+                return Ok(team);
+            }
+            Err(failed) => failed,
+        };
+        // Once forking has worked, a setting that the library rejects is the likelier cause.
+        let has_other_cause = self.forking_works.is_some() && !launch.switch.0.is_empty();
+        if has_other_cause || !matches!(failed.error, BackendError::Failed(_)) {
+            self.idle = failed.forker.take();
+            return Err(failed);
+        }
+        drop(failed);
+        let team = start_team(setup, launch, None)?;
+        self.forking_works.get_or_insert(false);
+        Ok(team)
     }
 
-    /// A forker for `launch`, which is started now if need be.
-    pub fn take(&mut self, setup: &Setup, launch: &Launch) -> Result<Forker, BackendError> {
-        if let Some(forker) = self.take_idle(setup, launch) {
+    /// Ends the ranks, and keeps their forker for the next launch.
+    pub fn end(&mut self, setup: &Setup, mut team: Team) {
+        team.connections.close();
+        self.idle = team.processes.end(setup);
+    }
+
+    fn forker_for(&mut self, setup: &Setup, launch: &Launch) -> Result<Forker, BackendError> {
+        let variables = read_while_loading(setup, launch);
+        if let Some(mut forker) = self.idle.take()
+            && forker.variables == variables
+            && forker.is_usable()
+        {
             return Ok(forker);
         }
-        let wanted = read_while_loading(setup, launch);
-        match self.loading.take_if(|(variables, _)| *variables == wanted) {
-            Some((_, loading)) => loading.join(),
-            None => Forker::start(setup, wanted, setup.session.interrupt()),
-        }
-    }
-
-    /// A forker for `launch`, if one is ready.
-    pub fn take_idle(&mut self, setup: &Setup, launch: &Launch) -> Option<Forker> {
-        if let Some((_, loaded)) = self.loading.take_if(|(_, loading)| loading.is_finished()) {
-            self.put_back(loaded.join().ok());
-        }
-        self.idle.retain_mut(Forker::is_usable);
-        let wanted = read_while_loading(setup, launch);
-        let place = self.idle.iter().position(|forker| forker.variables == wanted)?;
-        Some(self.idle.remove(place))
-    }
-
-    /// Starts a forker for `launch` in the background, unless one is being started.
-    pub fn load_ahead(&mut self, setup: &Arc<Setup>, launch: &Launch) {
-        if self.loading.is_none() {
-            let variables = read_while_loading(setup, launch);
-            let (shared, wanted) = (setup.clone(), variables.clone());
-            let load = move |interrupt| Forker::start(&shared, wanted, &interrupt);
-            let loading = Background::start(setup.session.interrupt(), load);
-            self.loading = loading.map(|loading| (variables, loading));
-        }
-    }
-
-    pub fn put_back(&mut self, forker: Option<Forker>) {
-        self.idle.extend(forker);
-        self.idle.drain(..self.idle.len().saturating_sub(MOST_IDLE));
+        let (job, connection) = start_forker(setup, &variables)?;
+        Ok(Forker { job, connection, variables, exits: BTreeMap::new() })
     }
 }
 
-/// The variables of `launch` that would come too late in a forked rank.
+/// The variables of `launch` that libraries read as they load, which is before the fork.
 fn read_while_loading(setup: &Setup, launch: &Launch) -> Variables {
     let prefixes = &setup.recipe.read_after_fork;
     let is_read_later = |name: &str| prefixes.iter().any(|prefix| name.starts_with(prefix));

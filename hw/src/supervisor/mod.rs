@@ -3,11 +3,10 @@
 //! | Step | Modules |
 //! |---|---|
 //! | Find what the driver needs | `setup` |
-//! | Get a `team` of fresh ranks | `supply`, `start`, `processes`, `forker`, `listener` |
+//! | Get a `team` of fresh ranks | `forker`, `start`, `processes`, `listener` |
 //! | Run a plan on it | `run`, `connections`, `timeouts`, `standstill` |
 //! | Rule out other causes of a failure | `outside`, `exit` |
 
-mod background;
 mod connections;
 mod environment;
 mod exit;
@@ -19,21 +18,19 @@ mod run;
 mod setup;
 mod standstill;
 mod start;
-mod supply;
 mod team;
 mod timeouts;
 
 use std::cell::{Cell, OnceCell};
-use std::sync::Arc;
 use std::time::Duration;
 
 use p2pfuzz_schedule::{
     Backend, BackendError, Capabilities, Environment, Launch, Observation, Patience, Plan,
 };
 
+use self::forker::Starter;
 use self::run::Run;
 use self::setup::Setup;
-use self::supply::Supply;
 use self::team::Team;
 use self::timeouts::Timeouts;
 use crate::process::last_lines;
@@ -49,13 +46,13 @@ pub struct Supervisor {
     driver: Box<dyn Driver + Send>,
     options: Options,
     team: Option<Team>,
-    supply: Supply,
+    starter: Starter,
     timeouts: Timeouts,
     /// What each rank had printed when the last launch or run failed.
     failure_outputs: Option<Vec<String>>,
-    setup: OnceCell<Arc<Setup>>,
-    /// Why `setup` failed for `capabilities`, kept for `launch`: trying again would take as long.
-    obstacle: Cell<Option<BackendError>>,
+    setup: OnceCell<Setup>,
+    /// `capabilities` can't fail, so its error is kept for `launch`. Trying again would be slow.
+    setup_error: Cell<Option<BackendError>>,
 }
 
 impl Supervisor {
@@ -65,31 +62,27 @@ impl Supervisor {
             driver: Box::new(driver),
             options,
             team: None,
-            supply: Supply::default(),
+            starter: Starter::default(),
             timeouts: Timeouts::default(),
             failure_outputs: None,
             setup: OnceCell::new(),
-            obstacle: Cell::new(None),
+            setup_error: Cell::new(None),
         }
     }
 
-    fn setup(&self) -> Result<Arc<Setup>, BackendError> {
+    /// Finds what the driver needs, the first time that it is called.
+    fn setup(&self) -> Result<&Setup, BackendError> {
         if let Some(setup) = self.setup.get() {
-            return Ok(setup.clone());
+            return Ok(setup);
         }
-        self.obstacle.take().map_or(Ok(()), Err)?;
-        let setup = Arc::new(Setup::prepare(&*self.driver, &self.options)?);
-        Ok(self.setup.get_or_init(|| setup).clone())
-    }
-
-    /// The setup, for a caller that can't fail. The next launch does instead.
-    fn setup_or_keep_error(&self) -> Option<Arc<Setup>> {
-        self.setup().map_err(|obstacle| self.obstacle.set(Some(obstacle))).ok()
+        self.setup_error.take().map_or(Ok(()), Err)?;
+        let setup = Setup::prepare(&*self.driver, &self.options)?;
+        Ok(self.setup.get_or_init(|| setup))
     }
 
     fn end_team(&mut self) {
         if let (Some(team), Some(setup)) = (self.team.take(), self.setup.get()) {
-            self.supply.end(setup, team);
+            self.starter.end(setup, team);
         }
     }
 }
@@ -97,7 +90,7 @@ impl Supervisor {
 impl Backend for Supervisor {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::new(self.driver.name(), self.driver.profile());
-        if let Some(setup) = self.setup_or_keep_error() {
+        if let Ok(setup) = self.setup().map_err(|error| self.setup_error.set(Some(error))) {
             let recipe = &setup.recipe;
             capabilities.max_ranks = setup.max_ranks();
             capabilities.profile = recipe.profile.clone().unwrap_or(capabilities.profile);
@@ -115,10 +108,11 @@ impl Backend for Supervisor {
     fn launch(&mut self, launch: &Launch) -> Result<(), BackendError> {
         self.end_team();
         self.failure_outputs = None;
-        let setup = self.setup()?;
+        self.setup()?;
+        let setup = self.setup.get().expect("it has just been made");
         setup.session.interrupt().check()?;
         setup.check_ranks(launch.world.ranks)?;
-        match self.supply.take(&setup, launch) {
+        match self.starter.start(setup, launch) {
             Ok(team) => {
                 self.timeouts.note_launch(team.start_time, setup.recipe.lazy_setup);
                 self.team = Some(team);
@@ -134,34 +128,24 @@ impl Backend for Supervisor {
         }
     }
 
-    fn expect_launch(&mut self, launch: &Launch) {
-        if let Some(setup) = self.setup_or_keep_error() {
-            self.supply.expect(&setup, launch);
-        }
-    }
-
     fn run(&mut self, plan: &Plan, patience: Patience) -> Result<Observation, BackendError> {
         if !plan.features().is_empty() {
             self.capabilities().admit(plan)?;
         }
         let team = self.team.as_mut().filter(|team| team.launch.world == plan.world);
-        let (Some(team), Some(setup)) = (team.filter(|team| team.is_whole), self.setup.get())
+        let (Some(team), Some(setup)) = (team.filter(|team| team.can_run_again), self.setup.get())
         else {
             return Err(BackendError::Failed("no ranks are running for this plan's world".into()));
         };
-        // What the ranks keep from an earlier run isn't available, but is theirs to use again.
+        // Ranks reuse the memory of earlier runs, so only a new peak needs checking.
         let bytes = setup.host_bytes(plan);
-        if bytes > team.most_bytes {
+        if bytes > team.peak_bytes {
             setup.check_memory(bytes)?;
-            team.most_bytes = bytes;
+            team.peak_bytes = bytes;
         }
-        let next_team = self.supply.next_team().filter(|_| setup.uses_gpus());
         let mut run = Run::new(setup, team, plan, &mut self.timeouts, patience);
-        let result = run.watch(next_team);
+        let result = run.watch();
         self.failure_outputs = run.failure_outputs;
-        if let Err(BackendError::OutOfMemory(_)) = result {
-            self.supply.stop_starting_ahead(setup);
-        }
         result
     }
 

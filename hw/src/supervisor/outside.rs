@@ -1,4 +1,5 @@
-//! Telling what was done to ranks from what they did. The first is never held against a library.
+//! Failures with a cause outside the library, such as a rank that somebody killed or stopped.
+//! They are errors, never findings.
 
 use std::process::ExitStatus;
 

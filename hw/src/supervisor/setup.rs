@@ -3,18 +3,16 @@
 use std::ffi::OsString;
 use std::process::Command;
 
-use p2pfuzz_schedule::{BackendError, Launch, Plan};
+use p2pfuzz_schedule::{BackendError, Plan};
 
 use super::start::LAUNCHED_START_TIME;
-use crate::process::presentable;
+use crate::process::safe_to_show;
 use crate::protocol::PLACE_VARS;
 use crate::{Driver, Launcher, Options, Recipe, Session, available_memory};
 
 /// More processes than this would bring one machine down rather than test it.
 const MOST_LOCAL_RANKS: u32 = 256;
 const MIB: u64 = 1 << 20;
-/// What must be free, for each of them, to start ranks ahead of need.
-const SPARE_RANK_BYTES: u64 = 512 * MIB;
 
 pub(super) struct Setup {
     pub options: Options,
@@ -42,7 +40,10 @@ impl Setup {
         let finished = self.session.run(&mut command, LAUNCHED_START_TIME)?;
         let size = finished.stdout.split(crate::worker::SIZE_LABEL).nth(1);
         size.and_then(|rest| rest.split_whitespace().next()?.parse().ok()).ok_or_else(|| {
-            BackendError::Failed(format!("the launcher started no worker: it {}", finished.story()))
+            BackendError::Failed(format!(
+                "the launcher started no worker: it {}",
+                finished.ending_and_output()
+            ))
         })
     }
 
@@ -59,19 +60,6 @@ impl Setup {
     /// hold a fixed port, or have to clean up elsewhere.
     pub fn is_self_contained(&self) -> bool {
         self.is_local() && self.options.launcher.is_none()
-    }
-
-    /// Whether the ranks may wait for something that the kernel's CPU accounts don't show.
-    pub fn uses_gpus(&self) -> bool {
-        self.recipe.max_ranks.is_some() || !self.recipe.uses_host_memory
-    }
-
-    /// Whether these ranks can be started while others are running.
-    pub fn can_start_ahead(&self, launch: &Launch) -> bool {
-        let needed = u64::from(launch.world.ranks) * SPARE_RANK_BYTES;
-        self.is_self_contained()
-            && self.check_ranks(launch.world.ranks).is_ok()
-            && available_memory().is_none_or(|available| available >= needed)
     }
 
     /// The command `words`, with the recipe's variables.
@@ -139,7 +127,7 @@ impl Setup {
         let Some(prefix) = &self.recipe.refusal_prefix else { return Ok(()) };
         let mut lines = outputs.iter().flat_map(|output| output.lines());
         match lines.find_map(|line| Some(&line[line.find(prefix)?..])) {
-            Some(refusal) => Err(BackendError::Refused(presentable(refusal))),
+            Some(refusal) => Err(BackendError::Refused(safe_to_show(refusal))),
             None => Ok(()),
         }
     }

@@ -1,7 +1,7 @@
 //! Whether a run in which no rank gets any further has hung.
 //!
 //! Time alone doesn't show that: a rank may be frozen, or waiting for a CPU. So a standstill is a
-//! hang only when it has lasted long enough, and every rank has had its chance during it.
+//! hang only when it has lasted long enough, and every rank was free to run during it.
 
 use std::time::{Duration, Instant};
 
@@ -9,17 +9,14 @@ use p2pfuzz_schedule::BackendError;
 
 use super::TICK;
 use super::outside::check_not_stopped;
-use super::supply::NextTeam;
 use super::team::Team;
 use super::timeouts::Timeout;
 use crate::process::CpuAccount;
 use crate::protocol::HEARTBEAT;
 
-/// Ranks that haven't had their chance after this many timeouts, and this much more, won't get it.
+/// A run is given up if a rank is still held up after this many timeouts, plus the extra time.
 const MOST_TIMEOUTS: u32 = 3;
 const MOST_EXTRA_TIME: Duration = Duration::from_secs(10);
-/// How long a hang waits for ranks that are starting on the same GPUs. It may be blocking them.
-const NEXT_TEAM_TIME: Duration = Duration::from_secs(5);
 
 /// The time since any rank last reached another step.
 pub(super) struct Standstill {
@@ -36,14 +33,14 @@ pub(super) struct Standstill {
 
 impl Standstill {
     pub fn new(start: Instant, timeout: Timeout, ranks: usize) -> Self {
-        let next_check = start + timeout.chance / 2;
+        let next_check = start + timeout.runnable / 2;
         Self { start, timeout, next_check, heartbeats: vec![0; ranks], accounts: None }
     }
 
     /// Ends this standstill. The next begins at `start`.
     pub fn restart(&mut self, start: Instant) {
         self.start = start;
-        self.next_check = start + self.timeout.chance / 2;
+        self.next_check = start + self.timeout.runnable / 2;
         self.heartbeats.fill(0);
         self.accounts = None;
     }
@@ -53,31 +50,17 @@ impl Standstill {
     }
 
     /// Whether the `busy` ranks have hung. It fails if something outside them holds them up.
-    /// `next_team` is the next launch, if it shares their GPUs: what that costs them can't be measured.
-    pub fn is_hang(
-        &mut self,
-        team: &Team,
-        busy: &[usize],
-        next_team: Option<&NextTeam>,
-    ) -> Result<bool, BackendError> {
+    pub fn is_hang(&mut self, team: &Team, busy: &[usize]) -> Result<bool, BackendError> {
         let now = Instant::now();
         let deadline = self.start + self.timeout.standstill;
-        if let Some(next_team) = next_team.filter(|next_team| !next_team.is_finished()) {
-            if now > deadline + NEXT_TEAM_TIME {
-                next_team.cancel();
-            }
-            self.accounts = None;
-            self.next_check = now + TICK;
-            return Ok(false);
-        }
         if self.accounts.is_none() {
             let open = |rank| team.connections.process(rank).and_then(CpuAccount::open);
             self.accounts = Some((0..self.heartbeats.len()).map(open).collect());
-            self.next_check = deadline.max(now + self.timeout.chance);
+            self.next_check = deadline.max(now + self.timeout.runnable);
             return Ok(false);
         }
         check_not_stopped(&team.processes, &team.connections)?;
-        self.next_check = now + (self.timeout.chance / 8).max(TICK);
+        self.next_check = now + (self.timeout.runnable / 8).max(TICK);
         let limit = self.timeout.standstill * MOST_TIMEOUTS + MOST_EXTRA_TIME;
         match self.held_up(team, busy) {
             None => Ok(true),
@@ -89,15 +72,15 @@ impl Standstill {
         }
     }
 
-    /// A rank that hasn't had its chance yet, and what keeps it from that.
+    /// A rank that hasn't yet been free to run for long enough, and why not.
     fn held_up(&mut self, team: &Team, busy: &[usize]) -> Option<(usize, &'static str)> {
-        let chance = self.timeout.chance;
-        let fewest_heartbeats = (chance.div_duration_f64(HEARTBEAT) / 2.0).ceil() as u64;
+        let runnable = self.timeout.runnable;
+        let fewest_heartbeats = (runnable.div_duration_f64(HEARTBEAT) / 2.0).ceil() as u64;
         let mut held_up = None;
         for (rank, account) in self.accounts.iter_mut().flatten().enumerate() {
             let mut signs_of_life = u64::from(self.heartbeats[rank]);
             if let (Some(account), Some(process)) = (account, team.connections.process(rank)) {
-                let usage = account.read(process, chance);
+                let usage = account.read(process, runnable);
                 // A hung call may hold Python's lock, and with it the heartbeat.
                 signs_of_life = signs_of_life.max(usage.time_slices);
                 if usage.is_starved {

@@ -14,21 +14,21 @@ use p2pfuzz_schedule::{GroupId, Patience, Plan, Rank};
 const SHORTEST: Duration = Duration::from_millis(250);
 const SHORTEST_LONG: Duration = Duration::from_secs(5);
 /// How long each rank must have been free to run, in a long standstill.
-const LONG_CHANCE: Duration = Duration::from_secs(1);
+const LONG_RUNNABLE: Duration = Duration::from_secs(1);
 /// How many times a recent standstill a rank may take.
 const MARGIN: u32 = 4;
-/// How many times the normal deadline the long one is. Its share for work is generous already.
+/// The long deadline multiplies the two parts of the normal one: that for idling, and that for work.
 const LONG_FACTOR: u32 = 8;
 const LONG_WORK_FACTOR: u32 = 2;
 /// Past this, the long deadline is only twice the normal one.
-const AMPLE: Duration = Duration::from_secs(60);
+const LONGEST_LONG: Duration = Duration::from_secs(60);
 /// A batch is one step however wide it is, so each of its ops counts as work.
 const TIME_PER_OP: Duration = Duration::from_millis(2);
 /// A tenth of what a slow machine fills, moves and compares.
 const BYTES_PER_SECOND: f64 = 100e6;
 /// The share of a standstill that is remembered one run later.
 const DECAY: f64 = 0.95;
-/// A fresh launch has no runs to go by. A loaded machine shows in how long it took.
+/// A fresh launch has no runs to go by, so its start time divided by this counts as a standstill.
 const LAUNCH_SHARE: u32 = 16;
 
 /// A group's communicator, and the two ranks of a message on it.
@@ -54,7 +54,7 @@ pub(super) struct Timeout {
     pub standstill: Duration,
     /// For how much of that each rank must have been free to run. It is at most half, so that on
     /// an idle machine it never adds to the wait.
-    pub chance: Duration,
+    pub runnable: Duration,
 }
 
 impl Timeouts {
@@ -93,10 +93,15 @@ impl Timeouts {
     pub fn timeout(&self, Work(work): Work, patience: Patience) -> Timeout {
         let idle = SHORTEST + self.slack();
         match patience {
-            Patience::Normal => Timeout { standstill: idle + work, chance: (SHORTEST + work) / 2 },
+            Patience::Normal => {
+                Timeout { standstill: idle + work, runnable: (SHORTEST + work) / 2 }
+            }
             Patience::Long => {
-                let idle = (idle * LONG_FACTOR).clamp(SHORTEST_LONG, AMPLE.max(idle * 2));
-                Timeout { standstill: idle + work * LONG_WORK_FACTOR, chance: LONG_CHANCE + work }
+                let idle = (idle * LONG_FACTOR).clamp(SHORTEST_LONG, LONGEST_LONG.max(idle * 2));
+                Timeout {
+                    standstill: idle + work * LONG_WORK_FACTOR,
+                    runnable: LONG_RUNNABLE + work,
+                }
             }
         }
     }

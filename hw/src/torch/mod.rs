@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use python::{Probe, probe, pythons};
 
 use self::worker::Config;
+use crate::oneccl::find_mpiexec;
 use crate::{Driver, Launcher, Options, Recipe, Session, Transport};
 
 /// How long NCCL may take over a communicator and its connections.
@@ -134,7 +135,8 @@ impl Torch {
     ) -> Result<(), BackendError> {
         recipe.lazy_setup = XCCL_SETUP;
         crate::oneccl::set_up_xccl(recipe, options.listen.is_none());
-        if let Some(providers) = probe.and_then(Probe::fabric_providers) {
+        let prefix = probe.map(|probe| probe.prefix.as_path());
+        if let Some(providers) = prefix.and_then(oneccl_sys::fabric_providers) {
             recipe.set_default("FI_PROVIDER_PATH", providers);
         }
         if let Some(transport) = self.transport {
@@ -143,14 +145,8 @@ impl Torch {
         let inherits_mpi = std::env::var_os("CCL_ATL_TRANSPORT").is_some_and(|name| name == "mpi");
         let uses_mpi = self.transport.map_or(inherits_mpi, |chosen| chosen == Transport::Mpi);
         if uses_mpi && options.launcher.is_none() {
-            let mpiexec = probe.and_then(Probe::mpiexec).ok_or_else(|| {
-                BackendError::Missing(
-                    "the MPI transport needs Intel's mpiexec.hydra, which is not beside Python, \
-                     under I_MPI_ROOT or on the PATH\n\
-                     run `pip install impi-rt`, or name a launcher with --launcher"
-                        .into(),
-                )
-            })?;
+            let sourced = std::env::var_os("I_MPI_ROOT").map(PathBuf::from);
+            let mpiexec = find_mpiexec(sourced.as_deref().into_iter().chain(prefix))?;
             if let Some(root) = mpiexec.ancestors().nth(2) {
                 recipe.set_default("I_MPI_ROOT", root);
             }

@@ -7,7 +7,6 @@ use std::process::Command;
 use std::time::Duration;
 
 use p2pfuzz_schedule::BackendError;
-use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 
 use super::{TorchBackend, worker};
@@ -50,20 +49,6 @@ impl Probe {
             TorchBackend::Gloo => &[],
         }
     }
-
-    /// Intel's `mpiexec`: that of the oneAPI release in use, or else pip's, or the `PATH`'s.
-    pub fn mpiexec(&self) -> Option<PathBuf> {
-        let roots = env::var_os("I_MPI_ROOT").map(PathBuf::from).into_iter();
-        let roots = roots.chain([self.prefix.clone()]);
-        (roots.map(|root| root.join("bin/mpiexec.hydra")).find(|path| is_program(path)))
-            .or_else(|| locate(Path::new("mpiexec.hydra")))
-    }
-
-    /// Where pip put libfabric's providers, which libfabric doesn't find by itself.
-    pub(super) fn fabric_providers(&self) -> Option<PathBuf> {
-        let folders = ["lib", "lib/libfabric"].map(|folder| self.prefix.join(folder));
-        folders.into_iter().find(|folder| folder.join("libtcp-fi.so").exists())
-    }
 }
 
 /// The interpreters to try, in order: the `chosen` one alone, or else the one that `just hw-setup`
@@ -73,7 +58,8 @@ pub fn pythons(chosen: Option<&Path>, options: &Options) -> Vec<PathBuf> {
         return vec![chosen.to_owned()];
     }
     let folders = env::current_dir().into_iter().chain(options.worker.ancestors().map(Into::into));
-    let set_up = folders.map(|folder| folder.join(SET_UP_PYTHON)).find(|path| is_program(path));
+    let set_up =
+        folders.map(|folder| folder.join(SET_UP_PYTHON)).find(|path| locate(path).is_some());
     set_up.into_iter().chain(["python3".into()]).collect()
 }
 
@@ -115,15 +101,5 @@ fn require(python: &Path) -> Result<PathBuf, BackendError> {
 
 /// The absolute path of a program. Links stay, since they are what makes a virtual environment.
 fn locate(program: &Path) -> Option<PathBuf> {
-    let found = if program.components().count() > 1 {
-        Some(program.to_owned()).filter(|path| is_program(path))
-    } else {
-        let folders = env::var_os("PATH").unwrap_or_default();
-        env::split_paths(&folders).map(|folder| folder.join(program)).find(|path| is_program(path))
-    };
-    std::path::absolute(found?).ok()
-}
-
-fn is_program(path: &Path) -> bool {
-    path.is_file() && access(path, Access::EXEC_OK).is_ok()
+    std::path::absolute(oneccl_sys::find_program(program.to_str()?)?).ok()
 }

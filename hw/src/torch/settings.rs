@@ -44,8 +44,7 @@ const TORCH_ON_XCCL: &[Choices] = &[
 const TORCH_ON_GLOO: &[Choices] = &[("THP_MEM_ALLOC_ENABLE", &["1"])];
 const ALLOCATOR: &str = "PYTORCH_ALLOC_CONF";
 
-/// How the names begin of the variables that are read when a communicator is made, and not when
-/// torch is imported.
+/// Prefixes of the variables that are read when a communicator is made, not when torch is imported.
 pub(super) const READ_AFTER_IMPORT: [&str; 4] = ["NCCL_", "CCL_", "TORCH_NCCL_", "TORCH_XCCL_"];
 
 /// Variables that make the host wait where the backend's profile says that it goes on, so that a

@@ -106,7 +106,7 @@ fn next_step(qualification: &Qualification, is_reviewable: bool) -> &'static str
 }
 
 fn find_gpus(backend: &BackendArgs) -> Result<Gpus, Error> {
-    match Gpus::find_on(backend.emulator().as_ref(), &backend.options()?) {
+    match Gpus::find(backend.emulator().as_ref(), &backend.options()?) {
         Err(error) if !backend.is_emulated() && !matches!(error, BackendError::Interrupted) => {
             Err(Error::Backend(BackendError::Missing(format!(
                 "no XPU was found: {error}\n\n\

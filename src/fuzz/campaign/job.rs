@@ -73,8 +73,6 @@ impl<'j, 'b> Job<'j, 'b> {
     ) -> Result<(), Error> {
         self.source.begin_shard(shard);
         self.runner.patience = if shard.is_patient { Patience::Long } else { Patience::Normal };
-        // Most defects show within the first schedules, and shrinking then needs more ranks like these.
-        self.runner.next_switch = (shard.kind == Kind::First).then(Switch::default);
         self.runner.keeps_ranks = shard.kind == Kind::First;
         let settings = self.draw_settings(shard);
         self.runner.set_switch(&settings);

@@ -21,9 +21,7 @@ impl State<'_> {
     pub fn open(&mut self, runner: &mut Runner) -> Result<(), Error> {
         let campaign = self.campaign;
         runner.keeps_ranks = true;
-        runner.next_switch = Some(Switch::default());
         canary::run(runner, self.config.first_world().ranks)?;
-        runner.next_switch = None;
         runner.keeps_ranks = false;
         for (index, known) in campaign.known.iter().enumerate() {
             self.replay(index, known, runner)?;

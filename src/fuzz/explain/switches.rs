@@ -25,9 +25,8 @@ pub(crate) fn curing_switches(oracle: &mut Oracle, case: &Case) -> Vec<Workaroun
     let busy = with_busy_devices(oracle, case);
     let rarer = if oracle.is_flaky(case) { RARER_BY_CHANCE } else { 1.0 };
     let mut cures = Vec::new();
-    for (index, switch) in switches.iter().enumerate() {
+    for switch in &switches {
         oracle.runner.set_switch(&with_settings(switch));
-        oracle.runner.next_switch = switches.get(index + 1).map(with_settings);
         if let Answer::Passes(runs) = oracle.prove(&case.candidate, oracle.rate / rarer)
             && busy.iter().all(|busy| matches!(oracle.prove(busy, BUSY_RATE), Answer::Passes(_)))
         {

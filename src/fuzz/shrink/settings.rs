@@ -26,7 +26,5 @@ pub(super) fn drop_unneeded(oracle: &mut Oracle, failing: &Candidate) -> bool {
         }
     }
     oracle.runner.set_switch(&needed);
-    let has_dropped = needed.0.len() < count_before;
-    oracle.runner.next_switch = Some(needed);
-    has_dropped
+    needed.0.len() < count_before
 }

@@ -61,7 +61,9 @@ impl<'a> Scratch<'a> {
         let Some(build) = &program.commands.build else { return Ok(()) };
         match self.finish(self.command(program, build))? {
             Finished { status: Some(status), .. } if status.success() => Ok(()),
-            failed => Err(format!("it could not be built: the compiler {}", failed.story())),
+            failed => {
+                Err(format!("it could not be built: the compiler {}", failed.ending_and_output()))
+            }
         }
     }
 

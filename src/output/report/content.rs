@@ -3,7 +3,7 @@
 use p2pfuzz_schedule::{Environment, Invalid, Plan, StopKind};
 use p2pfuzz_sim::fault::{Defect, Known};
 
-use super::outline::{Block, Span, code, foreign, prose};
+use super::outline::{Block, Span, code, prose, untrusted};
 use super::values::Values;
 use super::{caveats, escape, experiments, promise, sentences};
 use crate::fuzz::finding::Finding;
@@ -51,7 +51,8 @@ fn opening(finding: &Finding, plan: &Plan) -> Vec<Block> {
     let device = if is_emulated { ", on emulated GPUs" } else { "" };
     let (what, size) = (sentences::what_happens(failure.symptom), sentences::size(plan));
     let rest = prose(&format!("{device}: {what} ({size})"));
-    let mut blocks = vec![Block::Title([prose(doubt), vec![foreign(&target.name)], rest].concat())];
+    let mut blocks =
+        vec![Block::Title([prose(doubt), vec![untrusted(&target.name)], rest].concat())];
     blocks.extend(caveats::of(finding).iter().map(|caveat| Block::Notice(prose(caveat))));
     let symptom = prose(&format!("Symptom `{}`: ", failure.symptom));
     blocks.push(Block::Paragraph([symptom, summary(finding)].concat()));
@@ -62,11 +63,12 @@ fn opening(finding: &Finding, plan: &Plan) -> Vec<Block> {
 fn summary(finding: &Finding) -> Vec<Span> {
     let text = shortened(&finding.failure.summary, OUTPUT_CHARS_MAX);
     if library_words(finding).is_some() || finding.minimal.to_string().contains('`') {
-        return vec![foreign(&text)];
+        return vec![untrusted(&text)];
     }
     let pieces = text.split('`').enumerate().filter(|(_, piece)| !piece.is_empty());
-    let spans: Vec<_> =
-        pieces.map(|(at, piece)| if at % 2 == 1 { code(piece) } else { foreign(piece) }).collect();
+    let spans: Vec<_> = pieces
+        .map(|(at, piece)| if at % 2 == 1 { code(piece) } else { untrusted(piece) })
+        .collect();
     // Two code spans that touch would run together.
     let touch = spans.windows(2).any(|pair| matches!(pair, [Span::Code(_), Span::Code(_)]));
     if touch { vec![code(&text)] } else { spans }
@@ -133,7 +135,7 @@ fn rates(finding: &Finding, programs: Option<&Programs>, trial: &Trial) -> Vec<B
         let file = &repro.file_name;
         match trial {
             Trial::NotRun { reason } => {
-                let reason = vec![foreign(&shortened(reason, OUTPUT_CHARS_MAX))];
+                let reason = vec![untrusted(&shortened(reason, OUTPUT_CHARS_MAX))];
                 items.push([prose(&format!("`{file}` was not run: ")), reason].concat());
             }
             Trial::Ran { rate, workaround, .. } => {

@@ -1,13 +1,13 @@
 //! A report's sections on what the experiments showed. They claim no more than was tested.
 
-use super::outline::{Block, Span, code, foreign, prose};
+use super::outline::{Block, Span, code, prose, untrusted};
 use crate::backends::{Library, shell};
 use crate::fuzz::finding::{Finding, Workaround};
 use crate::words::count;
 
 pub(super) fn needs(finding: &Finding) -> Vec<Block> {
     let explanation = &finding.explanation;
-    let list = |items: &[String]| Block::List(items.iter().map(|it| vec![foreign(it)]).collect());
+    let list = |items: &[String]| Block::List(items.iter().map(|it| vec![untrusted(it)]).collect());
     let mut blocks = vec![Block::Heading("What the failure needs")];
     if explanation.needs.is_empty() {
         blocks.push(Block::prose("No property of the schedule was shown to be needed."));
@@ -55,7 +55,7 @@ pub(super) fn workarounds(finding: &Finding) -> Vec<Block> {
 fn workaround(finding: &Finding, workaround: &Workaround) -> Vec<Span> {
     let advice = Library::of(finding).and_then(|library| (library.advice)(finding, workaround));
     let advice = advice.map(|advice| format!("; {advice}")).unwrap_or_default();
-    let mut spans = vec![foreign(&workaround.description)];
+    let mut spans = vec![untrusted(&workaround.description)];
     spans.extend(prose(&format!(" (passed {}{advice})", count(workaround.runs, "run"))));
     spans
 }

@@ -41,7 +41,7 @@ pub(super) fn prose(text: &str) -> Vec<Span> {
 
 /// Words from a schedule, a path or a backend. Unless they are harmless, they are set as code,
 /// which is the one place where Markdown, links and mentions all leave text alone.
-pub(super) fn foreign(text: &str) -> Span {
+pub(super) fn untrusted(text: &str) -> Span {
     let is_harmless = |c: char| c.is_alphanumeric() || " ,.;:'()-%".contains(c);
     let starts_a_list =
         text.split(' ').next().is_some_and(|first| first.ends_with(['.', ')', '-']));

@@ -7,18 +7,17 @@ use std::time::{Duration, Instant};
 use p2pfuzz_schedule::plan::{StepId, StepKind};
 use p2pfuzz_schedule::{BackendError, Observation, Patience, Plan, Rank, Stop, StopKind};
 
-use super::connections::{Event, out_of_place};
+use super::connections::{Event, unexpected_reply};
 use super::setup::Setup;
 use super::standstill::Standstill;
-use super::supply::NextTeam;
 use super::team::Team;
 use super::timeouts::{Timeouts, Work};
 use super::{exit, outside};
-use crate::process::presentable;
+use crate::process::safe_to_show;
 use crate::protocol::{HEARTBEAT, Reply, Request, steps_of};
 
 /// How long the other ranks get to say where they are, after one has crashed or returned an error.
-const AFTERMATH: Duration = HEARTBEAT.saturating_mul(3);
+const LAST_REPORT_TIME: Duration = HEARTBEAT.saturating_mul(3);
 const ERROR_CHARS: usize = 2000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,12 +72,12 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Hands out the plan, and tells what became of it. `next_team` is as for [`Standstill::is_hang`].
-    pub fn watch(&mut self, next_team: Option<&NextTeam>) -> Result<Observation, BackendError> {
-        self.team.is_whole = false;
+    /// Hands out the plan, and tells what became of it.
+    pub fn watch(&mut self) -> Result<Observation, BackendError> {
+        self.team.can_run_again = false;
         self.team.memory.plan_bytes = self.setup.host_bytes(self.plan);
         self.team.connections.pause = None;
-        let mut result = self.follow(next_team);
+        let mut result = self.follow();
         if result.is_err() || !self.observation.is_clean() {
             let outputs = self.team.processes.outputs();
             result = self.setup.check_refusal(&outputs).and(result);
@@ -90,7 +89,7 @@ impl<'a> Run<'a> {
             self.team.connections.close();
             return result.map(|()| self.take_observation());
         }
-        self.team.is_whole = true;
+        self.team.can_run_again = true;
         let connections = &self.team.connections;
         if connections.pause.is_none() && connections.continued_worker.is_none() {
             self.timeouts.note_run(self.work, self.longest_standstill);
@@ -98,7 +97,7 @@ impl<'a> Run<'a> {
         Ok(self.take_observation())
     }
 
-    fn follow(&mut self, next_team: Option<&NextTeam>) -> Result<(), BackendError> {
+    fn follow(&mut self) -> Result<(), BackendError> {
         for rank in 0..self.states.len() {
             let steps = steps_of(self.plan, rank as Rank);
             self.team.connections.send(rank, &Request::Run { steps })?;
@@ -109,8 +108,8 @@ impl<'a> Run<'a> {
                 Some(event) => self.note(event)?,
                 None => {
                     let busy: Vec<_> = self.ranks_in(State::Busy).collect();
-                    if self.standstill.is_hang(self.team, &busy, next_team)? {
-                        return self.stop_the_rest();
+                    if self.standstill.is_hang(self.team, &busy)? {
+                        return self.stop_busy_ranks();
                     }
                 }
             }
@@ -118,14 +117,14 @@ impl<'a> Run<'a> {
         if self.observation.stops.is_empty() {
             return self.look_again();
         }
-        self.hear_from_the_rest()?;
-        self.stop_the_rest()
+        self.await_last_steps()?;
+        self.stop_busy_ranks()
     }
 
     /// After a crash or an error, waits until each other rank has said where it is. The death of
     /// a rank on another machine shows only in its connection, so that gets the whole time.
-    fn hear_from_the_rest(&mut self) -> Result<(), BackendError> {
-        let deadline = Instant::now() + AFTERMATH;
+    fn await_last_steps(&mut self) -> Result<(), BackendError> {
+        let deadline = Instant::now() + LAST_REPORT_TIME;
         let mut unheard: Vec<_> = self.ranks_in(State::Busy).collect();
         while !self.setup.is_local() || !unheard.is_empty() {
             let Some(event) = self.team.connections.next(deadline)? else { break };
@@ -136,7 +135,7 @@ impl<'a> Run<'a> {
     }
 
     /// Ends a run that has failed: the ranks that are still busy are dying, or else stuck.
-    fn stop_the_rest(&mut self) -> Result<(), BackendError> {
+    fn stop_busy_ranks(&mut self) -> Result<(), BackendError> {
         for worker in self.team.connections.dying_workers() {
             self.note(Event::Lost(worker))?;
         }
@@ -160,7 +159,7 @@ impl<'a> Run<'a> {
             Event::Said(_, reply)
                 if state == State::Done || !reply.fits(self.plan, rank as Rank) =>
             {
-                return Err(out_of_place(rank, &reply));
+                return Err(unexpected_reply(rank, &reply));
             }
             Event::Said(_, Reply::At { step }) => self.reach(rank, step),
             Event::Said(_, Reply::Done { diffs, guard_hits }) => {
@@ -171,10 +170,10 @@ impl<'a> Run<'a> {
             }
             Event::Said(_, Reply::Error { step, message }) => {
                 self.steps[rank] = Some(step);
-                let message = presentable(&message).chars().take(ERROR_CHARS).collect();
+                let message = safe_to_show(&message).chars().take(ERROR_CHARS).collect();
                 self.stop(rank, StopKind::Error(message));
             }
-            Event::Said(_, reply) => return Err(out_of_place(rank, &reply)),
+            Event::Said(_, reply) => return Err(unexpected_reply(rank, &reply)),
         }
         Ok(())
     }
@@ -250,8 +249,8 @@ impl<'a> Run<'a> {
     }
 }
 
-/// `stops` come in the order in which they were heard of. A rank stays alive after an error, so
-/// an error causes no crash. But a crash causes errors, and those may be heard of first.
+/// Sorts crashes before errors, and otherwise keeps the order in which they were reported. A crash
+/// causes errors on other ranks, which may be reported first. An error never causes a crash.
 fn order_by_blame(stops: &mut [Stop], ended_the_job: impl Fn(Rank) -> bool) {
     stops.sort_by_key(|stop| match stop.kind {
         StopKind::Crash(_) if ended_the_job(stop.rank) => 0,

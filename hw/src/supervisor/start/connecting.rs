@@ -29,7 +29,7 @@ impl Starting<'_> {
         let mut workers = BTreeMap::new();
         let mut size = None;
         while size != Some(workers.len() as u32) {
-            self.interrupt.check()?;
+            self.setup.session.interrupt().check()?;
             let admitted = listener.admit()?;
             if admitted.is_empty() {
                 self.check_still_starting()?;
@@ -64,7 +64,7 @@ impl Starting<'_> {
         let parent = self.processes.parent_exit();
         outside::check_parent(&mut self.processes, self.memory)?;
         let exits = self.processes.rank_exits();
-        // A launcher kills the other ranks when one fails, so one own failure settles it.
+        // A launcher kills the other ranks when one fails, so blame a rank that wasn't killed.
         let is_own = |status| self.memory.check_exit("", Some(status)).is_ok();
         let cause = exits.iter().find(|(_, status)| is_own(**status)).or(exits.first_key_value());
         let (who, status, output) = match (cause, parent) {

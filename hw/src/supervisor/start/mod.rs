@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use p2pfuzz_schedule::{BackendError, Launch, World};
 
-use super::connections::{Connections, Event, out_of_place};
+use super::connections::{Connections, Event, unexpected_reply};
 use super::forker::Forker;
 use super::listener::Listener;
 use super::outside::{self, MemoryUse};
 use super::processes::{Processes, Variables};
 use super::setup::Setup;
 use super::team::Team;
-use crate::process::{Interrupt, Job, quote};
+use crate::process::{Job, quote};
 use crate::protocol::{Reply, Request, SETTING_PREFIXES, Start};
 
 /// How long workers may take to connect, and again to get ready. Importing torch from a network
@@ -47,7 +47,6 @@ struct Starting<'a> {
     processes: Processes,
     memory: MemoryUse,
     limit: Duration,
-    interrupt: &'a Interrupt,
 }
 
 /// Starts the ranks: with the launcher if there is one, or else with `forker` if given.
@@ -55,11 +54,10 @@ pub(super) fn start_team(
     setup: &Setup,
     launch: &Launch,
     forker: Option<Forker>,
-    interrupt: &Interrupt,
 ) -> Result<Team, Box<FailedStart>> {
     let began = Instant::now();
     let (mut starting, listener) =
-        Starting::ranks(setup, launch, forker, interrupt).map_err(FailedStart::from)?;
+        Starting::ranks(setup, launch, forker).map_err(FailedStart::from)?;
     let ready = starting.get_ready(listener, &launch.world);
     let Starting { processes, memory, .. } = starting;
     match ready {
@@ -69,9 +67,9 @@ pub(super) fn start_team(
             launch: launch.clone(),
             hosts,
             memory,
-            most_bytes: 0,
+            peak_bytes: 0,
             start_time: began.elapsed(),
-            is_whole: true,
+            can_run_again: true,
         }),
         Err(error) => {
             let outputs = processes.outputs();
@@ -84,14 +82,13 @@ pub(super) fn start_team(
 pub(super) fn start_forker(
     setup: &Setup,
     variables: &Variables,
-    interrupt: &Interrupt,
 ) -> Result<(Job, Connections), BackendError> {
     let listener = Listener::open(&setup.session, None)?;
     let variables = variables.clone().into_iter().chain(listener.variables()).collect();
     let words = setup.recipe.forker.as_deref().unwrap_or_default();
     let memory = MemoryUse::at_launch();
     let processes = Processes::spawn(setup, words, 1, &variables)?;
-    let mut starting = Starting { setup, processes, memory, limit: START_TIME, interrupt };
+    let mut starting = Starting { setup, processes, memory, limit: START_TIME };
     let (mut connection, _) = starting.connect(listener, 1)?;
     starting.await_ready(&mut connection)?;
     Ok((starting.processes.into_job(), connection))
@@ -102,7 +99,6 @@ impl<'a> Starting<'a> {
         setup: &'a Setup,
         launch: &Launch,
         forker: Option<Forker>,
-        interrupt: &'a Interrupt,
     ) -> Result<(Self, Listener), BackendError> {
         let listener = Listener::open(&setup.session, setup.options.listen.as_deref())?;
         let mut variables = listener.variables();
@@ -122,7 +118,7 @@ impl<'a> Starting<'a> {
                 (Processes::spawn(setup, &setup.recipe.command, ranks, &variables)?, START_TIME)
             }
         };
-        Ok((Self { setup, processes, memory, limit, interrupt }, listener))
+        Ok((Self { setup, processes, memory, limit }, listener))
     }
 
     /// Gives the connections to ranks that are ready, and each one's machine.
@@ -160,7 +156,10 @@ impl<'a> Starting<'a> {
         let hosts = workers.iter().map(|(hello, _)| hello.host.clone()).collect();
         let job = self.processes.job();
         let workers = workers.into_iter().map(|(hello, link)| (link, job.find(hello.pid)));
-        Ok((Connections::new(workers, ranks as usize, self.interrupt.clone())?, hosts))
+        Ok((
+            Connections::new(workers, ranks as usize, self.setup.session.interrupt().clone())?,
+            hosts,
+        ))
     }
 
     fn check_none_stopped(&self) -> Result<(), BackendError> {
@@ -178,7 +177,7 @@ impl<'a> Starting<'a> {
         while let Some(&first) = unready.first() {
             match connections.next(Instant::now() + STOP_CHECK_INTERVAL)? {
                 Some(Event::Said(worker, Reply::Ready {})) if unready.remove(&worker) => {}
-                Some(Event::Said(worker, reply)) => return Err(out_of_place(worker, &reply)),
+                Some(Event::Said(worker, reply)) => return Err(unexpected_reply(worker, &reply)),
                 Some(Event::Lost(worker)) => {
                     outside::check_not_stopped(&self.processes, connections)?;
                     let mut dead = vec![worker];
