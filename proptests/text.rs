@@ -74,8 +74,10 @@ prop_compose! {
         root in 0..RANKS,
         is_root in any::<bool>(),
         group in group(),
+        label in option::of(name()),
     ) -> Collective {
         let mut call = Collective::new(kind, inputs, outputs).in_group(group);
+        call.label = label;
         call.root = kind.has_root().then_some(root);
         call.reduction = kind.reduces().then_some(reduction);
         match kind {
@@ -96,14 +98,19 @@ fn splits() -> impl Strategy<Value = Option<Vec<u64>>> {
 fn action() -> impl Strategy<Value = Action> {
     let handle = || option::of(name());
     let member = (transfer(), source()).prop_map(|(transfer, source)| Member { transfer, source });
-    let buffer = (name(), select(Dtype::ALL), any::<u64>(), any::<bool>())
-        .prop_map(|(name, dtype, len, specials)| Buffer { name, dtype, len, specials });
+    let buffer = (name(), select(Dtype::ALL), any::<u64>(), any::<[bool; 2]>()).prop_map(
+        |(name, dtype, len, [specials, empty])| Buffer { name, dtype, len, specials, empty },
+    );
     prop_oneof![
         buffer.prop_map(Action::Buf),
         (handle(), transfer()).prop_map(|(handle, transfer)| Action::Single { handle, transfer }),
         (handle(), vec(member, 1..4))
             .prop_map(|(handle, members)| Action::Batch { handle, members }),
-        (handle(), group()).prop_map(|(handle, group)| Action::BareCollective { handle, group }),
+        (handle(), group(), handle()).prop_map(|(handle, group, label)| Action::BareCollective {
+            handle,
+            group,
+            label
+        }),
         (handle(), collective()).prop_map(|(handle, call)| call.action(handle)),
         group().prop_map(Action::Barrier),
         name().prop_map(Action::Wait),
@@ -112,13 +119,19 @@ fn action() -> impl Strategy<Value = Action> {
         reference().prop_map(Action::Write),
         name().prop_map(Action::Free),
         Just(Action::Sync),
+        name().prop_map(Action::Record),
+        name().prop_map(Action::WaitEvent),
+        name().prop_map(Action::WaitStream),
+        name().prop_map(Action::SyncEvent),
+        name().prop_map(Action::SyncStream),
         (0..=limits::SLEEP_MICROS).prop_map(|micros| Action::Sleep { micros }),
     ]
 }
 
 /// Any syntax, whether or not its names and bounds make sense. Each rank runs a loop.
 fn schedule() -> impl Strategy<Value = Schedule> {
-    let statement = (action(), source()).prop_map(|(action, source)| Statement { action, source });
+    let statement = (action(), source(), option::weighted(0.3, name()))
+        .prop_map(|(action, source, stream)| Statement { action, source, stream });
     let rank = (vec(statement, 0..8), 1..4_usize).prop_map(|(body, n)| vec![body; n].concat());
     let profiles = vec(option::of(select(ProfileName::ALL)), GROUPS);
     (hash_set(hostile_text(), NAMES), vec(rank, RANKS as usize), profiles).prop_map(
@@ -150,8 +163,9 @@ fn structure(
 ) -> (Vec<Group>, Vec<Vec<Statement>>) {
     let mut rename = |name: &mut Name| *name = names.intern(&schedule.names.label(*name));
     schedule.groups.iter_mut().for_each(|group| rename(&mut group.name));
-    for Statement { action, source } in schedule.ranks.iter_mut().flatten() {
+    for Statement { action, source, stream } in schedule.ranks.iter_mut().flatten() {
         let mut sources = vec![source];
+        stream.iter_mut().for_each(&mut rename);
         action.transfers_mut().flat_map(|transfer| &mut transfer.label).for_each(&mut rename);
         action.edit_refs(|data| rename(&mut data.buffer));
         match action {
@@ -159,13 +173,21 @@ fn structure(
                 handle.iter_mut().for_each(&mut rename);
                 sources.extend(members.iter_mut().map(|member| &mut member.source));
             }
-            Action::Single { handle, .. }
-            | Action::Collective { handle, .. }
-            | Action::BareCollective { handle, .. } => {
-                handle.iter_mut().for_each(&mut rename);
+            Action::Single { handle, .. } => handle.iter_mut().for_each(&mut rename),
+            Action::Collective { handle, collective } => {
+                handle.iter_mut().chain(&mut collective.label).for_each(&mut rename);
+            }
+            Action::BareCollective { handle, label, .. } => {
+                handle.iter_mut().chain(label).for_each(&mut rename);
             }
             Action::Buf(Buffer { name, .. }) | Action::Free(name) => rename(name),
-            Action::Wait(name) | Action::Drop(name) => rename(name),
+            Action::Wait(name)
+            | Action::Drop(name)
+            | Action::Record(name)
+            | Action::WaitEvent(name)
+            | Action::WaitStream(name)
+            | Action::SyncEvent(name)
+            | Action::SyncStream(name) => rename(name),
             Action::Read(_)
             | Action::Write(_)
             | Action::Barrier(_)

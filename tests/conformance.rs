@@ -65,10 +65,15 @@ fn sound_on(profile: &str) -> BTreeMap<String, serde_json::Value> {
 fn assert_conforms(profile: &str, backend: &[&str], repeat: &str, known: &[KnownDefect]) {
     let mut expected = BTreeMap::new();
     let mut met = 0;
+    // Gloo and host memory have no queues.
+    let has_streams = !backend.contains(&"torch:gloo") && !backend.contains(&"host");
     for (file, checked) in sound_on(profile) {
         // No backend mixes profiles.
         if lower(&file).posts.iter().filter_map(|post| post.profile).any(|it| it.name() != profile)
         {
+            continue;
+        }
+        if lower(&file).has_streams() && !has_streams {
             continue;
         }
         let Some(known) = known.iter().find(|known| known.schedule == name_of(&file)) else {
@@ -109,7 +114,7 @@ fn each_profile_leaves_out_only_what_its_rules_forbid() {
 #[test]
 fn the_suite_has_every_kind_of_step_and_op() {
     let plans: Vec<_> = suite().iter().map(|file| lower(file)).collect();
-    let mut seen = [false; 13];
+    let mut seen = [false; 18];
     for plan in &plans {
         for step in &plan.steps {
             // No wildcard, so that a new kind of step needs a schedule.
@@ -129,11 +134,16 @@ fn the_suite_has_every_kind_of_step_and_op() {
                 StepKind::Sync => 10,
                 StepKind::Sleep(_) => 11,
                 StepKind::Finish => 12,
+                StepKind::Record(_) => 13,
+                StepKind::WaitEvent(_) => 14,
+                StepKind::WaitStream(_) => 15,
+                StepKind::SyncEvent(_) => 16,
+                StepKind::SyncStream(_) => 17,
             };
             seen[index] = true;
         }
     }
-    assert_eq!(seen, [true; 13]);
+    assert_eq!(seen, [true; 18]);
 
     let ops = || plans.iter().flat_map(|plan| &plan.ops);
     assert!(Dtype::BASIC.iter().all(|&dtype| ops().any(|op| op.dtype == dtype)));

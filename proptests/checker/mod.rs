@@ -4,6 +4,7 @@ mod calls;
 mod explorer;
 mod faulty;
 mod literal;
+mod streams;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};

@@ -67,7 +67,7 @@ impl RankBuilder<'_> {
     /// `buf NAME DTYPE[LEN]`
     pub fn buf(&mut self, name: &str, dtype: Dtype, len: u64) -> Name {
         let name = self.name(name);
-        self.push(Action::Buf(Buffer { name, dtype, len, specials: false }));
+        self.push(Action::Buf(Buffer::new(name, dtype, len)));
         name
     }
 

@@ -15,6 +15,8 @@ pub enum Feature {
     Dtype(Dtype),
     /// A group that follows this profile. A backend needn't list its own.
     GroupProfile(ProfileName),
+    /// Streams and events: any step that is not on the default stream, or that orders streams.
+    Streams,
 }
 
 impl Feature {
@@ -24,7 +26,7 @@ impl Feature {
         let dtypes = Dtype::ALL.iter().copied().filter(|it| !it.is_basic()).map(Self::Dtype);
         let profiles = ProfileName::ALL.iter().copied().map(Self::GroupProfile);
         let reductions = Self::reductions(Reduction::ALL, Dtype::ALL);
-        collectives.chain(reductions).chain(dtypes).chain(profiles)
+        collectives.chain(reductions).chain(dtypes).chain(profiles).chain([Self::Streams])
     }
 
     /// Each of `ops` on each of `dtypes`.
@@ -39,6 +41,7 @@ impl fmt::Display for Feature {
             Self::Collective(kind) => write!(f, "`{kind}`"),
             Self::Reduction(op, dtype) => write!(f, "`op {op}` on `{dtype}`"),
             Self::Dtype(dtype) => write!(f, "a buffer of `{dtype}`"),
+            Self::Streams => f.write_str("streams and events"),
             Self::GroupProfile(profile) => write!(f, "a group that is `on {profile}`"),
         }
     }
@@ -62,6 +65,9 @@ impl Plan {
         }
         for slot in self.slots.iter().filter(|slot| !slot.dtype.is_basic()) {
             note(Feature::Dtype(slot.dtype));
+        }
+        if self.has_streams() {
+            note(Feature::Streams);
         }
         features.sort_unstable();
         features

@@ -22,5 +22,9 @@ pub const SLEEP_MICROS: u32 = 3_600_000_000;
 /// Messages between the members of all of a schedule's collectives, if it is to be run. A larger
 /// schedule can still be checked.
 pub const COLLECTIVE_MESSAGES: usize = 1 << 18;
+/// Streams that one rank names, besides `default` and `host`.
+pub const STREAMS: usize = 256;
+/// Names of events on one rank. Recording an event again takes no new name.
+pub const EVENTS: usize = 1 << 22;
 /// Callers of one origin.
 pub const CALLERS: usize = 16;

@@ -1,4 +1,4 @@
-//! Names of buffers, handles, groups and labels.
+//! Names of buffers, handles, groups, labels, streams and events.
 
 use std::borrow::Cow;
 use std::num::NonZeroU32;
@@ -67,6 +67,16 @@ impl Names {
     /// The text of a group's name.
     pub fn group(&self, name: Name) -> Cow<'_, str> {
         self.text(name, "g")
+    }
+
+    /// The text of a stream's name.
+    pub fn stream(&self, name: Name) -> Cow<'_, str> {
+        self.text(name, "s")
+    }
+
+    /// The text of an event's name.
+    pub fn event(&self, name: Name) -> Cow<'_, str> {
+        self.text(name, "e")
     }
 
     /// The text of a label.

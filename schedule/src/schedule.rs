@@ -44,6 +44,8 @@ pub struct Statement {
     pub action: Action,
     /// Where it came from.
     pub source: Source,
+    /// The innermost `stream NAME { ... }` around it. Each rank has a `default` and a `host`.
+    pub stream: Option<Name>,
 }
 
 /// What a statement does. A post with a `handle` is asynchronous; one without is waited at once.
@@ -59,7 +61,7 @@ pub enum Action {
     /// A collective with operands, such as `all_gather`.
     Collective { handle: Option<Name>, collective: Box<Collective> },
     /// `collective`, which stands for any collective and only has its ordering.
-    BareCollective { handle: Option<Name>, group: GroupId },
+    BareCollective { handle: Option<Name>, group: GroupId, label: Option<Name> },
     /// `barrier`
     Barrier(GroupId),
     /// One handle of a `wait`; `wait a b` is two statements with one span.
@@ -76,6 +78,16 @@ pub enum Action {
     Sync,
     /// `sleep`
     Sleep { micros: u32 },
+    /// `record EVENT`
+    Record(Name),
+    /// `wait_event EVENT`
+    WaitEvent(Name),
+    /// `wait_stream STREAM`
+    WaitStream(Name),
+    /// `sync event EVENT`
+    SyncEvent(Name),
+    /// `sync stream STREAM`
+    SyncStream(Name),
 }
 
 /// What `buf` allocates.
@@ -89,6 +101,8 @@ pub struct Buffer {
     pub len: u64,
     /// Whether every second element is filled with a NaN, an infinity, a subnormal or -0.
     pub specials: bool,
+    /// `empty`: whether it is allocated without being filled.
+    pub empty: bool,
 }
 
 /// Which end of a message an op is.
@@ -224,7 +238,21 @@ impl Action {
         let (first, second): (&[Ref], &[Ref]) = match self {
             Self::Read(data) | Self::Write(data) => (slice::from_ref(data), &[]),
             Self::Collective { collective, .. } => (&collective.inputs, &collective.outputs),
-            _ => (&[], &[]),
+            Self::Single { .. }
+            | Self::Batch { .. }
+            | Self::BareCollective { .. }
+            | Self::Barrier(_)
+            | Self::Buf(_)
+            | Self::Free(_)
+            | Self::Wait(_)
+            | Self::Drop(_)
+            | Self::Sync
+            | Self::Sleep { .. }
+            | Self::Record(_)
+            | Self::WaitEvent(_)
+            | Self::WaitStream(_)
+            | Self::SyncEvent(_)
+            | Self::SyncStream(_) => (&[], &[]),
         };
         first.iter().chain(second).chain(self.transfers().map(|transfer| &transfer.data))
     }
@@ -272,6 +300,13 @@ impl Action {
     }
 }
 
+impl Buffer {
+    /// One that is filled with plain payload.
+    pub fn new(name: Name, dtype: Dtype, len: u64) -> Self {
+        Self { name, dtype, len, specials: false, empty: false }
+    }
+}
+
 impl View {
     pub(crate) fn check_dimension_count(dimensions: usize) -> Result<(), Invalid> {
         let most = limits::VIEW_DIMENSIONS;
@@ -295,7 +330,7 @@ impl Direction {
 
 impl From<Action> for Statement {
     fn from(action: Action) -> Self {
-        Self { action, source: Source::default() }
+        Self { action, source: Source::default(), stream: None }
     }
 }
 

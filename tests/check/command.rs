@@ -8,7 +8,7 @@ use crate::common::{case, files_in, p2pfuzz, root};
 
 #[test]
 fn every_case_gets_its_stated_verdicts() {
-    for file in files_in("examples/cases", "p2p") {
+    for file in ["cases", "streams"].map(|it| files_in(&format!("examples/{it}"), "p2p")).concat() {
         let document = Document::load(&root().join(&file)).unwrap();
         let expected = document.text.lines().find_map(|line| line.strip_prefix("# expect:"));
         assert_verdicts(&document, expected.unwrap_or_else(|| panic!("{file} states no verdict")));

@@ -10,6 +10,7 @@ mod manual;
 mod reduce;
 mod rules;
 mod scale;
+mod streams;
 
 use p2pfuzz::Document;
 use p2pfuzz::sim::Profile;

@@ -1,4 +1,6 @@
-//! The manual's tables of profiles are made from the profiles themselves.
+//! The manual's tables are held to the code.
+
+use std::collections::BTreeSet;
 
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::profile::{Basis, Rule};
@@ -70,4 +72,26 @@ fn the_manual_has_the_tables() {
     let tables = [releases_table(), rules_table(), sources_table()];
     let is_current = tables.iter().all(|table| manual.contains(&format!("\n\n{table}\n")));
     assert!(is_current, "docs/profiles.md should have:\n\n{}", tables.join("\n"));
+}
+
+/// One statement stands for all: a file that handles each kind of statement has to name this one.
+#[test]
+fn the_manual_lists_the_files_that_a_statement_touches() {
+    let mut unvisited = ["schedule/src", "sim/src", "hw/src", "hw/python", "src"]
+        .map(|it| root().join(it))
+        .to_vec();
+    let mut touched = BTreeSet::new();
+    while let Some(path) = unvisited.pop() {
+        if path.is_dir() {
+            unvisited.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+        } else if let Ok(text) = std::fs::read_to_string(&path)
+            && (text.contains("WaitEvent") || text.contains("def sync_event("))
+        {
+            touched.insert(path.strip_prefix(root()).unwrap().to_str().unwrap().to_owned());
+        }
+    }
+    let manual = std::fs::read_to_string(root().join("docs/architecture.md")).unwrap();
+    let (_, table) = manual.split_once("| To | Files |").unwrap();
+    let listed = table.split("\n\n").next().unwrap().split('`').skip(1).step_by(2);
+    assert_eq!(touched, listed.map(String::from).collect());
 }

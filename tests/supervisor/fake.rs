@@ -87,7 +87,7 @@ pub fn serve_if_worker() {
     connection.send(&Reply::Ready {});
     loop {
         let reply = match (connection.receive(), act) {
-            (Request::Run { steps }, _) => run(&steps, act, &mut connection),
+            (Request::Run { steps, .. }, _) => run(&steps, act, &mut connection),
             (Request::LookAgain {}, Act::ReplyAndHeal(_, healed)) => healed.clone(),
             _ => Reply::Healed { reads: Vec::new() },
         };

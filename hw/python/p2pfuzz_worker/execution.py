@@ -15,6 +15,7 @@ from torch import Tensor
 from . import collectives
 from .messages import Collective, Diff, GuardHit, Op, Run, Step, Trouble, Write
 from .payload import SHORT_BYTES, Payload
+from .streams import HOST, Streams
 from .verify import Guards, Snapshot, Verifier
 
 LIBRARY_STEPS = {
@@ -25,6 +26,8 @@ LIBRARY_STEPS = {
     "wait",
     "drop",
     "sync",
+    "sync_event",
+    "sync_stream",
     "finish",
 }
 """The steps that call the library under test, so that an exception from one is its error."""
@@ -40,6 +43,7 @@ class Resources:
     groups: list[dist.ProcessGroup]
     dtypes: dict[str, torch.dtype]
     payload: Payload
+    streams: Streams
     verifier: Verifier
     operands: list[Tensor]
     """What each group's collectives reduce. One whose handle is dropped may still write to it."""
@@ -50,11 +54,17 @@ class Resources:
 class Execution:
     """The buffers, handles and snapshots of one run. Each step has a method of its name.
 
-    Nothing but `sync`, `barrier` and `finish` makes the host wait for the device.
+    Nothing but the `sync`s, `barrier` and `finish` makes the host wait for the device.
     """
 
-    def __init__(self, resources: Resources, steps: list[Step]) -> None:
+    def __init__(self, resources: Resources, steps: list[Step], streams: list[int]) -> None:
         self._resources = resources
+        self._streams, self._stream_of_step = resources.streams, streams
+        self._events: dict[int, Any] = {}
+        self._kept: list[Tensor] = []
+        if streams:
+            awaited = [it["stream"] for step in steps for it in step.values() if "stream" in it]
+            self._streams.make_up_to(max(HOST, *streams, *awaited))
         self._is_finished = False
         self._buffers: dict[int, Tensor] = {}
         self._guards: dict[int, Guards] = {}
@@ -63,15 +73,32 @@ class Execution:
         self._waits_left = Counter(step["wait"]["post"] for step in steps if "wait" in step)
         resources.payload.prepare(_runs_in(steps))
 
-    def alloc(self, slot: int, len: int, front: int, write: Write, replaces: int | None) -> None:
+    def take(self, index: int, kind: str, operands: dict[str, Any]) -> None:
+        """Takes the step with this index, on its stream."""
+        if not self._stream_of_step:
+            getattr(self, kind)(**operands)
+            return
+        # Another stream may use an empty buffer at once, so the host writes its guards.
+        stream = HOST if operands.get("empty") else self._stream_of_step[index]
+        self._streams.use(stream)
+        getattr(self, kind)(**operands)
+        if stream == HOST:
+            self._streams[HOST].synchronize()
+
+    def alloc(
+        self, slot: int, len: int, front: int, write: Write, replaces: int | None, empty: bool
+    ) -> None:
         # Whether it takes the storage that it `replaces` is up to torch's allocator, as for users.
         before, buffer, after = self._resources.verifier.allocate(front, len)
-        self._resources.payload.fill(buffer, write, 0)
+        self._streams.payload.fill(buffer, write, 0)
         self._buffers[slot] = buffer
+        if empty and self._stream_of_step:
+            # It is the host stream's storage, which torch would reuse without waiting for others.
+            self._kept.append(buffer)
         self._guards[slot] = Guards(slot, len, before, after)
 
     def fill(self, slot: int, offset: int, len: int, write: Write) -> None:
-        self._resources.payload.fill(self._bytes(slot, offset, len), write, offset)
+        self._streams.payload.fill(self._bytes(slot, offset, len), write, offset)
 
     def read(self, read: int, slot: int, offset: int, len: int, expected: list[Run]) -> None:
         seen = self._bytes(slot, offset, len)
@@ -134,6 +161,23 @@ class Execution:
         device = self._resources.device
         if device.type != "cpu":
             torch.get_device_module(device).synchronize(device)
+
+    def record(self, event: int) -> None:
+        self._events[event] = self._streams[self._streams.current].record_event()
+
+    def wait_event(self, event: int) -> None:
+        if event in self._events:
+            self._streams[self._streams.current].wait_event(self._events[event])
+
+    def wait_stream(self, stream: int) -> None:
+        self._streams[self._streams.current].wait_stream(self._streams[stream])
+
+    def sync_event(self, event: int) -> None:
+        if event in self._events:
+            self._events[event].synchronize()
+
+    def sync_stream(self, stream: int) -> None:
+        self._streams[stream].synchronize()
 
     def sleep(self, micros: int) -> None:
         time.sleep(micros / 1e6)

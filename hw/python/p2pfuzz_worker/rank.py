@@ -12,6 +12,7 @@ from .execution import LIBRARY_STEPS, Execution, Resources
 from .link import Link
 from .messages import Start, Step, Trouble
 from .payload import Payload
+from .streams import Streams
 from .verify import Verifier
 
 _LARGE_RUN_BYTES = 16 << 20
@@ -31,7 +32,7 @@ def serve(link: Link, backend: str) -> NoReturn:
         while True:
             name, fields = link.receive()
             if name == "run":
-                rank.run(fields["steps"])
+                rank.run(fields["steps"], fields["streams"])
             else:
                 link.send("healed", reads=rank.look_again())
 
@@ -57,6 +58,7 @@ class Rank:
             groups=groups,
             dtypes={name: getattr(torch, long) for name, long in config["dtypes"].items()},
             payload=payload,
+            streams=Streams(payload, config),
             verifier=Verifier(payload, config),
             operands=[torch.zeros(1, device=device) for _ in groups],
             no_floats=config["no_floats"],
@@ -66,7 +68,7 @@ class Rank:
         device, prefixes = self._resources.device, self._start["setting_prefixes"]
         self._link.send("described", **describe(self._backend, device, prefixes, self._facts))
 
-    def run(self, steps: list[Step]) -> None:
+    def run(self, steps: list[Step], streams: list[int]) -> None:
         """Takes the steps, compares, and reports."""
         link = self._link
         cold = self._last is None
@@ -74,10 +76,10 @@ class Rank:
         try:
             self._last = None
             self._make_room(steps)
-            execution = self._last = Execution(self._resources, steps)
+            execution = self._last = Execution(self._resources, steps, streams)
             for link.step, step in enumerate(steps):
                 ((kind, operands),) = step.items()
-                getattr(execution, kind)(**operands)
+                execution.take(link.step, kind, operands)
             link.step, kind = len(steps), ""
             diffs, guard_hits = execution.verify()
         except Trouble:

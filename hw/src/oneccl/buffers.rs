@@ -1,14 +1,15 @@
-//! A rank's compute: filling, reading and freeing buffers on its stream, and comparing afterwards.
+//! A rank's compute: filling, reading and freeing buffers on its streams, and comparing afterwards.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use oneccl_sys::{Context, Error, Memory, Snapshot, Stream};
 use p2pfuzz_schedule::payload::{GUARD_BYTE, GUARD_BYTES, Run, Write};
-use p2pfuzz_schedule::plan::{ReadId, SlotId};
+use p2pfuzz_schedule::plan::{ReadId, SlotId, StreamId};
 use p2pfuzz_schedule::{Diff, GuardHit};
 
 use super::Device;
+use super::streams::Streams;
 use crate::protocol::MOST_DIFFS;
 
 const GUARD: usize = GUARD_BYTES as usize;
@@ -19,7 +20,7 @@ const CACHE_BYTES: usize = 256 << 20;
 pub(super) struct Buffers {
     context: Context,
     device: Device,
-    stream: Stream,
+    pub streams: Streams,
     slots: BTreeMap<SlotId, Slot>,
     reads: Vec<Read>,
     guards: Vec<Guards>,
@@ -45,6 +46,8 @@ struct Read {
     bytes: Range<usize>,
     expected: Vec<Run>,
     snapshot: Snapshot,
+    /// The stream that has the snapshot.
+    stream: StreamId,
     /// Whether the snapshot is of the whole memory, guards and all.
     has_guards: bool,
 }
@@ -53,6 +56,7 @@ struct Read {
 struct Guards {
     slot: SlotId,
     len: usize,
+    stream: StreamId,
     front: Snapshot,
     back: Snapshot,
 }
@@ -62,7 +66,7 @@ impl Buffers {
         Ok(Self {
             context,
             device,
-            stream: context.stream()?,
+            streams: Streams::new(context)?,
             slots: BTreeMap::new(),
             reads: Vec::new(),
             guards: Vec::new(),
@@ -72,14 +76,14 @@ impl Buffers {
         })
     }
 
-    /// The stream that fills and reads.
+    /// The stream of the step being taken.
     pub fn stream(&mut self) -> &mut Stream {
-        &mut self.stream
+        self.streams.current_mut()
     }
 
     /// The same stream, to post on.
     pub fn compute(&self) -> &Stream {
-        &self.stream
+        self.streams.current()
     }
 
     /// The memory of a slot, and where some of its bytes are in it.
@@ -89,7 +93,7 @@ impl Buffers {
 
     /// The memory that a run freed is really freed. The rest is kept for the next.
     pub fn reset(&mut self) -> Result<(), Error> {
-        self.stream.reset()?;
+        self.streams.reset()?;
         self.reads.clear();
         self.guards.clear();
         self.is_finished = false;
@@ -109,17 +113,24 @@ impl Buffers {
         len: usize,
         write: Write,
         replaces: Option<SlotId>,
+        is_for_any_stream: bool,
     ) -> Result<(), Error> {
         let (data, size) = (front..front + len, front + len + GUARD);
-        let memory = match replaces {
+        // Another stream may use an empty buffer at once, so the host writes its guards. It takes
+        // no freed storage, whose own guards may be yet to be copied.
+        let stream = if is_for_any_stream { StreamId::HOST } else { self.streams.current };
+        let memory = match replaces.filter(|_| !is_for_any_stream) {
             Some(freed) => self.replace(freed, size)?,
             None => self.take_cached(size)?,
         };
-        self.stream.upload(&memory, 0..size, |bytes| {
+        self.streams.get_mut(stream).upload(&memory, 0..size, |bytes| {
             bytes[..data.start].fill(GUARD_BYTE);
             write.fill(0, &mut bytes[data.clone()]);
             bytes[data.end..].fill(GUARD_BYTE);
         })?;
+        if is_for_any_stream {
+            self.streams.get_mut(stream).synchronize()?;
+        }
         self.slots.insert(slot, Slot { memory, data, is_freed: false, has_guards_copied: false });
         Ok(())
     }
@@ -128,7 +139,7 @@ impl Buffers {
     /// peer drops its mapping of the old one. Otherwise it is reused as it is: waiting for the
     /// stream could hide a bug.
     fn replace(&mut self, freed: SlotId, size: usize) -> Result<Memory, Error> {
-        if self.device != Device::Host && self.stream.is_idle()? {
+        if self.device != Device::Host && self.streams.current_mut().is_idle()? {
             self.slots.remove(&freed);
         } else if self.slots[&freed].memory.size() >= size {
             return Ok(self.slots.remove(&freed).expect("it was just looked at").memory);
@@ -149,7 +160,7 @@ impl Buffers {
 
     pub fn fill(&mut self, slot: SlotId, offset: u64, len: u64, write: Write) -> Result<(), Error> {
         let (memory, bytes) = self.slots[&slot].locate(offset, len);
-        self.stream.upload(memory, bytes, |bytes| write.fill(offset, bytes))
+        self.streams.current_mut().upload(memory, bytes, |bytes| write.fill(offset, bytes))
     }
 
     pub fn read(
@@ -165,8 +176,16 @@ impl Buffers {
         *has_guards_copied |= has_guards;
         let (memory, bytes) = self.slots[&slot].locate(offset, len);
         let copied = if has_guards { 0..bytes.end + GUARD } else { bytes.clone() };
-        let snapshot = self.stream.download(memory, copied)?;
-        self.reads.push(Read { id, slot, bytes, expected, snapshot, has_guards });
+        let snapshot = self.streams.current_mut().download(memory, copied)?;
+        self.reads.push(Read {
+            id,
+            slot,
+            bytes,
+            expected,
+            snapshot,
+            stream: self.streams.current,
+            has_guards,
+        });
         Ok(())
     }
 
@@ -179,9 +198,15 @@ impl Buffers {
         let Slot { memory, data, has_guards_copied, .. } =
             self.slots.get_mut(&slot).expect("it is live");
         *has_guards_copied = true;
-        let front = self.stream.download(memory, 0..data.start)?;
-        let back = self.stream.download(memory, data.end..data.end + GUARD)?;
-        self.guards.push(Guards { slot, len: data.len(), front, back });
+        let front = self.streams.current_mut().download(memory, 0..data.start)?;
+        let back = self.streams.current_mut().download(memory, data.end..data.end + GUARD)?;
+        self.guards.push(Guards {
+            slot,
+            len: data.len(),
+            stream: self.streams.current,
+            front,
+            back,
+        });
         Ok(())
     }
 
@@ -197,14 +222,15 @@ impl Buffers {
         for slot in uncopied.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.copy_guards(slot)?;
         }
-        self.stream.synchronize()?;
-        let (stream, mut diffs) = (&self.stream, Vec::new());
-        let hit = |Guards { slot, len, front, back }: &Guards| {
+        self.streams.current_mut().synchronize()?;
+        let (streams, mut diffs) = (&self.streams, Vec::new());
+        let hit = |Guards { slot, len, stream, front, back }: &Guards| {
+            let stream = streams.get(*stream);
             guard_hit(*slot, stream.bytes(front), *len, stream.bytes(back))
         };
         let mut hits: Vec<_> = self.guards.iter().filter_map(hit).collect();
         self.reads.retain(|read| {
-            let mut actual = stream.bytes(&read.snapshot);
+            let mut actual = streams.get(read.stream).bytes(&read.snapshot);
             if read.has_guards {
                 let Range { start, end } = read.bytes;
                 hits.extend(guard_hit(read.slot, &actual[..start], end - start, &actual[end..]));
@@ -223,10 +249,12 @@ impl Buffers {
         let mut healed = Vec::new();
         for read in &self.reads {
             let Some(slot) = self.slots.get(&read.slot) else { continue };
-            self.stream.reset()?;
-            let snapshot = self.stream.download(&slot.memory, read.bytes.clone())?;
-            self.stream.synchronize()?;
-            if Diff::between(read.id, &read.expected, self.stream.bytes(&snapshot)).is_none() {
+            self.streams.current_mut().reset()?;
+            let snapshot = self.streams.current_mut().download(&slot.memory, read.bytes.clone())?;
+            self.streams.current_mut().synchronize()?;
+            if Diff::between(read.id, &read.expected, self.streams.current().bytes(&snapshot))
+                .is_none()
+            {
                 healed.push(read.id);
             }
         }

@@ -8,6 +8,7 @@ mod memory_sharing;
 mod posting;
 mod rendezvous;
 mod settings;
+mod streams;
 pub(crate) mod worker;
 
 use std::ffi::OsString;
@@ -18,7 +19,7 @@ use std::time::Duration;
 pub use oneccl_sys::{Install, find_compiler};
 use oneccl_sys::{Release, Shim};
 pub use p2pfuzz_schedule::Device;
-use p2pfuzz_schedule::{BackendError, Exclusion, TorchRelease};
+use p2pfuzz_schedule::{BackendError, Exclusion, Feature, TorchRelease};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::environment::set_up_xccl;
@@ -166,6 +167,7 @@ impl Driver for OneCcl {
         recipe.forker = Some(forker);
         recipe.read_after_fork = vec!["CCL_".into()];
         recipe.features = collectives::features();
+        recipe.features.extend((device != Device::Host).then_some(Feature::Streams));
         recipe.switches = settings::switches(device);
         recipe.settings = settings::variable_settings(device);
         recipe.queued = device != Device::Host;

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use oneccl_sys::{
     Communicator, Datatype, Error, Grouping, Mark, Memory, Request, Stream, Transfer,
 };
-use p2pfuzz_schedule::plan::PostId;
+use p2pfuzz_schedule::plan::{PostId, StreamId};
 use p2pfuzz_schedule::{Dtype, GroupId, Rank, TorchRelease, World};
 
 use super::Config;
 use super::buffers::Buffers;
 use super::collectives::Member;
 use super::rendezvous::Rendezvous;
+use super::streams::Streams;
 use crate::protocol::{Collective, Op, Start};
 use crate::worker::Connection;
 
@@ -35,6 +36,8 @@ struct Comm {
     /// Without one, ops go on the compute stream.
     stream: Option<Stream>,
     last_post: Option<PostId>,
+    /// The compute stream that last took its ops, if it has no stream of its own.
+    last_stream: StreamId,
 }
 
 #[derive(Default)]
@@ -112,13 +115,18 @@ impl Posting {
         let (rank, size) = self.place_in(id);
         let communicator = self.rendezvous.meet(&format!("{id:?}"), size, rank, connection)?;
         let stream = self.as_torch.map(|_| self.rendezvous.context.stream()).transpose()?;
-        self.comms.insert(id, Comm { communicator, stream, last_post: None });
+        self.comms.insert(
+            id,
+            Comm { communicator, stream, last_post: None, last_stream: StreamId::DEFAULT },
+        );
         Ok(())
     }
 
     pub fn reset(&mut self) {
         self.posts.clear();
-        self.comms.values_mut().for_each(|comm| comm.last_post = None);
+        self.comms
+            .values_mut()
+            .for_each(|comm| (comm.last_post, comm.last_stream) = (None, StreamId::DEFAULT));
     }
 
     pub fn post(
@@ -140,7 +148,15 @@ impl Posting {
             self.open_comm(id, connection)?;
         }
         let posted = match self.as_torch {
-            None => Posted { request: Some(self.call(id, call, buffers)?), ..Posted::default() },
+            None => {
+                // oneCCL doesn't promise that one communicator's ops may run on two queues at once.
+                let streams = &buffers.streams;
+                let last = std::mem::replace(&mut self.comm(id).last_stream, streams.current);
+                if last != streams.current {
+                    streams.wait_stream(last)?;
+                }
+                Posted { request: Some(self.call(id, call, buffers)?), ..Posted::default() }
+            }
             Some(_) => self.post_as_torch(post, id, call, buffers)?,
         };
         self.posts.insert(post, posted);
@@ -213,15 +229,17 @@ impl Posting {
     }
 
     /// Waits on every outstanding event, then on every queue.
-    pub fn synchronize(&mut self, compute: &mut Stream) -> Result<(), Error> {
+    pub fn synchronize(&mut self, streams: &mut Streams) -> Result<(), Error> {
         self.wait_on_comms()?;
-        compute.synchronize()
+        streams.synchronize_others()?;
+        streams.current_mut().synchronize()
     }
 
-    /// The reads that follow are on the compute stream, so the host needn't wait for that.
+    /// The reads that follow are on the default stream, so the host needn't wait for that.
     pub fn finish(&mut self, buffers: &mut Buffers) -> Result<(), Error> {
         buffers.note_finish();
-        self.wait_on_comms()
+        self.wait_on_comms()?;
+        buffers.streams.synchronize_others()
     }
 
     fn wait_on_comms(&mut self) -> Result<(), Error> {

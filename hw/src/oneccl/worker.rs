@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use oneccl_sys::{CApi, Context, DeviceKind, Error, Install, Library};
 use p2pfuzz_schedule::BackendError;
+use p2pfuzz_schedule::plan::StreamId;
 
 use super::buffers::Buffers;
 use super::posting::{Post, Posting};
@@ -60,9 +61,9 @@ fn serve_until_trouble(connection: &mut Connection) -> Trouble {
     };
     loop {
         let (reply, step) = match connection.receive() {
-            Request::Run { steps } => match steps.iter().find_map(collectives::refusal) {
+            Request::Run { steps, streams } => match steps.iter().find_map(collectives::refusal) {
                 Some(message) => return Trouble { kind: TroubleKind::Refused, message },
-                None => rank.run(steps, connection),
+                None => rank.run(steps, &streams, connection),
             },
             Request::LookAgain {} => {
                 (rank.buffers.look_again().map(|reads| Reply::Healed { reads }), 0)
@@ -140,6 +141,7 @@ impl Rank {
     fn run(
         &mut self,
         steps: Vec<Step>,
+        streams: &[StreamId],
         connection: &mut Connection,
     ) -> (Result<Reply, Error>, u32) {
         let (progress, mut index) = (connection.progress(), 0);
@@ -147,8 +149,20 @@ impl Rank {
             progress.enter(index);
             self.posting.reset();
             self.buffers.reset()?;
+            let awaited = steps.iter().filter_map(|step| match *step {
+                Step::WaitStream { stream } | Step::SyncStream { stream } => Some(stream),
+                _ => None,
+            });
+            if let Some(last) = awaited.chain(streams.iter().copied()).max() {
+                self.buffers.streams.make_up_to(last.max(StreamId::HOST))?;
+            }
             for step in steps {
-                self.take(step, connection)?;
+                let stream = streams.get(index as usize).copied();
+                self.buffers.streams.current = stream.unwrap_or(StreamId::DEFAULT);
+                self.take(step, stream.is_some(), connection)?;
+                if stream == Some(StreamId::HOST) {
+                    self.buffers.stream().synchronize()?;
+                }
                 index += 1;
                 progress.enter(index);
             }
@@ -158,7 +172,12 @@ impl Rank {
         (run(), index)
     }
 
-    fn take(&mut self, step: Step, connection: &mut Connection) -> Result<(), Error> {
+    fn take(
+        &mut self,
+        step: Step,
+        has_streams: bool,
+        connection: &mut Connection,
+    ) -> Result<(), Error> {
         let Self { buffers, posting } = self;
         let mut start = |id, group, post: Post| posting.post(id, group, post, buffers, connection);
         match step {
@@ -171,11 +190,21 @@ impl Rank {
             Step::Wait { post } => posting.wait(post, buffers.stream()),
             // Destroying a oneCCL event may wait for it, so it is kept until the run's end.
             Step::Drop { .. } => Ok(()),
-            Step::Sync {} => posting.synchronize(buffers.stream()),
+            Step::Sync {} => posting.synchronize(&mut buffers.streams),
+            Step::Record { event } => buffers.streams.record(event),
+            Step::WaitEvent { event } => buffers.streams.wait_event(buffers.streams.current, event),
+            Step::WaitStream { stream } => buffers.streams.wait_stream(stream),
+            Step::SyncEvent { event } => buffers.streams.sync_event(event),
+            Step::SyncStream { stream } => buffers.streams.get_mut(stream).synchronize(),
             Step::Finish {} => posting.finish(buffers),
-            Step::Alloc { slot, len, front, write, replaces } => {
-                buffers.allocate(slot, front as usize, len as usize, write, replaces)
-            }
+            Step::Alloc { slot, len, front, write, replaces, empty } => buffers.allocate(
+                slot,
+                front as usize,
+                len as usize,
+                write,
+                replaces,
+                empty && has_streams,
+            ),
             Step::Fill { slot, offset, len, write } => buffers.fill(slot, offset, len, write),
             Step::Read { read, slot, offset, len, expected } => {
                 buffers.read(read, slot, offset, len, expected)

@@ -28,11 +28,11 @@ mod validate;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use p2pfuzz_schedule::plan::ReadId;
+use p2pfuzz_schedule::plan::{ReadId, StreamId};
 use p2pfuzz_schedule::{BackendError, Diff, GuardHit, Rank, World};
 use serde::{Deserialize, Serialize};
 
-pub use program::{Collective, Op, Step, View, steps_of};
+pub use program::{Collective, Op, Step, View, steps_of, streams_of};
 
 /// Changes whenever a message does.
 pub const VERSION: u32 = 2;
@@ -90,6 +90,9 @@ pub enum Request {
     Run {
         /// This rank's share of a plan.
         steps: Vec<Step>,
+        /// The stream of each step, unless all are on the default one. The host waits for each step
+        /// on [`StreamId::HOST`] at once.
+        streams: Vec<StreamId>,
     },
     /// Read the memory of the last run's wrong reads again. Every rank has finished or stopped.
     LookAgain {},

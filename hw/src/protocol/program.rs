@@ -2,7 +2,8 @@
 
 use p2pfuzz_schedule::payload::{Run, Write};
 use p2pfuzz_schedule::plan::{
-    self, Extent, Ids, OpId, OperandId, PostId, PostKind, ReadId, SlotId, StepKind,
+    self, EventId, Extent, Ids, OpId, OperandId, PostId, PostKind, ReadId, SlotId, StepKind,
+    StreamId,
 };
 use p2pfuzz_schedule::{CollectiveKind, Direction, Dtype, GroupId, Plan, Rank, Reduction};
 use serde::{Deserialize, Serialize};
@@ -13,13 +14,15 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
 pub enum Step {
-    /// Allocate `front` guard bytes, `len` bytes of `write`, and a guard behind.
+    /// Allocate `front` guard bytes, `len` bytes of `write`, and a guard behind. If it is `empty`,
+    /// any stream may use it at once, so nothing may be left to write it.
     Alloc {
         slot: SlotId,
         len: u64,
         front: u64,
         write: Write,
         replaces: Option<SlotId>,
+        empty: bool,
     },
     Fill {
         slot: SlotId,
@@ -65,6 +68,22 @@ pub enum Step {
         post: PostId,
     },
     Sync {},
+    Record {
+        event: EventId,
+    },
+    /// This and `SyncEvent` do nothing if no step has recorded the event.
+    WaitEvent {
+        event: EventId,
+    },
+    WaitStream {
+        stream: StreamId,
+    },
+    SyncEvent {
+        event: EventId,
+    },
+    SyncStream {
+        stream: StreamId,
+    },
     Sleep {
         micros: u32,
     },
@@ -128,11 +147,17 @@ pub fn steps_of(plan: &Plan, rank: Rank) -> Vec<Step> {
     plan.ranks[rank as usize].steps.iter().map(|id| step(plan, plan[id].kind)).collect()
 }
 
+/// The stream of each of those steps; none if the rank has only the default stream.
+pub fn streams_of(plan: &Plan, rank: Rank) -> Vec<StreamId> {
+    let share = &plan.ranks[rank as usize];
+    share.steps.iter().take_while(|_| share.streams > 1).map(|step| plan[step].stream).collect()
+}
+
 fn step(plan: &Plan, kind: StepKind) -> Step {
     match kind {
         StepKind::Alloc(slot) => {
-            let plan::Slot { bytes: len, write, replaces, .. } = plan[slot];
-            Step::Alloc { slot, len, front: plan[slot].front_guard_bytes(), write, replaces }
+            let plan::Slot { bytes: len, write, replaces, is_empty: empty, .. } = plan[slot];
+            Step::Alloc { slot, len, front: plan[slot].front_guard_bytes(), write, replaces, empty }
         }
         StepKind::Fill(fill) => {
             let Extent { slot, offset, len } = plan[fill].extent;
@@ -147,6 +172,11 @@ fn step(plan: &Plan, kind: StepKind) -> Step {
         StepKind::Wait(post) => Step::Wait { post },
         StepKind::Drop(post) => Step::Drop { post },
         StepKind::Sync => Step::Sync {},
+        StepKind::Record(event) => Step::Record { event },
+        StepKind::WaitEvent(event) => Step::WaitEvent { event },
+        StepKind::WaitStream(stream) => Step::WaitStream { stream },
+        StepKind::SyncEvent(event) => Step::SyncEvent { event },
+        StepKind::SyncStream(stream) => Step::SyncStream { stream },
         StepKind::Sleep(micros) => Step::Sleep { micros },
         StepKind::Finish => Step::Finish {},
     }

@@ -182,6 +182,7 @@ impl Driver for Torch {
         recipe.read_after_fork = settings::READ_AFTER_IMPORT.map(String::from).into();
         recipe.features = CollectiveKind::ALL.iter().copied().map(Feature::Collective).collect();
         recipe.features.extend(Feature::reductions(Reduction::ALL, Dtype::BASIC));
+        recipe.features.extend((self.backend != TorchBackend::Gloo).then_some(Feature::Streams));
 
         let is_eager = self.is_eager() || self.is_eager_release(session, &python, probe.as_ref());
         recipe.profile = is_eager.then(|| EAGER_PROFILE.into());

@@ -19,7 +19,7 @@ macro_rules! modules {
     };
 }
 
-const MODULES: [(&str, &str); 13] = modules![
+const MODULES: [(&str, &str); 14] = modules![
     "boot",
     "collectives",
     "describe",
@@ -31,6 +31,7 @@ const MODULES: [(&str, &str); 13] = modules![
     "messages",
     "payload",
     "rank",
+    "streams",
     "verify",
     "world"
 ];

@@ -44,6 +44,8 @@ pub struct Collective {
     pub receiving: Option<Vec<u64>>,
     /// `in GROUP`
     pub group: GroupId,
+    /// `as LABEL`
+    pub label: Option<Name>,
 }
 
 impl Collective {
@@ -62,6 +64,7 @@ impl Collective {
             sending: None,
             receiving: None,
             group: GroupId::WORLD,
+            label: None,
         }
     }
 

@@ -5,7 +5,9 @@
 
 use std::ops::Range;
 
-use super::{Extent, LayoutId, OpId, OperandId, Plan, PostId, SlotId, StepId, StepKind, StreamId};
+use super::{
+    EventId, Extent, LayoutId, OpId, OperandId, Plan, PostId, SlotId, StepId, StepKind, StreamId,
+};
 use crate::Direction;
 
 /// One thing that a step does.
@@ -29,6 +31,10 @@ pub enum Effect {
 pub enum Signal {
     /// A post is done.
     Post(PostId),
+    /// The stream that records this event has got that far.
+    Event(EventId),
+    /// A stream has done all that it has been given so far.
+    Stream(StreamId),
     /// All streams have run dry. The profile says whether that includes the posts.
     Device,
     /// All that the rank has queued or posted is done.
@@ -125,9 +131,13 @@ impl Plan {
         let uses = |extent: Extent, access, writes| {
             Effect::Uses(Use { access, slot: extent.slot, bytes: extent.range(), writes })
         };
+        let stream_waits = |signal| Effect::Waits { waiter: self[step].stream, signal };
         let host_waits = |signal| Effect::Waits { waiter: StreamId::HOST, signal };
         match self[step].kind {
-            StepKind::Alloc(slot) => visit(uses(whole(slot), Access::Write(step), true)),
+            StepKind::Alloc(slot) => {
+                let len = if self[slot].is_empty { 0 } else { self[slot].bytes };
+                visit(uses(Extent { len, ..whole(slot) }, Access::Write(step), true));
+            }
             StepKind::Fill(fill) => visit(uses(self[fill].extent, Access::Write(step), true)),
             StepKind::Read(read) => visit(uses(self[read].extent, Access::Read(step), false)),
             StepKind::Free(slot) => visit(uses(whole(slot), Access::Free(step), true)),
@@ -135,9 +145,12 @@ impl Plan {
                 self.uses_of_post(post, |used| visit(Effect::Uses(used)));
                 visit(Effect::Signals(Signal::Post(post)));
             }
-            StepKind::Wait(post) => {
-                visit(Effect::Waits { waiter: self[step].stream, signal: Signal::Post(post) });
-            }
+            StepKind::Wait(post) => visit(stream_waits(Signal::Post(post))),
+            StepKind::Record(event) => visit(Effect::Signals(Signal::Event(event))),
+            StepKind::WaitEvent(event) => visit(stream_waits(Signal::Event(event))),
+            StepKind::WaitStream(stream) => visit(stream_waits(Signal::Stream(stream))),
+            StepKind::SyncEvent(event) => visit(host_waits(Signal::Event(event))),
+            StepKind::SyncStream(stream) => visit(host_waits(Signal::Stream(stream))),
             StepKind::Sync => visit(host_waits(Signal::Device)),
             StepKind::Finish => visit(host_waits(Signal::Everything)),
             StepKind::Drop(_) | StepKind::Sleep(_) => {}

@@ -6,7 +6,7 @@ use std::ops::Index;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CollectiveCall, Fill, Layout, Op, Operand, Plan, Post, Read, Slot, Step};
+use super::{CollectiveCall, Event, Fill, Layout, Op, Operand, Plan, Post, Read, Slot, Step};
 
 macro_rules! ids {
     ($($id:ident => $table:ident: $entry:ty,)*) => {$(
@@ -49,6 +49,7 @@ ids! {
     ReadId => reads: Read,
     CollectiveId => collectives: CollectiveCall,
     OperandId => operands: Operand,
+    EventId => events: Event,
 }
 
 /// An index into [`Plan::layouts`]. Every op has room for one, so it is kept small as an `Option`.
@@ -85,6 +86,9 @@ impl StreamId {
     pub const DEFAULT: Self = Self(0);
     /// The host itself. It queues the other streams' steps, so they all come after its earlier ones.
     pub const HOST: Self = Self(1);
+
+    /// The first stream that the schedule names itself.
+    pub const FIRST_NAMED: Self = Self(2);
 
     /// For indexing a table of a rank's streams.
     #[inline]

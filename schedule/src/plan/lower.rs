@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::layout::Coverage;
 use super::lower_collective;
+use super::lower_streams::Streams;
 use super::scope::Scope;
 use super::{
     Extent, Fill, FillId, Ids, Layout, LayoutId, Op, Plan, Post, PostId, PostKind, RankPlan, Read,
@@ -21,6 +22,7 @@ pub struct Lowering {
     scope: Scope,
     /// The current rank's freed slots that no later slot replaces.
     freed: Vec<SlotId>,
+    streams: Streams,
 }
 
 impl Lowering {
@@ -33,6 +35,8 @@ impl Lowering {
             plan,
             scope: &mut self.scope,
             freed: &mut self.freed,
+            streams: &mut self.streams,
+            stream: StreamId::DEFAULT,
             pieces_left: limits::VIEW_PIECES,
             rank: 0,
             statement: 0,
@@ -87,6 +91,8 @@ fn clear(plan: &mut Plan) {
         fills,
         reads,
         layouts,
+        events,
+        stream_names,
         runs,
         writes,
     } = plan;
@@ -100,6 +106,8 @@ fn clear(plan: &mut Plan) {
     fills.clear();
     reads.clear();
     layouts.clear();
+    events.clear();
+    stream_names.clear();
     runs.clear();
     *writes = 1..1;
 }
@@ -122,6 +130,9 @@ pub(super) struct Lowerer<'a> {
     pub plan: &'a mut Plan,
     scope: &'a mut Scope,
     freed: &'a mut Vec<SlotId>,
+    pub streams: &'a mut Streams,
+    /// The stream of the block that the statement is in.
+    stream: StreamId,
     pieces_left: u64,
     pub rank: Rank,
     statement: u32,
@@ -138,11 +149,13 @@ impl Lowerer<'_> {
         (self.rank, self.statement, self.first_slot) = (rank, 0, slots.len());
         self.scope.clear();
         self.freed.clear();
+        self.streams.clear();
 
         for statement in &self.schedule.ranks[rank as usize] {
-            self.lower_action(&statement.action).map_err(|e| e.at(statement.source.span))?;
+            self.lower_statement(statement).map_err(|e| e.at(statement.source.span))?;
             self.statement += 1;
         }
+        self.stream = StreamId::DEFAULT;
         self.step(StepKind::Finish);
         let slots = Ids::<SlotId>::new(self.first_slot, self.plan.slots.len());
         for slot in slots {
@@ -150,37 +163,42 @@ impl Lowerer<'_> {
                 self.read(slot, &(0..self.plan[slot].bytes));
             }
         }
-        self.plan.ranks.push(RankPlan {
+        let share = RankPlan {
             steps: Ids::new(first_step, self.plan.steps.len()),
             slots,
             posts: Ids::new(first_post, self.plan.posts.len()),
             reads: Ids::new(first_read, self.plan.reads.len()),
-            streams: 1,
-        });
+            streams: self.streams.count(),
+        };
+        if share.streams > 1 {
+            self.place_steps(&share);
+        }
+        self.plan.ranks.push(share);
         Ok(())
     }
 
-    fn lower_action(&mut self, action: &Action) -> Result<(), Invalid> {
+    fn lower_statement(&mut self, statement: &Statement) -> Result<(), Invalid> {
+        self.stream = self.stream_of(statement)?;
         let names = &self.schedule.names;
         let first_op = self.plan.ops.len();
-        match *action {
+        match statement.action {
             Action::Buf(buffer) => self.allocate(buffer)?,
             Action::Single { handle, ref transfer } => {
                 self.op(transfer)?;
-                self.post(PostKind::Single, transfer.group, first_op, handle)?;
+                self.post(PostKind::Single, transfer.group, first_op, handle, None)?;
             }
             Action::Batch { handle, ref members } => {
                 let group = self.batch_ops(members)?;
-                self.post(PostKind::Batch, group, first_op, handle)?;
+                self.post(PostKind::Batch, group, first_op, handle, None)?;
             }
             Action::Collective { handle, ref collective } => {
                 let kind = PostKind::Collective(self.collective(collective)?);
-                self.post(kind, collective.group, first_op, handle)?;
+                self.post(kind, collective.group, first_op, handle, collective.label)?;
             }
-            Action::BareCollective { handle, group } => {
-                self.post(PostKind::BareCollective, group, first_op, handle)?;
+            Action::BareCollective { handle, group, label } => {
+                self.post(PostKind::BareCollective, group, first_op, handle, label)?;
             }
-            Action::Barrier(group) => self.post(PostKind::Barrier, group, first_op, None)?,
+            Action::Barrier(group) => self.post(PostKind::Barrier, group, first_op, None, None)?,
             Action::Wait(handle) => {
                 let post = self.scope.wait(handle, names)?;
                 self.step(StepKind::Wait(post));
@@ -207,6 +225,26 @@ impl Lowerer<'_> {
                 self.step(StepKind::Free(slot));
             }
             Action::Sync => self.step(StepKind::Sync),
+            Action::Record(name) => {
+                let event = self.recorded_event(name)?;
+                self.step(StepKind::Record(event));
+            }
+            Action::WaitEvent(name) => {
+                let event = self.awaited_event(name);
+                self.step(StepKind::WaitEvent(event));
+            }
+            Action::SyncEvent(name) => {
+                let event = self.awaited_event(name);
+                self.step(StepKind::SyncEvent(event));
+            }
+            Action::WaitStream(name) => {
+                let stream = self.awaited_stream(name)?;
+                self.step(StepKind::WaitStream(stream));
+            }
+            Action::SyncStream(name) => {
+                let stream = self.awaited_stream(name)?;
+                self.step(StepKind::SyncStream(stream));
+            }
             Action::Sleep { micros } if micros > limits::SLEEP_MICROS => {
                 return Err(Invalid::new("a sleep may last an hour at most"));
             }
@@ -216,10 +254,10 @@ impl Lowerer<'_> {
     }
 
     fn step(&mut self, kind: StepKind) {
-        self.plan.steps.push(Step { kind, statement: self.statement, stream: StreamId::DEFAULT });
+        self.plan.steps.push(Step { kind, statement: self.statement, stream: self.stream });
     }
 
-    fn next_step(&self) -> StepId {
+    pub(super) fn next_step(&self) -> StepId {
         StepId(self.plan.steps.len() as u32)
     }
 
@@ -232,7 +270,8 @@ impl Lowerer<'_> {
         self.plan.writes.end - 1
     }
 
-    fn allocate(&mut self, Buffer { name, dtype, len, specials }: Buffer) -> Result<(), Invalid> {
+    fn allocate(&mut self, buffer: Buffer) -> Result<(), Invalid> {
+        let Buffer { name, dtype, len, specials, empty: is_empty } = buffer;
         let bytes = len.saturating_mul(dtype.size());
         if bytes > limits::BUFFER_BYTES {
             let most = limits::BUFFER_BYTES >> 40;
@@ -247,8 +286,18 @@ impl Lowerer<'_> {
         self.scope.allocate(name, slot, &self.schedule.names)?;
         let write = Write { id: self.next_write(), specials: specials.then_some(dtype) };
         let front_guard = (slot.index() - self.first_slot) % 2 == 1;
-        let (rank, replaces) = (self.rank, self.freed.pop());
-        self.plan.slots.push(Slot { rank, name, dtype, bytes, write, front_guard, replaces });
+        let (rank, stream, replaces) = (self.rank, self.stream, self.freed.pop());
+        self.plan.slots.push(Slot {
+            rank,
+            name,
+            dtype,
+            bytes,
+            write,
+            front_guard,
+            is_empty,
+            stream,
+            replaces,
+        });
         self.step(StepKind::Alloc(slot));
         Ok(())
     }
@@ -329,12 +378,22 @@ impl Lowerer<'_> {
         group: GroupId,
         first_op: usize,
         handle: Option<Name>,
+        label: Option<Name>,
     ) -> Result<(), Invalid> {
         self.group_rank(group, self.rank, "poster")?;
         let (post, step) = (self.next_post(), self.next_step());
         let ops = Ids::new(first_op, self.plan.ops.len());
         let profile = self.schedule.group_profile(group);
-        self.plan.posts.push(Post { kind, rank: self.rank, group, profile, ops, step, handle });
+        self.plan.posts.push(Post {
+            kind,
+            rank: self.rank,
+            group,
+            profile,
+            ops,
+            step,
+            handle,
+            label,
+        });
         self.step(StepKind::Post(post));
         match handle {
             Some(name) => self.scope.post(name, post, &self.schedule.names)?,

@@ -9,15 +9,17 @@ mod ids;
 mod layout;
 mod lower;
 mod lower_collective;
+mod lower_streams;
 mod scope;
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 pub use collective::{CollectiveCall, Operand};
 pub use effect::{Access, Effect, Signal, Use};
 pub use ids::{
-    CollectiveId, FillId, IdIter, Ids, LayoutId, OpId, OperandId, PostId, ReadId, SlotId, StepId,
-    StreamId,
+    CollectiveId, EventId, FillId, IdIter, Ids, LayoutId, OpId, OperandId, PostId, ReadId, SlotId,
+    StepId, StreamId,
 };
 pub use layout::Layout;
 pub use lower::Lowering;
@@ -53,6 +55,10 @@ pub struct Plan {
     pub reads: Vec<Read>,
     /// One for each op and operand whose elements aren't contiguous.
     pub layouts: Vec<Layout>,
+    /// One for each `record`, and for each wait for an event that was never recorded.
+    pub events: Vec<Event>,
+    /// The names of each rank's streams, from [`StreamId::FIRST_NAMED`] on, by rank.
+    pub stream_names: Vec<(Rank, Name)>,
     /// What the reads must hold. Empty until the simulator has predicted them.
     pub runs: Vec<Run>,
     /// The ids of this plan's writes.
@@ -67,7 +73,7 @@ pub struct RankPlan {
     pub slots: Ids<SlotId>,
     pub posts: Ids<PostId>,
     pub reads: Ids<ReadId>,
-    /// One more than the highest [`StreamId`] that its steps are on.
+    /// How many [`StreamId`]s it has. That is one unless it has a statement about streams.
     pub streams: u16,
 }
 
@@ -85,7 +91,7 @@ pub struct Step {
 /// What a step does. [`Plan::effects`] has what that means for the steps around it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StepKind {
-    /// Allocate the slot and fill it with its first write, on the stream.
+    /// Allocate the slot and fill it with its first write, on the stream, unless it is empty.
     Alloc(SlotId),
     /// Refill some bytes, on the stream.
     Fill(FillId),
@@ -103,6 +109,16 @@ pub enum StepKind {
     Sync,
     /// Pause the host for this many microseconds.
     Sleep(u32),
+    /// Mark the stream's work so far.
+    Record(EventId),
+    /// Hold the stream until the event's work is done. The host goes on.
+    WaitEvent(EventId),
+    /// Hold the stream until that stream's work so far is done. The host goes on.
+    WaitStream(StreamId),
+    /// Hold the host until the event's work is done.
+    SyncEvent(EventId),
+    /// Hold the host until that stream's work so far is done.
+    SyncStream(StreamId),
     /// Finish everything posted. Each rank has one; only the reads of its live slots follow it.
     Finish,
 }
@@ -123,8 +139,21 @@ pub struct Slot {
     /// Whether a guard precedes it as well as following it. Every second slot of a rank has none
     /// in front, so that it starts where its allocation does, as users' tensors do.
     pub front_guard: bool,
-    /// The freed slot whose storage it may take: the rank's latest one that isn't taken yet.
+    /// Whether it is allocated without that fill. A backend with one stream may fill it anyway.
+    pub is_empty: bool,
+    /// The stream that allocates it, and so frees it.
+    pub stream: StreamId,
+    /// The freed slot whose storage it may take: its stream's latest one that isn't taken yet.
     pub replaces: Option<SlotId>,
+}
+
+/// What a `record` marks. Recording the same name again makes another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Event {
+    /// Its name.
+    pub name: Name,
+    /// The step that records it. Without one, waiting for it orders nothing.
+    pub step: Option<StepId>,
 }
 
 /// Contiguous bytes of a slot.
@@ -172,6 +201,8 @@ pub struct Post {
     pub step: StepId,
     /// The name that makes it asynchronous.
     pub handle: Option<Name>,
+    /// The label of a collective.
+    pub label: Option<Name>,
 }
 
 /// One end of a message.
@@ -291,6 +322,29 @@ impl Plan {
         self.writes = first..self.writes.end.wrapping_add(shift);
     }
 
+    /// Whether some rank has a statement about streams.
+    pub fn has_streams(&self) -> bool {
+        self.ranks.iter().any(|rank| rank.streams > 1)
+    }
+
+    /// What `schedule` calls a stream of `rank`.
+    pub fn stream_name<'a>(
+        &self,
+        schedule: &'a Schedule,
+        rank: Rank,
+        stream: StreamId,
+    ) -> Cow<'a, str> {
+        match stream {
+            StreamId::DEFAULT => "default".into(),
+            StreamId::HOST => "host".into(),
+            _ => {
+                let first = self.stream_names.partition_point(|&(of, _)| of < rank);
+                let index = first + stream.index() - StreamId::FIRST_NAMED.index();
+                schedule.names.stream(self.stream_names[index].1)
+            }
+        }
+    }
+
     /// The rank that takes `step`.
     pub fn rank_of(&self, step: StepId) -> Rank {
         self.ranks.partition_point(|rank| rank.steps.end() <= step) as Rank
@@ -305,7 +359,7 @@ impl Plan {
     pub fn op_source(&self, schedule: &Schedule, op: OpId) -> Source {
         let post = &self[self[op].post];
         match self.statement(schedule, post.step) {
-            Some(Statement { action: Action::Batch { members, .. }, source }) => {
+            Some(Statement { action: Action::Batch { members, .. }, source, .. }) => {
                 let member = members[op.index() - post.ops.start().index()].source;
                 Source { origin: member.origin.or(source.origin), ..member }
             }

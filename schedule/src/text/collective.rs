@@ -2,7 +2,7 @@
 
 use super::class::Class;
 use super::parse::Parser;
-use crate::{Collective, CollectiveKind, GroupId, Invalid, Operands, Reduction};
+use crate::{Action, Collective, CollectiveKind, GroupId, Invalid, Name, Operands, Reduction};
 
 impl Parser<'_> {
     pub(super) fn collective(&mut self, kind: CollectiveKind) -> Result<Collective, Invalid> {
@@ -25,6 +25,14 @@ impl Parser<'_> {
         Ok(call)
     }
 
+    /// What follows the keyword `collective`.
+    pub(super) fn bare_collective(&mut self, handle: Option<Name>) -> Result<Action, Invalid> {
+        // It takes the options that every collective does, and a broadcast has no others.
+        let mut options = Collective::new(CollectiveKind::Broadcast, [], []);
+        self.collective_options(&mut options)?;
+        Ok(Action::BareCollective { handle, group: options.group, label: options.label })
+    }
+
     fn references(&mut self) -> Result<Operands, Invalid> {
         let mut references = Operands::new();
         loop {
@@ -43,6 +51,8 @@ impl Parser<'_> {
             let start = self.scanner.position();
             let repeated = if self.scanner.eat_keyword("in") {
                 group.replace(self.group()?).is_some()
+            } else if self.scanner.eat_keyword("as") {
+                call.label.replace(self.label()?).is_some()
             } else if call.kind.reduces() && self.scanner.eat_keyword("op") {
                 reduction.replace(self.word::<Reduction>("an op, such as `sum`")?).is_some()
             } else if takes_splits && self.scanner.eat_keyword("sending") {
@@ -50,12 +60,13 @@ impl Parser<'_> {
             } else if takes_splits && self.scanner.eat_keyword("receiving") {
                 call.receiving.replace(self.splits()?).is_some()
             } else if takes_splits {
-                let options = "`sending N,...`, `receiving N,...`, `in GROUP` or a new line";
+                let options =
+                    "`sending N,...`, `receiving N,...`, `in GROUP`, `as LABEL` or a new line";
                 return Err(self.unknown_option(options));
             } else if call.kind.reduces() {
-                return Err(self.unknown_option("`op NAME`, `in GROUP` or a new line"));
+                return Err(self.unknown_option("`op NAME`, `in GROUP`, `as LABEL` or a new line"));
             } else {
-                return Err(self.unknown_option("`in GROUP` or a new line"));
+                return Err(self.unknown_option("`in GROUP`, `as LABEL` or a new line"));
             };
             if repeated {
                 return Err(self.repeated_option(start));

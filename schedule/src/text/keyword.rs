@@ -20,13 +20,17 @@ pub(super) enum Keyword {
     Barrier,
     Sync,
     Sleep,
+    Stream,
+    Record,
+    WaitEvent,
+    WaitStream,
     Rank,
     Group,
     Ranks,
 }
 
 /// The commonest first.
-const KEYWORDS: [(&str, Keyword); 18] = [
+const KEYWORDS: [(&str, Keyword); 22] = [
     ("send", Keyword::Transfer(Direction::Send)),
     ("recv", Keyword::Transfer(Direction::Recv)),
     ("batch", Keyword::Batch),
@@ -42,6 +46,10 @@ const KEYWORDS: [(&str, Keyword); 18] = [
     ("barrier", Keyword::Barrier),
     ("sync", Keyword::Sync),
     ("sleep", Keyword::Sleep),
+    ("stream", Keyword::Stream),
+    ("record", Keyword::Record),
+    ("wait_event", Keyword::WaitEvent),
+    ("wait_stream", Keyword::WaitStream),
     ("rank", Keyword::Rank),
     ("group", Keyword::Group),
     ("ranks", Keyword::Ranks),
@@ -61,12 +69,15 @@ impl Keyword {
 }
 
 /// Whether `word` is `keyword` in any case. Twice as fast as `eq_ignore_ascii_case`, by counting
-/// on keywords being lowercase letters.
+/// on keywords being lowercase letters and `_`.
 #[inline(always)]
 pub(super) fn spells(word: &[u8], keyword: &str) -> bool {
     const LOWERCASE_BIT: u8 = b'a' ^ b'A';
     word.len() == keyword.len()
-        && word.iter().zip(keyword.bytes()).all(|(byte, letter)| byte | LOWERCASE_BIT == letter)
+        && word
+            .iter()
+            .zip(keyword.bytes())
+            .all(|(byte, letter)| byte | LOWERCASE_BIT == letter | LOWERCASE_BIT)
 }
 
 /// The error for a statement that starts with `word`, which is no keyword, and goes on with `rest`.

@@ -6,8 +6,8 @@ use super::class::Class;
 use super::parse::Parser;
 use super::unmodelled;
 use crate::{
-    Buffer, Direction, GroupId, Invalid, Name, OriginId, Part, PerDimension, Rank, Ref, Span,
-    Transfer, View, limits,
+    Action, Buffer, Direction, GroupId, Invalid, Name, OriginId, Part, PerDimension, Rank, Ref,
+    Span, Transfer, View, limits,
 };
 
 impl<'a> Parser<'a> {
@@ -23,7 +23,24 @@ impl<'a> Parser<'a> {
         self.scanner.expect("[")?;
         let len = self.scanner.number("a number of elements")?;
         self.scanner.expect("]")?;
-        Ok(Buffer { name, dtype, len, specials: self.scanner.eat_keyword("specials") })
+        let specials = self.scanner.eat_keyword("specials");
+        Ok(Buffer { name, dtype, len, specials, empty: self.scanner.eat_keyword("empty") })
+    }
+
+    /// What follows `sync`: nothing, `stream NAME` or `event NAME`.
+    pub(super) fn sync(&mut self) -> Result<Action, Invalid> {
+        Ok(if self.scanner.eat_keyword("stream") {
+            Action::SyncStream(self.name("a stream's name")?)
+        } else if self.scanner.eat_keyword("event") {
+            Action::SyncEvent(self.name("an event's name")?)
+        } else {
+            Action::Sync
+        })
+    }
+
+    pub(super) fn label(&mut self) -> Result<Name, Invalid> {
+        let text = self.scanner.text("a label", Class::Label)?;
+        Ok(self.schedule.names.intern(&text))
     }
 
     #[inline(always)]
@@ -109,8 +126,7 @@ impl<'a> Parser<'a> {
         while !self.scanner.at_statement_end() {
             let start = self.scanner.position();
             let repeated = if self.scanner.eat_keyword("as") {
-                let text = self.scanner.text("a label", Class::Label)?;
-                transfer.label.replace(self.schedule.names.intern(&text)).is_some()
+                transfer.label.replace(self.label()?).is_some()
             } else if self.scanner.eat_keyword("in") {
                 group.replace(self.group()?).is_some()
             } else if self.scanner.eat_keyword("tag") {
@@ -130,8 +146,7 @@ impl<'a> Parser<'a> {
     pub(super) fn unknown_option(&mut self, expected: &str) -> Invalid {
         let start = self.scanner.position();
         if self.scanner.eat_keyword("on") {
-            return Invalid::new("user streams are not modelled yet")
-                .at(self.scanner.span_from(start));
+            return unmodelled::stream_outside_block().at(self.scanner.span_from(start));
         }
         self.scanner.expected(expected)
     }

@@ -27,6 +27,7 @@ pub fn parse(text: &str) -> Result<Schedule, Invalid> {
         has_section: Vec::new(),
         statements_left: limits::STATEMENTS,
         members: Vec::new(),
+        blocks: Vec::new(),
         repeats: Repeats::new(),
     };
     parser.file().map_err(|invalid| invalid.within(text))?;
@@ -50,6 +51,8 @@ pub(super) struct Parser<'a> {
     statements_left: usize,
     /// Collects a batch, so that its own list is allocated once and no larger than it needs.
     members: Vec<Member>,
+    /// The `stream` blocks that are open, the innermost last.
+    blocks: Vec<(Name, Span)>,
     repeats: Repeats,
 }
 
@@ -68,7 +71,11 @@ impl Parser<'_> {
         loop {
             self.scanner.skip_separators();
             if self.scanner.peek().is_none() {
-                return Ok(());
+                return self.check_blocks_closed();
+            }
+            if !self.blocks.is_empty() && self.scanner.eat("}") {
+                self.blocks.pop();
+                continue;
             }
             let start = self.scanner.position();
             self.line_or_repeat(start)
@@ -80,17 +87,19 @@ impl Parser<'_> {
         let (Some(rank), text) = (self.section, self.scanner.whole_text()) else {
             return self.line();
         };
+        let (stream, depth) = (self.stream(), self.blocks.len());
         let section = &mut self.schedule.ranks[rank as usize];
         if let Some(earlier) = self.repeats.entry(text, start)
             && earlier.recurs_at(text, start)
         {
-            let count = earlier.repeat(start, section);
+            let count = earlier.repeat(start, stream, section);
             self.scanner.take_until(start + earlier.text.len());
             return self.count_statements(count);
         }
         let first = section.len();
         self.line()?;
-        if self.section == Some(rank) && self.scanner.peek() == Some(b'\n') {
+        let opens_nothing = self.section == Some(rank) && self.blocks.len() == depth;
+        if opens_nothing && self.scanner.peek() == Some(b'\n') {
             let statements = first..self.statements()?.len();
             let parsed = Parsed { text: start..self.scanner.position(), statements };
             *self.repeats.entry(text, start) = Some(parsed);
@@ -112,9 +121,7 @@ impl Parser<'_> {
                 Action::Single { handle, transfer: self.transfer(direction)? }
             }
             (Keyword::Batch, _) => return self.batch(handle, span),
-            (Keyword::BareCollective, _) => {
-                Action::BareCollective { handle, group: self.optional_group()? }
-            }
+            (Keyword::BareCollective, _) => self.bare_collective(handle)?,
             (Keyword::Collective(kind), _) => self.collective(kind)?.action(handle),
             (_, Some(_)) => {
                 return Err(Invalid::new("only a send, recv, batch or collective can be named"));
@@ -126,14 +133,18 @@ impl Parser<'_> {
             (Keyword::Buf, _) => Action::Buf(self.buffer()?),
             (Keyword::Free, _) => Action::Free(self.name("a buffer's name")?),
             (Keyword::Barrier, _) => Action::Barrier(self.optional_group()?),
-            (Keyword::Sync, _) => Action::Sync,
+            (Keyword::Sync, _) => self.sync()?,
+            (Keyword::Record, _) => Action::Record(self.name("an event's name")?),
+            (Keyword::WaitEvent, _) => Action::WaitEvent(self.name("an event's name")?),
+            (Keyword::WaitStream, _) => Action::WaitStream(self.name("a stream's name")?),
+            (Keyword::Stream, _) => return self.open_block(start),
             (Keyword::Sleep, _) => Action::Sleep { micros: self.duration()? },
             (Keyword::Rank, _) => return self.open_section(),
             (Keyword::Group, _) => return self.declare_group(),
             (Keyword::Ranks, _) => return Err(Invalid::new("`ranks` is given twice")),
         };
         let source = self.source(start)?;
-        self.push(Statement { action, source })
+        self.push(action, source)
     }
 
     #[inline(always)]
@@ -184,17 +195,36 @@ impl Parser<'_> {
     }
 
     #[inline(always)]
-    fn push(&mut self, statement: Statement) -> Result<(), Invalid> {
+    fn push(&mut self, action: Action, source: Source) -> Result<(), Invalid> {
         self.count_statements(1)?;
-        self.statements()?.push(statement);
+        let stream = self.stream();
+        self.statements()?.push(Statement { action, source, stream });
         Ok(())
+    }
+
+    #[inline(always)]
+    fn stream(&self) -> Option<Name> {
+        self.blocks.last().map(|&(stream, _)| stream)
+    }
+
+    fn open_block(&mut self, start: usize) -> Result<(), Invalid> {
+        self.statements()?;
+        let block = (self.name("a stream's name")?, self.scanner.span_from(start));
+        self.blocks.push(block);
+        self.scanner.skip_separators();
+        self.scanner.expect("{")
+    }
+
+    fn check_blocks_closed(&self) -> Result<(), Invalid> {
+        let Some(&(_, span)) = self.blocks.last() else { return Ok(()) };
+        Err(Invalid::new("this stream's block is never closed").help("end it with `}`").at(span))
     }
 
     fn handles(&mut self, start: usize, action: fn(Name) -> Action) -> Result<(), Invalid> {
         let first = self.statements()?.len();
         loop {
             let handle = self.name("a handle's name")?;
-            self.push(action(handle).into())?;
+            self.push(action(handle), Source::default())?;
             if !self.scanner.eat(",") && self.scanner.at_statement_end() {
                 break;
             }
@@ -220,7 +250,7 @@ impl Parser<'_> {
         let span = self.scanner.span_from(head.start as usize);
         let origin = self.origin()?.or(opening);
         let action = Action::Batch { handle, members: self.members.drain(..).collect() };
-        self.push(Statement { action, source: Source { span, origin } })
+        self.push(action, Source { span, origin })
     }
 
     fn member(&mut self, batch: Span) -> Result<Member, Invalid> {
@@ -246,6 +276,7 @@ impl Parser<'_> {
     }
 
     fn open_section(&mut self) -> Result<(), Invalid> {
+        self.check_blocks_closed()?;
         let rank = self.scanner.number("a rank")?;
         World::check_rank(rank, self.has_section.len() as u32)?;
         self.scanner.expect(":")?;

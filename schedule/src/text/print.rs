@@ -29,8 +29,8 @@ impl Display for Schedule {
             if !statements.is_empty() {
                 writeln!(f, "\nrank {rank}:")?;
             }
-            for line in statements.chunk_by(share_a_line) {
-                Printer(self).line(f, line)?;
+            for block in statements.chunk_by(|a, b| a.stream == b.stream) {
+                Printer(self).block(f, block)?;
             }
         }
         Ok(())
@@ -47,20 +47,36 @@ fn share_a_line(a: &Statement, b: &Statement) -> bool {
 pub struct Printer<'a>(pub &'a Schedule);
 
 impl<'a> Printer<'a> {
-    fn line(self, f: &mut Formatter<'_>, line: &[Statement]) -> fmt::Result {
-        let Statement { action, source } = &line[0];
+    /// Prints statements that are all on one stream, or all outside any block.
+    fn block(self, f: &mut Formatter<'_>, block: &[Statement]) -> fmt::Result {
+        let lines = |f: &mut Formatter<'_>, indent| {
+            block.chunk_by(share_a_line).try_for_each(|line| self.line(f, indent, line))
+        };
+        let Some(stream) = block[0].stream else { return lines(f, "  ") };
+        writeln!(f, "  stream {} {{", self.stream(stream))?;
+        lines(f, "    ")?;
+        writeln!(f, "  }}")
+    }
+
+    fn line(self, f: &mut Formatter<'_>, indent: &str, line: &[Statement]) -> fmt::Result {
+        let Statement { action, source, .. } = &line[0];
         let is_long = |members: &[Member]| {
             members.len() > MEMBERS_ON_ONE_LINE || members.iter().any(|m| m.source.origin.is_some())
         };
         match action {
             Action::Batch { handle, members } if is_long(members) => {
-                writeln!(f, "  {}batch {{", self.naming(*handle))?;
+                writeln!(f, "{indent}{}batch {{", self.naming(*handle))?;
                 for Member { transfer, source } in members {
-                    writeln!(f, "    {}{}", self.transfer(transfer), self.origin(source.origin))?;
+                    writeln!(
+                        f,
+                        "{indent}  {}{}",
+                        self.transfer(transfer),
+                        self.origin(source.origin)
+                    )?;
                 }
-                f.write_str("  }")?;
+                write!(f, "{indent}}}")?;
             }
-            _ => write!(f, "  {}", self.action(action))?,
+            _ => write!(f, "{indent}{}", self.action(action))?,
         }
         for statement in &line[1..] {
             if let Action::Wait(handle) = statement.action {
@@ -75,9 +91,10 @@ impl<'a> Printer<'a> {
         from_fn(move |f| {
             write!(f, "{}", self.naming(action.handle()))?;
             match *action {
-                Action::Buf(Buffer { name, dtype, len, specials }) => {
+                Action::Buf(Buffer { name, dtype, len, specials, empty }) => {
+                    let empty = if empty { " empty" } else { "" };
                     let specials = if specials { " specials" } else { "" };
-                    write!(f, "buf {} {dtype}[{len}]{specials}", self.buffer(name))
+                    write!(f, "buf {} {dtype}[{len}]{specials}{empty}", self.buffer(name))
                 }
                 Action::Single { ref transfer, .. } => self.transfer(transfer).fmt(f),
                 Action::Batch { .. } => {
@@ -85,8 +102,8 @@ impl<'a> Printer<'a> {
                     write!(f, "batch {{ {} }}", joined(&members, "; "))
                 }
                 Action::Collective { ref collective, .. } => self.collective(f, collective),
-                Action::BareCollective { group, .. } => {
-                    write!(f, "collective{}", self.in_group(group))
+                Action::BareCollective { group, label, .. } => {
+                    write!(f, "collective{}{}", self.in_group(group), self.label(label))
                 }
                 Action::Barrier(group) => write!(f, "barrier{}", self.in_group(group)),
                 Action::Wait(handle) => write!(f, "wait {}", self.handle(handle)),
@@ -94,6 +111,11 @@ impl<'a> Printer<'a> {
                 Action::Read(ref data) => write!(f, "read {}", self.reference(data)),
                 Action::Write(ref data) => write!(f, "write {}", self.reference(data)),
                 Action::Free(buffer) => write!(f, "free {}", self.buffer(buffer)),
+                Action::Record(event) => write!(f, "record {}", self.event(event)),
+                Action::WaitEvent(event) => write!(f, "wait_event {}", self.event(event)),
+                Action::WaitStream(stream) => write!(f, "wait_stream {}", self.stream(stream)),
+                Action::SyncEvent(event) => write!(f, "sync event {}", self.event(event)),
+                Action::SyncStream(stream) => write!(f, "sync stream {}", self.stream(stream)),
                 Action::Sync => f.write_str("sync"),
                 Action::Sleep { micros } => write!(f, "sleep {}", format_micros(micros)),
             }
@@ -119,7 +141,7 @@ impl<'a> Printer<'a> {
         if let Some(reduction) = call.reduction.filter(|&it| it != Reduction::Sum) {
             write!(f, " op {reduction}")?;
         }
-        self.in_group(call.group).fmt(f)
+        write!(f, "{}{}", self.in_group(call.group), self.label(call.label))
     }
 
     /// A send or a receive, with its options.
@@ -133,10 +155,7 @@ impl<'a> Printer<'a> {
             if tag != 0 {
                 write!(f, " tag {tag}")?;
             }
-            self.in_group(group).fmt(f)?;
-            label.map_or(Ok(()), |label| {
-                write!(f, " as {}", word(&self.0.names.label(label), Class::Label))
-            })
+            write!(f, "{}{}", self.in_group(group), self.label(label))
         })
     }
 
@@ -161,6 +180,21 @@ impl<'a> Printer<'a> {
 
     fn handle(self, name: Name) -> impl Display {
         from_fn(move |f| word(&self.0.names.handle(name), Class::Name).fmt(f))
+    }
+
+    fn stream(self, name: Name) -> impl Display {
+        from_fn(move |f| word(&self.0.names.stream(name), Class::Name).fmt(f))
+    }
+
+    fn event(self, name: Name) -> impl Display {
+        from_fn(move |f| word(&self.0.names.event(name), Class::Name).fmt(f))
+    }
+
+    fn label(self, label: Option<Name>) -> impl Display {
+        from_fn(move |f| {
+            let Some(label) = label else { return Ok(()) };
+            write!(f, " as {}", word(&self.0.names.label(label), Class::Label))
+        })
     }
 
     fn naming(self, handle: Option<Name>) -> impl Display {

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use foldhash::fast::FixedState;
 
-use crate::{Action, Source, Span, Statement};
+use crate::{Action, Name, Source, Span, Statement};
 
 const PLACES: usize = 256;
 /// Enough to tell apart two batches that open alike.
@@ -46,16 +46,21 @@ impl Parsed {
         text.as_bytes()[start..].starts_with(&text.as_bytes()[self.text.start..=self.text.end])
     }
 
-    /// Adds its statements to `section` again, as if read at `start`. Gives their number, with
+    /// Adds its statements to `section` again, as if read at `start` on `stream`. Gives their number, with
     /// the members of a batch and the operands of a collective.
-    pub fn repeat(&self, start: usize, section: &mut Vec<Statement>) -> usize {
+    pub fn repeat(
+        &self,
+        start: usize,
+        stream: Option<Name>,
+        section: &mut Vec<Statement>,
+    ) -> usize {
         let distance = (start - self.text.start) as u32;
         let shift = |Source { span, .. }: &mut Source| {
             *span = Span { start: span.start + distance, end: span.end + distance };
         };
         let mut count = self.statements.len();
         for index in self.statements.clone() {
-            let mut statement = section[index].clone();
+            let mut statement = Statement { stream, ..section[index].clone() };
             shift(&mut statement.source);
             if let Action::Batch { members, .. } = &mut statement.action {
                 members.iter_mut().for_each(|member| shift(&mut member.source));

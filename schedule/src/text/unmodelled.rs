@@ -2,12 +2,8 @@
 
 use crate::Invalid;
 
-const FEATURES: [(&str, &str); 4] = [
-    ("stream", "user streams are"),
-    ("thread", "threads are"),
-    ("graph", "graph capture is"),
-    ("capture", "graph capture is"),
-];
+const FEATURES: [(&str, &str); 3] =
+    [("thread", "threads are"), ("graph", "graph capture is"), ("capture", "graph capture is")];
 
 /// The refusal for `text` that didn't parse, if it speaks of such a feature.
 pub(super) fn refusal(text: &str) -> Option<Invalid> {
@@ -16,8 +12,16 @@ pub(super) fn refusal(text: &str) -> Option<Invalid> {
         let mut words = lowercase.split(|c: char| !c.is_ascii_alphabetic());
         words.any(|word| word.trim_start_matches("cuda").trim_end_matches('s') == feature)
     };
+    if speaks_of("stream") {
+        return Some(stream_outside_block());
+    }
     let (_, subject) = FEATURES.iter().find(|(feature, _)| speaks_of(feature))?;
     Some(Invalid::new(format!("{subject} not modelled yet")))
+}
+
+/// The error for a stream that is given as an option, or as Python would give it.
+pub(super) fn stream_outside_block() -> Invalid {
+    Invalid::new("a stream is chosen only by a block").help("write `stream NAME { ... }`")
 }
 
 /// Whether `word`, in place of a rank, means that any rank may send.

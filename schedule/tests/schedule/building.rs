@@ -31,6 +31,7 @@ fn a_numbered_name_never_prints_as_another_name() {
         dtype: Dtype::U8,
         len: 2,
         specials: false,
+        empty: false,
     }));
     assert_eq!(schedule.to_string(), "ranks 1\n\nrank 0:\n  buf b0 u8[1]\n  buf b0_ u8[2]\n");
 }

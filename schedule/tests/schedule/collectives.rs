@@ -67,7 +67,7 @@ fn bad_syntax() {
             "all_to_all a into a sending 1,1,1,1",
             "more splits",
         ),
-        ("all_reduce a on s", "on", "user streams"),
+        ("all_reduce a on s", "on", "only by a block"),
         ("allreduce a", "allreduce", "did you mean `all_reduce`?"),
         ("all_to_all_single a into a", "all_to_all_single", "did you mean `all_to_all`?"),
         ("batch { all_reduce a }", "all_reduce", "only sends and receives"),

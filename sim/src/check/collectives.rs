@@ -1,6 +1,7 @@
 //! Whether the members of a collective agree on the call.
 
 use std::cmp::Reverse;
+use std::hash::Hash;
 
 use p2pfuzz_schedule::plan::{CollectiveCall, PostId};
 use p2pfuzz_schedule::{CollectiveKind, Dtype, Plan, Rank, Reduction};
@@ -11,6 +12,8 @@ use super::Problem;
 /// How two calls that meet differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum CollectiveDifference {
+    /// Both have a label, and not the same.
+    Label,
     /// They are different collectives.
     Kind,
     /// In their roots.
@@ -35,8 +38,12 @@ pub enum CollectiveDifference {
 }
 
 impl CollectiveDifference {
-    /// The most telling way in which two posts that meet differ, if both have operands.
+    /// The most telling way in which two posts that meet differ.
     pub fn between(plan: &Plan, a: PostId, b: PostId) -> Option<Self> {
+        // Where labels differ the wrong calls have met, which explains any other difference.
+        if plan[a].label.zip(plan[b].label).is_some_and(|(this, that)| this != that) {
+            return Some(Self::Label);
+        }
         let (a, b) = (plan.collective(a)?, plan.collective(b)?);
         let any_splits = a.has_splits || b.has_splits;
         let (this, that) = (Signature::of(a, any_splits), Signature::of(b, any_splits));
@@ -90,27 +97,28 @@ impl Signature {
 /// The mismatch among `posts`, which meet in one collective. The minority is at fault.
 pub(super) fn mismatch(plan: &Plan, posts: &[PostId]) -> Option<Problem> {
     let calls: Vec<_> = posts.iter().filter_map(|&post| plan.collective(post)).collect();
-    let (odd, other) = odd_signature(&calls).or_else(|| odd_splits(plan, &calls))?;
-    let (odd, other) = (calls[odd].post, calls[other].post);
+    let any_splits = calls.iter().any(|call| call.has_splits);
+    let labels = posts.iter().filter_map(|&post| Some((post, plan[post].label?)));
+    let signatures = calls.iter().map(|call| (call.post, Signature::of(call, any_splits)));
+    let (odd, other) = minority(labels).or_else(|| minority(signatures)).or_else(|| {
+        odd_splits(plan, &calls).map(|(odd, other)| (calls[odd].post, calls[other].post))
+    })?;
     let difference = CollectiveDifference::between(plan, odd, other)?;
     Some(Problem::CollectiveMismatch { odd, other, difference })
 }
 
-/// The first call that differs from the commonest signature, and the first that has it.
-fn odd_signature(calls: &[&CollectiveCall]) -> Option<(usize, usize)> {
-    let any_splits = calls.iter().any(|call| call.has_splits);
-    let signature = |call: &&CollectiveCall| Signature::of(call, any_splits);
-    let first = signature(calls.first()?);
-    if calls.iter().all(|call| signature(call) == first) {
+/// The first post whose value isn't the commonest, and the first whose value is.
+fn minority<T: Copy + Eq + Hash>(
+    mut values: impl Iterator<Item = (PostId, T)> + Clone,
+) -> Option<(PostId, PostId)> {
+    let (_, first) = values.clone().next()?;
+    if values.clone().all(|(_, value)| value == first) {
         return None;
     }
     let mut counts: FxHashMap<_, usize> = FxHashMap::default();
-    for call in calls {
-        *counts.entry(signature(call)).or_default() += 1;
-    }
-    let usual = (0..calls.len()).min_by_key(|&index| Reverse(counts[&signature(&calls[index])]))?;
-    let odd = calls.iter().position(|call| signature(call) != signature(&calls[usual]))?;
-    Some((odd, usual))
+    values.clone().for_each(|(_, value)| *counts.entry(value).or_default() += 1);
+    let (usual, commonest) = values.clone().min_by_key(|(_, value)| Reverse(counts[value]))?;
+    values.find(|&(_, value)| value != commonest).map(|(odd, _)| (odd, usual))
 }
 
 /// In an all-to-all, the call that disagrees with the most others, and the first of those.

@@ -199,7 +199,12 @@ impl Survey {
                         self.end_flight(PostId(post), step.0, plan);
                     }
                 }
-                _ => {}
+                StepKind::Record(_)
+                | StepKind::WaitEvent(_)
+                | StepKind::WaitStream(_)
+                | StepKind::SyncEvent(_)
+                | StepKind::SyncStream(_)
+                | StepKind::Sleep(_) => {}
             }
         }
     }

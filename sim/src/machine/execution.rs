@@ -1,6 +1,6 @@
-//! One run of a plan: each rank's host, and the device stream that it feeds.
+//! One run of a plan: each rank's host, which posts, waits and feeds its [streams](super::streams).
 
-use p2pfuzz_schedule::plan::{PostId, PostKind, Step, StepId, StepKind};
+use p2pfuzz_schedule::plan::{PostId, Step, StepId, StepKind, StreamId};
 use p2pfuzz_schedule::{Plan, Rank, Stop, StopKind};
 
 use super::data::Data;
@@ -8,6 +8,7 @@ use super::random::Random;
 use super::scheduler::Task;
 use super::setup::Arrival;
 use super::state::{Posting, RankState, State, Turn};
+use super::streams::Outcome;
 use crate::{Matching, Profile};
 
 /// A sleep of this length goes unnoticed half the time; one of 20 ms, once in 10,000.
@@ -30,6 +31,7 @@ impl Execution<'_> {
                 Task::Turn(rank) => self.turn(rank),
                 Task::Transfer(recv) => self.transfer(recv),
                 Task::Wake(rank) => self.resume(rank),
+                Task::EndWork(rank, stream) => self.end_slow_work(rank, stream),
             }
         }
     }
@@ -38,7 +40,7 @@ impl Execution<'_> {
     pub fn stops(&mut self) -> Vec<Stop> {
         let mut stops = std::mem::take(&mut self.state.stops);
         for ((state, plan), rank) in self.state.ranks.iter().zip(&self.plan.ranks).zip(0..) {
-            if !state.dead && state.stream < plan.steps.end() {
+            if !state.dead && !self.state.has_reached(rank, StreamId::DEFAULT, plan.steps.end()) {
                 stops.push(Stop { rank, step: Some(state.host), kind: StopKind::Stuck });
             }
         }
@@ -63,43 +65,55 @@ impl Execution<'_> {
         self.notify(rank);
     }
 
-    /// Runs the host as far as it can go, then the stream. Other ranks only see the stream, so it is
-    /// enough that the stream yields to other tasks at random.
+    /// Runs the host as far as it can go, then the streams. Other ranks only see the streams, so it
+    /// is enough that those yield to other tasks at random.
     fn turn(&mut self, rank: Rank) {
         while !self.rank(rank).dead {
             self.rank(rank).turn = Turn::Running;
-            let awaits_stream = !self.rank(rank).paused && self.run_host(rank);
-            let yields = self.run_stream(rank);
-            let state = self.rank(rank);
-            if yields {
+            let awaits_streams = !self.rank(rank).paused && self.run_host(rank);
+            let outcome = self.run_streams(rank);
+            if outcome == Outcome::Yielded {
                 return self.state.scheduler.add(Task::Turn(rank));
             }
-            if state.turn == Turn::Running && !(awaits_stream && state.stream == state.host) {
+            let state = self.rank(rank);
+            if state.turn == Turn::Running && !(awaits_streams && outcome == Outcome::Moved) {
                 state.turn = Turn::None;
                 return;
             }
         }
     }
 
-    /// Says whether the host has stopped for its stream to catch up.
+    /// Says whether the host has stopped for all its streams to catch up.
     fn run_host(&mut self, rank: Rank) -> bool {
-        let steps = &self.plan.steps[..self.plan.ranks[rank as usize].steps.end().index()];
+        let share = &self.plan.ranks[rank as usize];
+        let steps = &self.plan.steps[..share.steps.end().index()];
         let mut step = self.rank(rank).host;
         while let Some(&Step { kind, .. }) = steps.get(step.index()) {
+            if share.streams > 1 && self.has_own_work(rank, step) {
+                break;
+            }
             let goes_on = match kind {
                 StepKind::Post(post) => self.post(rank, post),
                 StepKind::Wait(post) => {
-                    let on_stream =
-                        self.profile.waits_on_stream && self.plan[post].kind != PostKind::Barrier;
-                    on_stream || self.state.is_done(post)
+                    !self.profile.wait_blocks_host(&self.plan[post]) || self.state.is_done(post)
                 }
+                StepKind::SyncEvent(event) => self.has_happened(rank, event),
+                StepKind::SyncStream(stream) => self.state.has_reached(rank, stream, step),
                 StepKind::Sync => self.is_idle(rank, step, self.profile.sync_completes),
                 StepKind::Finish => self.is_idle(rank, step, true),
                 StepKind::Sleep(micros) if self.sleep(rank, micros) => {
                     step.0 += 1;
                     false
                 }
-                _ => true,
+                StepKind::Alloc(_)
+                | StepKind::Fill(_)
+                | StepKind::Read(_)
+                | StepKind::Free(_)
+                | StepKind::Drop(_)
+                | StepKind::Record(_)
+                | StepKind::WaitEvent(_)
+                | StepKind::WaitStream(_)
+                | StepKind::Sleep(_) => true,
             };
             if !goes_on {
                 break;
@@ -109,13 +123,22 @@ impl Execution<'_> {
         let state = self.rank(rank);
         state.host = step;
         state.issued = StepId(step.0 + u32::from(state.posting == Posting::Blocking));
-        let synchronizes = |step: &Step| matches!(step.kind, StepKind::Sync | StepKind::Finish);
-        state.stream < step && steps.get(step.index()).is_some_and(synchronizes)
+        steps
+            .get(step.index())
+            .is_some_and(|it| matches!(it.kind, StepKind::Sync | StepKind::Finish))
+    }
+
+    /// Whether the step before `step` is the host's own, and still to be run.
+    fn has_own_work(&self, rank: Rank, step: StepId) -> bool {
+        step > self.plan.ranks[rank as usize].steps.start()
+            && self.plan[StepId(step.0 - 1)].stream == StreamId::HOST
+            && !self.state.has_reached(rank, StreamId::HOST, step)
     }
 
     fn is_idle(&mut self, rank: Rank, step: StepId, with_posts: bool) -> bool {
-        let state = self.rank(rank);
-        state.stream == step && (!with_posts || state.unfinished_posts == 0)
+        let mut streams = (0..self.plan.ranks[rank as usize].streams).map(StreamId);
+        streams.all(|stream| self.state.has_reached(rank, stream, step))
+            && (!with_posts || self.rank(rank).unfinished_posts == 0)
     }
 
     /// Says whether the host now sleeps.
@@ -184,38 +207,5 @@ impl Execution<'_> {
         }
         self.rank(rank).posting = next;
         false
-    }
-
-    /// Runs what the host has issued, and says whether the stream yielded with more to do.
-    fn run_stream(&mut self, rank: Rank) -> bool {
-        let RankState { stream: mut step, issued, .. } = *self.rank(rank);
-        let mut yields = false;
-        while step < issued && !yields {
-            match self.plan[step].kind {
-                StepKind::Post(post) => {
-                    self.rank(rank).stream = StepId(step.0 + 1);
-                    self.open_post(post);
-                    yields = self.rank(rank).dead || self.yields(post, step);
-                }
-                StepKind::Wait(post) if !self.state.is_done(post) => break,
-                StepKind::Alloc(slot) => self.data.allocate(slot),
-                StepKind::Fill(fill) => self.data.fill(fill),
-                StepKind::Read(read) => self.data.read(read),
-                _ => {}
-            }
-            step.0 += 1;
-        }
-        self.rank(rank).stream = step;
-        yields
-    }
-
-    /// Whether the stream yields after `step`, which is `post`. There is no need if it is about to
-    /// block in that post's wait.
-    #[inline]
-    fn yields(&mut self, post: PostId, step: StepId) -> bool {
-        let is_waited = self.plan[StepId(step.0 + 1)].kind == StepKind::Wait(post);
-        (!is_waited || self.state.is_done(post))
-            && self.state.scheduler.has_ready()
-            && self.random.coin()
     }
 }

@@ -30,6 +30,7 @@ mod random;
 mod scheduler;
 mod setup;
 mod state;
+mod streams;
 
 use std::time::Duration;
 

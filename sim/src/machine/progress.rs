@@ -1,6 +1,6 @@
 //! The library's side of a run: posts start, messages move, and faults act on their timing.
 
-use p2pfuzz_schedule::plan::{OpId, PostId};
+use p2pfuzz_schedule::plan::{OpId, PostId, StepId};
 use p2pfuzz_schedule::{Direction, Stop, StopKind};
 
 use super::execution::Execution;
@@ -136,8 +136,11 @@ impl Execution<'_> {
         if let Some(kind) = self.failure(send, recv, effects) {
             return self.kill(self.plan[recv].post, kind);
         }
-        let (plan, ranks) = (self.plan, &self.state.ranks);
-        let is_posted = |op: OpId| plan[plan[op].post].step < ranks[plan[op].rank as usize].stream;
+        let (plan, state) = (self.plan, &*self.state);
+        let is_posted = |op: OpId| {
+            let step = plan[plan[op].post].step;
+            state.has_reached(plan[op].rank, plan[step].stream, StepId(step.0 + 1))
+        };
         self.data.deliver(send, recv, effects, is_posted, self.random);
         self.finish(send);
         self.finish(recv);

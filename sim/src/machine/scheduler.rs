@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use p2pfuzz_schedule::Rank;
-use p2pfuzz_schedule::plan::OpId;
+use p2pfuzz_schedule::plan::{OpId, StreamId};
 
 use super::random::Random;
 
@@ -12,10 +12,12 @@ use super::random::Random;
 pub(super) enum Task {
     /// The message of this receive moves.
     Transfer(OpId),
-    /// The rank's host and stream go on.
+    /// The rank's host and streams go on.
     Turn(Rank),
     /// The rank's host ends its sleep.
     Wake(Rank),
+    /// The stream is through with a large fill.
+    EndWork(Rank, StreamId),
 }
 
 /// Work takes no time and happens in any order. The clock moves only when all that is left is

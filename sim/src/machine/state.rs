@@ -1,11 +1,12 @@
 //! How far each rank, post and op of a run has got.
 
-use p2pfuzz_schedule::plan::{OpId, PostId, StepId};
-use p2pfuzz_schedule::{Plan, Stop};
+use p2pfuzz_schedule::plan::{OpId, PostId, StepId, StreamId};
+use p2pfuzz_schedule::{Plan, Rank, Stop};
 
 use super::holds::Holds;
 use super::scheduler::{Scheduler, Task};
 use super::setup::Setup;
+use super::streams::StreamState;
 use crate::Matching;
 use crate::fault::{Effect, Effects, Facts};
 use crate::refill;
@@ -34,8 +35,9 @@ pub(super) enum Turn {
 pub(super) struct RankState {
     /// The step that the host is at.
     pub host: StepId,
-    /// The step that the stream is at, and the first that the host hasn't given it.
-    pub stream: StepId,
+    /// Where in [`State::streams`] its own begin.
+    first_stream: usize,
+    /// The first step that the host hasn't given its streams.
     pub issued: StepId,
     pub posting: Posting,
     /// The host sleeps, or waits at a rendezvous.
@@ -85,6 +87,9 @@ pub(super) struct Meetings {
 #[derive(Clone, Debug, Default)]
 pub(super) struct State {
     pub ranks: Vec<RankState>,
+    streams: Vec<StreamState>,
+    /// By step: whether a fault lets its stream pass it. Empty if no fault does.
+    skipped: Vec<bool>,
     pub posts: Vec<PostState>,
     pub ops: Vec<OpState>,
     pub holds: Holds,
@@ -103,9 +108,16 @@ impl State {
     /// Puts every rank at the start of `plan`.
     pub fn reset(&mut self, plan: &Plan, matching: &Matching) {
         self.ranks.clear();
+        self.streams.clear();
+        self.skipped.clear();
         self.ranks.extend(plan.ranks.iter().map(|rank| RankState {
             host: rank.steps.start(),
-            stream: rank.steps.start(),
+            first_stream: {
+                let first = self.streams.len();
+                self.streams
+                    .resize(first + usize::from(rank.streams), StreamState::at(rank.steps.start()));
+                first
+            },
             issued: rank.steps.start(),
             posting: Posting::Creating,
             paused: false,
@@ -177,6 +189,21 @@ impl State {
             }
         }
         self.holds.all.iter().for_each(|hold| self.ops[hold.held.index()].blockers += 1);
+    }
+
+    #[inline]
+    pub fn stream(&mut self, rank: Rank, stream: StreamId) -> &mut StreamState {
+        &mut self.streams[self.ranks[rank as usize].first_stream + stream.index()]
+    }
+
+    /// Whether `stream` has run all its steps before `step`.
+    #[inline]
+    pub fn has_reached(&self, rank: Rank, stream: StreamId, step: StepId) -> bool {
+        self.streams[self.ranks[rank as usize].first_stream + stream.index()].step >= step
+    }
+
+    pub fn skips(&self, step: StepId) -> bool {
+        self.skipped.get(step.index()) == Some(&true)
     }
 
     #[inline]

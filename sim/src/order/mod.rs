@@ -6,7 +6,8 @@
 //! - A post starts after its stream's earlier steps and, where the profile has posts run in order,
 //!   after the previous post on its communicator.
 //! - A post is done, as far as a stream knows, only once that stream has waited for it.
-//! - A wait orders the stream that waits. If that is the host, it orders everything queued later.
+//! - A wait, for a post, an event or a stream, orders the stream that waits.
+//!   If that is the host, it orders everything queued later.
 //!
 //! Messages add nothing: a rank can't rely on what another rank happens to have done.
 //!
@@ -149,7 +150,8 @@ impl<'a> Order<'a> {
     fn signal(&mut self, signal: Signal) {
         match signal {
             Signal::Post(post) => self.start(post),
-            Signal::Device | Signal::Everything => {}
+            // An event needs nothing of its own: it has the clock of the step that records it.
+            Signal::Event(_) | Signal::Stream(_) | Signal::Device | Signal::Everything => {}
         }
     }
 
@@ -176,6 +178,12 @@ impl<'a> Order<'a> {
                     post,
                 );
             }
+            Signal::Event(event) => {
+                if let Some(record) = self.plan[event].step {
+                    self.learn(at, self.clock(record));
+                }
+            }
+            Signal::Stream(stream) => self.learn(at, self.now(Moment { stream, ..at })),
             Signal::Device => self.drain(at, self.unsynced, false),
             Signal::Everything => self.drain(at, 0, true),
         }

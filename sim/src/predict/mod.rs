@@ -169,6 +169,11 @@ impl Predictor {
                 | StepKind::Wait(_)
                 | StepKind::Drop(_)
                 | StepKind::Sync
+                | StepKind::Record(_)
+                | StepKind::WaitEvent(_)
+                | StepKind::WaitStream(_)
+                | StepKind::SyncEvent(_)
+                | StepKind::SyncStream(_)
                 | StepKind::Sleep(_)
                 | StepKind::Finish => {}
             }

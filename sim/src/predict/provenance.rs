@@ -313,7 +313,18 @@ fn changes(plan: &Plan, matching: &Matching) -> Vec<Vec<Change>> {
                     note(slot, offset, Piece::whole(Writer::Receive(recv), 0, len.min(sent)));
                 }
             }
-            _ => {}
+            StepKind::Read(_)
+            | StepKind::Free(_)
+            | StepKind::Wait(_)
+            | StepKind::Drop(_)
+            | StepKind::Sync
+            | StepKind::Record(_)
+            | StepKind::WaitEvent(_)
+            | StepKind::WaitStream(_)
+            | StepKind::SyncEvent(_)
+            | StepKind::SyncStream(_)
+            | StepKind::Sleep(_)
+            | StepKind::Finish => {}
         }
     }
     changes

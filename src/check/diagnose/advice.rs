@@ -10,6 +10,7 @@ use super::places::Places;
 use super::{collectives, race, words};
 
 const IN_ORDER: &str = "the k-th send on a channel meets the k-th receive";
+const HOST_WAITS: &str = "a host that waits for a stream or an event posts nothing meanwhile";
 const COLLECTIVES_IN_ORDER: &str = "the k-th collective of a group meets on all its members";
 
 /// The rules that make `problem` one: those of `profile`, or of the profile that a group follows.
@@ -82,8 +83,10 @@ fn cycle_rules(hops: &[Hop]) -> Vec<String> {
         Hold::Round => Some(Rule::BatchRounds),
     };
     let meetings = hops.iter().map(|hop| meeting_rule(hop.meeting));
+    let holds = hops.iter().filter_map(hold_rule).map(|rule| rule.to_string());
+    let syncs = hops.iter().filter_map(|hop| hop.host_waits.map(|_| HOST_WAITS.to_owned()));
     let mut rules = Vec::new();
-    for rule in meetings.chain(hops.iter().filter_map(hold_rule).map(|rule| rule.to_string())) {
+    for rule in meetings.chain(holds).chain(syncs) {
         if !rules.contains(&rule) {
             rules.push(rule);
         }

@@ -42,6 +42,9 @@ pub(super) fn description(
 
 /// What sets the call of `post` apart from the other, as in "has root 2".
 fn describe(places: &Places<'_>, post: PostId, difference: CollectiveDifference) -> String {
+    if let (CollectiveDifference::Label, Some(label)) = (difference, places.plan[post].label) {
+        return format!("is for {}", words::quote(&places.document.schedule.names.label(label)));
+    }
     let call = places.plan.collective(post).expect("only calls with operands differ in these");
     match (difference, call.root, call.reduction) {
         (CollectiveDifference::Kind, ..) => format!("calls {}", call.kind),
@@ -63,6 +66,7 @@ fn describe(places: &Places<'_>, post: PostId, difference: CollectiveDifference)
 /// What the members must agree on, to follow "which must".
 pub(super) fn requirement(difference: CollectiveDifference) -> &'static str {
     match difference {
+        CollectiveDifference::Label => "be meant for each other",
         CollectiveDifference::Kind => "make the same call",
         CollectiveDifference::Root => "name the same root",
         CollectiveDifference::Reduction => "use the same op",
@@ -74,7 +78,9 @@ pub(super) fn requirement(difference: CollectiveDifference) -> &'static str {
 
 pub(super) fn help(difference: CollectiveDifference) -> String {
     match difference {
-        CollectiveDifference::Kind => "have every member make its calls in the same order".into(),
+        CollectiveDifference::Label | CollectiveDifference::Kind => {
+            "have every member make its calls in the same order".into()
+        }
         CollectiveDifference::Split { .. } => {
             "exchange the lengths first, and take `receiving` from them".into()
         }

@@ -49,7 +49,20 @@ pub(super) fn mark_cycle(
         description = description.mention(hop.awaited, held(places, hop, next.waiter));
         let waits = hop.hold.step().map(Site::Step);
         if let Some(wait) = waits.filter(|&wait| !same_statement(places, wait, next.waiter)) {
-            description = description.mention(wait, format!("is where rank {rank} stops"));
+            let stream = match hop.hold {
+                Hold::Wait(step) if plan.ranks[rank as usize].streams > 1 => {
+                    format!("'s {}", places.stream_of(step))
+                }
+                _ => String::new(),
+            };
+            description = description.mention(wait, format!("is where rank {rank}{stream} stops"));
+        }
+        if let Some(sync) = hop.host_waits {
+            let label = format!(
+                "blocks rank {rank}'s host until the {} completes",
+                places.name(next.waiter)
+            );
+            description = description.mention(Site::Step(sync), label);
         }
     }
     description

@@ -1,8 +1,11 @@
 //! Names the places of a plan as the document's author knows them.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 
-use p2pfuzz_schedule::plan::{Access, CollectiveCall, OpId, OperandId, PostId, PostKind, StepKind};
+use p2pfuzz_schedule::plan::{
+    Access, CollectiveCall, OpId, OperandId, PostId, PostKind, StepId, StepKind, StreamId,
+};
 use p2pfuzz_schedule::{Direction, Lines, OriginId, Part, Plan, Source, Span};
 use p2pfuzz_sim::check::Site;
 
@@ -111,7 +114,10 @@ impl<'a> Places<'a> {
             Site::Step(step) => match self.plan[step].kind {
                 StepKind::Post(post) => self.noun(Site::Post(post)),
                 StepKind::Wait(_) => "wait",
-                StepKind::Sync => "sync",
+                StepKind::Sync | StepKind::SyncEvent(_) | StepKind::SyncStream(_) => "sync",
+                StepKind::Alloc(_) => "fill",
+                StepKind::Fill(_) => "write",
+                StepKind::Read(_) => "read",
                 _ => "statement",
             },
         }
@@ -143,6 +149,19 @@ impl<'a> Places<'a> {
     pub fn buffer(&self, access: Access) -> String {
         let name = self.plan[access.slot(self.plan)].name;
         words::quote(&self.document.schedule.names.buffer(name))
+    }
+
+    /// "stream `s`", or "host", for the stream that `step` is on.
+    pub fn stream_of(&self, step: StepId) -> String {
+        match self.plan[step].stream {
+            StreamId::HOST => "host".into(),
+            _ => format!("stream {}", words::quote(&self.stream_name(step))),
+        }
+    }
+
+    pub fn stream_name(&self, step: StepId) -> Cow<'a, str> {
+        let (rank, stream) = (self.plan.rank_of(step), self.plan[step].stream);
+        self.plan.stream_name(&self.document.schedule, rank, stream)
     }
 
     /// The quoted name of the group of `post`.

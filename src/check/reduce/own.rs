@@ -102,7 +102,9 @@ fn probably_needed(case: &Case, problem: &Problem) -> Vec<Span> {
     if let Problem::Deadlock(deadlock) = problem
         && let Root::Cycle(hops) = &deadlock.root
     {
-        sites.extend(hops.iter().filter_map(|hop| hop.hold.step()).map(Site::Step));
+        sites.extend(
+            hops.iter().flat_map(|hop| [hop.hold.step(), hop.host_waits]).flatten().map(Site::Step),
+        );
     }
     let posts = sites.iter().filter_map(|&site| match site {
         Site::Post(post) => Some(post),

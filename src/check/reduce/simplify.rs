@@ -1,7 +1,7 @@
 //! Edits that keep every message, and make it plainer or smaller.
 
 use p2pfuzz_schedule::plan::{PostId, PostKind, SlotId, StepKind};
-use p2pfuzz_schedule::{Action, Member, Name, Part, Plan, Ref, Schedule, Source, Statement};
+use p2pfuzz_schedule::{Action, Member, Name, Part, Plan, Rank, Ref, Schedule, Source, Statement};
 use p2pfuzz_sim::{Matching, Profile};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -16,6 +16,7 @@ pub(super) fn fold_waits(reducer: &mut Reducer<'_>) {
 
 pub(super) fn simplify(reducer: &mut Reducer<'_>) {
     reducer.in_chunks(|case, _| (0..case.schedule.groups.len()).collect(), ranks::without_groups);
+    reducer.in_chunks(|case, _| case.plan.stream_names.clone(), without_streams);
     reducer.in_chunks(|case, _| batches(case), unbatch);
 
     reducer.in_chunks(|case, _| long_messages(case), |case, messages| shorten(case, messages, 1));
@@ -37,6 +38,19 @@ fn rewritten(
     Schedule { groups: case.schedule.groups.clone(), ranks, ..Schedule::default() }
 }
 
+/// Moves the statements of `streams` to the default stream, and removes the waits for them.
+fn without_streams(case: &Case, streams: &[(Rank, Name)]) -> Schedule {
+    let (mut schedule, streams) = (case.draft(), FxHashSet::from_iter(streams));
+    for (list, rank) in schedule.ranks.iter_mut().zip(0..) {
+        let goes = |stream: &Name| streams.contains(&(rank, *stream));
+        list.retain(
+            |it| !matches!(it.action, Action::WaitStream(it) | Action::SyncStream(it) if goes(&it)),
+        );
+        list.iter_mut().for_each(|statement| _ = statement.stream.take_if(|it| goes(it)));
+    }
+    schedule
+}
+
 fn batches(Case { plan, .. }: &Case) -> Vec<PostId> {
     plan.post_ids().iter().filter(|&post| plan[post].kind == PostKind::Batch).collect()
 }
@@ -53,10 +67,10 @@ fn unbatch(case: &Case, batches: &[PostId]) -> Schedule {
         })
         .collect();
     rewritten(case, |step, statement, list| {
-        let source = statement.source;
+        let Statement { source, stream, .. } = statement;
         let for_each = |post, action: fn(Name) -> Action| {
             let handles = handles[&post].iter().flatten();
-            handles.map(move |&handle| Statement { action: action(handle), source })
+            handles.map(move |&handle| Statement { action: action(handle), source, stream })
         };
         match (step, statement.action) {
             (StepKind::Post(post), Action::Batch { handle, members })
@@ -66,7 +80,11 @@ fn unbatch(case: &Case, batches: &[PostId]) -> Schedule {
                     members.into_iter().zip(&handles[&post])
                 {
                     let source = Source { origin: own.origin.or(source.origin), ..own };
-                    list.push(Statement { action: Action::Single { handle, transfer }, source });
+                    list.push(Statement {
+                        action: Action::Single { handle, transfer },
+                        source,
+                        stream,
+                    });
                 }
                 if handle.is_none() {
                     list.extend(for_each(post, Action::Wait));
@@ -78,7 +96,7 @@ fn unbatch(case: &Case, batches: &[PostId]) -> Schedule {
             (StepKind::Drop(post), _) if handles.contains_key(&post) => {
                 list.extend(for_each(post, Action::Drop));
             }
-            (_, action) => list.push(Statement { action, source }),
+            (_, action) => list.push(Statement { action, source, stream }),
         }
     })
 }

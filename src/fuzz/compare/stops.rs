@@ -150,7 +150,9 @@ fn place(case: &Case, step: Option<StepId>) -> String {
     match step.map(|step| case.plan[step].kind) {
         Some(StepKind::Post(post)) => format!(" in {}", describe(case, post)),
         Some(StepKind::Wait(post)) => format!(" waiting for {}", describe(case, post)),
-        Some(StepKind::Sync) => " in a sync".to_owned(),
+        Some(StepKind::Sync | StepKind::SyncEvent(_) | StepKind::SyncStream(_)) => {
+            " in a sync".to_owned()
+        }
         Some(StepKind::Finish) => " while finishing what it posted".to_owned(),
         _ => String::new(),
     }

@@ -106,8 +106,11 @@ impl Lifter<'_> {
                     self.edit_last_user(slot, &mut program, |it| it.overwrite = true);
                 }
                 StepKind::Alloc(slot) => self.note_fill(slot, plan[slot].bytes, &program),
-                StepKind::Sync => self.pending.synced = true,
+                StepKind::Sync | StepKind::SyncEvent(_) | StepKind::SyncStream(_) => {
+                    self.pending.synced = true
+                }
                 StepKind::Sleep(_) => self.pending.late = true,
+                StepKind::Record(_) | StepKind::WaitEvent(_) | StepKind::WaitStream(_) => {}
                 StepKind::Finish => break,
             }
         }

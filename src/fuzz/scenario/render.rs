@@ -109,7 +109,11 @@ impl RankRenderer<'_> {
                 Item::End(first) => self.post(first, items),
                 Item::Collective(post, group) => {
                     self.set_in_flight(post, 0..0);
-                    self.emit(Action::BareCollective { handle: Some(Name::numbered(post)), group });
+                    self.emit(Action::BareCollective {
+                        handle: Some(Name::numbered(post)),
+                        group,
+                        label: None,
+                    });
                 }
                 Item::Call(post, call) => self.call(rank, post, call),
                 Item::Barrier(group) => self.emit(Action::Barrier(group)),
@@ -180,7 +184,7 @@ impl RankRenderer<'_> {
         let world = &self.scenario.world;
         let collective = call.render(world, rank, |len| {
             let name = self.next_buffer_name();
-            self.add_buffer(Buffer { name, dtype: call.dtype, len, specials: false });
+            self.add_buffer(Buffer::new(name, call.dtype, len));
             name.into()
         });
         self.set_in_flight(post, 0..0);
@@ -203,7 +207,7 @@ impl RankRenderer<'_> {
             self.emit(Action::Write(BUSY_BUFFER.into()));
         } else {
             let (name, len) = (BUSY_BUFFER, BUSY_BYTES);
-            self.emit(Action::Buf(Buffer { name, dtype: Dtype::U8, len, specials: false }));
+            self.emit(Action::Buf(Buffer::new(name, Dtype::U8, len)));
         }
     }
 
@@ -279,6 +283,7 @@ impl RankRenderer<'_> {
             dtype,
             len: self.wanted_elements(end).end,
             specials: end.usage.specials && dtype.is_float(),
+            empty: false,
         };
         self.add_buffer(buffer)
     }

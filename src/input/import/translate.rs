@@ -104,7 +104,10 @@ impl Runtime<'_> {
         };
         let transfer = Transfer::new(direction, buffer, neighbour.rank).labelled(label);
         let (dtype, len) = (Dtype::F32, MESSAGE_ELEMENTS);
-        self.push(Does::Buf(Buffer { name: buffer, dtype, len, specials: false }), span);
+        self.push(
+            Does::Buf(Buffer { name: buffer, dtype, len, specials: false, empty: false }),
+            span,
+        );
         self.push(Does::Single { handle: Some(handle), transfer }, span);
         self.posts.insert(action, Post { handle, buffer, waited: false });
         Ok(())
@@ -143,7 +146,7 @@ impl Runtime<'_> {
     }
 
     fn push(&mut self, action: Does, span: Span) {
-        self.statements.push(Statement { action, source: Source { span, origin: None } });
+        self.statements.push(Statement { source: Source { span, origin: None }, ..action.into() });
     }
 }
 

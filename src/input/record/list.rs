@@ -113,7 +113,7 @@ impl Post {
                 members: [first].into_iter().chain(ops).map(member).collect(),
             },
             (Kind::Barrier, _) if handle.is_none() => Action::Barrier(self.group),
-            _ => Action::BareCollective { handle, group: self.group },
+            _ => Action::BareCollective { handle, group: self.group, label: None },
         }
     }
 }
@@ -130,7 +130,7 @@ impl List {
     /// Lists a `buf`, and gives its name and its index.
     pub fn allocate(&mut self, dtype: Dtype, len: u64) -> (Name, usize) {
         let name = next_name(&mut self.next_buffer);
-        self.push(Action::Buf(Buffer { name, dtype, len, specials: false }), None);
+        self.push(Action::Buf(Buffer::new(name, dtype, len)), None);
         (name, self.lines.len() - 1)
     }
 
@@ -186,7 +186,8 @@ impl List {
                     Some(post.action(handles[id]))
                 }
             };
-            let statement = action.map(|action| Statement { action, source: source(origin) });
+            let statement =
+                action.map(|action| Statement { source: source(origin), ..action.into() });
             listed.statements.extend(statement);
         }
         listed

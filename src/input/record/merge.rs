@@ -79,7 +79,7 @@ impl World {
             if let Action::Barrier(group) = statement.action
                 && late_barriers.contains(&group)
             {
-                statement.action = Action::BareCollective { handle: None, group };
+                statement.action = Action::BareCollective { handle: None, group, label: None };
             }
         }
         groups.declare_in(&mut schedule);

@@ -6,7 +6,7 @@ use p2pfuzz_schedule::plan::PostKind;
 use p2pfuzz_schedule::{CollectiveKind, Direction, Dtype, GroupId, Reduction};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::node::{Call, Data, Field, Kind, Node, Sum, Transfer};
+use super::node::{Call, Data, Field, Kind, Node, Stream, Sum, Transfer};
 use super::program::{Program, Splits};
 use super::source::{Source, Syntax, Writer};
 use super::variables::Role;
@@ -37,6 +37,8 @@ pub(super) fn write(program: &Program, options: &Options, frame: &Frame) -> Stri
     let mut cpp = Cpp {
         source: Source::new(program, &SYNTAX),
         splits: &program.splits,
+        streams: &program.streams,
+        has_streams: plan.has_streams(),
         sycl,
         is_as_torch: profile.pair_communicators,
         groups_singles: setup.as_torch.is_some_and(|torch| torch.groups_unbatched_ops())
@@ -48,6 +50,7 @@ pub(super) fn write(program: &Program, options: &Options, frame: &Frame) -> Stri
         statements => cpp.ranks(program),
         sycl,
         gpu,
+        streams => plan.has_streams(),
         nests_groups,
         trusts_queue => gpu && profile.waits_on_stream,
         pairs => cpp.is_as_torch && plan.posts.iter().any(|post| post.kind == PostKind::Single),
@@ -80,6 +83,8 @@ fn specials_constant(dtype: Dtype) -> String {
 struct Cpp<'a> {
     source: Source<'a>,
     splits: &'a [Splits],
+    streams: &'a [String],
+    has_streams: bool,
     sycl: bool,
     /// Whether it calls oneCCL as torch does, with two-rank communicators for unbatched ops.
     is_as_torch: bool,
@@ -120,6 +125,9 @@ impl<'a> Writer<'a> for Cpp<'a> {
     }
 
     fn statement(&mut self, node: &Node) {
+        let streams = self.streams;
+        let queue = |Stream(index)| format!("queue_of(\"{}\")", streams[index]);
+        let event = format!("events[{}]", self.source.value(node, Field::Event));
         let code = match node.kind {
             Kind::Alloc(data) => {
                 self.allocate(node, data);
@@ -154,6 +162,14 @@ impl<'a> Writer<'a> for Cpp<'a> {
             Kind::Wait { .. } => format!("wait_for({});", self.source.handle(node)),
             Kind::Drop => format!("{}.clear();", self.source.handle(node)),
             Kind::Sync => "synchronize();".into(),
+            Kind::Use(it) => format!("use_stream({});", queue(it)),
+            Kind::Record => format!("{event} = mark(queue);"),
+            Kind::WaitEvent => format!("queue.ext_oneapi_submit_barrier({{{event}}});"),
+            Kind::WaitStream(it) => {
+                format!("queue.ext_oneapi_submit_barrier({{mark({})}});", queue(it))
+            }
+            Kind::SyncEvent => format!("{event}.wait();"),
+            Kind::SyncStream(it) => format!("{}.wait();", queue(it)),
             Kind::Sleep { micros } => format!("usleep({micros});"),
             Kind::Loop { .. } | Kind::Rank { .. } => unreachable!("the source writes blocks"),
         };
@@ -227,7 +243,10 @@ impl Cpp<'_> {
         let communicator = match node.kind {
             Kind::Single { .. } if self.is_as_torch => {
                 let peer = self.source.value(node, Field::Peer);
-                format!("pair_with({peer}, \"{}\")", self.source.scope.group(op.group))
+                self.in_order(format!(
+                    "pair_with({peer}, \"{}\")",
+                    self.source.scope.group(op.group)
+                ))
             }
             _ => self.communicator(op.group),
         };
@@ -274,10 +293,14 @@ impl Cpp<'_> {
     }
 
     fn communicator(&self, group: GroupId) -> String {
-        match group {
+        self.in_order(match group {
             GroupId::WORLD => "world".into(),
             _ => format!("groups.at(\"{}\")", self.source.scope.group(group)),
-        }
+        })
+    }
+
+    fn in_order(&self, communicator: String) -> String {
+        if self.has_streams { format!("after_last_post({communicator})") } else { communicator }
     }
 
     /// The last arguments of a collective.

@@ -36,6 +36,13 @@ pub(super) enum Kind {
     },
     Drop,
     Sync,
+    /// The statements that follow are on this stream.
+    Use(Stream),
+    Record,
+    WaitEvent,
+    WaitStream(Stream),
+    SyncEvent,
+    SyncStream(Stream),
     Sleep {
         micros: u32,
     },
@@ -56,11 +63,16 @@ impl Kind {
                 !named
             }
             Self::Call(call) => !call.named,
+            Self::SyncEvent | Self::SyncStream(_) => true,
             Self::Barrier(_) | Self::Wait { .. } | Self::Sync | Self::Sleep { .. } => true,
             _ => false,
         }
     }
 }
+
+/// An index into the program's names of streams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Stream(pub usize);
 
 /// The elements that a statement works on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +83,8 @@ pub(super) struct Data {
     pub specials: bool,
     /// Whether filling them only serves to keep the device busy.
     pub is_busy_work: bool,
+    /// Whether they are allocated for any stream to use at once.
+    pub is_for_any_stream: bool,
     /// Whether a Gloo group uses their buffer, which must then be on the CPU.
     pub is_for_gloo: bool,
 }
@@ -112,6 +126,7 @@ pub(super) enum Field {
     Peer,
     /// The number that the op's communicator gives the peer.
     CommPeer,
+    Event,
     Tag,
 }
 

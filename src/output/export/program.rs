@@ -20,6 +20,8 @@ pub(super) struct Program<'a> {
     /// By slot.
     pub is_busy_work: Vec<bool>,
     pub splits: Vec<Splits>,
+    /// What it calls its streams.
+    pub streams: Vec<String>,
 }
 
 /// The elements that an all-to-all sends to each member, and receives from each.
@@ -49,8 +51,8 @@ impl<'a> Program<'a> {
         let mut ranks = ranks.into_iter();
         let fold_next = |size| fold_ranks(ranks.by_ref().take(size).collect());
         let ranks = sizes.into_iter().flat_map(fold_next).collect();
-        let Follower { is_busy_work, splits, .. } = follower;
-        Self { schedule, plan, ranks, variables, is_busy_work, splits }
+        let Follower { is_busy_work, splits, streams, .. } = follower;
+        Self { schedule, plan, ranks, variables, is_busy_work, splits, streams: streams.names }
     }
 
     /// Whether any statement is of this kind.

@@ -6,7 +6,7 @@ use p2pfuzz_schedule::payload::special_values;
 use p2pfuzz_schedule::plan::{Post, PostKind, RankPlan};
 use p2pfuzz_schedule::{CollectiveKind, Direction, Dtype, GroupId, Plan};
 
-use super::node::{Call, Data, Field, Kind, Node, Transfer};
+use super::node::{Call, Data, Field, Kind, Node, Stream, Transfer};
 use super::program::{Program, Splits};
 use super::source::{Source, Syntax, Writer};
 use super::variables::Role;
@@ -37,6 +37,7 @@ pub(super) fn write(program: &Program, options: &Options, frame: &Frame) -> Stri
         source: Source::new(program, &SYNTAX),
         plan,
         splits: &program.splits,
+        streams: &program.streams,
         frees,
         waits: 0,
     };
@@ -46,6 +47,7 @@ pub(super) fn write(program: &Program, options: &Options, frame: &Frame) -> Stri
     let xpu_variables = xpu_variables.into_iter().map(|(name, value)| context! { name, value });
     let own = context! {
         statements => python.ranks(program),
+        streams => plan.has_streams(),
         cpu => options.is_for_gloo(),
         eager => options.profile.lazy_connections && !options.profile.lazy_communicators,
         starts_with_some_ranks => !first_communicator_has_every_rank(plan),
@@ -80,6 +82,7 @@ struct Python<'a> {
     source: Source<'a>,
     plan: &'a Plan,
     splits: &'a [Splits],
+    streams: &'a [String],
     /// Whether a list of ops must let go of its tensors, so that `del` frees them.
     frees: bool,
     /// How many statements that may block have been written.
@@ -113,10 +116,15 @@ impl<'a> Writer<'a> for Python<'a> {
 impl Python<'_> {
     fn code(&mut self, node: &Node) {
         let source = &self.source;
+        let stream = |Stream(index)| format!("streams[\"{}\"]", self.streams[index]);
+        let event = || format!("events[{}]", source.value(node, Field::Event));
         let code = match node.kind {
             Kind::Alloc(data) => {
                 let to_cpu = if data.is_for_gloo { ".cpu()" } else { "" };
-                format!("{} = {}{to_cpu}", source.buffer(node), self.payload(node, data))
+                let payload = self.payload(node, data);
+                let payload =
+                    if data.is_for_any_stream { format!("keep({payload})") } else { payload };
+                format!("{} = {payload}{to_cpu}", source.buffer(node))
             }
             Kind::Fill(data) => {
                 format!("{}.copy_({})", self.tensor(node, data), self.payload(node, data))
@@ -145,6 +153,12 @@ impl Python<'_> {
             Kind::Wait { batch: false } => format!("{}.wait()", source.handle(node)),
             Kind::Drop => format!("del {}", source.handle(node)),
             Kind::Sync => "gpu.synchronize()".into(),
+            Kind::Use(it) => format!("gpu.set_stream({})", stream(it)),
+            Kind::Record => format!("{} = gpu.current_stream().record_event()", event()),
+            Kind::WaitEvent => format!("gpu.current_stream().wait_event({})", event()),
+            Kind::WaitStream(it) => format!("gpu.current_stream().wait_stream({})", stream(it)),
+            Kind::SyncEvent => format!("{}.synchronize()", event()),
+            Kind::SyncStream(it) => format!("{}.synchronize()", stream(it)),
             Kind::Sleep { micros } => format!("time.sleep({})", f64::from(micros) / 1e6),
             Kind::Loop { .. } | Kind::Rank { .. } => unreachable!("the source writes blocks"),
         };

@@ -19,6 +19,14 @@ pub(super) fn check(plan: &Plan, options: &Options) -> Result<(), Invalid> {
         let help = "export it with `--to torch`, or copy the view into a buffer of its own";
         return Err(Invalid::new(reason).help(help));
     }
+    if plan.has_streams() {
+        let uses_gloo = plan.posts.iter().any(|post| post.profile == Some(ProfileName::Gloo));
+        if uses_gloo || (is_python && options.is_for_gloo()) {
+            return Err(Invalid::new("a program that uses Gloo can't have streams and events"));
+        } else if options.setup.device == Some(Device::Host) {
+            return Err(Invalid::new("a program for host memory can't have streams and events"));
+        }
+    }
     for feature in plan.features() {
         if let Feature::GroupProfile(profile) = feature
             && profile.name() != options.profile.name

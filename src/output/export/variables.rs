@@ -68,12 +68,12 @@ impl Table {
 
 /// Hands out identifiers that are valid in both languages, and all different.
 #[derive(Default)]
-struct Identifiers {
+pub(super) struct Identifiers {
     taken: FxHashSet<String>,
 }
 
 impl Identifiers {
-    fn fresh(&mut self, text: &str) -> String {
+    pub fn fresh(&mut self, text: &str) -> String {
         let is_taken = |word: &str| self.taken.contains(word);
         let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|w| !w.is_empty());
         let mut identifier = words.collect::<Vec<_>>().join("_").to_ascii_lowercase();

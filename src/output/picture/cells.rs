@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use p2pfuzz_schedule::plan::{CollectiveCall, OpId, PostId, StepId, StepKind};
+use p2pfuzz_schedule::plan::{CollectiveCall, OpId, PostId, StepId, StepKind, StreamId};
 use p2pfuzz_schedule::text::Printer;
 use p2pfuzz_schedule::{Action, Direction, GroupId, Plan, Rank, Schedule};
 use p2pfuzz_sim::check::Site;
@@ -151,6 +151,14 @@ fn cell(schedule: &Schedule, plan: &Plan, key: Key, step: StepId) -> Cell {
         (None, Some(call)) => Cell::new(key, Style::Call(call.post), call_lines(&text(), call)),
         (None, None) => Cell::new(key, Style::Other, vec![text()]),
     };
+    if plan[step].stream != StreamId::DEFAULT {
+        let stream =
+            format!("on stream {}", plan.stream_name(schedule, key.rank, plan[step].stream));
+        match &mut cell.lines[..] {
+            [_, second] => *second = format!("{second} {stream}"),
+            _ => cell.lines.push(stream),
+        }
+    }
     cell.details = cell.lines.iter().chain(&origin).cloned().collect::<Vec<_>>().join(" · ");
     cell
 }

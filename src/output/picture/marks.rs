@@ -144,6 +144,7 @@ impl Marks {
                 self.place(Site::Post(to), format!("expects {expected} from rank {sender}"));
                 return;
             }
+            CollectiveDifference::Label => "label",
             CollectiveDifference::Kind => "collective",
             CollectiveDifference::Root => "root",
             CollectiveDifference::Reduction => "op",
@@ -161,9 +162,13 @@ impl Marks {
             Access::Free(_) => "frees",
             Access::Op(_) | Access::Operand(_) => "posts an op on",
         };
-        self.place(earlier.into(), "has this in flight");
+        let is_post = matches!(earlier, Access::Op(_) | Access::Operand(_));
+        let first = if is_post { "has this in flight" } else { "may still be doing this" };
+        self.place(earlier.into(), first);
         self.place(later.into(), format!("{verb} the same elements"));
-        self.place(Site::Step(until), "completes it only here");
+        if is_post {
+            self.place(Site::Step(until), "completes it only here");
+        }
         self.links.push((earlier.into(), later.into()));
         self.links_mean = Some("races with");
     }
@@ -197,6 +202,9 @@ impl Marks {
         if hop.awaited != next.waiter {
             self.place(hop.awaited, format!("can't start this: {}", holding(hop.hold)));
             self.links.push((hop.awaited, next.waiter));
+        }
+        if let Some(sync) = hop.host_waits {
+            self.place(Site::Step(sync), "blocks its host here");
         }
     }
 }

@@ -30,6 +30,9 @@ pub enum Question {
     Holds(Rule),
     /// The one rule with three answers takes a second question.
     SelfSendUnbatched,
+    /// The rules of streams are the same on every profile that has them.
+    WaitHoldsOtherStreams,
+    StreamSyncBlocks,
 }
 
 impl Question {
@@ -37,6 +40,8 @@ impl Question {
         match self {
             Self::Holds(rule) => rule.text(),
             Self::SelfSendUnbatched => "a rank may send to itself outside a batch",
+            Self::WaitHoldsOtherStreams => "`wait` holds up more than the stream that it is on",
+            Self::StreamSyncBlocks => "`sync stream` blocks the host behind that stream's waits",
         }
     }
 
@@ -44,6 +49,8 @@ impl Question {
         match self {
             Self::Holds(rule) => rule.holds(profile),
             Self::SelfSendUnbatched => profile.self_send == SelfSend::Always,
+            Self::WaitHoldsOtherStreams => !profile.waits_on_stream,
+            Self::StreamSyncBlocks => true,
         }
     }
 }
@@ -158,6 +165,21 @@ pub const ALL: &[Litmus] = &[
         sign: Sign::HostPasses(1),
         warm_up: CONNECT_UNBATCHED,
         ranks: &["buf x f32[64]; r = recv x from 1; wait r", ""],
+        ..PLAIN
+    },
+    Litmus {
+        question: Question::WaitHoldsOtherStreams,
+        masked_by: Some(Rule::PostsMayBlock),
+        sign: Sign::HostPasses(2),
+        warm_up: CONNECT_UNBATCHED,
+        ranks: &["buf x f32[64]; r = recv x from 1; stream s { wait r }; sync stream default", ""],
+        ..PLAIN
+    },
+    Litmus {
+        question: Question::StreamSyncBlocks,
+        sign: Sign::HostPasses(2),
+        warm_up: CONNECT_UNBATCHED,
+        ranks: &["buf x f32[64]; r = recv x from 1; stream s { wait r }; sync stream s", ""],
         ..PLAIN
     },
     Litmus {

@@ -14,7 +14,7 @@ use super::team::Team;
 use super::timeouts::{Timeouts, Work};
 use super::{exit, outside};
 use crate::process::safe_to_show;
-use crate::protocol::{HEARTBEAT, Reply, Request, steps_of};
+use crate::protocol::{HEARTBEAT, Reply, Request, steps_of, streams_of};
 
 /// How long the other ranks get to say where they are, after one has crashed or returned an error.
 const LAST_REPORT_TIME: Duration = HEARTBEAT.saturating_mul(3);
@@ -100,7 +100,8 @@ impl<'a> Run<'a> {
     fn follow(&mut self) -> Result<(), BackendError> {
         for rank in 0..self.states.len() {
             let steps = steps_of(self.plan, rank as Rank);
-            self.team.connections.send(rank, &Request::Run { steps })?;
+            let streams = streams_of(self.plan, rank as Rank);
+            self.team.connections.send(rank, &Request::Run { steps, streams })?;
         }
         self.standstill.restart(Instant::now());
         while self.busy > 0 && self.observation.stops.is_empty() {

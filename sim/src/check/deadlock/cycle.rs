@@ -89,6 +89,7 @@ impl<'a> CycleSearch<'a> {
             meeting: Meeting::Message,
             awaited,
             hold: Hold::Round,
+            host_waits: None,
             via: None,
         };
         for why in cycle {
@@ -103,6 +104,7 @@ impl<'a> CycleSearch<'a> {
                         last.via = self.link(post, last.waiter);
                     }
                 }
+                (Why::HostWaits(step), Some(last)) => last.host_waits = Some(step),
                 (Why::Held(hold), Some(last)) => last.hold = hold,
                 _ => {}
             }

@@ -2,8 +2,8 @@
 
 use std::num::NonZeroU32;
 
-use p2pfuzz_schedule::Direction;
-use p2pfuzz_schedule::plan::{OpId, Post, PostId};
+use p2pfuzz_schedule::plan::{Effect, OpId, Post, PostId, Signal, StepId, StreamId};
+use p2pfuzz_schedule::{Direction, Plan};
 use smallvec::SmallVec;
 
 use super::Meeting;
@@ -45,7 +45,19 @@ pub(super) struct Round {
     pub after: [Option<OpId>; 2],
 }
 
+/// The earlier steps that a step comes after, besides those of the host.
+#[derive(Clone, Copy, Default)]
+pub(super) struct StepDependencies {
+    pub previous_on_stream: Option<StepId>,
+    /// The last step of the event or the stream that it waits for.
+    pub awaited: Option<StepId>,
+    /// Whether the host waits for that, rather than its stream.
+    pub holds_host: bool,
+}
+
 pub(super) struct Dependencies {
+    /// By step. Empty in a plan without streams.
+    pub steps: Vec<StepDependencies>,
     /// By post.
     pub posts: Vec<PostDependencies>,
     /// By op: the event with which it starts.
@@ -58,6 +70,7 @@ impl Dependencies {
     pub fn new(checker: Checker<'_>) -> Self {
         let Checker { plan, matching, .. } = checker;
         let mut dependencies = Self {
+            steps: if plan.has_streams() { step_dependencies(plan) } else { Vec::new() },
             posts: vec![PostDependencies::default(); plan.posts.len()],
             starts: Vec::with_capacity(plan.ops.len()),
             rendezvous: Vec::new(),
@@ -170,6 +183,28 @@ impl Dependencies {
             }
         }
     }
+}
+
+fn step_dependencies(plan: &Plan) -> Vec<StepDependencies> {
+    let mut steps = Vec::with_capacity(plan.steps.len());
+    for rank in &plan.ranks {
+        let mut latest = vec![None; rank.streams.into()];
+        for id in rank.steps {
+            let mut step = StepDependencies::default();
+            plan.effects(id, |effect| {
+                let Effect::Waits { waiter, signal } = effect else { return };
+                step.holds_host = waiter == StreamId::HOST;
+                step.awaited = match signal {
+                    Signal::Event(event) => plan[event].step,
+                    Signal::Stream(stream) => latest[stream.index()],
+                    Signal::Post(_) | Signal::Device | Signal::Everything => None,
+                };
+            });
+            step.previous_on_stream = latest[plan[id].stream.index()].replace(id);
+            steps.push(step);
+        }
+    }
+    steps
 }
 
 /// A union-find forest: by post, a lower post that it is linked to, or itself.

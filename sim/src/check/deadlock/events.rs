@@ -3,7 +3,7 @@
 use p2pfuzz_schedule::Direction;
 use p2pfuzz_schedule::plan::{OpId, PostId, StepId, StepKind};
 
-use super::dependencies::{Dependencies, Rendezvous, RendezvousId};
+use super::dependencies::{Dependencies, Rendezvous, RendezvousId, StepDependencies};
 use super::{Hold, Meeting};
 use crate::Matching;
 use crate::check::Checker;
@@ -15,8 +15,10 @@ pub(super) enum Event {
     Reached(PostId),
     /// The post's set-up is over.
     SetUp(PostId),
-    /// The device stream has come to the post.
+    /// Its stream has come to the post.
     Streamed(PostId),
+    /// A stream has got past its step. Only a plan with streams has these.
+    Passed(StepId),
     Started(PostId),
     Done(PostId),
     /// Of this post and its rank's earlier ones, all that a `sync` completes are done.
@@ -44,6 +46,8 @@ pub(super) enum Why {
     Stage,
     /// It is earlier on the same rank.
     Held(Hold),
+    /// The host waits for it in this `sync stream` or `sync event`.
+    HostWaits(StepId),
     /// This op needs its other end.
     Message(OpId),
     /// This post waits in a rendezvous.
@@ -110,7 +114,7 @@ impl<'a> Events<'a> {
     /// A number below [`Events::count`] that no other event has.
     #[inline]
     pub fn index(&self, event: Event) -> usize {
-        let Dependencies { posts, rounds, rendezvous, .. } = self.dependencies;
+        let Dependencies { steps, posts, rounds, rendezvous, .. } = self.dependencies;
         let of_posts = posts.len() * EVENTS_OF_A_POST;
         match event {
             Event::Reached(post) => post.index() * EVENTS_OF_A_POST,
@@ -121,7 +125,8 @@ impl<'a> Events<'a> {
             Event::Drained(post) => post.index() * EVENTS_OF_A_POST + 5,
             Event::Round(round) => of_posts + round as usize,
             Event::Met(id) => of_posts + rounds.len() + id.index(),
-            Event::Never => of_posts + rounds.len() + rendezvous.len(),
+            Event::Passed(step) => of_posts + rounds.len() + rendezvous.len() + step.index(),
+            Event::Never => of_posts + rounds.len() + rendezvous.len() + steps.len(),
         }
     }
 
@@ -132,6 +137,7 @@ impl<'a> Events<'a> {
             Event::Reached(post) => self.reached(post, need),
             Event::SetUp(post) => self.set_up(post, need),
             Event::Streamed(post) => self.streamed(post, need),
+            Event::Passed(step) => self.passed(step, need),
             Event::Started(post) => self.started(post, need),
             Event::Done(post) => self.done(post, need),
             Event::Drained(post) => {
@@ -180,7 +186,12 @@ impl<'a> Events<'a> {
             StepKind::Sync if matching.any_profile(|profile| profile.sync_completes) => {
                 need(Event::Drained(before), Why::Held(Hold::Sync(step)))
             }
-            _ => true,
+            _ => match self.dependencies.steps.get(step.index()) {
+                Some(&StepDependencies { awaited: Some(awaited), holds_host: true, .. }) => {
+                    need(Event::Passed(awaited), Why::HostWaits(step))
+                }
+                _ => true,
+            },
         });
     }
 
@@ -198,7 +209,22 @@ impl<'a> Events<'a> {
         }
     }
 
+    fn passed(&self, step: StepId, need: &mut impl Need) {
+        let StepDependencies { previous_on_stream, awaited, holds_host } =
+            self.dependencies.steps[step.index()];
+        let mut earlier = previous_on_stream.into_iter().chain(awaited.filter(|_| !holds_host));
+        if earlier.all(|earlier| need(Event::Passed(earlier), Why::Stage))
+            && let StepKind::Wait(waited) = self.checker.plan[step].kind
+        {
+            need(Event::Done(waited), Why::Held(Hold::Wait(step)));
+        }
+    }
+
     fn streamed(&self, post: PostId, need: &mut impl Need) {
+        if !self.dependencies.steps.is_empty() {
+            return self.passed(self.checker.plan[post].step, need);
+        }
+        // One stream needs no event for each step: only the waits since the previous post hold it.
         let Some(before) = self.before(post) else { return };
         if need(Event::Streamed(before), Why::Stage) {
             self.steps_between(before, post).all(|(step, kind)| match kind {

@@ -53,6 +53,8 @@ pub struct Hop {
     pub awaited: Site,
     /// What keeps `awaited` behind the next hop's waiter, which is on the same rank.
     pub hold: Hold,
+    /// The `sync stream` or `sync event` in which that hold reaches the host.
+    pub host_waits: Option<StepId>,
     /// In a connection, a post that `awaited` is linked to, where `waiter` isn't one itself.
     pub via: Option<PostId>,
 }

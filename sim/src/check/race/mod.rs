@@ -6,7 +6,9 @@
 mod claims;
 
 use p2pfuzz_schedule::Plan;
-use p2pfuzz_schedule::plan::{Access, OpId, PostId, PostKind, RankPlan, StepId, StepKind, Use};
+use p2pfuzz_schedule::plan::{
+    Access, OpId, PostId, PostKind, RankPlan, SlotId, StepId, StepKind, Use,
+};
 
 use super::{Checker, Problem, Race, Site};
 use crate::order::{Moment, Order};
@@ -65,8 +67,10 @@ fn never_waited(checker: Checker<'_>) -> impl Iterator<Item = (PostId, Option<St
 }
 
 /// What the first pass knows of a slot.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct SlotUse {
+    /// The slot that its uses count as those of.
+    storage: SlotId,
     /// When all its reads so far are over.
     reads_end: Option<Moment>,
     writes_end: Option<Moment>,
@@ -80,11 +84,19 @@ fn contended_uses(
     order: &Order<'_>,
     slots: &mut Vec<SlotUse>,
 ) -> Vec<Use> {
-    crate::refill(slots, rank.slots.len(), SlotUse::default());
-    let index = |used: &Use| used.slot.index() - rank.slots.start().index();
+    let first = rank.slots.start().index();
+    slots.clear();
+    for id in rank.slots {
+        // An empty buffer has no fill to come between its uses and those of the storage's last owner.
+        let earlier = plan[id].replaces.filter(|_| plan[id].is_empty && rank.streams > 1);
+        let storage = earlier.map_or(id, |it| slots[it.index() - first].storage);
+        slots.push(SlotUse { storage, reads_end: None, writes_end: None, is_contended: false });
+    }
+    let storage = |slots: &[SlotUse], used: &Use| slots[used.slot.index() - first].storage;
     for step in rank.steps {
         plan.uses(step, |used| {
-            let (slot, end) = (&mut slots[index(&used)], order.end(used.access));
+            let index = storage(slots, &used).index() - first;
+            let (slot, end) = (&mut slots[index], order.end(used.access));
             let is_over = |end: Option<Moment>| end.is_none_or(|it| order.has_passed(it, step));
             slot.is_contended |= !is_over(slot.writes_end);
             if used.writes {
@@ -103,8 +115,9 @@ fn contended_uses(
     if slots.iter().any(|slot| slot.is_contended) {
         for step in rank.steps {
             plan.uses(step, |used| {
-                if slots[index(&used)].is_contended && !used.bytes.is_empty() {
-                    uses.push(used);
+                let slot = storage(slots, &used);
+                if slots[slot.index() - first].is_contended && !used.bytes.is_empty() {
+                    uses.push(Use { slot, ..used });
                 }
             });
         }
@@ -146,7 +159,8 @@ fn compare_ranges(
                 });
             }
             let (own_chain, place) = order.chain(access);
-            if (!writes, own_chain) == (of_reads, chain) {
+            // A `free` must come after every use, but does nothing that a later owner could meet.
+            if (!writes, own_chain) == (of_reads, chain) && !matches!(access, Access::Free(_)) {
                 let comm = access.post(plan).map(|post| matching.comm(post));
                 claims.add(cells, Claim { place, step: access.step(plan), access, comm });
             }

@@ -1,6 +1,6 @@
 //! Small changes to a schedule that leave every message with the data that it was meant to have.
 
-use p2pfuzz_schedule::plan::{OpId, PostId, StepId, StepKind};
+use p2pfuzz_schedule::plan::{OpId, PostId, StepId, StepKind, StreamId};
 use p2pfuzz_schedule::{Action, Member, Name, Plan, Schedule, Statement};
 use p2pfuzz_sim::check::Site;
 
@@ -26,6 +26,8 @@ pub(super) enum Edit {
     Reorder { post: PostId, before: PostId },
     /// A post is waited earlier.
     Wait { post: PostId, before: Site },
+    /// The stream of the step `before` waits for the stream of `after`, just ahead of that step.
+    Join { after: StepId, before: StepId },
     /// Every member of this post's group begins with a barrier in it.
     Barrier(PostId),
 }
@@ -61,9 +63,15 @@ impl Edit {
             Self::Uncross { op, before } => draft.hoist(plan[op].post, plan[before].post)?,
             Self::Reorder { post, before } => draft.hoist(post, before)?,
             Self::Wait { post, before } => {
-                let wait = Action::Wait(plan[post].handle?).into();
-                let index = plan[before.step(plan)].statement as usize;
-                draft.schedule.ranks[plan[post].rank as usize].insert(index, wait);
+                draft.insert(Action::Wait(plan[post].handle?), before.step(plan));
+            }
+            Self::Join { after, before } => {
+                let awaited = draft.stream_name(after);
+                let on_host = plan[before].stream == StreamId::HOST;
+                draft.insert(
+                    if on_host { Action::SyncStream(awaited) } else { Action::WaitStream(awaited) },
+                    before,
+                );
             }
             Self::Barrier(post) => {
                 let group = plan[post].group;
@@ -101,12 +109,34 @@ impl Edit {
             }
             Self::Wait { post, before } => {
                 let (handle, before) = (places.handle(post), Site::Step(before.step(plan)));
-                format!("wait for {} before {}", handle.unwrap_or_default(), places.cite(before))
+                let place = on_stream(places, before.step(plan));
+                format!(
+                    "wait for {}{place} before {}",
+                    handle.unwrap_or_default(),
+                    places.cite(before)
+                )
+            }
+            Self::Join { after, before } => {
+                let on_host = plan[before].stream == StreamId::HOST;
+                let keyword = if on_host { "sync stream" } else { "wait_stream" };
+                let wait = words::quote(&format!("{keyword} {}", places.stream_name(after)));
+                let place = on_stream(places, before);
+                format!("add {wait}{place} before {}", places.cite(Site::Step(before)))
             }
             Self::Barrier(post) => {
                 format!("begin with a barrier on every member of {}", places.group(post))
             }
         }
+    }
+}
+
+/// " on stream `s`", where a wait for the sake of `step` must be on one of several streams.
+fn on_stream(places: &Places<'_>, step: StepId) -> String {
+    let plan = places.plan;
+    let has_choice = plan.ranks[plan.rank_of(step) as usize].streams > 1;
+    match has_choice && plan[step].stream != StreamId::HOST {
+        true => format!(" on {}", places.stream_of(step)),
+        false => String::new(),
     }
 }
 
@@ -137,6 +167,25 @@ impl Draft<'_> {
     fn statement(&mut self, step: StepId) -> &mut Statement {
         let rank = self.plan.rank_of(step) as usize;
         &mut self.schedule.ranks[rank][self.plan[step].statement as usize]
+    }
+
+    fn stream_name(&mut self, step: StepId) -> Name {
+        let (rank, stream) = (self.plan.rank_of(step), self.plan[step].stream);
+        let named = self.plan.stream_names.iter().filter(|&&(of, _)| of == rank);
+        match stream.index().checked_sub(StreamId::FIRST_NAMED.index()) {
+            Some(index) => named.map(|&(_, name)| name).nth(index).expect("it has a name"),
+            None if stream == StreamId::HOST => self.schedule.names.intern("host"),
+            None => self.schedule.names.intern("default"),
+        }
+    }
+
+    /// Adds `action` just ahead of the statement of `step`, on the stream of that step.
+    fn insert(&mut self, action: Action, step: StepId) {
+        let is_named = self.plan[step].stream >= StreamId::FIRST_NAMED;
+        let statement =
+            Statement { stream: is_named.then(|| self.stream_name(step)), ..action.into() };
+        let list = &mut self.schedule.ranks[self.plan.rank_of(step) as usize];
+        list.insert(self.plan[step].statement as usize, statement);
     }
 
     /// Moves `post` ahead of `before`, with the buffers that it needs.
@@ -172,7 +221,7 @@ impl Draft<'_> {
 
         let mut members = Vec::new();
         for &post in posts {
-            let Statement { action, source } = self.statement(plan[post].step).clone();
+            let Statement { action, source, .. } = self.statement(plan[post].step).clone();
             members.extend(
                 action.transfers().map(|transfer| Member { transfer: transfer.clone(), source }),
             );
@@ -189,8 +238,9 @@ impl Draft<'_> {
         }
         self.move_up(&allocations, first);
         let index = plan[plan[first].step].statement as usize + allocations.len();
+        let list = &mut self.schedule.ranks[plan[first].rank as usize];
         let batch = Action::Batch { handle: Some(handle), members };
-        self.schedule.ranks[plan[first].rank as usize].insert(index, batch.into());
+        list.insert(index, Statement { stream: list[index].stream, ..batch.into() });
         Some(())
     }
 }

@@ -24,7 +24,11 @@ pub(super) fn of(plan: &Plan, problem: &Problem) -> Vec<Edit> {
         Problem::CollectiveMismatch { odd, other, .. } => {
             reorder(plan, other, odd).into_iter().chain(reorder(plan, odd, other)).collect()
         }
-        Problem::Race(race) => wait_earlier(plan, race).into_iter().collect(),
+        Problem::Race(race) => {
+            let (after, before) = (race.until, race.later.step(plan));
+            let join = (after < before).then_some(Edit::Join { after, before });
+            wait_earlier(plan, race).into_iter().chain(join).collect()
+        }
         Problem::Deadlock(ref deadlock) => match deadlock.root {
             Root::Cycle(ref hops) => break_cycle(plan, hops),
             Root::NoPartner { op, near_miss: Some(other) } => batch_alike(plan, [op, other]),

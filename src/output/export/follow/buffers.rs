@@ -72,6 +72,10 @@ impl Follower<'_> {
         }
     }
 
+    pub(super) fn is_for_any_stream(&self, slot: SlotId) -> bool {
+        self.plan[slot].is_empty && self.plan.ranks[self.rank as usize].streams > 1
+    }
+
     /// A statement on `len` bytes of the allocation of `slot`, from byte `offset` on.
     pub(super) fn on_bytes(
         &mut self,
@@ -83,6 +87,7 @@ impl Follower<'_> {
         let (front, behind) = self.margins(slot);
         let is_busy_work = self.is_busy_work[slot.index()];
         let is_for_gloo = self.gloo_slots.contains(&slot);
+        let is_for_any_stream = self.is_for_any_stream(slot);
         let slot = &self.plan[slot];
         let whole = len == front + slot.bytes + behind;
         Node::new(kind(Data {
@@ -90,6 +95,7 @@ impl Follower<'_> {
             whole,
             specials: false,
             is_busy_work,
+            is_for_any_stream,
             is_for_gloo,
         }))
         .with(Field::Buffer, self.table.number(Role::Buffer, slot.name))

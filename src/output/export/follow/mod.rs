@@ -2,10 +2,11 @@
 
 mod buffers;
 mod posts;
+mod streams;
 
 use std::collections::BTreeSet;
 
-use p2pfuzz_schedule::plan::{LayoutId, PostId, SlotId, StepId, StepKind};
+use p2pfuzz_schedule::plan::{LayoutId, PostId, SlotId, StepId, StepKind, StreamId};
 use p2pfuzz_schedule::{Plan, Rank, Schedule};
 use rustc_hash::FxHashSet;
 
@@ -34,6 +35,9 @@ pub(super) struct Follower<'a> {
     staged: Option<Vec<Node>>,
     pub splits: Vec<Splits>,
     gloo_slots: FxHashSet<SlotId>,
+    rank: Rank,
+    current_stream: StreamId,
+    pub streams: streams::Streams,
 }
 
 impl<'a> Follower<'a> {
@@ -53,17 +57,29 @@ impl<'a> Follower<'a> {
             staged: None,
             splits: Vec::new(),
             gloo_slots: gloo_slots(plan),
+            rank: 0,
+            current_stream: StreamId::DEFAULT,
+            streams: streams::Streams::default(),
         }
     }
 
     pub fn rank(&mut self, rank: Rank) -> (Vec<Node>, Vec<Variable>) {
-        self.has_dropped = false;
+        (self.rank, self.has_dropped) = (rank, false);
         for step in self.plan.ranks[rank as usize].steps {
+            // Another stream may use an empty buffer at once, so the host makes it.
+            let stream = match self.plan[step].kind {
+                StepKind::Alloc(slot) if self.is_for_any_stream(slot) => StreamId::HOST,
+                _ => self.plan[step].stream,
+            };
+            self.use_stream(stream);
             let first = self.nodes.len();
             self.step(step);
             let origin = self.plan.statement(self.schedule, step).and_then(|s| s.source.origin);
             if let Some(node) = self.nodes.get_mut(first) {
                 add_note(node, origin.map(|origin| self.schedule.origins.place(origin)));
+            }
+            if stream == StreamId::HOST {
+                self.on_stream(Kind::SyncStream, stream);
             }
         }
         let mut body = self.staged.take().unwrap_or_default();
@@ -84,6 +100,8 @@ impl<'a> Follower<'a> {
                 }
             }
             StepKind::Free(slot) if self.is_busy_work[slot.index()] => {}
+            // Its storage is the host stream's, which would reuse it without waiting for others.
+            StepKind::Free(slot) if self.is_for_any_stream(slot) => self.expect_guards(slot),
             StepKind::Free(slot) => {
                 self.expect_guards(slot);
                 let buffer = self.table.number(Role::Buffer, plan[slot].name);
@@ -103,10 +121,16 @@ impl<'a> Follower<'a> {
                 }
                 self.nodes.push(Node::new(Kind::Sync));
             }
+            StepKind::Record(event) => self.on_event(Kind::Record, event),
+            StepKind::WaitEvent(event) => self.on_event(Kind::WaitEvent, event),
+            StepKind::WaitStream(stream) => self.on_stream(Kind::WaitStream, stream),
+            StepKind::SyncEvent(event) => self.on_event(Kind::SyncEvent, event),
+            StepKind::SyncStream(stream) => self.on_stream(Kind::SyncStream, stream),
             StepKind::Sleep(micros) => self.nodes.push(Node::new(Kind::Sleep { micros })),
             StepKind::Finish => {
                 self.wait_for_the_rest();
-                self.nodes.extend(self.has_dropped.then(|| Node::new(Kind::Sync)));
+                let has_streams = plan.ranks[self.rank as usize].streams > 1;
+                self.nodes.extend((self.has_dropped || has_streams).then(|| Node::new(Kind::Sync)));
             }
         }
     }
