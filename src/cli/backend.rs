@@ -212,7 +212,8 @@ impl BackendArgs {
         Target { name, arguments, simulated: self.backend.is_none_or(|backend| backend == Sim) }
     }
 
-    fn given(&self) -> Vec<Given> {
+    /// The options that were given, but for `--backend`.
+    pub fn given(&self) -> Vec<Given> {
         let python = |path: &PathBuf| match path.components().count() {
             1 => path.display().to_string(),
             _ => absolute(path),
@@ -241,10 +242,10 @@ impl BackendArgs {
 }
 
 /// One option, the backends that take it, and its words on the command line.
-struct Given {
-    flag: &'static str,
-    backends: &'static [BackendName],
-    words: Vec<String>,
+pub struct Given {
+    pub flag: &'static str,
+    pub backends: &'static [BackendName],
+    pub words: Vec<String>,
 }
 
 impl Given {

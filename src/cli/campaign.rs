@@ -11,12 +11,13 @@ use p2pfuzz_sim::fault::parse_bytes;
 use super::backend::BackendArgs;
 use super::exit::Error;
 use super::progress::Progress;
-use super::{interrupt, output};
+use super::{interrupt, output, replay};
 use crate::Campaign;
 use crate::fuzz::campaign::{Event, Summary};
-use crate::fuzz::finding::{Finding, Known};
+use crate::fuzz::finding::Finding;
 use crate::output::finding::{self, Saved};
 use crate::output::report;
+use crate::qualify::Check;
 
 const HEADING: &str = "Campaign";
 const MOST_JOBS: i64 = 256;
@@ -42,8 +43,9 @@ pub struct CampaignArgs {
     /// The folder for findings
     #[arg(long, value_name = "DIR", default_value = "findings")]
     pub out: PathBuf,
-    /// Earlier findings: replay them, steer around them, and fail only on new ones; repeatable
-    #[arg(long, value_name = "DIR")]
+    /// Earlier findings or accepted snapshots: replay them, steer around the open ones, and fail
+    /// only on new or fixed ones; repeatable
+    #[arg(long, value_name = "PATH")]
     pub known: Vec<PathBuf>,
     /// How many copies of the backend run at once
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=MOST_JOBS))]
@@ -70,12 +72,13 @@ pub struct Conducted {
 }
 
 impl CampaignArgs {
-    /// Fails now on what would otherwise fail after the search.
-    pub fn campaign(&self) -> Result<Campaign, Error> {
+    /// Fails now on what would otherwise fail after the search. Also gives a check for each earlier
+    /// finding that is damaged.
+    pub fn campaign(&self) -> Result<(Campaign, Vec<Check>), Error> {
         let mut campaign = Campaign::new(self.seed.unwrap_or_else(random_seed));
-        for dir in &self.known {
-            campaign.known.extend(finding::load_all(dir).map_err(|e| Error::Usage(e.to_string()))?);
-        }
+        let loaded = finding::load_all(&self.known).map_err(|e| Error::Usage(e.to_string()))?;
+        replay::note_pending(&loaded);
+        campaign.known = loaded.known;
         finding::check_out(&self.out).map_err(|error| Error::Usage(error.to_string()))?;
         (campaign.max_ranks, campaign.time, campaign.runs) = (self.ranks, self.time, self.runs);
         campaign.max_findings = self.max_findings.map(NonZeroUsize::get);
@@ -83,7 +86,7 @@ impl CampaignArgs {
         campaign.unpromised = self.unpromised;
         campaign.vary_settings = self.vary_settings;
         campaign.interrupt = interrupt::flag();
-        Ok(campaign)
+        Ok((campaign, loaded.damaged.iter().map(Check::from).collect()))
     }
 }
 
@@ -150,19 +153,6 @@ fn save(
     let limit = deadline.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
     saved.try_reproducer(finding, &backend.options()?, limit).map_err(unwritable)?;
     Ok(saved)
-}
-
-/// A line on each earlier finding.
-pub fn known_lines(known: &[Known], summary: &Summary) -> String {
-    let line = |(known, replay): (&Known, &crate::campaign::Replay)| {
-        let fate = match replay.still_fails {
-            Some(true) => "still fails",
-            Some(false) => "no longer fails",
-            None => "could not be run on this backend",
-        };
-        format!("known: {} ({}) {fate}\n", report::escape::path(&known.dir), known.symptom)
-    };
-    known.iter().zip(&summary.known).map(line).collect()
 }
 
 /// Short enough to type, and to survive a JSON reader that has only doubles.

@@ -68,6 +68,16 @@ impl EmulatorArgs {
         options
     }
 
+    /// These options, and those of `base` where these are silent.
+    pub fn over(&self, base: &Self) -> Self {
+        Self {
+            gpus: self.gpus.or(base.gpus),
+            delay: self.delay.or(base.delay),
+            no_peer_access: self.no_peer_access || base.no_peer_access,
+            device_faults: [&self.device_faults[..], &base.device_faults].concat(),
+        }
+    }
+
     /// The words that give these options again.
     pub fn words(&self) -> Vec<String> {
         self.options().words()

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
+use p2pfuzz_hw::protocol::SETTING_PREFIXES;
 use p2pfuzz_schedule::Device;
 use p2pfuzz_sim::Profile;
 
@@ -90,9 +91,21 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
 
 /// The finding whose minimal schedule `file` is.
 fn finding_of(file: &Path) -> Option<Known> {
-    let dir =
-        file.parent().filter(|dir| file.ends_with(MINIMAL_FILE) && dir.join(JSON_FILE).exists())?;
-    finding::load(dir).inspect_err(|cause| output::log(format_args!("warning: {cause}"))).ok()
+    let path =
+        file.parent().filter(|dir| file.ends_with(MINIMAL_FILE) && dir.join(JSON_FILE).exists());
+    let path = path.or(finding::is_finding(file).then_some(file))?;
+    let warn = |text: String| output::log(format_args!("warning: {}", escape::line(&text)));
+    let mut known = finding::load(path).inspect_err(|cause| warn(cause.to_string())).ok()?;
+    // Anyone may have written the file, and no library's switch needs a path or a file's name.
+    known.settings.0.retain(|(name, value)| {
+        let is_switch = SETTING_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+            && !value.contains(['/', '.']);
+        if !is_switch {
+            warn(format!("its setting {name} is left out, since it may load a program"));
+        }
+        is_switch
+    });
+    Some(known)
 }
 
 fn program(

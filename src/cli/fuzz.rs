@@ -6,11 +6,13 @@ use std::time::Instant;
 use serde_json::json;
 
 use super::backend::BackendArgs;
-use super::campaign::{CampaignArgs, Conducted, conduct, known_lines};
+use super::campaign::{CampaignArgs, Conducted, conduct};
 use super::exit::{Error, Outcome};
+use super::replay::stack;
 use super::{output, run};
 use crate::fuzz::finding::Finding;
 use crate::output::report::{self, escape};
+use crate::qualify::{Check, Retest, Status};
 use crate::words::count;
 use crate::{Campaign, Document};
 
@@ -50,7 +52,7 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
         run::refuse_excluded(document, &runner)?;
     }
     drop(backend);
-    let mut campaign = args.campaign.campaign()?;
+    let (mut campaign, damaged) = args.campaign.campaign()?;
     campaign.from = from.map(|document| document.schedule);
     if args.expect_failure && campaign.time.is_none() && campaign.runs.is_none() {
         campaign.max_findings.get_or_insert(args.backend.faults.len().max(1));
@@ -58,14 +60,23 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
 
     let started = Instant::now();
     let conducted = conduct(&campaign, &args.backend, args.campaign.jobs, &args.campaign.out)?;
+    let retests = Retest::of_campaign(&campaign.known, &conducted.summary);
     if args.json {
-        output::json(&to_json(&args, &campaign, &conducted))?;
+        output::json(&to_json(&args, &campaign, &conducted, &retests))?;
     } else {
-        output::print(to_text(&args, &campaign, &conducted, started))?;
+        output::print(to_text(&args, &campaign, &conducted, &retests, started))?;
     }
     let Conducted { summary, error, .. } = conducted;
     let has_evidence = summary.findings.iter().any(Finding::is_evidence);
+    let is_back = retests.iter().any(|retest| retest.regression);
+    for Check { name, detail, .. } in &damaged {
+        output::error(&Error::Usage(format!("{name}: {detail}")));
+    }
     match error {
+        _ if is_back => {
+            error.inspect(output::error);
+            Ok(Outcome::of(true, args.expect_failure))
+        }
         Some(error) => Err(error),
         None if summary.schedules == 0 => {
             Err(Error::Tester("no schedule was run, so nothing was tested".into()))
@@ -74,27 +85,27 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
             "the only failures are unconfirmed: they never came back, and may have had an outside cause"
                 .into(),
         )),
+        None if !has_evidence && !damaged.is_empty() => {
+            Err(Error::Tester("a damaged finding was not replayed".into()))
+        }
         None => Ok(Outcome::of(has_evidence, args.expect_failure)),
     }
 }
 
-fn to_json(args: &Args, campaign: &Campaign, conducted: &Conducted) -> serde_json::Value {
+fn to_json(
+    args: &Args,
+    campaign: &Campaign,
+    conducted: &Conducted,
+    retests: &[Retest],
+) -> serde_json::Value {
     let Conducted { summary, saved, .. } = conducted;
-    let known = campaign.known.iter().zip(&summary.known).map(|(known, replay)| {
-        json!({
-            "dir": known.dir.to_string_lossy(),
-            "symptom": known.symptom,
-            "still_fails": replay.still_fails,
-            "sightings": replay.sightings,
-        })
-    });
     json!({
         "version": 1,
         "seed": campaign.seed,
         "schedules": summary.schedules,
         "messages": summary.messages,
         "findings": saved.iter().map(|saved| &saved.entry).collect::<Vec<_>>(),
-        "known": known.collect::<Vec<_>>(),
+        "known": retests,
         "coverage": summary.coverage,
         "interrupted": summary.interrupted,
         "notes": summary.notes,
@@ -102,7 +113,13 @@ fn to_json(args: &Args, campaign: &Campaign, conducted: &Conducted) -> serde_jso
     })
 }
 
-fn to_text(args: &Args, campaign: &Campaign, conducted: &Conducted, started: Instant) -> String {
+fn to_text(
+    args: &Args,
+    campaign: &Campaign,
+    conducted: &Conducted,
+    retests: &[Retest],
+    started: Instant,
+) -> String {
     let Conducted { summary, saved, .. } = conducted;
     let (schedules, messages) =
         (count(summary.schedules, "schedule"), count(summary.messages, "message"));
@@ -117,7 +134,7 @@ fn to_text(args: &Args, campaign: &Campaign, conducted: &Conducted, started: Ins
         started.elapsed().as_secs_f64(),
         campaign.seed,
         coverage,
-        known_lines(&campaign.known, summary),
+        String::from_iter(retests.iter().map(|it| it.check(Status::Skipped).to_string())),
     );
     let emulated = args.backend.is_emulated().then_some(run::EMULATED);
     for note in summary.notes.iter().map(String::as_str).chain(emulated) {
@@ -126,7 +143,11 @@ fn to_text(args: &Args, campaign: &Campaign, conducted: &Conducted, started: Ins
     for (finding, saved) in summary.findings.iter().zip(saved) {
         text += &format!("\n{}\n", report::summary(finding, saved).trim_end());
     }
-    if saved.is_empty() && conducted.error.is_none() && summary.schedules > 0 {
+    let known = campaign.known.iter().zip(retests);
+    let fixed = known.filter(|(known, it)| it.seems_fixed() && stack::is_own(known, &args.backend));
+    text += &stack::update_advice(&Vec::from_iter(fixed.map(|(known, _)| known)), &args.backend);
+    let is_back = retests.iter().any(|retest| retest.regression);
+    if saved.is_empty() && !is_back && conducted.error.is_none() && summary.schedules > 0 {
         let words =
             ["p2pfuzz".into(), "fuzz".into()].into_iter().chain(args.backend.target().arguments);
         let longer = escape::command(words.chain(["--time".into(), "10m".into()]));

@@ -16,6 +16,7 @@ mod interrupt;
 mod output;
 mod progress;
 mod record;
+mod replay;
 mod run;
 mod shrink;
 mod worker;
@@ -51,6 +52,7 @@ enum Command {
     Run(run::Args),
     Fuzz(fuzz::Args),
     HwFuzz(hw_fuzz::Args),
+    Replay(replay::Args),
     Emulate(emulate::Args),
     Shrink(shrink::Args),
     Gen(generate::Args),
@@ -70,6 +72,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Fuzz(args) => fuzz::run(args),
         Command::HwFuzz(args) => hw_fuzz::run(args),
+        Command::Replay(args) => replay::run(args),
         Command::Emulate(args) => emulate::run(args),
         Command::Shrink(args) => shrink::run(args),
         Command::Gen(args) => generate::run(args),

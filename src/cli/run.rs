@@ -3,16 +3,19 @@
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
-use p2pfuzz_schedule::BackendError;
+use p2pfuzz_schedule::{BackendError, Switch};
 use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::check::{Verdict, check};
 use serde::Serialize;
 
 use super::backend::BackendArgs;
 use super::exit::{Error, Outcome};
+use super::replay::stack;
 use super::{interrupt, output};
 use crate::check::diagnose;
 use crate::fuzz::compare::Symptom;
+use crate::fuzz::finding::Known;
+use crate::fuzz::replay::set_variables;
 use crate::output::report::escape;
 use crate::words::count;
 use crate::{Document, Runner, Tally};
@@ -30,7 +33,7 @@ pub const EMULATED: &str = "the GPUs were emulated, and real ones may differ";
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
-    /// Schedules, or torch pipeline CSVs; `-` is standard input
+    /// Schedules, torch pipeline CSVs, findings' folders or snapshots; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Run each this often. Real ranks are fresh for each file, and after each failure
@@ -65,17 +68,23 @@ struct FileResult {
     summary: Option<String>,
 }
 
-pub fn run(args: Args) -> Result<Outcome, Error> {
+pub fn run(mut args: Args) -> Result<Outcome, Error> {
+    let findings = stack::findings_among(&args.files, &mut args.backend)?;
     let mut backend = args.backend.open()?;
-    let documents =
-        args.files.iter().map(|path| Document::load(path)).collect::<Result<Vec<_>, _>>()?;
+    let load = |(path, finding): (&PathBuf, &Option<Known>)| match finding {
+        Some(known) => Document::of(path.display().to_string(), &known.minimal),
+        None => Document::load(path),
+    };
+    let documents = args.files.iter().zip(&findings).map(load).collect::<Result<Vec<_>, _>>()?;
     let mut runner = Runner::new(&mut *backend)?;
     let (mut results, mut refusal) = (Vec::new(), None);
-    for document in documents.iter().take_while(|_| !is_interrupted()) {
+    for (document, finding) in documents.iter().zip(&findings).take_while(|_| !is_interrupted()) {
         let verdict = check(&document.plan, runner.profile()).verdict();
         let mut tally = Tally::default();
         if verdict == Verdict::Ok || args.force {
             refuse_excluded(document, &runner)?;
+            runner.set_switch(&Switch::default());
+            finding.iter().try_for_each(|known| set_variables(known, &mut runner))?;
             tally = repeat(&mut runner, document, &args)?;
             if !args.json {
                 output::print(describe(document, verdict, &tally, &args))?;

@@ -158,8 +158,8 @@ pub struct Known {
     pub id: String,
     /// Whether it is expected to fail.
     pub status: Status,
-    /// Its folder.
-    pub dir: PathBuf,
+    /// Its folder, or its snapshot.
+    pub path: PathBuf,
     /// How it looked.
     pub symptom: Symptom,
     /// What it needs, as conditions of the fault language. Empty if that wasn't recorded.
@@ -168,7 +168,7 @@ pub struct Known {
     pub minimal: Schedule,
     /// The name of the backend that it was found on.
     pub backend: Option<String>,
-    /// The words that chose that backend, from `--backend` on.
+    /// The words that chose that backend, from `--backend` on, less any that name a path or a program.
     pub arguments: Vec<String>,
     /// The name of the profile that the backend was held to.
     pub profile: Option<String>,
@@ -180,6 +180,8 @@ pub struct Known {
     pub failure: Option<Failure>,
     /// The variables that it needs on top of the user's.
     pub settings: Switch,
+    /// The variables that its ranks had besides.
+    pub found_under: Switch,
     /// Whether it was found on emulated GPUs.
     pub is_emulated: bool,
 }

@@ -16,6 +16,7 @@ pub mod generate;
 pub(crate) mod identity;
 mod oracle;
 mod property;
+pub mod replay;
 pub mod runner;
 mod scenario;
 pub mod shrink;

@@ -9,6 +9,9 @@ use p2pfuzz_schedule::{Invalid, Plan, Schedule, Span, limits, text};
 use crate::input::dumps::{self, Job};
 use crate::input::import::{self, Cell};
 
+/// The file in a finding's folder that holds its minimal schedule.
+pub const MINIMAL_FILE: &str = "minimal.p2p";
+
 /// A valid schedule, its plan, and the text that their spans point into.
 #[derive(Clone, Debug)]
 pub struct Document {
@@ -57,9 +60,12 @@ pub enum LoadError {
 }
 
 impl Document {
-    /// Reads the file at `path`, or standard input for `-`. A folder is read as Flight Recorder
-    /// dumps, and gives [their schedule](Job::document).
+    /// Reads the file at `path`, or standard input for `-`. A finding's folder gives its minimal
+    /// schedule. Any other is read as Flight Recorder dumps, and gives [theirs](Job::document).
     pub fn load(path: &Path) -> Result<Self, LoadError> {
+        if path.join(MINIMAL_FILE).is_file() {
+            return Self::load(&path.join(MINIMAL_FILE));
+        }
         if path.is_dir() {
             return Job::load(path, &[])?.document();
         }
@@ -85,7 +91,13 @@ impl Document {
 
     /// Parses `text`, in whichever format it has.
     pub fn parse(name: impl Into<String>, text: impl Into<String>) -> Result<Self, LoadError> {
-        let (name, text) = (name.into(), text.into());
+        let (name, mut text) = (name.into(), text.into());
+        let (front_matter, _) = split_front_matter(&text);
+        if !front_matter.is_empty() {
+            // Blank lines in its place keep the numbers of the rest.
+            let (end, blank) = (front_matter.len(), "\n".repeat(front_matter.lines().count()));
+            text.replace_range(..end, &blank);
+        }
         let (format, parsed) = if import::is_pipeline(&name, &text) {
             (Format::Pipeline, import_and_lower(&text))
         } else {
@@ -106,6 +118,16 @@ impl Document {
     pub fn cell(&self, span: Span) -> Option<Cell<'_>> {
         (self.format == Format::Pipeline).then(|| Cell::at(&self.text, span))?
     }
+}
+
+/// The YAML between two `---` lines that a snapshot begins with, if any, and the text after it.
+pub(crate) fn split_front_matter(text: &str) -> (&str, &str) {
+    let is_rule = |line: &str| line.trim() == "---";
+    let mut end = 0;
+    let mut lines = text.split_inclusive('\n').inspect(|line| end += line.len());
+    let opens = lines.find(|line| !line.trim().is_empty()).is_some_and(is_rule);
+    let closes = opens && lines.any(is_rule);
+    text.split_at(if closes { end } else { 0 })
 }
 
 fn import_and_lower(text: &str) -> Result<(Schedule, Plan), Invalid> {

@@ -18,7 +18,7 @@ pub trait Layer {
     /// Whether its messages travel through oneCCL without this tool calling that itself.
     fn is_above_oneccl(&self) -> bool;
 
-    /// Whether an earlier finding may have been made on it.
+    /// Whether an earlier finding may have been made on its backend, under any transport.
     fn may_own(&self, known: &Known) -> bool;
 
     /// The variables that undo what this tool sets for its own sake, for the tests from reports.

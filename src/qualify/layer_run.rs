@@ -4,23 +4,25 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use p2pfuzz_schedule::{BackendError, Patience, Schedule};
+use p2pfuzz_schedule::{BackendError, Schedule};
 
 use super::b60::run_reported_tests;
 use super::layer::{Layer, LayerError, Searched};
 use super::qualification::LayerFinding;
 use super::sequence::Sequence;
-use super::{Check, Replay, Stage, Status, write_snapshot};
+use super::{Check, Replay, Retest, Stage, Status};
 use crate::fuzz::campaign::Summary;
-use crate::fuzz::finding::{Finding, Known};
-use crate::output::finding::Saved;
+use crate::fuzz::finding::{self, Finding, Known};
+use crate::output::finding::{Saved, as_known, load_all, write_pending};
 use crate::output::report::{self, escape};
-use crate::words;
+use crate::{Runner, words};
 
 /// The part of a layer's time that is kept for saving and replaying its findings.
 const TIME_FOR_FINDINGS: f64 = 0.15;
 /// However short the time, a failure that has been met may be shrunk for this long.
 const LEAST_GRACE: Duration = Duration::from_secs(45);
+/// What the runs of a finding on a lower layer may take.
+const REPLAY_TIME: Duration = Duration::from_secs(10);
 
 /// One layer, while it is being tested.
 pub(super) struct LayerRun<'a> {
@@ -111,14 +113,8 @@ impl LayerRun<'_> {
                 check.status = Status::Known;
             }
         }
-        for (known, replay) in known.iter().zip(&summary.known) {
-            let (status, detail) = match replay.still_fails {
-                Some(true) => (Status::Known, "still fails"),
-                Some(false) => (Status::Passed, "no longer fails"),
-                None => (Status::Skipped, "could not be run on this layer"),
-            };
-            checks.push(Check::new(escape::path(&known.dir), status, detail));
-        }
+        self.stage.known = Retest::of_campaign(known, summary);
+        checks.extend(self.stage.known.iter().map(|retest| retest.check(Status::Skipped)));
     }
 
     fn add_finding(&mut self, finding: &Finding, saved: &Saved) {
@@ -129,6 +125,7 @@ impl LayerRun<'_> {
             replay: None,
             lowest_layer: None,
             snapshot: None,
+            regression: false,
             summary: report::summary(finding, saved),
         };
         let summary = escape::line(&finding.failure.summary);
@@ -138,8 +135,24 @@ impl LayerRun<'_> {
             let runs = words::count(finding.runs, "run");
             let rate = format!("its minimal schedule failed {} of {runs}", finding.failures);
             let mut lines = vec![summary, rate];
-            entry.snapshot = self.write_snapshot(finding);
-            entry.replay = self.replay(finding);
+            let known = Known {
+                is_emulated: self.stage.emulated || finding.environment.is_emulated(),
+                ..as_known(finding)
+            };
+            let accepted = load_all(&[&self.sequence.snapshots]).unwrap_or_default().known;
+            let mut earlier = accepted.iter().chain(&self.sequence.campaign.known);
+            if let Some(fixed) =
+                earlier.find(|it| it.id == known.id && it.status == finding::Status::Fixed)
+            {
+                lines.insert(
+                    0,
+                    format!("regression: {} is marked as fixed", escape::path(&fixed.path)),
+                );
+                entry.regression = true;
+            } else if accepted.iter().all(|it| it.id != known.id) {
+                entry.snapshot = self.write_snapshot(finding, &known);
+            }
+            entry.replay = self.replay(finding, &known);
             if let Some(replay) = &entry.replay {
                 lines.push(format!("replay on oneCCL, called as torch calls it: {replay}"));
             }
@@ -162,25 +175,22 @@ impl LayerRun<'_> {
         }
     }
 
-    fn write_snapshot(&self, finding: &Finding) -> Option<PathBuf> {
+    fn write_snapshot(&self, finding: &Finding, known: &Known) -> Option<PathBuf> {
         let dir = &self.sequence.snapshots;
-        let emulated = if self.stage.emulated { "emulated " } else { "" };
-        let layer = format!("{emulated}{}", self.stage.name);
-        write_snapshot(finding, &layer, dir).unwrap_or_else(|cause| {
+        write_pending(finding, known, &self.stage.name, dir).map(Some).unwrap_or_else(|cause| {
             self.log(&format!("cannot write a snapshot to {}: {cause}", escape::path(dir)));
             None
         })
     }
 
-    fn replay(&self, finding: &Finding) -> Option<Replay> {
+    fn replay(&self, finding: &Finding, known: &Known) -> Option<Replay> {
         let backend = self.layer.open_replay(finding)?;
         self.log(&format!("replaying the {} on oneCCL", finding.failure.symptom));
-        // A hang moves the blame to a lower layer only if it outlasts the long deadline.
-        let patience = if self.layer.is_above_oneccl() { Patience::Long } else { Patience::Normal };
-        Some(match backend {
-            Ok(mut backend) => Replay::of(finding, &mut *backend, patience),
-            Err(error) => Replay::Skipped { reason: error.to_string() },
-        })
+        let interrupt = &self.sequence.campaign.interrupt;
+        let replay = backend.and_then(|mut backend| {
+            Ok(Replay::of(known, &mut Runner::new(&mut *backend)?, REPLAY_TIME, interrupt))
+        });
+        Some(replay.unwrap_or_else(|error| Replay::Skipped { reason: error.to_string() }))
     }
 
     fn log(&self, line: &str) {

@@ -2,24 +2,25 @@
 
 mod b60;
 mod check;
-mod files;
 mod gpus;
 mod inventory;
+mod junit;
 mod layer;
 mod layer_run;
 pub mod litmus;
 mod qualification;
-mod replay;
+mod regression;
 mod retry;
 mod sequence;
 mod stage;
 
+pub use crate::fuzz::replay::Replay;
 pub use check::{Check, Status};
-pub use files::{write_junit, write_snapshot};
 pub use gpus::Gpus;
 pub use inventory::{Component, Inventory};
+pub use junit::write_junit;
 pub use layer::{Layer, LayerError, Searched};
 pub use qualification::Qualification;
-pub use replay::Replay;
+pub use regression::Retest;
 pub use sequence::Sequence;
 pub use stage::{Stage, Verdict};

@@ -1,12 +1,14 @@
 //! All that was learned of a box, as text and as JSON.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::stage::EMULATED;
-use super::{Gpus, Replay, Stage, Status, Verdict};
+use super::{Gpus, Replay, Retest, Stage, Status, Verdict};
+use crate::fuzz::finding::Known;
 use crate::output::finding::Entry;
 use crate::output::report::escape;
 
@@ -21,7 +23,6 @@ pub struct Qualification {
     pub(super) stages: Vec<Stage>,
     pub(super) findings: Vec<LayerFinding>,
     pub(super) junit: PathBuf,
-    pub(super) snapshots: PathBuf,
 }
 
 /// A finding, with what the sequence adds to it. An unconfirmed one is blamed on no layer.
@@ -33,6 +34,8 @@ pub(super) struct LayerFinding {
     pub replay: Option<Replay>,
     pub lowest_layer: Option<String>,
     pub snapshot: Option<PathBuf>,
+    /// Whether a finding with its id is marked as fixed.
+    pub regression: bool,
     #[serde(skip)]
     pub summary: String,
 }
@@ -54,9 +57,20 @@ impl Qualification {
         self.stages.iter().filter_map(first_of).collect()
     }
 
-    /// Whether it left a snapshot to review.
-    pub fn has_snapshots(&self) -> bool {
-        self.findings.iter().any(|finding| finding.snapshot.is_some())
+    /// The snapshots that it left to review.
+    pub fn snapshots(&self) -> BTreeSet<&Path> {
+        self.findings.iter().filter_map(|finding| finding.snapshot.as_deref()).collect()
+    }
+
+    /// Whether `known` is open, passed on `layer`, and still fails on no other.
+    pub fn seems_fixed(&self, known: &Known, layer: &str) -> bool {
+        let retests = || self.retests().filter(|(_, retest)| retest.is_of(known));
+        retests().any(|(name, retest)| name == layer && retest.seems_fixed())
+            && retests().all(|(_, retest)| retest.replay.fails() != Some(true))
+    }
+
+    fn retests(&self) -> impl Iterator<Item = (&str, &Retest)> {
+        self.stages.iter().flat_map(|stage| stage.known.iter().map(|retest| (&*stage.name, retest)))
     }
 
     /// The object that `--json` prints.
@@ -72,6 +86,7 @@ impl Qualification {
             "schedules": self.stages.iter().map(|stage| stage.schedules).sum::<u64>(),
             "messages": self.stages.iter().map(|stage| stage.messages).sum::<u64>(),
             "findings": self.findings,
+            "known": Vec::from_iter(self.retests().map(|(_, retest)| retest)),
             "notes": notes,
             "gpus": self.gpus,
             "layers": self.stages,
@@ -119,6 +134,10 @@ impl Qualification {
                 lines.push(format!("{subject} {predicate} {}", crate::words::commas(names)));
             }
         }
+        let is_back = self.retests().any(|(_, retest)| retest.regression);
+        if is_back || self.findings.iter().any(|finding| finding.regression) {
+            lines.push("regression: a finding that is marked as fixed has come back".into());
+        }
         if let Some(layer) = self.blamed_layer() {
             lines.push(format!(
                 "blame {layer} first: direct copies fail without oneCCL, so look at the driver \
@@ -134,9 +153,6 @@ impl Qualification {
             lines.push(format!("the campaigns used {used}; for all, give --ranks {usable}"));
         }
         lines.push(format!("seed {}; JUnit in {}", self.seed, escape::path(&self.junit)));
-        if self.has_snapshots() {
-            lines.push(format!("pending snapshots in {}", escape::path(&self.snapshots)));
-        }
         lines.join("\n  ") + "\n"
     }
 }

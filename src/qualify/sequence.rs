@@ -18,6 +18,8 @@ const DEFAULT_TIME: Duration = Duration::from_secs(180);
 pub struct Sequence<'a> {
     /// The campaign for each layer. Its time is that of all layers together.
     pub campaign: Campaign,
+    /// The earlier findings that couldn't be read.
+    pub damaged: Vec<Check>,
     /// The GPUs to copy between, if a layer uses this machine's.
     pub gpus: Option<Gpus>,
     /// How to start the process that copies.
@@ -36,6 +38,9 @@ impl Sequence<'_> {
         let start = Instant::now();
         let (mut stages, mut findings) = (Vec::new(), Vec::new());
         self.write_junit(&stages, layers)?;
+        if !self.damaged.is_empty() {
+            stages.push(Stage { checks: self.damaged.clone(), ..Stage::new("known findings") });
+        }
         stages.extend(self.gpus.as_ref().map(|gpus| self.copy_between(gpus)));
         for (done, layer) in layers.iter().enumerate() {
             self.write_junit(&stages, &layers[done..])?;
@@ -52,7 +57,6 @@ impl Sequence<'_> {
             stages,
             findings,
             junit: self.junit.clone(),
-            snapshots: self.snapshots.clone(),
         })
     }
 
@@ -89,7 +93,7 @@ impl Sequence<'_> {
     }
 
     fn write_stages(&self, stages: &[Stage]) -> Result<(), LayerError> {
-        write_junit(stages, &self.junit).map_err(|cause| {
+        write_junit("hw-fuzz", stages, &self.junit).map_err(|cause| {
             LayerError::BadInput(format!("cannot write {}: {cause}", escape::path(&self.junit)))
         })
     }

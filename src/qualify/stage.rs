@@ -6,7 +6,7 @@ use anstyle::{AnsiColor, Style};
 use p2pfuzz_schedule::Environment;
 use serde::Serialize;
 
-use super::{Check, Status};
+use super::{Check, Retest, Status};
 use crate::fuzz::generate::Coverage;
 use crate::output::report::escape;
 use crate::words;
@@ -20,6 +20,8 @@ pub struct Stage {
     pub name: String,
     /// Each test, and each finding of the campaign.
     pub checks: Vec<Check>,
+    /// What became of each earlier finding.
+    pub known: Vec<Retest>,
     /// How many schedules its campaign ran.
     pub schedules: u64,
     /// The messages in them.

@@ -56,8 +56,12 @@ fn rivals_overwrite_nothing_and_a_watcher_sees_only_whole_findings() {
     thread::scope(|scope| {
         scope.spawn(|| {
             while !done.load(Ordering::Relaxed) {
-                for known in load_all(out.path()).unwrap() {
-                    assert_eq!(names_in(&known.dir), FILES);
+                for known in load_all(&[out.path()])
+                    .inspect(|it| assert!(it.damaged.is_empty()))
+                    .unwrap()
+                    .known
+                {
+                    assert_eq!(names_in(&known.path), FILES);
                 }
             }
         });
@@ -68,7 +72,7 @@ fn rivals_overwrite_nothing_and_a_watcher_sees_only_whole_findings() {
             assert_eq!(json(&saved)["dir"], saved.entry.dir);
         }
     });
-    assert_eq!(load_all(out.path()).unwrap().len(), 16);
+    assert_eq!(load_all(&[out.path()]).unwrap().known.len(), 16);
     assert_eq!(out.path().read_dir().unwrap().count(), 17, "no draft is left");
     assert_eq!(fs::read_to_string(in_the_way).unwrap(), "the user's own file");
 }
@@ -106,7 +110,7 @@ fn files_load_however_an_editor_saved_them() {
     let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [text.into_bytes(), utf16, br#"{"symptom": " Zeros", "later": [1]}"#.to_vec()] {
         write_file(&saved.dir, "finding.json", bytes);
-        let known = load_all(&saved.dir.join("finding.json")).unwrap().remove(0);
+        let known = load_all(&[saved.dir.join("finding.json")]).unwrap().known.remove(0);
         assert_eq!((known.symptom, known.minimal.messages()), (Symptom::Zeros, 1));
     }
 }
@@ -122,10 +126,10 @@ fn a_damaged_finding_is_refused_with_its_path_and_the_cause() {
         (r#"{"symptom": "ze"#, "line 1"),
     ] {
         write_file(&saved.dir, "finding.json", text);
-        let message = load_all(out.path()).unwrap_err().to_string();
+        let message = load_all(&[out.path()]).unwrap().damaged[0].to_string();
         assert!(message.contains("001-zeros/finding.json") && message.contains(cause), "{message}");
     }
-    assert!(load_all(&out.path().join("absent")).is_err());
+    assert!(load_all(&[out.path().join("absent")]).is_err());
 }
 
 #[test]

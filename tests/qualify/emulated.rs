@@ -4,11 +4,12 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use serde_json::json;
 use tempfile::tempdir;
 
-use crate::common::{Program, root};
+use crate::common::{Program, installed, root};
 use crate::sequence::snapshot_schedule;
-use crate::{in_dir, junit_cases};
+use crate::{follow, in_dir, junit_cases};
 
 const TIME_LIMIT: Duration = Duration::from_secs(900);
 
@@ -78,4 +79,37 @@ fn the_gpu_path_keeps_to_its_profile() {
     let doctor =
         doctor.run().exits(0).prints("on emulated GPUs").prints("observed, 0 contradicted");
     doctor.prints("finished with CCL_SYCL_PT2PT_READ=1");
+}
+
+/// The walk of docs/qualifying.md. Busy work holds the fill back, so the old release fails nearly
+/// every run, and the new one has to pass as many as that rate calls for.
+#[test]
+#[ignore = "needs oneCCL 2021.15.2 and 2021.16.1"]
+fn the_b60_defect_becomes_a_regression_test() {
+    let dir = tempdir().unwrap();
+    let dir = dir.path();
+    let [old, new] = ["oneccl-2021.15.2", "oneccl"];
+    let replay = |installs: &[&str], words: &str| {
+        let roots =
+            installs.iter().flat_map(|it| ["--ccl-root".into(), installed(&format!(".hw/{it}"))]);
+        in_dir(dir, &format!("replay kept {words}")).args(roots).timeout(TIME_LIMIT).run()
+    };
+    let find = "hw-fuzz --transport ofi --seed 1 --runs 1 --max-findings 1 --snapshots kept";
+    let found = emulated(dir, old, find).run().exits(1);
+    follow(dir, &found.prints("mv kept/oneccl-wrong-data-51626436.snap.new"), "To accept:")
+        .exits(0);
+
+    let table = replay(&[new, old], "--json").exits(0).json();
+    let results = table["results"].as_array().unwrap().iter();
+    assert_eq!(
+        Vec::from_iter(results.map(|it| json!([it["release"], it["fails"], it["emulated"]]))),
+        [json!(["2021.15.2", true, true]), json!(["2021.16.1", false, true])]
+    );
+    assert!(["first", "last"].iter().all(|end| table["releases"][0][end] == "2021.15.2"));
+
+    let passed = replay(&[new], "").exits(0).prints("no longer fails");
+    let updated = follow(dir, &passed, "To record").exits(0);
+    follow(dir, &updated, "To accept:").exits(0);
+    replay(&[old], "--junit back.xml").exits(1).prints("1 regression").prints("were emulated");
+    assert!(junit_cases(dir.join("back.xml"))[0].ends_with("51626436.snap: failure"));
 }

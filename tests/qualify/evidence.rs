@@ -16,6 +16,7 @@ use tempfile::tempdir;
 
 use crate::common::BINARY;
 use crate::junit_cases;
+use crate::replay::replay;
 
 /// What goes wrong in a run.
 #[derive(Clone, Copy)]
@@ -127,6 +128,7 @@ fn qualify(change: impl FnOnce(&mut TestLayer)) -> (Qualification, Vec<String>, 
     (campaign.runs, campaign.max_findings) = (Some(20), Some(1));
     let sequence = Sequence {
         campaign,
+        damaged: Vec::new(),
         gpus: None,
         options: Options::new(BINARY),
         junit: out.join("junit.xml"),
@@ -150,7 +152,7 @@ fn assert_unconfirmed((qualification, cases, junit): (Qualification, Vec<String>
     assert!(verdict.contains("unconfirmed") && !text.contains("lowest layer"), "{text}");
     assert!(junit.contains(r#"<error message="unconfirmed: "#), "{junit}");
     assert!(!cases.iter().any(|case| case.ends_with("failure")), "{cases:?}");
-    assert!(!qualification.has_snapshots());
+    assert!(qualification.snapshots().is_empty());
 }
 
 #[test]
@@ -181,9 +183,16 @@ fn a_test_whose_ranks_are_killed_is_run_again() {
 #[test]
 fn so_is_a_replay() {
     let finding = crate::replay::finding("b60-batch-corruption");
-    let after = |kills| Replay::of(&finding, &mut unlucky(Mishap::Killed, kills), Patience::Long);
+    let after = |kills| replay(&finding, &mut unlucky(Mishap::Killed, kills));
     assert!(matches!(after(2), Replay::NotReproduced { .. }));
     assert_eq!(after(u32::MAX), Replay::Skipped { reason: "rank 1 was killed".into() });
+}
+
+#[test]
+fn a_replay_believes_a_hang_only_the_second_time() {
+    let finding = crate::replay::finding("hang if batched");
+    let fails = |hangs| replay(&finding, &mut unlucky(Mishap::Fault("hang"), hangs)).fails();
+    assert_eq!([0, 1, 2].map(fails), [Some(false), None, Some(true)]);
 }
 
 #[test]

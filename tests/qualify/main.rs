@@ -1,4 +1,4 @@
-//! `doctor` and `hw-fuzz`.
+//! `doctor`, `hw-fuzz` and `replay`.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -7,6 +7,7 @@ mod emulated;
 mod evidence;
 mod hardware;
 mod litmus;
+mod regressions;
 mod replay;
 mod sequence;
 
@@ -31,4 +32,14 @@ fn junit_cases(file: impl AsRef<Path>) -> Vec<String> {
         format!("{suite}/{name}: {}", result.unwrap_or("passed"))
     };
     xml.descendants().filter(|node| node.has_tag_name("testcase")).map(describe).collect()
+}
+
+/// Runs the commands that `finished` printed under `heading`, in a shell that has only the binary.
+fn follow(dir: &Path, finished: &common::Finished, heading: &str) -> common::Finished {
+    let lines = finished.stdout.lines().skip_while(|line| !line.starts_with(heading)).skip(1);
+    let commands = Vec::from_iter(lines.take_while(|line| line.starts_with("  ")));
+    assert!(!commands.is_empty(), "no commands under {heading:?} from {finished}");
+    let script = format!("p2pfuzz() {{ \"$P2PFUZZ\" \"$@\"; }}\n{}", commands.join("\n"));
+    let shell = common::Program::new("sh").args(["-ec", &script]).dir(dir);
+    shell.env("P2PFUZZ", common::BINARY).run()
 }

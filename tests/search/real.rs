@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use p2pfuzz::output::finding::load_all;
 use p2pfuzz::sim::fault::Defect;
 use serde_json::Value;
 
-use crate::common::{Program, case, ccl_root, p2pfuzz, python};
+use crate::common::{Program, case, ccl_root, files_in, p2pfuzz, python, root};
 
 fn stored(defect: &str) -> String {
     format!("snapshots/real/{defect}.p2p")
@@ -30,32 +31,64 @@ fn symptom(program: Program) -> Value {
     program.run().json()["results"][0]["symptom"].clone()
 }
 
+/// The simulator has no model of these two, so they get their bare symptom.
+const UNMODELLED: [&str; 2] = ["intel-mpi-avx512", "oneccl-odd-all-reduce"];
+
 #[test]
-fn the_model_of_each_defect_fails_on_its_real_schedule() {
-    for (name, expected) in [
-        ("oneccl-serial-group", "hang"),
-        ("oneccl-group-waits-last", "late"),
-        ("oneccl-reorder", "wrong-message"),
-        ("oneccl-one-way-all-to-all", "untouched"),
-        ("oneccl-strict-all-gather", "hang"),
-        ("gloo-second-wait", "hang"),
-    ] {
-        let profile = Defect::named(name).unwrap().profiles.last().unwrap();
-        let run = || {
-            p2pfuzz([
-                "run",
-                &stored(name),
-                "--backend",
-                "sim",
-                "--profile",
-                profile,
-                "--repeat",
-                "50",
-                "--json",
-            ])
+fn each_snapshot_passes_on_the_simulator_and_fails_with_the_model_of_its_defect() {
+    let files = files_in("snapshots/real", "p2p");
+    let known = load_all(&[root().join("snapshots/real")]).unwrap().known;
+    assert_eq!(known.len(), files.len());
+    for (file, known) in files.iter().zip(known) {
+        let name = known.path.file_stem().unwrap().to_str().unwrap();
+        let (fault, profile) = match Defect::named(name) {
+            Some(defect) => (name, *defect.profiles.last().unwrap()),
+            None if UNMODELLED.contains(&name) => (known.symptom.name(), "oneccl"),
+            None => panic!("{name} is not in the catalogue"),
         };
-        assert_eq!(symptom(run()), Value::Null, "{name}");
-        assert_eq!(symptom(run().args(["--fault", name])), expected, "{name}");
+        let fails = |faults: &[&str]| {
+            let replay =
+                p2pfuzz(["replay", file, "--json", "--backend", "sim", "--profile", profile]);
+            replay.args(faults).run().exits(0).json()["results"][0]["fails"].clone()
+        };
+        assert_eq!(fails(&[]), false, "{name}");
+        // A fault acts on messages, and a reduction has none.
+        assert!(known.minimal.messages() == 0 || fails(&["--fault", fault]) == true, "{name}");
+    }
+}
+
+/// Whether each of these snapshots fails, on its own backend as `just hw-setup` installs it.
+fn replayed(names: &[&str], install: [&str; 2], more: &[&str]) -> Vec<Value> {
+    let replay = p2pfuzz(["replay", "--json"]).args(names.iter().map(|name| stored(name)));
+    let json = replay.args(install).args(more).timeout(Duration::from_secs(900)).run().json();
+    let results = json["results"].as_array().unwrap().iter();
+    results
+        .map(|it| if it["fails"].is_null() { &it["detail"] } else { &it["fails"] }.clone())
+        .collect()
+}
+
+/// Left out are NCCL's, which need a GPU, and the 2 GiB message, which has a test of its own.
+#[test]
+#[ignore = "needs oneCCL and torch: just hw-setup"]
+fn the_snapshots_still_fail_on_their_libraries() {
+    let on_oneccl = ["--ccl-root", &ccl_root()];
+    let steady = [
+        "oneccl-lost-ack",
+        "oneccl-odd-all-reduce",
+        "oneccl-one-way-all-to-all",
+        "oneccl-serial-group",
+        "oneccl-strict-all-gather",
+    ];
+    assert_eq!(replayed(&steady, on_oneccl, &[]), [true; 5]);
+    assert_eq!(replayed(&["oneccl-group-skips-queue"], on_oneccl, &["--no-peer-access"]), [true]);
+    assert_eq!(replayed(&["gloo-second-wait"], ["--python", &python()], &[]), [true]);
+    let lacks_avx512 = !std::arch::is_x86_feature_detected!("avx512f");
+    assert_eq!(replayed(&["intel-mpi-avx512"], on_oneccl, &[]), [lacks_avx512]);
+
+    // These two come and go with the machine's timing, so they need only fail in no other way.
+    let flaky = ["oneccl-group-waits-last", "oneccl-reorder"];
+    for seen in replayed(&flaky, on_oneccl, &["--time", "1s"]) {
+        assert!(seen.as_str().is_none_or(|detail| detail.contains("time ran out")), "{seen}");
     }
 }
 
@@ -88,22 +121,4 @@ fn oneccls_flat_all_gather_hangs_in_strict_order() {
         symptom(run.env("CCL_STRICT_ORDER", "1").env("CCL_ALLGATHER", algorithm))
     };
     assert_eq!([with("flat"), with("ring")], ["hang".into(), Value::Null]);
-}
-
-/// These two come and go with the machine's timing, so only their kind is asserted, not a rate.
-#[test]
-#[ignore = "needs oneCCL: just hw-setup"]
-fn oneccl_over_mpi_fails_in_no_other_way_than_it_did() {
-    for (name, known) in [("oneccl-group-waits-last", "late"), ("oneccl-reorder", "wrong-message")]
-    {
-        let seen = symptom(on_oneccl("run", "cpu", "mpi").args([&stored(name), "--repeat", "3"]));
-        assert!(seen == known || seen.is_null(), "{name}: {seen}");
-    }
-}
-
-#[test]
-#[ignore = "needs torch: just hw-setup"]
-fn gloo_hangs_on_a_second_wait() {
-    let run = p2pfuzz(["run", &stored("gloo-second-wait"), "--backend", "torch:gloo", "--json"]);
-    assert_eq!(symptom(run.args(["--python", &python()])), "hang");
 }

@@ -43,7 +43,24 @@ fn a_finding_names_the_one_setting_that_it_needs_and_is_replayed_with_it() {
     let mut again = varying();
     again.known = vec![load(&save(finding, out.path()).unwrap().dir).unwrap()];
     let summary = again.run(&mut hanging_under_e(), |_| {}).unwrap();
-    assert_eq!((summary.findings.len(), summary.known[0].still_fails), (0, Some(true)));
+    assert_eq!((summary.findings.len(), summary.known[0].replay.fails()), (0, Some(true)));
+
+    // A variable that the user had set counts too, where the backend documents it.
+    let known = &mut again.known[0];
+    known.found_under = std::mem::take(&mut known.settings);
+    again.runs = Some(0);
+    let replayed = |campaign: &Campaign| {
+        let mut backend = with_settings(Scripted::new(&["hang if batch-ops>=2"], |run, seen| {
+            assert!(!is_set(run, "LD_PRELOAD"));
+            seen.stops.retain(|_| is_set(run, "E"));
+            Ok(())
+        }));
+        campaign.run(&mut backend, |_| {}).unwrap().known.remove(0).replay
+    };
+    again.known[0].found_under.0.extend(switch("LD_PRELOAD").0);
+    assert_eq!(replayed(&again).fails(), Some(true));
+    again.known[0].settings = switch("LD_PRELOAD");
+    assert!(replayed(&again).to_string().starts_with("skipped: it needs LD_PRELOAD=1"));
 }
 
 #[test]

@@ -44,7 +44,7 @@ fn findings_load_with_their_evidence() {
     for (path, backend, is_emulated) in
         [("d317e18/findings/simulated", "sim", false), ("492e803/findings/simulated", "sim", false)]
     {
-        let [known] = &load_all(&stored(path)).unwrap()[..] else { panic!("{path}") };
+        let [known] = &load_all(&[stored(path)]).unwrap().known[..] else { panic!("{path}") };
         assert_eq!((known.backend.as_deref(), known.is_emulated), (Some(backend), is_emulated));
         assert_eq!((known.symptom, known.minimal.messages()), (Symptom::Zeros, 1), "{path}");
         assert!(known.conditions.contains("batched") && known.failures > 0, "{path}");

@@ -31,6 +31,8 @@ const ANY_DEVICE_SETTINGS: &[Choices] = &[
     ("CCL_BCAST", &["naive", "ring", "double_tree"]),
     // vars.hpp
     ("CCL_STRICT_ORDER", &["1"]),
+    // Never varied, but a stored finding may need it.
+    ("I_MPI_OFFLOAD_FAST_MEMCPY", &[]),
 ];
 
 /// The manual advises against more than one worker for GPU buffers.

@@ -44,7 +44,7 @@ pub const SECRET_VAR: &str = "P2PFUZZ_SECRET";
 /// worker that can open its pipe sends its standard output and error there.
 pub const OUTPUT_VAR: &str = "P2PFUZZ_OUTPUT";
 /// The variables that steer the libraries under test.
-pub(crate) const SETTING_PREFIXES: [&str; 13] = [
+pub const SETTING_PREFIXES: [&str; 13] = [
     "CCL_",
     "NCCL_",
     "FI_",

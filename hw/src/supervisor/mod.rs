@@ -100,7 +100,7 @@ impl Backend for Supervisor {
             capabilities.survives_wrong_data = true;
             capabilities.exclusions = recipe.exclusions.clone();
             capabilities.settings = recipe.settings.clone();
-            capabilities.settings.retain(|setting| !recipe.is_set(&setting.name));
+            capabilities.settings.retain(|it| it.values.is_empty() || !recipe.is_set(&it.name));
         }
         capabilities
     }

@@ -11,8 +11,9 @@ use crate::cli::backend::BackendName::{Oneccl, TorchGloo, TorchXccl};
 use crate::cli::backend::{BackendArgs, BackendName};
 use crate::cli::campaign::{CampaignArgs, Conducted, conduct};
 use crate::cli::exit::Error;
+use crate::cli::replay::stack;
 use crate::fuzz::finding::{Finding, Known};
-use crate::qualify::{Layer, LayerError, Searched};
+use crate::qualify::{Layer, LayerError, Qualification, Searched};
 
 /// A layer, as options choose it.
 pub struct ChosenLayer<'a> {
@@ -80,6 +81,14 @@ impl ChosenLayer<'_> {
         self.backend.is_emulated() || (self.is_on_real_xpus() && self.backend.listen.is_none())
     }
 
+    /// The command that records which of the earlier findings this layer shows to be fixed.
+    pub fn update_advice(&self, known: &[Known], qualification: &Qualification) -> String {
+        let is_fixed = |known: &&Known| {
+            stack::is_own(known, &self.backend) && qualification.seems_fixed(known, &self.name())
+        };
+        stack::update_advice(&Vec::from_iter(known.iter().filter(is_fixed)), &self.backend)
+    }
+
     fn is_on_real_xpus(&self) -> bool {
         let on_gpu = matches!(self.backend.device, None | Some(Device::Gpu));
         on_gpu && matches!(self.backend.backend, Some(TorchXccl | Oneccl))
@@ -123,9 +132,7 @@ impl Layer for ChosenLayer<'_> {
 
     fn may_own(&self, known: &Known) -> bool {
         let theirs = BackendArgs::parse_words(&known.arguments).unwrap_or_default();
-        let transports = theirs.transport.zip(self.backend.transport);
         theirs.backend.is_none_or(|name| Some(name) == self.backend.backend)
-            && transports.is_none_or(|(theirs, ours)| theirs == ours)
     }
 
     fn reported_settings(&self) -> Switch {

@@ -12,7 +12,8 @@ use super::campaign::CampaignArgs;
 use super::exit::{Error, Outcome};
 use super::output;
 use crate::Document;
-use crate::qualify::{Gpus, Qualification, Sequence, Verdict};
+use crate::output::finding::review_commands;
+use crate::qualify::{Gpus, Sequence, Verdict};
 
 const AFTER_HELP: &str = "\
 It copies directly between each pair of Intel GPUs. Then, on torch's XCCL under each transport, it
@@ -63,13 +64,13 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
     let from = args.from.as_deref().map(Document::load).transpose()?;
     let needs_xpus = layers.iter().any(ChosenLayer::needs_xpus);
     let gpus = needs_xpus.then(|| find_gpus(&args.backend)).transpose()?;
-    let mut campaign = args.campaign.campaign()?;
+    let (mut campaign, damaged) = args.campaign.campaign()?;
     campaign.from = from.map(|document| document.schedule);
     let out = &args.campaign.out;
     let in_checkout = checkout().map(|root| root.join("snapshots/hw-fuzz"));
-    let is_reviewable = args.snapshots.is_none() && in_checkout.is_some();
     let sequence = Sequence {
         campaign,
+        damaged,
         gpus,
         options: args.backend.options()?,
         junit: args.junit.clone().unwrap_or_else(|| out.join("junit.xml")),
@@ -82,7 +83,10 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
     if args.json {
         output::json(&qualification.to_json())?;
     } else {
-        output::print(qualification.to_text() + next_step(&qualification, is_reviewable))?;
+        let known = &sequence.campaign.known;
+        let updates = layers.iter().map(|layer| layer.update_advice(known, &qualification));
+        let review = review_commands(qualification.snapshots());
+        output::print(qualification.to_text() + &String::from_iter(updates) + &review)?;
     }
     written?;
     match qualification.verdict() {
@@ -91,17 +95,6 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
             Err(Error::Tester(format!("this box could not be qualified\n{reasons}")))
         }
         verdict => Ok(Outcome::of(verdict == Verdict::Failed, args.expect_failure)),
-    }
-}
-
-/// `is_reviewable`: whether `just review` looks where the snapshots are.
-fn next_step(qualification: &Qualification, is_reviewable: bool) -> &'static str {
-    match (qualification.has_snapshots(), is_reviewable) {
-        (false, _) => "",
-        (true, true) => "\nReview them:\n  just review\n",
-        (true, false) => {
-            "\nCopy them to snapshots/hw-fuzz in a checkout, and there:\n  just review\n"
-        }
     }
 }
 

@@ -10,6 +10,7 @@ use crate::fuzz::candidate::Case;
 use crate::fuzz::compare::Symptom;
 use crate::fuzz::explain::{curing_switches, explain, resembles};
 use crate::fuzz::finding::{Explanation, Finding, Known};
+use crate::fuzz::identity;
 use crate::fuzz::oracle::Oracle;
 use crate::fuzz::runner::{Error, Runner};
 use crate::fuzz::shrink::{FirstFailure, Limits, Shrunk, minimize};
@@ -193,9 +194,11 @@ impl State<'_> {
         let has_same_text = |old: &Finding| {
             old.is_confirmed() && old.minimal == *schedule && old.settings == signature.settings
         };
+        let library = &self.config.target.name;
+        let id = identity::id(library, case.failure.symptom, &signature.settings, schedule);
         let is_known = |old: &Known| {
-            let is_alike = Signature::new(old.symptom).looks_like(&case.failure);
-            is_alike && old.minimal == *schedule && old.settings == signature.settings
+            let id_here = identity::id(library, old.symptom, &old.settings, &old.minimal);
+            self.campaign.excuses(old) && (old.id == id || id_here == id)
         };
         let by_cause = self.causes.iter().find(is_same).map(|cause| cause.owner);
         by_cause

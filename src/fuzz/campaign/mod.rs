@@ -17,8 +17,9 @@ use std::time::Duration;
 use p2pfuzz_schedule::{Backend, BackendError, Invalid, Schedule};
 
 use crate::fuzz::compare::Failure;
-use crate::fuzz::finding::{Finding, Known, Target};
+use crate::fuzz::finding::{Finding, Known, Status, Target};
 use crate::fuzz::generate::Coverage;
+use crate::fuzz::replay::Replay;
 use crate::fuzz::runner::{Error, Runner};
 use config::Config;
 use jobs::Jobs;
@@ -64,7 +65,7 @@ pub struct Campaign {
     pub first: Vec<Schedule>,
     /// A schedule to run and then mutate, instead of generating any.
     pub from: Option<Schedule>,
-    /// Earlier findings. Each is replayed, and one that still fails is not reported as new.
+    /// Earlier findings. Each is replayed, and an open one is not reported as new.
     pub known: Vec<Known>,
     /// How findings name the backend, where its capabilities don't say enough.
     pub target: Option<Target>,
@@ -99,7 +100,7 @@ pub struct Summary {
     /// The new findings, one for each cause.
     pub findings: Vec<Finding>,
     /// What became of each of [`Campaign::known`].
-    pub known: Vec<Replay>,
+    pub known: Vec<Recurrence>,
     /// Whether it was interrupted.
     pub interrupted: bool,
     /// What it had to work around, in sentences: ranks killed from outside, launches that failed,
@@ -108,10 +109,10 @@ pub struct Summary {
 }
 
 /// What became of an earlier finding.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Replay {
-    /// Whether its minimal schedule failed as before; nothing if it couldn't be run here.
-    pub still_fails: Option<bool>,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Recurrence {
+    /// What its minimal schedule did.
+    pub replay: Replay,
     /// How many failures of the search were put down to it.
     pub sightings: u64,
 }
@@ -167,6 +168,11 @@ impl Campaign {
             [only] => self.run(&mut **only, listener),
             _ => self.run_on(Jobs::Many(backends), &mut listener),
         }
+    }
+
+    /// Whether failures may be put down to `known`: none of the findings with its id is fixed.
+    fn excuses(&self, known: &Known) -> bool {
+        self.known.iter().all(|other| other.id != known.id || other.status == Status::Open)
     }
 
     fn run_on(&self, mut jobs: Jobs, listener: &mut dyn FnMut(Event)) -> Result<Summary, Error> {

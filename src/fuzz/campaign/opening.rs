@@ -1,9 +1,9 @@
 //! What comes before the search: the canary, earlier findings, and the user's own schedules.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use p2pfuzz_schedule::BackendError::{Disturbed, OutOfMemory, Refused};
-use p2pfuzz_schedule::{Plan, Schedule, Switch};
+use p2pfuzz_schedule::Schedule;
 
 use super::canary;
 use super::state::{Owner, State};
@@ -11,11 +11,14 @@ use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::finding::Known;
 use crate::fuzz::generate::Features;
 use crate::fuzz::property::describe;
+use crate::fuzz::replay::Replay;
 use crate::fuzz::runner::{Error, Runner};
 use crate::fuzz::scenario::Scenario;
 use crate::fuzz::shrink::FirstFailure;
 use crate::fuzz::signature::Signature;
-use crate::fuzz::soundness::require_ok;
+
+/// What the runs of one earlier finding may take.
+const REPLAY_TIME: Duration = Duration::from_secs(10);
 
 impl State<'_> {
     pub fn open(&mut self, runner: &mut Runner) -> Result<(), Error> {
@@ -24,7 +27,7 @@ impl State<'_> {
         canary::run(runner, self.config.first_world().ranks)?;
         runner.keeps_ranks = false;
         for (index, known) in campaign.known.iter().enumerate() {
-            self.replay(index, known, runner)?;
+            self.replay(index, known, runner);
         }
         Arc::get_mut(&mut self.config).expect("no job has it yet").start_clock();
         for schedule in campaign.first.iter().chain(&campaign.from) {
@@ -36,42 +39,20 @@ impl State<'_> {
         Ok(())
     }
 
-    /// Notes whether an earlier finding still fails, and steers around it unless it has passed.
-    fn replay(&mut self, index: usize, known: &Known, runner: &mut Runner) -> Result<(), Error> {
-        let mut signature = Signature::new(known.symptom);
-        signature.settings = known.settings.clone();
-        signature.is_flaky = known.failures < known.runs;
-        let limits = &self.config.limits;
-        let mut still_fails = None;
-        let is_valid = require_ok(&known.minimal, runner.profile()).is_ok()
-            && runner.exclusion_of(&Plan::lower(&known.minimal)?)?.is_none();
-        if is_valid {
-            runner.set_switch(&known.settings);
-            still_fails = match FirstFailure::provoke(runner, &known.minimal, limits) {
-                Ok(None) if limits.is_reached() => None,
-                Ok(failure) => {
-                    Some(failure.is_some_and(|it| signature.looks_like(&it.case.failure)))
-                }
-                Err(Error::Backend(Refused(cause) | OutOfMemory(cause) | Disturbed(cause))) => {
-                    runner.note_setback(&cause);
-                    None
-                }
-                Err(error) => return Err(error),
-            };
-            runner.set_switch(&Switch::default());
-            runner.restart();
-        }
-        self.summary.known[index].still_fails = still_fails;
-        // A flaky failure that didn't show in a few seconds may well be there still.
-        let is_gone = still_fails == Some(false) && !signature.is_flaky;
+    /// Notes whether an earlier finding still fails. An open one is steered around unless it passed.
+    fn replay(&mut self, index: usize, known: &Known, runner: &mut Runner) {
+        let replay = Replay::of(known, runner, REPLAY_TIME, &self.campaign.interrupt);
         if let Ok(conditions) = known.conditions.parse()
             && !known.conditions.is_empty()
-            && !is_gone
+            && replay.fails() != Some(false)
+            && self.campaign.excuses(known)
         {
-            signature.conditions = conditions;
+            let mut signature = Signature::new(known.symptom);
+            (signature.conditions, signature.settings) = (conditions, known.settings.clone());
+            signature.is_flaky = known.failures < known.runs;
             self.add_cause(Owner::Known(index), signature);
         }
-        Ok(())
+        self.summary.known[index].replay = replay;
     }
 
     fn run_as_given(&mut self, runner: &mut Runner, schedule: &Schedule) -> Result<(), Error> {

@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::config::Config;
 use super::jobs::Jobs;
 use super::shard::{Kind, Report, Shard};
-use super::{Campaign, Event, Replay, Summary};
+use super::{Campaign, Event, Recurrence, Summary};
 use crate::fuzz::generate::Coverage;
+use crate::fuzz::replay::Replay;
 use crate::fuzz::runner::Error;
 use crate::fuzz::shrink::FirstFailure;
 use crate::fuzz::signature::Signature;
@@ -72,12 +73,13 @@ pub(super) struct Cursor {
 
 impl<'a> State<'a> {
     pub fn new(campaign: &'a Campaign, config: Config, listener: &'a mut dyn FnMut(Event)) -> Self {
+        let replay = Replay::Skipped { reason: "the campaign ended before this".into() };
         let summary = Summary {
             schedules: 0,
             messages: 0,
             coverage: Coverage::new(&config.space),
             findings: Vec::new(),
-            known: vec![Replay::default(); campaign.known.len()],
+            known: vec![Recurrence { replay, sightings: 0 }; campaign.known.len()],
             interrupted: false,
             notes: config.exclusion_notes.clone(),
         };

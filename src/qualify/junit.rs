@@ -1,22 +1,19 @@
-//! What a qualification leaves for other tools: JUnit for CI, and snapshots for cargo-insta.
+//! JUnit XML, for CI.
 
-use std::hash::{BuildHasher, Hasher};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
-use rustc_hash::FxBuildHasher;
 
 use super::stage::EMULATED;
 use super::{Check, Stage, Status};
-use crate::fuzz::finding::Finding;
 use crate::output::report::escape;
 
 /// Writes a test suite for each stage, with a test case for each check.
-pub fn write_junit(stages: &[Stage], path: &Path) -> io::Result<()> {
+pub fn write_junit(command: &str, stages: &[Stage], path: &Path) -> io::Result<()> {
     let emulated = if stages.iter().any(|stage| stage.emulated) { " on emulated GPUs" } else { "" };
-    let mut report = Report::new(format!("p2pfuzz hw-fuzz{emulated}"));
+    let mut report = Report::new(format!("p2pfuzz {command}{emulated}"));
     report.add_test_suites(stages.iter().map(suite));
     write_whole(path, &report.to_string().map_err(io::Error::other)?)
 }
@@ -59,29 +56,6 @@ fn case(stage: &str, check: &Check) -> TestCase {
         case.set_system_out(lines.join("\n"));
     }
     case
-}
-
-/// Leaves the minimal schedule in `dir` as a pending snapshot, unless it was accepted before.
-///
-/// The name follows from the content, so one failure is reviewed once and never replaces another.
-pub fn write_snapshot(finding: &Finding, layer: &str, dir: &Path) -> io::Result<Option<PathBuf>> {
-    let Finding { failure, profile, minimal, explanation, .. } = finding;
-    let symptom = failure.symptom;
-    let body = format!("# {symptom} on {layer}\n# profile: {profile}\n{minimal}");
-    let mut hasher = FxBuildHasher.build_hasher();
-    hasher.write(body.as_bytes());
-    let words = format!("{layer} {symptom} {:08x}", hasher.finish() as u32);
-    let accepted = dir.join(words.replace([' ', ':'], "-") + ".snap");
-    if accepted.exists() {
-        return Ok(None);
-    }
-    let rate = format!("failed {} of {} runs", finding.failures, finding.runs);
-    let facts: Vec<_> = explanation.needs.iter().cloned().chain([rate]).collect();
-    // A JSON string is also a YAML one.
-    let description = serde_json::Value::from(facts.join("; "));
-    let pending = accepted.with_added_extension("new");
-    write_whole(&pending, &format!("---\ndescription: {description}\n---\n{body}"))?;
-    Ok(Some(pending))
 }
 
 /// Makes the file's folder too.
