@@ -24,6 +24,10 @@ pub const VARIABLE: &str = "P2PFUZZ_EMULATOR";
 /// The environment variable that overrides the machine's seed, so that each launch can have its own.
 pub const SEED_VARIABLE: &str = "P2PFUZZ_EMULATOR_SEED";
 
+/// The environment variable that may name a file. The driver updates that file's time of
+/// modification while a GPU gets on with its work, so that a slow queue isn't taken for a stuck one.
+pub const PROGRESS_VARIABLE: &str = "P2PFUZZ_EMULATOR_PROGRESS";
+
 /// How the line begins that names a kernel or a call that isn't emulated. The process then ends.
 pub const REFUSAL_PREFIX: &str = "the emulated GPU does not support ";
 

@@ -24,6 +24,7 @@ impl Error {
     pub const UNSUPPORTED_SIZE: Self = Self::new(0x7800_0009);
     pub const UNSUPPORTED_ALIGNMENT: Self = Self::new(0x7800_000a);
     pub const INVALID_KERNEL_NAME: Self = Self::new(0x7800_0011);
+    pub const INVALID_GROUP_SIZE_DIMENSION: Self = Self::new(0x7800_0013);
     pub const INVALID_KERNEL_ARGUMENT_INDEX: Self = Self::new(0x7800_0015);
     pub const INVALID_COMMAND_LIST_TYPE: Self = Self::new(0x7800_0019);
     pub const UNKNOWN: Self = Self::new(0x7fff_fffe);

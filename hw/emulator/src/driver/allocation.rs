@@ -180,6 +180,17 @@ impl Span {
         Self { address: address & !DEVICE_ADDRESSES, len, allocation: Some(allocation) }
     }
 
+    /// All pages of the allocation that holds these bytes, with the application's address of them.
+    /// Unlike a copy, a kernel can't reach the host's ordinary memory.
+    #[cold]
+    pub fn allocation_around(device: &Device, address: usize, len: usize) -> (usize, Self) {
+        let Some(allocation) = Self::resolve(device, address, len).allocation else {
+            page_fault(device, &format!("nothing is allocated at {address:#x}"));
+        };
+        let (start, len) = (allocation.start, allocation.label.mapped_bytes());
+        (start, Self { address: start & !DEVICE_ADDRESSES, len, allocation: Some(allocation) })
+    }
+
     pub fn pointer(&self) -> *mut u8 {
         std::ptr::with_exposed_provenance_mut(self.address)
     }

@@ -37,10 +37,22 @@ pub enum Order {
     Serial,
 }
 
+/// It is called until it has ended. Only a kernel takes more than one call.
+pub type Work = Box<dyn FnMut() -> Progress + Send>;
+
+/// What a call of some [`Work`] came to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    Ended,
+    Moved,
+    /// It can do nothing until something else writes to memory.
+    Waiting,
+}
+
 /// A command that has been submitted.
 pub struct Task {
     /// What it does to memory, if anything. Only such work is delayed.
-    pub work: Option<Box<dyn FnOnce() + Send>>,
+    pub work: Option<Work>,
     pub order: Order,
     pub waits: Vec<Flag>,
     pub reset: Option<Flag>,
@@ -65,26 +77,39 @@ impl Command {
             Action::Copy { to, from, len } => {
                 let to = Span::resolve(device, to, len);
                 let from = Span::resolve(device, from, len);
-                task.work = Some(Box::new(move || copy(device, &to, &from)));
+                task.work = Some(at_once(move || copy(device, &to, &from)));
             }
             Action::Fill { to, len, pattern } => {
                 let to = Span::resolve(device, to, len);
-                task.work = Some(Box::new(move || fill(&to, &pattern)));
+                task.work = Some(at_once(move || fill(&to, &pattern)));
             }
-            Action::Launch(launch) => task.work = Some(Box::new(move || launch.run(device))),
+            Action::Launch(launch) => {
+                let mut run = launch.start(device);
+                task.work = Some(Box::new(move || run.advance()));
+            }
         }
         task
     }
 }
 
 impl Task {
-    pub fn finish(self) {
-        if let Some(work) = self.work {
-            work();
+    pub fn advance(&mut self) -> Progress {
+        let progress = self.work.as_mut().map_or(Progress::Ended, |work| work());
+        if progress == Progress::Ended {
+            // Whoever sees the signal may expect freed memory to be gone.
+            self.work = None;
+            self.reset.iter().for_each(Flag::clear);
+            self.signal.iter().for_each(Flag::set);
         }
-        self.reset.inspect(Flag::clear);
-        self.signal.inspect(Flag::set);
+        progress
     }
+}
+
+fn at_once(work: impl Fn() + Send + 'static) -> Work {
+    Box::new(move || {
+        work();
+        Progress::Ended
+    })
 }
 
 fn copy(device: &Device, to: &Span, from: &Span) {

@@ -18,6 +18,8 @@ const MEMORY_BYTES: u64 = 23256 << 20;
 pub const MAX_ALLOCATION_BYTES: usize = 22 << 30;
 pub const MAX_GROUP_SIZE: u32 = 1024;
 pub const MAX_SUBGROUP_SIZE: u32 = 32;
+/// How many sub-groups can be under way at once: the slices, subslices, EUs and threads below.
+pub const HARDWARE_THREADS: u64 = 5 * 4 * 8 * 8;
 
 const DEVICE_TYPE_GPU: u32 = 1;
 const STRUCTURE_TYPE_DEVICE_IP_VERSION: u32 = 0x1_000f;

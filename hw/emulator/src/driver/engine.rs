@@ -2,7 +2,8 @@
 //!
 //! The specification promises that commands start in order, and not that they end in order. So a
 //! command that waits for an event holds up those behind it, but once it has started it only gets
-//! a time at which it is due. It takes effect then, whole.
+//! a time at which it is due. A copy or a fill takes effect then, whole. A kernel that has to wait
+//! falls due again, so that it holds up no command that it may overlap.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,15 +12,20 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::abi::{Error, Status};
-use super::command::{Command, Order, Task};
+use super::command::{Command, Order, Progress, Task};
 use super::delays::Delays;
 use super::device::{Device, ENGINE_GROUPS};
 use super::flag::Flag;
 use super::memory::or_refuse;
 use super::structures::ze_command_queue_desc_t;
-use super::{lock, machine};
+use super::{lock, machine, progress};
 
 const MODE_SYNCHRONOUS: u32 = 1;
+
+/// A waiting kernel looks again after a fraction of the time that it has waited, within these
+/// limits. Spinning would take the core from the process that it waits for.
+const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
 /// When it is dropped, its thread runs what has been submitted and ends.
 pub struct Engine {
@@ -84,10 +90,17 @@ impl Engine {
 
 struct Runner {
     delays: Delays,
-    /// The tasks that have started, in that order, each with the time at which it is due.
-    running: Vec<(Instant, Task)>,
+    running: Vec<Running>,
     /// The `done` flags of submissions whose tasks have all started.
     unreported: Vec<Flag>,
+}
+
+/// A task that has started.
+struct Running {
+    task: Task,
+    due: Instant,
+    /// When it last got further. While it is held back, that is when it will start.
+    last_moved: Instant,
 }
 
 impl Runner {
@@ -124,19 +137,40 @@ impl Runner {
             }
         }
         let delay = if task.work.is_some() { self.delays.next() } else { Duration::ZERO };
-        self.running.push((Instant::now() + delay, task));
+        let due = Instant::now() + delay;
+        self.running.push(Running { task, due, last_moved: due });
         if is_serial { self.finish_all() } else { self.finish_due() }
     }
 
+    /// When there is something to do, if only to show that a task is being held back.
     fn next_due(&self) -> Option<Instant> {
-        self.running.iter().map(|&(due, _)| due).min()
+        let earliest = self.running.iter().map(|running| running.due).min()?;
+        Some(earliest.min(Instant::now() + progress::INTERVAL))
     }
 
     fn finish_due(&mut self) {
         let now = Instant::now();
-        let mut due: Vec<_> = self.running.extract_if(.., |(due, _)| *due <= now).collect();
-        due.sort_by_key(|&(due, _)| due);
-        due.into_iter().for_each(|(_, task)| task.finish());
+        if self.running.iter().any(|running| running.last_moved > now) {
+            progress::show();
+        }
+        let mut due: Vec<_> = self.running.extract_if(.., |running| running.due <= now).collect();
+        due.sort_by_key(|running| running.due);
+        for mut running in due {
+            let outcome = running.task.advance();
+            running.due = Instant::now();
+            if outcome != Progress::Waiting {
+                progress::show();
+            }
+            match outcome {
+                Progress::Ended => continue,
+                Progress::Moved => running.last_moved = running.due,
+                Progress::Waiting => {
+                    let waited = running.due - running.last_moved;
+                    running.due += (waited / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+                }
+            }
+            self.running.push(running);
+        }
         self.report_if_idle();
     }
 

@@ -129,6 +129,13 @@ extern "C" fn zeContextCreate(_: &Driver, _desc: usize, out: Out<Box<Context>>) 
     answer(out, Box::new(Context(0)))
 }
 
+/// It belongs to the driver, and the application must not destroy it.
+#[unsafe(no_mangle)]
+extern "C" fn zeDriverGetDefaultContext(_: &Driver) -> &'static Context {
+    static DEFAULT: Context = Context(0);
+    &DEFAULT
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn zeContextDestroy(_: Box<Context>) -> Status {
     Ok(())

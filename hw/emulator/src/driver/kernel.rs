@@ -7,7 +7,7 @@ use super::abi::{Error, Out, Status, answer, array, describe};
 use super::device::{Device, MAX_GROUP_SIZE, MAX_SUBGROUP_SIZE};
 use super::init::Context;
 use super::loader::no_ops;
-use super::spirv::{self, Program, Range, Unsupported};
+use super::spirv::{self, Program, Range, Run, Unsupported};
 use super::structures::*;
 use super::{lock, refuse};
 
@@ -22,7 +22,7 @@ struct Module(Vec<Option<spirv::Module>>);
 struct BuildLog(#[expect(dead_code)] u8);
 
 pub struct Kernel {
-    name: Arc<str>,
+    name: String,
     /// Libraries create kernels that they never launch, so only a launch is refused.
     program: Result<Arc<Program>, Unsupported>,
     settings: Mutex<Settings>,
@@ -38,7 +38,6 @@ struct Settings {
 /// A kernel with the settings that it had when it was appended.
 #[derive(Clone)]
 pub struct Launch {
-    name: Arc<str>,
     program: Arc<Program>,
     settings: Settings,
 }
@@ -58,7 +57,7 @@ impl Kernel {
         let program = self.program.clone().unwrap_or_else(|why| refuse_kernel(&self.name, &why));
         let mut settings = lock(&self.settings).clone();
         settings.range.groups = groups;
-        Launch { name: Arc::clone(&self.name), program, settings }
+        Launch { program, settings }
     }
 
     fn argument_count(&self) -> u32 {
@@ -67,10 +66,8 @@ impl Kernel {
 }
 
 impl Launch {
-    pub fn run(&self, device: &Device) {
-        if let Err(why) = self.program.run(device, self.settings.range, &self.settings.arguments) {
-            refuse_kernel(&self.name, &why);
-        }
+    pub fn start(self, device: &'static Device) -> Run {
+        Run::new(self.program, device, self.settings.range, &self.settings.arguments)
     }
 }
 
@@ -173,7 +170,7 @@ extern "C" fn zeKernelGetProperties(kernel: &Kernel, out: &mut ze_kernel_propert
     describe(out, properties)
 }
 
-/// A null value is a null pointer, or asks for local memory.
+/// A null value is a null pointer. It may ask for local memory too, but that is refused.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zeKernelSetArgumentValue(
     kernel: &Kernel,
@@ -192,6 +189,8 @@ unsafe extern "C" fn zeKernelSetArgumentValue(
 
 #[unsafe(no_mangle)]
 extern "C" fn zeKernelSetGroupSize(kernel: &Kernel, x: u32, y: u32, z: u32) -> Status {
+    let items = x.saturating_mul(y).saturating_mul(z);
+    Error::INVALID_GROUP_SIZE_DIMENSION.unless((1..=MAX_GROUP_SIZE).contains(&items))?;
     lock(&kernel.settings).range.group_size = [x, y, z];
     Ok(())
 }
@@ -202,18 +201,20 @@ extern "C" fn zeKernelSetGlobalOffsetExp(kernel: &Kernel, x: u32, y: u32, z: u32
     Ok(())
 }
 
-/// Groups of one work item divide every range.
+/// The widest group that divides the range.
 #[unsafe(no_mangle)]
 extern "C" fn zeKernelSuggestGroupSize(
     _: &Kernel,
-    _range_x: u32,
+    range_x: u32,
     _range_y: u32,
     _range_z: u32,
     x: Out<u32>,
     y: Out<u32>,
     z: Out<u32>,
 ) -> Status {
-    [x, y, z].into_iter().try_for_each(|size| answer(size, 1))
+    x.write((1..=MAX_GROUP_SIZE).rfind(|&size| range_x.is_multiple_of(size)).unwrap_or(1));
+    y.write(1);
+    answer(z, 1)
 }
 
 // All memory is resident, and there is no cache.

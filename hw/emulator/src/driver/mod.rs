@@ -21,6 +21,7 @@ mod list;
 mod loader;
 mod memory;
 mod os;
+mod progress;
 mod queue;
 mod spirv;
 #[path = "../structures.rs"]

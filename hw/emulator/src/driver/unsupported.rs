@@ -38,7 +38,7 @@ refused! {
     zeDeviceGetRuntimeRequirementsKey zeDeviceGetVectorWidthPropertiesExt
     zeDeviceImportExternalSemaphoreExt zeDeviceReleaseExternalSemaphoreExt zeDeviceReserveCacheExt
     zeDeviceSetCacheAdviceExt zeDeviceSynchronize zeDeviceValidateRuntimeRequirements
-    zeDriverGetDefaultContext zeDriverGetLastErrorDescription
+    zeDriverGetLastErrorDescription
     zeDriverRTASFormatCompatibilityCheckExp zeDriverRTASFormatCompatibilityCheckExt
     zeEventCounterBasedCloseIpcHandle zeEventCounterBasedCreate zeEventCounterBasedGetDeviceAddress
     zeEventCounterBasedGetIpcHandle zeEventCounterBasedOpenIpcHandle zeEventGetCounterBasedFlags

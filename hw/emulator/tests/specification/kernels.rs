@@ -4,7 +4,7 @@ use crate::ze::*;
 use crate::{assert_refused, in_own_process};
 
 /// An opcode and its operands.
-type Instruction = (u32, &'static [u32]);
+type Instruction<'a> = (u32, &'a [u32]);
 
 /// Declares the kernel `k`, which is the function %20, and what its bodies below use.
 #[rustfmt::skip]
@@ -26,6 +26,15 @@ const DECLARATIONS: &[Instruction] = &[
     (59, &[10, 12, 1]),          // %12 = Variable
     (43, &[4, 13, 0, 0]),        // %13 = 0
     (43, &[4, 14, 1, 0]),        // %14 = 1
+    (21, &[15, 32, 0]),          // %15 = u32
+    (43, &[15, 16, 2]),          // %16 = the scope Workgroup
+    (43, &[15, 17, 3]),          // %17 = the scope Subgroup
+    (43, &[3, 18, 0]),           // %18 = 0u8
+    (43, &[3, 19, 1]),           // %19 = 1u8
+];
+
+#[rustfmt::skip]
+const START: &[Instruction] = &[
     (54, &[1, 20, 0, 11]),       // %20 = Function
     (55, &[7, 21]),              // %21 = out
     (55, &[8, 22]),              // %22 = settings
@@ -55,11 +64,72 @@ const MULTIPLY: &[Instruction] = &[
     (62, &[40, 39]),                  // *%40 = %39
 ];
 
+/// After [`MULTIPLY`]: `out[id]` says whether any product in the sub-group is `settings.1`.
+#[rustfmt::skip]
+const VOTE: &[Instruction] = &[
+    (170, &[2, 41, 35, 33]),     // %41 = sum == %33
+    (262, &[2, 42, 17, 41]),     // %42 = GroupAny %41
+    (169, &[3, 43, 42, 19, 18]), // %43 = %42 as u8
+    (62, &[40, 43]),             // *%40 = %43
+];
+
+#[rustfmt::skip]
+const STORE_ID_AFTER_ASSEMBLY: &[Instruction] = &[
+    (61, &[5, 30, 12]),        // %30 = *%12
+    (81, &[4, 31, 30, 0]),     // %31 = id
+    (113, &[15, 32, 31]),      // %32 = id as u32
+    (5611, &[15, 33, 90, 32]), // %33 = AsmCall %90 %32
+    (113, &[3, 34, 33]),       // %34 = %33 as u8
+    (70, &[7, 35, 21, 31]),    // %35 = &out[id]
+    (62, &[35, 34]),           // *%35 = %34
+];
+
+/// `out[id] = id`, and after a barrier, `out[id] = out[settings.1]`.
+#[rustfmt::skip]
+const READ_AFTER_BARRIER: &[Instruction] = &[
+    (61, &[5, 30, 12]),         // %30 = *%12
+    (81, &[4, 31, 30, 0]),      // %31 = id
+    (113, &[3, 32, 31]),        // %32 = id as u8
+    (70, &[7, 33, 21, 31]),     // %33 = &out[id]
+    (62, &[33, 32]),            // *%33 = %32
+    (224, &[16, 16, 16]),       // ControlBarrier
+    (70, &[9, 34, 22, 13, 14]), // %34 = &settings[0].1
+    (61, &[4, 35, 34]),         // %35 = *%34
+    (70, &[7, 36, 21, 35]),     // %36 = &out[%35]
+    (61, &[3, 37, 36]),         // %37 = *%36
+    (62, &[33, 37]),            // *%33 = %37
+];
+
+/// Waits until `out[0]` isn't zero.
+#[rustfmt::skip]
+const SPIN: &[Instruction] = &[
+    (249, &[24]),            // goto %24
+    (248, &[24]),            // %24:
+    (61, &[3, 30, 21, 1]),   // %30 = volatile out[0]
+    (170, &[2, 31, 30, 18]), // %31 = %30 == 0
+    (250, &[31, 24, 25]),    // if %31 goto %24 else %25
+    (248, &[25]),            // %25:
+];
+
 const RETURN_AND_END: &[Instruction] = &[(253, &[]), (56, &[])];
 
 fn assemble(body: &[Instruction]) -> Vec<u32> {
+    encode(&[DECLARATIONS, START, body, RETURN_AND_END].concat())
+}
+
+/// Declares %90 as a snippet of assembly.
+fn with_assembly(text: &str, constraints: &str, body: &[Instruction]) -> Vec<u32> {
+    let mut operands = vec![15, 90, 11, 0];
+    for string in [text, constraints] {
+        let padded = [string.as_bytes(), &[0; 4]].concat();
+        operands.extend(padded.as_chunks().0.iter().copied().map(u32::from_le_bytes));
+    }
+    encode(&[DECLARATIONS, &[(5610, &operands)], START, body, RETURN_AND_END].concat())
+}
+
+fn encode(instructions: &[Instruction]) -> Vec<u32> {
     let mut words = vec![0x0723_0203, 0x1_0000, 0, 100, 0];
-    for &(opcode, operands) in [DECLARATIONS, body, RETURN_AND_END].concat().iter() {
+    for &(opcode, operands) in instructions {
         words.push((operands.len() as u32 + 1) << 16 | opcode);
         words.extend(operands);
     }
@@ -81,6 +151,18 @@ fn launch(binary: &[u32]) {
     let ze = Ze::new();
     let arguments = [ze.in_order_list(0), kernel(&ze, binary), input(&[1u32; 3])];
     ze.ok("zeCommandListAppendLaunchKernel", &arguments);
+}
+
+/// What one work group of so many items leaves in `out`.
+fn run(ze: &Ze, binary: &[u32], setting: u64, items: usize) -> Vec<u8> {
+    let (list, memory, kernel) =
+        (ze.in_order_list(0), ze.device_memory(0, items), kernel(ze, binary));
+    ze.ok("zeKernelSetArgumentValue", &[kernel, 0, 8, input(&memory)]);
+    ze.ok("zeKernelSetArgumentValue", &[kernel, 1, 16, input(&[0, setting])]);
+    ze.ok("zeKernelSetGroupSize", &[kernel, items, 1, 1]);
+    ze.ok("zeCommandListAppendLaunchKernel", &[list, kernel, input(&[1u32; 3])]);
+    ze.finish(list);
+    ze.read(0, memory, items)
 }
 
 #[test]
@@ -114,15 +196,60 @@ fn a_kernel_name_and_an_argument_index_are_checked() {
 }
 
 #[test]
-fn a_kernel_with_assembly_is_refused_by_name() {
-    let output = in_own_process(|| launch(&assemble(&[(5611, &[1, 30, 31])])));
-    assert_refused(&output, "the kernel k: it has GPU assembly");
+fn what_is_not_implemented_is_refused_by_name() {
+    let output = in_own_process(|| launch(&assemble(&[(5056, &[4, 30, 15])])));
+    assert_refused(&output, "the kernel k: it has a SPIR-V instruction with opcode 5056");
 }
 
 #[test]
-fn a_kernel_with_a_barrier_is_refused_before_it_starts() {
-    let output = in_own_process(|| launch(&assemble(&[(224, &[14, 14, 13])])));
-    assert_refused(&output, "the kernel k: it has a SPIR-V instruction with opcode 224");
+fn so_is_an_unknown_line_of_assembly() {
+    let output = in_own_process(|| {
+        launch(&with_assembly("sbarrier.wait\nmad $0", "", &[(5611, &[1, 30, 90])]))
+    });
+    assert_refused(&output, "the kernel k: it has the GPU assembly `mad $0`");
+}
+
+#[test]
+fn lanes_that_have_parted_meet_again_for_a_vote() {
+    let ze = Ze::new();
+    let bytes = run(&ze, &assemble(&[MULTIPLY, VOTE].concat()), 5, 32);
+    // Only item 1 has the product 5, so only its sub-group says yes.
+    assert_eq!(bytes, [[1; 16], [0; 16]].concat());
+}
+
+#[test]
+fn assembly_moves_a_number_between_lanes() {
+    let text = "mov (M1, 1) $0(0, 15)<1> $0(0, 3)<0;1,0>";
+    let bytes = run(&Ze::new(), &with_assembly(text, "=rw,0", STORE_ID_AFTER_ASSEMBLY), 0, 16);
+    assert_eq!(bytes, [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 3]);
+}
+
+#[test]
+fn a_barrier_waits_for_the_other_sub_groups() {
+    assert_eq!(run(&Ze::new(), &assemble(READ_AFTER_BARRIER), 31, 32), [31; 32]);
+}
+
+#[test]
+fn a_spinning_kernel_waits_for_a_store_and_does_not_hold_up_its_list() {
+    let ze = Ze::new();
+    let (list, memory, ended) =
+        (ze.immediate_list(0, 0, ASYNCHRONOUS), ze.device_memory(0, 1), ze.event());
+    let kernel = kernel(&ze, &assemble(SPIN));
+    ze.ok("zeKernelSetArgumentValue", &[kernel, 0, 8, input(&memory)]);
+    ze.ok("zeCommandListAppendLaunchKernel", &[list, kernel, input(&[3u32, 1, 1]), ended]);
+    assert_eq!(ze.call("zeEventHostSynchronize", &[ended, SHORT]), NOT_READY);
+    ze.fill(list, memory, 1, 1, 0);
+    ze.ok("zeEventHostSynchronize", &[ended, LONG]);
+}
+
+#[test]
+fn a_kernel_that_reads_outside_every_allocation_faults() {
+    let output = in_own_process(|| _ = run(&Ze::new(), &assemble(READ_AFTER_BARRIER), 1 << 16, 1));
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        !output.status.success() && message.contains("page fault on emulated GPU 0"),
+        "{message}"
+    );
 }
 
 #[test]
