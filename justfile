@@ -29,7 +29,7 @@ fmt:
 hw-setup *NAMES:
     scripts/hw-setup "$@"
 
-# Reproduce the Arc Pro B60 report's pattern on real oneCCL and emulated GPUs
+# Reproduce two Arc Pro B60 reports on real oneCCL and emulated GPUs
 b60 *ARGS:
     cargo build --release
     scripts/b60 target/release/p2pfuzz "$@"

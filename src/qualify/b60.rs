@@ -3,9 +3,7 @@
 
 use std::time::Instant;
 
-use p2pfuzz_schedule::{
-    Backend, BackendError, Collective, Dtype, GroupId, Schedule, Switch, Transfer,
-};
+use p2pfuzz_schedule::{Backend, BackendError, Collective, Dtype, GroupId, Schedule, Transfer};
 
 use super::{Check, Status, retry};
 use crate::fuzz::compare::Failure;
@@ -47,20 +45,14 @@ const TESTS: [Test; 3] = [
     Test { name: "B60 all-to-all", schedule: all_to_all, is_optional: true },
 ];
 
-/// Runs every test, with the `settings` that the reports had and our ranks otherwise don't.
-/// After an error, `results` still has those of the tests before it.
+/// Runs every test. After an error, `results` still has those of the tests before it.
 pub(super) fn run_reported_tests(
     backend: &mut dyn Backend,
     max_ranks: u32,
-    settings: &Switch,
     results: &mut Vec<(Check, Schedule)>,
 ) -> Result<(), Error> {
     let mut runner = Runner::new(backend)?;
     let ranks = RANKS.min(max_ranks).min(runner.capabilities().max_ranks.unwrap_or(RANKS));
-    // With those settings, oneCCL on a B60 has no barrier for three ranks.
-    if ranks.is_power_of_two() {
-        runner.set_switch(settings);
-    }
     for test in &TESTS {
         results.push(test.run(&mut runner, ranks)?);
     }

@@ -1,6 +1,6 @@
 //! What the sequence needs of each backend that it qualifies.
 
-use p2pfuzz_schedule::{Backend, BackendError, Switch};
+use p2pfuzz_schedule::{Backend, BackendError};
 
 use crate::fuzz::campaign::Summary;
 use crate::fuzz::finding::{Finding, Known};
@@ -20,9 +20,6 @@ pub trait Layer {
 
     /// Whether an earlier finding may have been made on its backend, under any transport.
     fn may_own(&self, known: &Known) -> bool;
-
-    /// The variables that undo what this tool sets for its own sake, for the tests from reports.
-    fn reported_settings(&self) -> Switch;
 
     /// Its backend, with no ranks started.
     fn open(&self) -> Result<Box<dyn Backend + Send>, LayerError>;

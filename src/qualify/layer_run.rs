@@ -94,9 +94,8 @@ impl LayerRun<'_> {
         }
         self.log("running the tests from the B60 reports");
         let mut backend = self.layer.open()?;
-        let settings = self.layer.reported_settings();
         let mut tests = Vec::new();
-        let ended = run_reported_tests(&mut *backend, campaign.max_ranks, &settings, &mut tests);
+        let ended = run_reported_tests(&mut *backend, campaign.max_ranks, &mut tests);
         self.stage.environment = backend.environment();
         self.stage.checks.extend(tests.iter().map(|(check, _)| check.clone()));
         ended?;

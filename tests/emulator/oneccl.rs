@@ -41,6 +41,12 @@ fn follow_header(source: &Path, ccl_root: &str) -> Finished {
     shell.env("P2PFUZZ", BINARY).env("CCL_ROOT", ccl_root).timeout(TIMEOUT).run()
 }
 
+fn run_example(name: &str) -> Finished {
+    let dir = tempdir().unwrap();
+    let source = write_file(&dir, name, fs::read(root().join("examples").join(name)).unwrap());
+    follow_header(&source, &release_16())
+}
+
 #[test]
 #[ignore = "needs oneCCL: just hw-setup"]
 fn a_group_skips_its_queue_on_2021_15_even_with_no_delays() {
@@ -69,23 +75,19 @@ fn a_grouped_send_ends_too_early_on_2021_16() {
     assert!(failures(run(&release_16(), LOST_ACK)) > 0);
 }
 
+/// The sizes are those that intel/torch-xpu-ops#3020 lists for real B60s.
 #[test]
-#[ignore = "needs oneCCL: just hw-setup"]
-fn a_kernel_with_assembly_is_refused_and_is_no_finding() {
-    let dir = tempdir().unwrap();
-    let text = "ranks 2\nrank 0: buf a f32[1]; all_reduce a\nrank 1: buf a f32[1]; all_reduce a";
-    let program = run(&release_16(), write_file(&dir, "all-reduce.p2p", text));
-    let finished = program.env("CCL_ALLREDUCE", "topo").run();
-    finished.exits(3).logs("arc_ll256_allreduce").logs("GPU assembly");
+#[ignore = "needs oneCCL and g++: just hw-setup"]
+fn an_average_is_divided_twice_at_the_sizes_that_were_measured_on_b60s() {
+    let finished = run_example("oneccl-double-average.cpp").exits(1);
+    let finished = finished.prints("divided twice: 1 2 4 28 30 31 33\n");
+    finished.prints("right: 8 16 24 32 48 64 128 1024\n");
 }
 
 #[test]
 #[ignore = "needs oneCCL and g++: just hw-setup"]
 fn the_size_overflow_shows_in_a_program_of_its_own() {
-    let dir = tempdir().unwrap();
-    let name = "oneccl-size-overflow.cpp";
-    let source = write_file(&dir, name, fs::read(root().join("examples").join(name)).unwrap());
-    follow_header(&source, &release_16())
+    run_example("oneccl-size-overflow.cpp")
         .exits(1)
         .prints("FAIL: sent 1 and 1 at the ends, got 1 and -1");
 }

@@ -7,9 +7,7 @@ use p2pfuzz::finding::{Finding, Known};
 use p2pfuzz::hw::Options;
 use p2pfuzz::output::finding;
 use p2pfuzz::qualify::{Layer, LayerError, Qualification, Replay, Searched, Sequence, Verdict};
-use p2pfuzz::schedule::{
-    Backend, BackendError, Capabilities, Launch, Observation, Patience, Plan, Switch,
-};
+use p2pfuzz::schedule::{Backend, BackendError, Capabilities, Launch, Observation, Patience, Plan};
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::machine::Simulator;
 use tempfile::tempdir;
@@ -90,10 +88,6 @@ impl Layer for TestLayer<'_> {
 
     fn may_own(&self, _: &Known) -> bool {
         true
-    }
-
-    fn reported_settings(&self) -> Switch {
-        Switch::default()
     }
 
     fn open(&self) -> Result<Box<dyn Backend + Send>, LayerError> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::{mem, ptr};
 
 use crate::raw::{Api, Handle};
-use crate::{CApi, Collective, Error, Memory, Operand, Reduction, Stream};
+use crate::{CApi, Collective, Error, Memory, Operand, Stream};
 
 /// The values of `ccl::datatype`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,13 +158,6 @@ impl Communicator {
             })?,
         }
         Ok(request)
-    }
-
-    /// Posts an all-reduce of the `f32` at the start of `memory`.
-    pub fn all_reduce(&self, stream: &Stream, memory: &Memory) -> Result<Request, Error> {
-        let data = Operand::new(memory, 0..size_of::<f32>());
-        let sum = Collective::AllReduce { data, reduction: Reduction::Sum };
-        self.collective(stream, &sum, Datatype::Float32)
     }
 
     /// Posts a barrier. The C API has none.

@@ -52,6 +52,7 @@ class Rank:
         device = world.choose_device(backend, start)
         payload = Payload(device, config)
         groups = world.join(backend, device, start, link)
+        sizes = [start["world"]["ranks"], *map(len, start["world"]["groups"])]
         self._facts = world.transport_facts(backend)
         self._resources = Resources(
             device=device,
@@ -60,7 +61,8 @@ class Rank:
             payload=payload,
             streams=Streams(payload, config),
             verifier=Verifier(payload, config),
-            operands=[torch.zeros(1, device=device) for _ in groups],
+            # oneCCL 2021 writes past an all-reduce with under 16 bytes for each member.
+            operands=[torch.zeros(4 * size, device=device) for size in sizes],
             no_floats=config["no_floats"],
         )
 

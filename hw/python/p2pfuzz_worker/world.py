@@ -95,7 +95,8 @@ def join(backend: str, device: torch.device, start: Start, link: Link) -> list[d
     if backend == "xccl" and (_uses_mpi() or not start["spare"]):
         # oneCCL's first communicator starts its transport. MPI then waits for the whole job, and
         # OFI refuses one with fewer ranks than the machine has. So a group of its own goes first.
-        dist.all_reduce(torch.zeros(1, device=device), group=dist.new_group(timeout=_NEVER))
+        # On Arc, an all-reduce would write past its one float, and throw on three ranks.
+        dist.broadcast(torch.zeros(1, device=device), 0, group=dist.new_group(timeout=_NEVER))
         torch.xpu.synchronize()
     return [dist.group.WORLD, *groups]
 

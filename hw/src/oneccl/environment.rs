@@ -6,7 +6,6 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use oneccl_sys::Install;
-use p2pfuzz_schedule::Switch;
 
 use super::{Device, settings};
 use crate::{Recipe, Transport};
@@ -16,22 +15,6 @@ pub type Variable = (&'static str, &'static str);
 
 /// oneCCL would open `libze_loader.so`, which only a development package has.
 const FIND_LEVEL_ZERO: Variable = ("CCL_ZE_LIBRARY_PATH", "libze_loader.so.1");
-
-/// On Arc GPUs the default all-reduce, which is also torch's barrier, takes only 1, 2, 4 or 8
-/// ranks, and keeps one counter for all communicators, so that barriers on subgroups end in a
-/// hang. Sends and receives take the same path with either algorithm.
-const ALL_REDUCE_ON_ANY_GROUP: Variable = ("CCL_ALLREDUCE", "ring");
-
-/// The default algorithms of these collectives are kernels that the emulator can't run. These
-/// others go through the host's memory.
-const COLLECTIVES_WITHOUT_KERNELS: [Variable; 5] = [
-    ALL_TO_ALL_WITHOUT_KERNELS,
-    ("CCL_ALLGATHER", "ring"),
-    ("CCL_ALLGATHERV", "ring"),
-    ("CCL_BROADCAST", "naive"),
-    ("CCL_REDUCE_SCATTER", "ring"),
-];
-const ALL_TO_ALL_WITHOUT_KERNELS: Variable = ("CCL_ALLTOALL", "scatter");
 
 /// Intel MPI copies small GPU buffers with AVX-512, also on a CPU that has none. What the emulator
 /// shows should not depend on the CPU.
@@ -56,11 +39,10 @@ const SEND_ON_LOOPBACK: [Variable; 2] = [("FI_TCP_IFACE", "lo"), ("I_MPI_FABRICS
 /// real GPUs the user's environment is under test, so they get as little as possible.
 pub fn variables_for(device: Device, is_local: bool) -> Vec<Variable> {
     let mut variables = match device {
-        Device::Gpu | Device::Emulated => vec![FIND_LEVEL_ZERO, ALL_REDUCE_ON_ANY_GROUP],
+        Device::Gpu | Device::Emulated => vec![FIND_LEVEL_ZERO],
         Device::Cpu | Device::Host => vec![NO_LEVEL_ZERO],
     };
     if device == Device::Emulated {
-        variables.extend(COLLECTIVES_WITHOUT_KERNELS);
         variables.push(COPY_ON_ANY_CPU);
     }
     if is_local {
@@ -74,14 +56,6 @@ pub fn variables_for(device: Device, is_local: bool) -> Vec<Variable> {
         }
     }
     variables
-}
-
-/// Gives ranks on GPUs oneCCL's default algorithm in place of ours: that of the all-reduce, or on
-/// the emulator, where no barrier would run with that, of the all-to-all.
-pub fn default_algorithm(is_emulated: bool) -> Switch {
-    let (name, _) = if is_emulated { ALL_TO_ALL_WITHOUT_KERNELS } else { ALL_REDUCE_ON_ANY_GROUP };
-    let is_ours = env::var_os(name).is_none();
-    Switch(Vec::from_iter(is_ours.then(|| (name.into(), "topo".into()))))
 }
 
 /// Gives torch's XCCL ranks the variables, switches and settings of oneCCL on GPUs.

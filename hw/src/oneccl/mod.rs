@@ -19,11 +19,11 @@ use std::time::Duration;
 pub use oneccl_sys::{Install, find_compiler};
 use oneccl_sys::{Release, Shim};
 pub use p2pfuzz_schedule::Device;
-use p2pfuzz_schedule::{BackendError, Exclusion, Feature, TorchRelease};
+use p2pfuzz_schedule::{BackendError, Feature, TorchRelease};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::environment::set_up_xccl;
-pub use self::environment::{default_algorithm, variables_for};
+pub use self::environment::variables_for;
 pub use self::memory_sharing::memory_sharing;
 use crate::protocol::{Trouble, TroubleKind};
 use crate::{Driver, Launcher, Options, Recipe, Session, Transport, emulator};
@@ -60,8 +60,6 @@ struct Config {
     as_torch: Option<TorchRelease>,
     /// The emulator's options, as command-line words.
     emulator: Option<String>,
-    /// Whether a barrier is `ccl::barrier`, and not an all-reduce as in torch.
-    has_barrier: bool,
 }
 
 /// How to build and run a C++ program of one's own as this backend's ranks would run.
@@ -113,21 +111,6 @@ impl OneCcl {
         self.emulator().map_or(Ok(()), |emulator| emulator.add_to(&mut recipe.environment))
     }
 
-    /// The emulator runs no kernels, and from 2022 on an op outside a group is one.
-    fn exclusions(&self, install: &Install) -> Vec<Exclusion> {
-        let is_grouped = self.as_torch.is_some_and(TorchRelease::groups_unbatched_ops);
-        let needs_kernels = install.release() >= RELEASE_2022 && !is_grouped;
-        if self.emulator().is_none() || !needs_kernels {
-            return Vec::new();
-        }
-        let reason = format!(
-            "oneCCL {} moves them with kernels that the emulator can't run; \
-             --as-torch=2.14 puts each in a group",
-            install.release()
-        );
-        vec![Exclusion::new("single", reason)]
-    }
-
     fn transport_under(&self, launcher: Option<&Launcher>) -> Transport {
         let users = std::env::var("CCL_ATL_TRANSPORT").ok().and_then(|it| Transport::named(&it));
         let launchers = launcher.filter(|launcher| launcher.is_mpi()).map(|_| Transport::Mpi);
@@ -156,10 +139,7 @@ impl Driver for OneCcl {
         }
         let (root, as_torch) = (install.root().to_owned(), self.as_torch);
         let emulator = self.emulator().map(|emulator| emulator.words().join(" "));
-        // From 2022 on, `ccl::barrier` is a kernel that the emulator can't run.
-        let lacks_barrier = emulator.is_some() && install.release() >= RELEASE_2022;
-        let has_barrier = as_torch.is_none() && !lacks_barrier;
-        let config = Config { root, transport, device, as_torch, emulator, has_barrier };
+        let config = Config { root, transport, device, as_torch, emulator };
         recipe.config = serde_json::to_value(config)
             .map_err(|cause| BackendError::Failed(format!("cannot use this oneCCL: {cause}")))?;
         let mut forker = Recipe::new([options.worker.as_path(), "worker".as_ref()]).command;
@@ -171,7 +151,6 @@ impl Driver for OneCcl {
         recipe.switches = settings::switches(device);
         recipe.settings = settings::variable_settings(device);
         recipe.queued = device != Device::Host;
-        recipe.exclusions = self.exclusions(&install);
         recipe.refusal_prefix = self.emulator().map(|_| emulator::REFUSAL_PREFIX.into());
         recipe.seed_variable = self.emulator().map(|_| emulator::SEED_VARIABLE.into());
         recipe.uses_host_memory = true;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use oneccl_sys::{
-    Communicator, Datatype, Error, Grouping, Mark, Memory, Request, Stream, Transfer,
+    Communicator, Datatype, Error, Grouping, Mark, Memory, Operand, Reduction, Request, Stream,
+    Transfer,
 };
 use p2pfuzz_schedule::plan::{PostId, StreamId};
 use p2pfuzz_schedule::{Dtype, GroupId, Rank, TorchRelease, World};
@@ -15,6 +16,10 @@ use super::rendezvous::Rendezvous;
 use super::streams::Streams;
 use crate::protocol::{Collective, Op, Start};
 use crate::worker::Connection;
+
+/// What a barrier, or a collective with no operands, sums for each member. Nothing guards that
+/// memory, and oneCCL 2021 writes past an all-reduce whose size is no multiple of this.
+const SUMMED_BYTES: usize = 16;
 
 /// What one post hands to the library.
 #[derive(Clone, Copy)]
@@ -56,11 +61,10 @@ pub(super) struct Posting {
     /// Whether waiting for a queue also waits for oneCCL's ops on it. That holds only on a GPU;
     /// elsewhere each op's event is waited for.
     trusts_streams: bool,
-    has_barrier: bool,
     comms: BTreeMap<CommId, Comm>,
     posts: BTreeMap<PostId, Posted>,
     unwaited: BTreeSet<PostId>,
-    /// The zero that a barrier, or a collective with no operands, sums.
+    /// The zeros that a barrier, or a collective with no operands, sums.
     operand: Memory,
 }
 
@@ -73,7 +77,7 @@ impl Posting {
         buffers: &mut Buffers,
         connection: &mut Connection,
     ) -> Result<Self, Error> {
-        let operand = rendezvous.context.allocate(size_of::<f32>())?;
+        let operand = rendezvous.context.allocate(SUMMED_BYTES * start.world.ranks as usize)?;
         buffers.stream().upload(&operand, 0..operand.size(), |bytes| bytes.fill(0))?;
         let mut posting = Self {
             rendezvous,
@@ -81,7 +85,6 @@ impl Posting {
             rank: start.rank,
             as_torch: config.as_torch,
             trusts_streams: config.as_torch.is_some() && config.device.is_gpu(),
-            has_barrier: config.has_barrier,
             comms: BTreeMap::new(),
             posts: BTreeMap::new(),
             unwaited: BTreeSet::new(),
@@ -210,8 +213,13 @@ impl Posting {
                 let as_torch = self.as_torch;
                 Member { communicator, rank, size, stream, buffers, as_torch }.post(call)
             }
-            Post::Barrier if self.has_barrier => communicator.barrier(stream),
-            Post::Barrier | Post::BareCollective => communicator.all_reduce(stream, &self.operand),
+            Post::Barrier if self.as_torch.is_none() => communicator.barrier(stream),
+            Post::Barrier | Post::BareCollective => {
+                let data =
+                    Operand::new(&self.operand, 0..SUMMED_BYTES * self.place_in(id).1 as usize);
+                let sum = oneccl_sys::Collective::AllReduce { data, reduction: Reduction::Sum };
+                communicator.collective(stream, &sum, Datatype::Float32)
+            }
         }
     }
 

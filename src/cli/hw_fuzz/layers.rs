@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use p2pfuzz_hw::Transport;
-use p2pfuzz_hw::oneccl::default_algorithm;
-use p2pfuzz_schedule::{Backend, Device, Switch, TorchRelease};
+use p2pfuzz_schedule::{Backend, Device, TorchRelease};
 
 use crate::Campaign;
 use crate::cli::backend::BackendName::{Oneccl, TorchGloo, TorchXccl};
@@ -133,14 +132,6 @@ impl Layer for ChosenLayer<'_> {
     fn may_own(&self, known: &Known) -> bool {
         let theirs = BackendArgs::parse_words(&known.arguments).unwrap_or_default();
         theirs.backend.is_none_or(|name| Some(name) == self.backend.backend)
-    }
-
-    fn reported_settings(&self) -> Switch {
-        let is_emulated = self.backend.is_emulated();
-        match is_emulated || self.is_on_real_xpus() {
-            true => default_algorithm(is_emulated),
-            false => Switch::default(),
-        }
     }
 
     fn open(&self) -> Result<Box<dyn Backend + Send>, LayerError> {

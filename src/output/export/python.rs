@@ -140,9 +140,11 @@ impl Python<'_> {
             Kind::Batch { named } => return self.batch(node, named),
             Kind::Member(_) => format!("ops.append({})", self.member(node)),
             Kind::Collective { group, named } => {
+                let floats = 4 * self.plan.world.size(group);
                 let group = self.group(group);
-                let call =
-                    format!("dist.all_reduce(torch.ones(1, device=device){group}, async_op=True)");
+                let call = format!(
+                    "dist.all_reduce(torch.ones({floats}, device=device){group}, async_op=True)"
+                );
                 self.posted(node, named, call)
             }
             Kind::Call(call) => self.posted(node, call.named, self.collective(node, call)),
