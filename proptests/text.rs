@@ -84,7 +84,9 @@ prop_compose! {
             CollectiveKind::AllToAll => (call.sending, call.receiving) = (sending, receiving),
             CollectiveKind::Scatter if !is_root => call.inputs.clear(),
             CollectiveKind::Gather if !is_root => call.outputs.clear(),
-            _ if kind.is_in_place() => call.outputs.clear(),
+            CollectiveKind::Broadcast => call.outputs.clear(),
+            // Half of these reductions are in place.
+            _ if kind.is_in_place() && is_root => call.outputs.clear(),
             _ => {}
         }
         call

@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use p2pfuzz_schedule::Rank;
+use half::{bf16, f16};
+use p2pfuzz_schedule::{Dtype, Rank};
 
 /// A list names this many ranks, or stretches of ranks, and counts the rest.
 const RANKS_LISTED: usize = 8;
@@ -83,6 +84,20 @@ pub fn first_lines(text: &str, most: usize, comment: &str) -> String {
     let rest = text.lines().count() - lines.len();
     lines.extend((rest > 0).then(|| format!("{comment} ... and {}", count(rest, "more line"))));
     lines.join("\n")
+}
+
+/// The integer or float that `bytes` hold.
+pub(crate) fn decimal(dtype: Dtype, bytes: &[u8]) -> String {
+    let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+    let spare = 64 - 8 * bytes.len();
+    match dtype {
+        Dtype::F16 => format!("{:?}", f16::from_bits(bits as u16).to_f32()),
+        Dtype::Bf16 => format!("{:?}", bf16::from_bits(bits as u16).to_f32()),
+        Dtype::F32 => format!("{:?}", f32::from_bits(bits as u32)),
+        Dtype::F64 => format!("{:?}", f64::from_bits(bits)),
+        _ if dtype.is_signed() => ((bits << spare).cast_signed() >> spare).to_string(),
+        _ => bits.to_string(),
+    }
 }
 
 #[cfg(test)]

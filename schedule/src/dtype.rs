@@ -109,6 +109,30 @@ impl Dtype {
         self.fraction_bits().is_some()
     }
 
+    /// Whether this is an integer type, which `bool` isn't.
+    pub const fn is_integer(self) -> bool {
+        use Dtype::{I8, I16, I32, I64, U8, U16, U32, U64};
+        matches!(self, U8 | U16 | U32 | U64 | I8 | I16 | I32 | I64)
+    }
+
+    /// Whether this is a [float](Self::is_float) or a signed integer.
+    pub const fn is_signed(self) -> bool {
+        self.is_float() || matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
+    }
+
+    /// The bits of `value` in an integer, which wraps, or in a float that can hold it. They are
+    /// the lowest of the result.
+    #[inline]
+    pub fn encode(self, value: i64) -> u64 {
+        let Some(fraction) = self.fraction_bits().filter(|_| value != 0) else {
+            return value.cast_unsigned();
+        };
+        let sign_bit = 8 * self.size() as u32 - 1;
+        let double = (value.unsigned_abs() as f64).to_bits() >> (52 - fraction);
+        let excess_bias = 1024 - (1 << (sign_bit - fraction - 1));
+        u64::from(value < 0) << sign_bit | (double - (excess_bias << fraction))
+    }
+
     /// The short name, as in `f32`.
     pub const fn name(self) -> &'static str {
         self.names().0

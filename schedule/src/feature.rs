@@ -11,6 +11,8 @@ pub enum Feature {
     Collective(CollectiveKind),
     /// A collective that reduces elements of this dtype in this way.
     Reduction(Reduction, Dtype),
+    /// An `all_reduce` or a `reduce` that is given an output.
+    OutOfPlace,
     /// A buffer of a dtype that isn't one of [`Dtype::BASIC`].
     Dtype(Dtype),
     /// A group that follows this profile. A backend needn't list its own.
@@ -26,7 +28,11 @@ impl Feature {
         let dtypes = Dtype::ALL.iter().copied().filter(|it| !it.is_basic()).map(Self::Dtype);
         let profiles = ProfileName::ALL.iter().copied().map(Self::GroupProfile);
         let reductions = Self::reductions(Reduction::ALL, Dtype::ALL);
-        collectives.chain(reductions).chain(dtypes).chain(profiles).chain([Self::Streams])
+        collectives
+            .chain(reductions)
+            .chain(dtypes)
+            .chain(profiles)
+            .chain([Self::OutOfPlace, Self::Streams])
     }
 
     /// Each of `ops` on each of `dtypes`.
@@ -40,6 +46,7 @@ impl fmt::Display for Feature {
         match self {
             Self::Collective(kind) => write!(f, "`{kind}`"),
             Self::Reduction(op, dtype) => write!(f, "`op {op}` on `{dtype}`"),
+            Self::OutOfPlace => f.write_str("an `all_reduce` or a `reduce` with `into`"),
             Self::Dtype(dtype) => write!(f, "a buffer of `{dtype}`"),
             Self::Streams => f.write_str("streams and events"),
             Self::GroupProfile(profile) => write!(f, "a group that is `on {profile}`"),
@@ -59,6 +66,9 @@ impl Plan {
         for call in &self.collectives {
             note(Feature::Collective(call.kind));
             call.reduction.into_iter().for_each(|op| note(Feature::Reduction(op, call.dtype)));
+            if call.kind.is_in_place() && !call.outputs.is_empty() {
+                note(Feature::OutOfPlace);
+            }
         }
         for profile in self.posts.iter().filter_map(|post| post.profile) {
             note(Feature::GroupProfile(profile));

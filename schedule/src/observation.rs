@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Rank;
-use crate::payload::{self, Run};
+use crate::payload::Expected;
 use crate::plan::{ReadId, SlotId, StepId};
 
 /// Everything that went wrong in one run. Ranks, reads and guards that aren't listed were fine.
@@ -80,9 +80,13 @@ impl Diff {
     }
 
     /// Compares every byte of `actual` with `expected`, which must be as long.
-    pub fn between(read: ReadId, expected: &[Run], actual: &[u8]) -> Option<Self> {
+    pub fn between<'a>(
+        read: ReadId,
+        expected: impl Into<Expected<'a>>,
+        actual: &[u8],
+    ) -> Option<Self> {
         let (mut first, mut last, mut wrong_bytes) = (None, 0, 0);
-        payload::for_each_wrong_chunk(expected, actual, |offset, wanted, found| {
+        expected.into().for_each_wrong_chunk(actual, |offset, wanted, found| {
             let differing = || wanted.iter().zip(found).map(|(wanted, found)| wanted != found);
             first = first.or_else(|| Some(offset + differing().position(|wrong| wrong)? as u64));
             last = offset + differing().rposition(|wrong| wrong).unwrap_or(0) as u64;
@@ -95,7 +99,7 @@ impl Diff {
     }
 }
 
-/// Bytes next to a buffer that should have stayed [`payload::GUARD_BYTE`].
+/// Bytes next to a buffer that should have stayed [`GUARD_BYTE`](crate::payload::GUARD_BYTE).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GuardHit {
     /// Which buffer.

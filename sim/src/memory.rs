@@ -54,6 +54,24 @@ pub(crate) fn within<S: Copy>(
     content[reaching(content, &range)].iter().map(move |piece| piece.clip(&range))
 }
 
+/// Cuts contents, given one after another, wherever any of them changes. Each item has the piece
+/// of each content for one stretch. It ends with the shortest.
+pub(crate) fn side_by_side<S: Copy>(all: &[Piece<S>]) -> impl Iterator<Item = Vec<Piece<S>>> {
+    let mut contents: Vec<_> = all.chunk_by(|_, next| next.start > 0).collect();
+    let mut start = 0;
+    std::iter::from_fn(move || {
+        // An empty content gives `None`, which is the least.
+        let end = contents.iter().map(|rest| rest.first().map(Piece::end)).min()??;
+        let stretch = std::mem::replace(&mut start, end)..end;
+        let take = |rest: &mut &[Piece<S>]| {
+            let piece = rest[0];
+            *rest = &rest[usize::from(piece.end() == end)..];
+            piece.clip(&stretch)
+        };
+        Some(contents.iter_mut().map(take).collect())
+    })
+}
+
 /// What a slot holds from some byte on: byte `b` is position `b + shift` of `source`, wrapping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Mark<S> {

@@ -13,12 +13,23 @@ use crate::LoadError;
 pub enum Outcome {
     Clean,
     Problem,
+    /// It saw no problem, but didn't check everything.
+    NotProven,
 }
 
 impl Outcome {
     /// `expect_failure` is the flag `--expect-failure`, which swaps the two.
     pub fn of(found_problem: bool, expect_failure: bool) -> Self {
         if found_problem == expect_failure { Self::Clean } else { Self::Problem }
+    }
+
+    /// The same, for a command that may have left something unchecked. A problem outranks that.
+    pub fn of_partial(found_problem: bool, is_partial: bool, expect_failure: bool) -> Self {
+        if is_partial && !found_problem {
+            Self::NotProven
+        } else {
+            Self::of(found_problem, expect_failure)
+        }
     }
 }
 
@@ -41,6 +52,7 @@ pub enum Error {
 
 const BAD_INPUT: u8 = 2;
 const TESTER_FAILED: u8 = 3;
+const NOT_PROVEN: u8 = 3;
 
 /// Runs a command and gives its exit code. A panic is the tester's failure, never a finding.
 pub fn guarded(command: impl FnOnce() -> Result<Outcome, Error> + UnwindSafe) -> ExitCode {
@@ -48,6 +60,7 @@ pub fn guarded(command: impl FnOnce() -> Result<Outcome, Error> + UnwindSafe) ->
     let code = match panic::catch_unwind(command) {
         Ok(Ok(Outcome::Clean)) => 0,
         Ok(Ok(Outcome::Problem)) => 1,
+        Ok(Ok(Outcome::NotProven)) => NOT_PROVEN,
         Ok(Err(error)) => {
             output::error(&error);
             match error {

@@ -44,10 +44,10 @@ fn conditions() -> impl Iterator<Item = (String, &'static str)> {
         .map(|quantity| (format!("{}>=N", quantity.name()), quantity.description()));
     let others = [
         ("dtype=T".to_owned(), "The send's dtype"),
+        ("op=OP".to_owned(), "It is the result of a collective that reduces with this op"),
         ("p=0.05".to_owned(), "A chance, drawn afresh for each message on every run"),
     ];
-    let moving = CollectiveKind::ALL.iter().filter(|kind| !kind.reduces());
-    let collectives = moving.map(|&kind| {
+    let collectives = CollectiveKind::ALL.iter().map(|&kind| {
         (Condition::Collective(kind).to_string(), "It is of this collective, not of a send")
     });
     flags.chain(quantities).chain(others).chain(collectives)

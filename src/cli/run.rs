@@ -1,9 +1,11 @@
 //! The `run` command.
 
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
-use p2pfuzz_schedule::{BackendError, Switch};
+use p2pfuzz_schedule::{BackendError, Lines, Plan, Switch};
 use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::check::{Verdict, check};
 use serde::Serialize;
@@ -25,7 +27,8 @@ Examples:
   p2pfuzz run halo.p2p --backend torch:gloo
   p2pfuzz run findings/late/minimal.p2p --backend oneccl --device cpu --transport mpi --repeat 20
 
-A schedule that isn't ok for the backend is refused, with exit code 2.";
+A schedule that isn't ok for the backend is refused, with exit code 2. One that fails
+nowhere, but leaves some bytes uncompared, gives 3.";
 
 pub const EMULATED: &str = "the GPUs were emulated, and real ones may differ";
 
@@ -66,6 +69,7 @@ struct FileResult {
     failures: u32,
     symptom: Option<Symptom>,
     summary: Option<String>,
+    uncompared: Vec<String>,
 }
 
 pub fn run(mut args: Args) -> Result<Outcome, Error> {
@@ -80,14 +84,17 @@ pub fn run(mut args: Args) -> Result<Outcome, Error> {
     let (mut results, mut refusal) = (Vec::new(), None);
     for (document, finding) in documents.iter().zip(&findings).take_while(|_| !is_interrupted()) {
         let verdict = check(&document.plan, runner.profile()).verdict();
-        let mut tally = Tally::default();
+        let (mut tally, mut uncompared) = (Tally::default(), Vec::new());
         if verdict == Verdict::Ok || args.force {
             refuse_excluded(document, &runner)?;
             runner.set_switch(&Switch::default());
             finding.iter().try_for_each(|known| set_variables(known, &mut runner))?;
             tally = repeat(&mut runner, document, &args)?;
+            if tally.runs > 0 {
+                uncompared = list_uncompared(document, &runner.plan);
+            }
             if !args.json {
-                output::print(describe(document, verdict, &tally, &args))?;
+                output::print(describe(document, verdict, &tally, &uncompared, &args))?;
             }
         } else {
             let error = refuse(document, runner.profile(), verdict, "; --force runs it anyway");
@@ -97,13 +104,20 @@ pub fn run(mut args: Args) -> Result<Outcome, Error> {
         let (symptom, summary) =
             first_failure.map(|failure| (failure.symptom, failure.summary)).unzip();
         let (file, verdict) = (document.name.clone(), verdict.to_string());
-        results.push(FileResult { file, verdict, runs, failures, symptom, summary });
+        results.push(FileResult { file, verdict, runs, failures, symptom, summary, uncompared });
     }
+    let of_file = |result: &FileResult| -> Vec<_> {
+        result.uncompared.iter().map(|what| format!("{}: {what}", result.file)).collect()
+    };
+    let uncompared: Vec<_> = results.iter().flat_map(of_file).collect();
     if args.json {
         let emulated = args.backend.is_emulated();
-        output::json(
-            &serde_json::json!({ "version": 1, "results": results, "emulated": emulated }),
-        )?;
+        output::json(&serde_json::json!({
+            "version": 1,
+            "results": results,
+            "uncompared": uncompared,
+            "emulated": emulated,
+        }))?;
     } else if args.backend.is_emulated() {
         output::print(format!("note: {EMULATED}\n"))?;
     }
@@ -111,7 +125,7 @@ pub fn run(mut args: Args) -> Result<Outcome, Error> {
     match refusal {
         Some(error) => Err(error),
         None if !has_failed && is_interrupted() => Err(BackendError::Interrupted.into()),
-        None => Ok(Outcome::of(has_failed, args.expect_failure)),
+        None => Ok(Outcome::of_partial(has_failed, !uncompared.is_empty(), args.expect_failure)),
     }
 }
 
@@ -147,11 +161,41 @@ fn repeat(runner: &mut Runner, document: &Document, args: &Args) -> Result<Tally
     Ok(tally)
 }
 
-fn describe(document: &Document, verdict: Verdict, tally: &Tally, args: &Args) -> String {
+/// A sentence for each kind of thing that `plan` leaves unchecked, with the first place it is in.
+fn list_uncompared(document: &Document, plan: &Plan) -> Vec<String> {
+    let mut steps = BTreeMap::<_, Vec<_>>::new();
+    for uncompared in &plan.uncompared {
+        steps.entry(uncompared.describe(plan)).or_default().push(uncompared.step(plan));
+    }
+    let lines = LazyCell::new(|| Lines::new(&document.text));
+    let sentence = |(what, steps): (String, Vec<_>)| {
+        let place = match plan.statement(&document.schedule, steps[0]) {
+            Some(statement) => format!("on line {}", lines.line_of(statement.source.span.start)),
+            None => format!("at the end of rank {}", plan.rank_of(steps[0])),
+        };
+        match steps.len() - 1 {
+            0 => format!("{what} ({place})"),
+            more => format!("{what} ({place}, and in {})", count(more, "more place")),
+        }
+    };
+    steps.into_iter().map(sentence).collect()
+}
+
+fn describe(
+    document: &Document,
+    verdict: Verdict,
+    tally: &Tally,
+    uncompared: &[String],
+    args: &Args,
+) -> String {
     let (name, Tally { runs, failures, .. }) = (escape::line(&document.name), tally);
     let runs = count(runs, "run");
+    let uncompared: String = uncompared.iter().map(|it| format!("  uncompared: {it}\n")).collect();
     let Some(failure) = &tally.first_failure else {
-        return format!("{name}: passed {runs}\n");
+        return match uncompared.is_empty() {
+            true => format!("{name}: passed {runs}\n"),
+            false => format!("{name}: not proven: no failure in {runs}\n{uncompared}"),
+        };
     };
     let advice = if verdict == Verdict::Ok {
         let words = ["p2pfuzz".into(), "shrink".into(), document.name.clone()];
@@ -163,7 +207,7 @@ fn describe(document: &Document, verdict: Verdict, tally: &Tally, args: &Args) -
         format!("the schedule's own verdict is {verdict}, so this says nothing about the backend")
     };
     let (symptom, summary) = (failure.symptom, escape::line(&failure.summary));
-    format!("{name}: {symptom} in {failures} of {runs}\n  {summary}\n  {advice}\n")
+    format!("{name}: {symptom} in {failures} of {runs}\n  {summary}\n{uncompared}  {advice}\n")
 }
 
 /// Refuses a schedule whose failure would say nothing about a backend, and shows why.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use p2pfuzz::schedule::payload::TEST_VECTORS;
+use p2pfuzz::schedule::payload::{Formula, Formulas, Numbers, Reduced, TEST_VECTORS};
 use p2pfuzz::schedule::plan::PostKind;
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::check::check;
@@ -10,7 +10,7 @@ use serde_json::Value;
 use tempfile::{TempDir, tempdir};
 
 use crate::common::{Finished, Program, ccl_root, write_file};
-use crate::torch::{ALL_SPECIALS, ONE_MESSAGE};
+use crate::torch::{EVERY_PAYLOAD, ONE_MESSAGE};
 use crate::{conformance, export, trips};
 
 /// One batched message, posted while each rank's fills wait behind other work.
@@ -99,11 +99,32 @@ fn the_conformance_suite_passes() {
     }
 }
 
+/// `source`, with these formulas added to its tables.
+fn with_test_formulas(source: &str, formulas: &Value) -> String {
+    let Formulas(formulas) = serde_json::from_value(formulas.clone()).unwrap();
+    formulas.iter().fold(source.to_owned(), |source, (id, formula)| {
+        let (table, fields) = match formula {
+            Formula::Numbers(Numbers { seed, member, choices, first, step, .. }) => {
+                ("operands = {", format!("{seed}, {member}, {choices}, {first}, {step}"))
+            }
+            Formula::Reduced(Reduced { op, terms, .. }) => {
+                let terms: Vec<_> =
+                    terms.iter().map(|it| format!("{{{}, {}}}", it.write, it.shift)).collect();
+                ("results = {", format!("Reduce::{op}, {{{}}}", terms.join(", ")))
+            }
+        };
+        let (size, fraction) =
+            (formula.dtype().size(), formula.dtype().fraction_bits().unwrap_or(0));
+        source.replace(table, &format!("{table} {{{id}, {{{{{size}, {fraction}}}, {fields}}}}},"))
+    })
+}
+
 #[test]
 #[ignore = "needs oneCCL and g++"]
 fn the_payload_matches_the_test_vectors_and_wrong_data_fails() {
     let on_host = |text| export(text, &["--to", "oneccl", "--device", "host"]);
-    let vectors: Vec<Value> = serde_json::from_str(TEST_VECTORS).unwrap();
+    let all: Value = serde_json::from_str(TEST_VECTORS).unwrap();
+    let vectors = all["runs"].as_array().unwrap();
     let prints = vectors.iter().map(|vector| {
         let (bytes, seed, from) = (vector["hex"].as_str().unwrap().len() / 2, &vector["write"], &vector["offset"]);
         let specials = vector["specials"].as_str().map_or("nullptr".into(), |d| format!("&SPECIALS_{}", d.to_uppercase()));
@@ -111,7 +132,7 @@ fn the_payload_matches_the_test_vectors_and_wrong_data_fails() {
             r#"{{ char out[{bytes}]; generate(out, {bytes}, {{{seed}, {from}, {specials}}}); for (uint8_t byte : out) {{ printf("%02x", byte); }} puts(""); }}"#
         )
     });
-    let printer = on_host(ALL_SPECIALS).replace(
+    let printer = with_test_formulas(&on_host(EVERY_PAYLOAD), &all["formulas"]).replace(
         "int main() {",
         &format!("int main() {{ shared = new Shared(); {} return 0;", prints.collect::<String>()),
     );

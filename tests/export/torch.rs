@@ -9,8 +9,10 @@ use tempfile::tempdir;
 use crate::common::{Finished, Program, ccl_root, python, root, write_file};
 use crate::{conformance, export, trips};
 
-pub const ALL_SPECIALS: &str = "ranks 1
-    rank 0: buf a f16[1] specials; buf b bf16[1] specials; buf c f32[1] specials; buf d f64[1] specials";
+/// Its program has the code for every kind of content. The test vectors use none of its formulas' ids.
+pub const EVERY_PAYLOAD: &str = "ranks 1
+    rank 0: buf a f16[1] specials; buf b bf16[1] specials; buf c f32[1] specials; buf d f64[1] specials
+    write a; write a; write a; write a; write a; write a; buf e i32[1]; all_reduce e";
 pub const ONE_MESSAGE: &str = "ranks 2
     rank 0: buf a i32[4]; send a to 1
     rank 1: buf x i32[4]; recv x from 0";
@@ -73,8 +75,18 @@ fn a_run_that_outlasts_the_timeout_is_no_hang_while_it_makes_progress() {
 fn the_payload_matches_the_test_vectors() {
     let checks = format!(
         "import json
-for vector in json.loads({TEST_VECTORS:?}):
-    dtype = {{None: torch.uint8, 'f16': torch.half, 'bf16': torch.bfloat16, 'f32': torch.float, 'f64': torch.double}}[vector['specials']]
+vectors = json.loads({TEST_VECTORS:?})
+names = {{}}
+for seed, formula in vectors['formulas']:
+    (it,) = formula.values()
+    names[seed] = it.pop('dtype')
+    if 'terms' in it:
+        RESULTS[seed] = (it['op'], [(term['write'], term['shift']) for term in it['terms']])
+    else:
+        OPERANDS[seed] = it
+DTYPES = dict(u8=torch.uint8, i8=torch.int8, i32=torch.int, i64=torch.long, f16=torch.half, bf16=torch.bfloat16, f32=torch.float, f64=torch.double)
+for vector in vectors['runs']:
+    dtype = DTYPES[names.get(vector['write']) or vector['specials'] or 'u8']
     count, start = len(vector['hex']) // 2 // dtype.itemsize, vector['offset'] // dtype.itemsize
     data = payload(dtype, count, vector['write'], start, vector['specials'] is not None)
     assert bytes(data.view(torch.uint8).tolist()).hex() == vector['hex'], vector
@@ -82,7 +94,7 @@ for vector in json.loads({TEST_VECTORS:?}):
 sys.exit(0)
 def expect"
     );
-    let run = run_all(&[(program(ALL_SPECIALS).replace("def expect", &checks), 1)]);
+    let run = run_all(&[(program(EVERY_PAYLOAD).replace("def expect", &checks), 1)]);
     assert_eq!(run.stdout.matches("matches").count(), TEST_VECTORS.matches("hex").count(), "{run}");
 }
 

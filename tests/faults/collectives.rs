@@ -4,17 +4,17 @@ use p2pfuzz::schedule::payload::bytes_of;
 use p2pfuzz::schedule::text::parse_and_lower;
 use p2pfuzz::schedule::{Backend, Patience};
 use p2pfuzz::sim::Profile;
-use p2pfuzz::sim::fault::{Conditions, Effect, Facts, Fault};
+use p2pfuzz::sim::fault::{Conditions, Effect, Facts};
 use p2pfuzz::sim::predict::predict;
 
 use crate::{Trial, pair};
 
-fn both(statements: &str) -> Trial {
+pub fn both(statements: &str) -> Trial {
     Trial::new(Profile::NCCL, &pair(statements, statements))
 }
 
-/// What the buffer `name` of `rank` must hold at the end, as far as that is compared.
-fn content(trial: &Trial, rank: usize, name: &str) -> Vec<u8> {
+/// What the buffer `name` of `rank` must hold at the end.
+pub fn content(trial: &Trial, rank: usize, name: &str) -> Vec<u8> {
     let Trial { schedule, plan, .. } = trial;
     let mut reads = plan.ranks[rank].reads.iter();
     let read =
@@ -42,22 +42,6 @@ fn each_part_goes_where_torch_puts_it() {
     assert_eq!(content(&trial, 1, "r"), content(&trial, 1, "g"));
     assert_eq!(content(&trial, 0, "b"), a1);
     assert_eq!([content(&trial, 0, "s"), content(&trial, 1, "s")].concat(), a0);
-    assert_eq!(trial.failures(&[]), []);
-}
-
-#[test]
-fn what_a_reduction_computes_is_not_compared_even_when_forwarded() {
-    let buffers = "buf a u8[16]; buf x u8[16]";
-    let trial = Trial::new(
-        Profile::NCCL,
-        &pair(
-            &format!("{buffers}; all_reduce a[2..6]; send a to 1"),
-            &format!("{buffers}; all_reduce a[0..4]; recv x from 0; write a[0..4]"),
-        ),
-    );
-    assert_eq!(content(&trial, 0, "a").len(), 10);
-    assert_eq!(content(&trial, 1, "x"), content(&trial, 0, "a"));
-    assert_eq!(content(&trial, 1, "a").len(), 16);
     assert_eq!(trial.failures(&[]), []);
 }
 
@@ -137,6 +121,4 @@ fn the_facts_of_a_calls_messages() {
         let parsed: Conditions = conditions.parse().unwrap();
         assert_eq!(messages.iter().filter(|it| parsed.hold(it)).count(), count, "{conditions}");
     }
-    let refusal = "hang if all-reduce".parse::<Fault>().unwrap_err();
-    assert_eq!(refusal.message(), "no fault can be injected into `all_reduce`");
 }

@@ -11,6 +11,7 @@ mod effects;
 mod execution;
 mod observations;
 mod predictions;
+mod reductions;
 
 use std::collections::BTreeSet;
 

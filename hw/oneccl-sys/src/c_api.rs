@@ -219,6 +219,7 @@ fn reduction_code(reduction: Reduction) -> c_int {
         Reduction::Product => 1,
         Reduction::Max => 2,
         Reduction::Min => 3,
+        Reduction::Avg => 4,
     }
 }
 

@@ -22,10 +22,11 @@ pub enum Reduction {
     Product = 1,
     Min = 2,
     Max = 3,
+    Avg = 4,
 }
 
-/// One rank's part in a collective. `data` is both read and written, and a `root` is the
-/// communicator's number for that rank.
+/// One rank's part in a collective. `data` is both read and written, as is an `input` that is also
+/// the `output`. A `root` is the communicator's number for that rank.
 #[allow(missing_docs)]
 pub enum Collective<'a> {
     AllToAll {
@@ -48,7 +49,8 @@ pub enum Collective<'a> {
         root: u32,
     },
     AllReduce {
-        data: Operand<'a>,
+        input: Operand<'a>,
+        output: Operand<'a>,
         reduction: Reduction,
     },
     ReduceScatter {
@@ -57,7 +59,8 @@ pub enum Collective<'a> {
         reduction: Reduction,
     },
     Reduce {
-        data: Operand<'a>,
+        input: Operand<'a>,
+        output: Operand<'a>,
         reduction: Reduction,
         root: u32,
     },
@@ -104,10 +107,10 @@ impl<'a> Collective<'a> {
             Self::AllToAll { input, output }
             | Self::AllToAllV { input, output, .. }
             | Self::AllGather { input, output }
-            | Self::ReduceScatter { input, output, .. } => [input, output],
-            Self::Broadcast { data, .. }
-            | Self::AllReduce { data, .. }
-            | Self::Reduce { data, .. } => [data, data],
+            | Self::AllReduce { input, output, .. }
+            | Self::ReduceScatter { input, output, .. }
+            | Self::Reduce { input, output, .. } => [input, output],
+            Self::Broadcast { data, .. } => [data, data],
         }
     }
 
@@ -148,6 +151,7 @@ impl<'a> Collective<'a> {
                 Call { root: root as _, ..plain(Kind::Broadcast, inputs) }
             }
             Self::AllReduce { reduction, .. } => {
+                assert_eq!(inputs, outputs);
                 Call { reduction, ..plain(Kind::AllReduce, inputs) }
             }
             Self::ReduceScatter { reduction, .. } => {
@@ -155,6 +159,7 @@ impl<'a> Collective<'a> {
                 Call { reduction, ..plain(Kind::ReduceScatter, outputs) }
             }
             Self::Reduce { reduction, root, .. } => {
+                assert_eq!(inputs, outputs);
                 Call { reduction, root: root as _, ..plain(Kind::Reduce, inputs) }
             }
         }

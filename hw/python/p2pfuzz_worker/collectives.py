@@ -9,9 +9,6 @@ from torch import Tensor
 
 from .messages import Collective, Trouble
 
-_BITWISE = {"band", "bor", "bxor"}
-_UNSUPPORTED = {"gloo": {"avg"}, "nccl": _BITWISE, "xccl": _BITWISE}
-
 # torch 2.13 renamed these, and warns of the old names.
 _all_gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
 _reduce_scatter = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
@@ -22,7 +19,7 @@ def start(call: Collective, source: Any, target: Any, group: dist.ProcessGroup) 
     kind, root = call["kind"], call["root"]
     options: dict[str, Any] = {"group": group, "async_op": True}
     if call["reduction"] is not None:
-        options["op"] = _reduce_op(call["reduction"], source, group)
+        options["op"] = getattr(dist.ReduceOp, call["reduction"].upper())
     if kind == "all_to_all":
         return dist.all_to_all_single(target, source, call["receiving"], call["sending"], **options)
     if kind == "all_gather":
@@ -44,13 +41,3 @@ def start(call: Collective, source: Any, target: Any, group: dist.ProcessGroup) 
 
 def _shares(whole: Tensor | None, group: dist.ProcessGroup) -> list[Tensor] | None:
     return None if whole is None else list(whole.tensor_split(group.size()))
-
-
-def _reduce_op(name: str, source: Tensor, group: dist.ProcessGroup) -> Any:
-    """Refuses what torch documents as an error, which would otherwise look like a failure."""
-    backend = dist.get_backend(group)
-    is_bitwise_float = name in _BITWISE and source.is_floating_point()
-    # The text form has no room for the factor of a `premul_sum`.
-    if name == "premul_sum" or name in _UNSUPPORTED[backend] or is_bitwise_float:
-        raise Trouble("refused", f"torch:{backend} can't reduce {source.dtype} with `op {name}`")
-    return getattr(dist.ReduceOp, name.upper())

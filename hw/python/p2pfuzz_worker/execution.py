@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from . import collectives
-from .messages import Collective, Diff, GuardHit, Op, Run, Step, Trouble, Write
+from .messages import Collective, Diff, Formula, GuardHit, Op, Run, Step, Trouble, Write
 from .payload import SHORT_BYTES, Payload
 from .streams import HOST, Streams
 from .verify import Guards, Snapshot, Verifier
@@ -57,7 +57,13 @@ class Execution:
     Nothing but the `sync`s, `barrier` and `finish` makes the host wait for the device.
     """
 
-    def __init__(self, resources: Resources, steps: list[Step], streams: list[int]) -> None:
+    def __init__(
+        self,
+        resources: Resources,
+        steps: list[Step],
+        streams: list[int],
+        formulas: dict[int, Formula],
+    ) -> None:
         self._resources = resources
         self._streams, self._stream_of_step = resources.streams, streams
         self._events: dict[int, Any] = {}
@@ -71,6 +77,7 @@ class Execution:
         self._snapshots: list[Snapshot] = []
         self._handles: dict[int, list[Any]] = {}
         self._waits_left = Counter(step["wait"]["post"] for step in steps if "wait" in step)
+        self._streams.set_formulas(formulas)
         resources.payload.prepare(_runs_in(steps))
 
     def take(self, index: int, kind: str, operands: dict[str, Any]) -> None:

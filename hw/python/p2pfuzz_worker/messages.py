@@ -60,11 +60,16 @@ class GuardHit(TypedDict):
     wrong_bytes: int
 
 
-class TestVector(TypedDict):
+class TestRun(TypedDict):
     write: int
     specials: str | None
     offset: int
     hex: str
+
+
+class TestVectors(TypedDict):
+    formulas: list[tuple[int, Formula]]
+    runs: list[TestRun]
 
 
 class Config(TypedDict):
@@ -74,7 +79,7 @@ class Config(TypedDict):
     scratch: str
     dtypes: dict[str, str]
     specials: dict[str, list[int]]
-    test_vectors: list[TestVector]
+    test_vectors: TestVectors
     guard_byte: int
     guard_bytes: int
     sample_bytes: int
@@ -95,6 +100,9 @@ class Start(TypedDict):
     setting_prefixes: list[str]
     config: Config
 
+
+Formula: TypeAlias = "dict[str, Any]"
+"""One key, `numbers` or `reduced`, that holds its fields."""
 
 Step: TypeAlias = "dict[str, Any]"
 """One key, the kind of step, that holds its operands."""

@@ -1,7 +1,7 @@
 """The bytes of a write, made on the device without ever waiting for it.
 
 Word `i` of write `w` is `x ^ (x >> 32)` for `x = (w * WRITE_STRIDE + i) * MULTIPLIER`, with each
-zero byte then raised to 1.
+zero byte then raised to 1. A write that has a formula follows that instead.
 """
 
 from __future__ import annotations
@@ -12,7 +12,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from .messages import Config, Run, Trouble, Write
+from .formulas import values
+from .messages import Config, Formula, Run, Trouble, Write
 
 WRITE_STRIDE = (1 << 33) + 17
 MULTIPLIER = 0x9E37_79B9_7F4A_7C15
@@ -26,6 +27,8 @@ _CPU_CHUNK = 1 << 20
 _GPU_CHUNK = 16 << 20
 _SCRATCH_STEP = 4 << 10
 _MOST_PREPARED = _CPU_CHUNK
+# A formula takes several 64-bit tensors of this many elements.
+_FORMULA_CHUNK = 1 << 18
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -59,10 +62,12 @@ class Payload:
         self._high_halves = torch.empty_like(self._ramp)
         self._scratches: dict[int, _Scratch] = {}
         self._prepared: dict[tuple[int, int, int], Tensor] = {}
+        self.formulas: dict[int, Formula] = {}
+        self._dtypes = {name: getattr(torch, long) for name, long in config["dtypes"].items()}
         self._specials = {}
-        for dtype, values in config["specials"].items():
-            size = getattr(torch, config["dtypes"][dtype]).itemsize
-            twice = [_signed(value, size) for value in values * 2]
+        for dtype, bits in config["specials"].items():
+            size = self._dtypes[dtype].itemsize
+            twice = [_signed(value, size) for value in bits * 2]
             self._specials[dtype] = torch.tensor(twice, dtype=_INTEGERS[size], device=device)
         self._self_test(config)
 
@@ -78,7 +83,8 @@ class Payload:
         for run in runs:
             write, offset, length = run["write"], run["offset"], run["len"]
             key, made = (write["id"], offset, length), len(addends)
-            if length > SHORT_BYTES or write["specials"] or key in places:
+            is_plain = write["id"] and not write["specials"] and write["id"] not in self.formulas
+            if length > SHORT_BYTES or not is_plain or key in places:
                 continue
             if made + length + 16 > _MOST_PREPARED:
                 break
@@ -113,6 +119,8 @@ class Payload:
 
     def make(self, write: Write, offset: int, length: int, out: Tensor | None = None) -> Tensor:
         """Up to `chunk_bytes` of `write`: in `out`, or else in memory that the next call reuses."""
+        if write["id"] in self.formulas:
+            return self._compute(write["id"], offset, length, out)
         skip = offset % _BLOCK
         scratch = self._scratch(skip + length)
         torch.add(scratch.ramp, _counter(write["id"], (offset - skip) // 8), out=scratch.words)
@@ -122,8 +130,20 @@ class Payload:
             made = made[skip : skip + length]
         if write["specials"] is None:
             return torch.clamp_min(made, 1, out=made if out is None else out)
-        values = self._specials[write["specials"]][write["id"] % 8 :][:8]
-        scratch.bytes.clamp_min_(1).view(values.dtype).view(-1, 16)[:, 1::2].copy_(values)
+        bits = self._specials[write["specials"]][write["id"] % 8 :][:8]
+        scratch.bytes.clamp_min_(1).view(bits.dtype).view(-1, 16)[:, 1::2].copy_(bits)
+        return made if out is None else out.copy_(made)
+
+    def _compute(self, write: int, offset: int, length: int, out: Tensor | None) -> Tensor:
+        (fields,) = self.formulas[write].values()
+        dtype = self._dtypes[fields["dtype"]]
+        first, skip = divmod(offset, dtype.itemsize)
+        end = -(-(offset + length) // dtype.itemsize)
+        parts = []
+        for start in range(first, end, _FORMULA_CHUNK):
+            elements = torch.arange(start, min(end, start + _FORMULA_CHUNK), device=self.device)
+            parts.append(values(self.formulas, write, elements).to(dtype))
+        made = torch.cat(parts).view(torch.uint8)[skip : skip + length]
         return made if out is None else out.copy_(made)
 
     def _scratch(self, length: int) -> _Scratch:
@@ -142,11 +162,13 @@ class Payload:
         That also loads the kernels of fills and reads. Loading one in mid-run would wait for the
         messages in flight, and could turn a sound schedule into a hang.
         """
-        for vector in config["test_vectors"]:
+        self.formulas = dict(config["test_vectors"]["formulas"])
+        for vector in config["test_vectors"]["runs"]:
             write = Write(id=vector["write"], specials=vector["specials"])
             wanted = list(bytes.fromhex(vector["hex"]))
             run = Run(write=write, offset=vector["offset"], len=len(wanted))
-            for prepared, shift in itertools.product([[run], []], [0, 1, 2, 4, 8]):
+            ways = itertools.product([[run], []], [0, 1, 2, 4, 8])
+            for prepared, shift in [([], 0)] if write["id"] in self.formulas else ways:
                 self.prepare(prepared)
                 room = torch.zeros(shift + len(wanted), dtype=torch.uint8, device=self.device)
                 self.fill(room[shift:], write, run["offset"])

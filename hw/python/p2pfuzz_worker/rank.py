@@ -10,7 +10,7 @@ from . import world
 from .describe import describe
 from .execution import LIBRARY_STEPS, Execution, Resources
 from .link import Link
-from .messages import Start, Step, Trouble
+from .messages import Formula, Start, Step, Trouble
 from .payload import Payload
 from .streams import Streams
 from .verify import Verifier
@@ -32,7 +32,7 @@ def serve(link: Link, backend: str) -> NoReturn:
         while True:
             name, fields = link.receive()
             if name == "run":
-                rank.run(fields["steps"], fields["streams"])
+                rank.run(fields["steps"], fields["streams"], dict(fields["formulas"]))
             else:
                 link.send("healed", reads=rank.look_again())
 
@@ -70,7 +70,7 @@ class Rank:
         device, prefixes = self._resources.device, self._start["setting_prefixes"]
         self._link.send("described", **describe(self._backend, device, prefixes, self._facts))
 
-    def run(self, steps: list[Step], streams: list[int]) -> None:
+    def run(self, steps: list[Step], streams: list[int], formulas: dict[int, Formula]) -> None:
         """Takes the steps, compares, and reports."""
         link = self._link
         cold = self._last is None
@@ -78,7 +78,7 @@ class Rank:
         try:
             self._last = None
             self._make_room(steps)
-            execution = self._last = Execution(self._resources, steps, streams)
+            execution = self._last = Execution(self._resources, steps, streams, formulas)
             for link.step, step in enumerate(steps):
                 ((kind, operands),) = step.items()
                 execution.take(link.step, kind, operands)
@@ -120,6 +120,8 @@ class Rank:
         exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
         if exhausted or any(sign in message for sign in _OUT_OF_MEMORY):
             raise Trouble("refused", f"the schedule needs more memory than there is: {message}")
+        if "average operation is not supported" in message:  # oneCCL has only some
+            raise Trouble("refused", message)
         if kind not in LIBRARY_STEPS and not any(sign in message for sign in _DEVICE_FAULTS):
             raise error
         self._link.end_run("error", step=self._link.step, message=message)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .messages import Config
+from .messages import Config, Formula
 from .payload import Payload
 
 DEFAULT, HOST = 0, 1
@@ -37,6 +37,11 @@ class Streams:
             self._streams.append(self._gpu.Stream())
             self._payloads.append(Payload(self._device, self._config))
             self._gpu.synchronize()
+
+    def set_formulas(self, formulas: dict[int, Formula]) -> None:
+        """Gives every maker of payloads the formulas of a run."""
+        for payload in self._payloads:
+            payload.formulas = formulas
 
     def use(self, stream: int) -> None:
         """Makes `stream` the one that torch queues work on."""

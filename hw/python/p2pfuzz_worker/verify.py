@@ -101,10 +101,15 @@ class Verifier:
         )
 
     def _chunks(self, runs: list[Run]) -> Iterator[tuple[int, Tensor]]:
-        """The bytes of `runs` a piece at a time, each with its offset from the first."""
+        """The bytes of `runs` a piece at a time, each with its offset from the first.
+
+        Write 0 stands for bytes that may hold anything, and gives no pieces.
+        """
         start = 0
         for run in runs:
-            for done in range(0, run["len"], self._payload.chunk_bytes):
+            for done in range(
+                0, run["len"] if run["write"]["id"] else 0, self._payload.chunk_bytes
+            ):
                 length = min(self._payload.chunk_bytes, run["len"] - done)
                 yield start + done, self._payload.make(run["write"], run["offset"] + done, length)
             start += run["len"]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use oneccl_sys::{Context, Error, Memory, Snapshot, Stream};
-use p2pfuzz_schedule::payload::{GUARD_BYTE, GUARD_BYTES, Run, Write};
+use p2pfuzz_schedule::payload::{Expected, Formulas, GUARD_BYTE, GUARD_BYTES, Run, Write};
 use p2pfuzz_schedule::plan::{ReadId, SlotId, StreamId};
 use p2pfuzz_schedule::{Diff, GuardHit};
 
@@ -21,6 +21,7 @@ pub(super) struct Buffers {
     context: Context,
     device: Device,
     pub streams: Streams,
+    formulas: Formulas,
     slots: BTreeMap<SlotId, Slot>,
     reads: Vec<Read>,
     guards: Vec<Guards>,
@@ -67,6 +68,7 @@ impl Buffers {
             context,
             device,
             streams: Streams::new(context)?,
+            formulas: Formulas::default(),
             slots: BTreeMap::new(),
             reads: Vec::new(),
             guards: Vec::new(),
@@ -91,8 +93,10 @@ impl Buffers {
         self.slots[&slot].locate(offset, len)
     }
 
-    /// The memory that a run freed is really freed. The rest is kept for the next.
-    pub fn reset(&mut self) -> Result<(), Error> {
+    /// Begins a run with these formulas. The memory that the last one freed is really freed, and
+    /// the rest is kept.
+    pub fn reset(&mut self, formulas: Formulas) -> Result<(), Error> {
+        self.formulas = formulas;
         self.streams.reset()?;
         self.reads.clear();
         self.guards.clear();
@@ -125,7 +129,7 @@ impl Buffers {
         };
         self.streams.get_mut(stream).upload(&memory, 0..size, |bytes| {
             bytes[..data.start].fill(GUARD_BYTE);
-            write.fill(0, &mut bytes[data.clone()]);
+            self.formulas.fill(write, 0, &mut bytes[data.clone()]);
             bytes[data.end..].fill(GUARD_BYTE);
         })?;
         if is_for_any_stream {
@@ -160,7 +164,9 @@ impl Buffers {
 
     pub fn fill(&mut self, slot: SlotId, offset: u64, len: u64, write: Write) -> Result<(), Error> {
         let (memory, bytes) = self.slots[&slot].locate(offset, len);
-        self.streams.current_mut().upload(memory, bytes, |bytes| write.fill(offset, bytes))
+        self.streams
+            .current_mut()
+            .upload(memory, bytes, |bytes| self.formulas.fill(write, offset, bytes))
     }
 
     pub fn read(
@@ -217,11 +223,6 @@ impl Buffers {
 
     /// Compares every read and guard. Only the wrong reads are kept.
     pub fn compare(&mut self) -> Result<(Vec<Diff>, Vec<GuardHit>), Error> {
-        // What a reduction wrote isn't read, so its slot has had no such read.
-        let uncopied = self.slots.iter().filter(|(_, slot)| !slot.has_guards_copied);
-        for slot in uncopied.map(|(&id, _)| id).collect::<Vec<_>>() {
-            self.copy_guards(slot)?;
-        }
         self.streams.current_mut().synchronize()?;
         let (streams, mut diffs) = (&self.streams, Vec::new());
         let hit = |Guards { slot, len, stream, front, back }: &Guards| {
@@ -237,7 +238,8 @@ impl Buffers {
                 actual = &actual[start..end];
             }
             let has_room = diffs.len() < MOST_DIFFS;
-            let diff = has_room.then(|| Diff::between(read.id, &read.expected, actual)).flatten();
+            let expected = Expected { runs: &read.expected, formulas: &self.formulas };
+            let diff = has_room.then(|| Diff::between(read.id, expected, actual)).flatten();
             diff.map(|diff| diffs.push(diff)).is_some()
         });
         hits.truncate(MOST_DIFFS);
@@ -252,9 +254,8 @@ impl Buffers {
             self.streams.current_mut().reset()?;
             let snapshot = self.streams.current_mut().download(&slot.memory, read.bytes.clone())?;
             self.streams.current_mut().synchronize()?;
-            if Diff::between(read.id, &read.expected, self.streams.current().bytes(&snapshot))
-                .is_none()
-            {
+            let expected = Expected { runs: &read.expected, formulas: &self.formulas };
+            if Diff::between(read.id, expected, self.streams.current().bytes(&snapshot)).is_none() {
                 healed.push(read.id);
             }
         }

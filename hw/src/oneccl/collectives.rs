@@ -1,24 +1,41 @@
 //! Collectives with operands, as calls into oneCCL.
 
-use oneccl_sys::{Collective, Communicator, Error, Grouping, Operand, Request, Stream, Transfer};
-use p2pfuzz_schedule::{CollectiveKind, Dtype, Feature, Reduction, TorchRelease};
+use oneccl_sys::{
+    Collective, Communicator, Error, Grouping, Operand, Release, Request, Stream, Transfer,
+};
+use p2pfuzz_schedule::{
+    CollectiveKind, Device, Dtype, Exclusion, Feature, Reduction, TorchRelease,
+};
 
+use super::RELEASE_2022;
 use super::buffers::Buffers;
 use super::posting::datatype;
-use crate::protocol::{self, Op, Step};
+use crate::protocol::{self, Op};
 
-pub(super) fn features() -> Vec<Feature> {
-    let ops: Vec<_> =
-        Reduction::ALL.iter().copied().filter(|&op| reduction(op).is_some()).collect();
-    let kinds = CollectiveKind::ALL.iter().copied().map(Feature::Collective);
-    kinds.chain(Feature::reductions(&ops, Dtype::BASIC)).collect()
+/// How oneCCL turns down an average that none of its GPU kernels takes. Which ones they do depends
+/// on the size, the alignment and the settings.
+pub(super) const NO_AVERAGE: &str = "average operation is not supported";
+const FIRST_WITH_AVERAGE: Release = Release([2021, 16, 0]);
+
+pub(super) fn features(release: Release, device: Device) -> Vec<Feature> {
+    use Reduction::{Avg, Max, Min, Product, Sum};
+    let mut features: Vec<_> =
+        CollectiveKind::ALL.iter().copied().map(Feature::Collective).collect();
+    features.push(Feature::OutOfPlace);
+    features.extend(Feature::reductions(&[Sum, Product, Min, Max], Dtype::BASIC));
+    if device.is_gpu() && release >= FIRST_WITH_AVERAGE {
+        let dtypes =
+            Dtype::BASIC.iter().filter(|dtype| dtype.size() > 1 || release >= RELEASE_2022);
+        features.extend(dtypes.map(|&dtype| Feature::Reduction(Avg, dtype)));
+    }
+    features
 }
 
-/// Why oneCCL can't take `step`, if it can't.
-pub(super) fn refusal(step: &Step) -> Option<String> {
-    let Step::Collective { call: Some(call), .. } = step else { return None };
-    let asked = call.reduction?;
-    reduction(asked).is_none().then(|| format!("oneccl can't run `op {}`", asked.name()))
+/// What the [`features`] can't say.
+pub(super) fn exclusion(release: Release, device: Device) -> Option<Exclusion> {
+    let is_lacking = device.is_gpu() && (FIRST_WITH_AVERAGE..RELEASE_2022).contains(&release);
+    let reason = format!("the `reduce` of oneCCL {release} has no average");
+    is_lacking.then(|| Exclusion::new("reduce, op=avg", reason))
 }
 
 /// A rank's place in a communicator, and what it posts with.
@@ -32,13 +49,13 @@ pub(super) struct Member<'a> {
 }
 
 impl<'a> Member<'a> {
-    /// Posts a call that has no [`refusal`].
+    /// Posts a call that uses only the [`features`].
     pub fn post(&self, call: &protocol::Collective) -> Result<Request, Error> {
         let first = call.input.as_ref().or(call.output.as_ref()).expect("a call has an operand");
         let last = call.output.as_ref().unwrap_or(first);
         let (input, output) = (self.operand(first), self.operand(last));
         let root = call.group_root.unwrap_or_default();
-        let reduction = call.reduction.and_then(reduction).unwrap_or(oneccl_sys::Reduction::Sum);
+        let reduction = reduction(call.reduction.unwrap_or(Reduction::Sum));
         let splits = call.sending.as_deref().zip(call.receiving.as_deref());
         let collective = match (call.kind, splits) {
             (CollectiveKind::AllToAll, None) => Collective::AllToAll { input, output },
@@ -53,11 +70,11 @@ impl<'a> Member<'a> {
             }
             (CollectiveKind::AllGather, _) => Collective::AllGather { input, output },
             (CollectiveKind::Broadcast, _) => Collective::Broadcast { data: input, root },
-            (CollectiveKind::AllReduce, _) => Collective::AllReduce { data: input, reduction },
+            (CollectiveKind::AllReduce, _) => Collective::AllReduce { input, output, reduction },
             (CollectiveKind::ReduceScatter, _) => {
                 Collective::ReduceScatter { input, output, reduction }
             }
-            (CollectiveKind::Reduce, _) => Collective::Reduce { data: input, reduction, root },
+            (CollectiveKind::Reduce, _) => Collective::Reduce { input, output, reduction, root },
             (CollectiveKind::Gather, _) => return self.gather_or_scatter(first, last, root, true),
             (CollectiveKind::Scatter, _) => {
                 return self.gather_or_scatter(last, first, root, false);
@@ -119,13 +136,13 @@ impl<'a> Member<'a> {
     }
 }
 
-/// Those that oneCCL has for every collective, on every device.
-fn reduction(reduction: Reduction) -> Option<oneccl_sys::Reduction> {
+fn reduction(reduction: Reduction) -> oneccl_sys::Reduction {
     match reduction {
-        Reduction::Sum => Some(oneccl_sys::Reduction::Sum),
-        Reduction::Product => Some(oneccl_sys::Reduction::Product),
-        Reduction::Min => Some(oneccl_sys::Reduction::Min),
-        Reduction::Max => Some(oneccl_sys::Reduction::Max),
-        _ => None,
+        Reduction::Sum => oneccl_sys::Reduction::Sum,
+        Reduction::Product => oneccl_sys::Reduction::Product,
+        Reduction::Min => oneccl_sys::Reduction::Min,
+        Reduction::Max => oneccl_sys::Reduction::Max,
+        Reduction::Avg => oneccl_sys::Reduction::Avg,
+        other => unreachable!("`op {other}` is not among the features"),
     }
 }

@@ -146,8 +146,9 @@ impl Driver for OneCcl {
         forker.extend(["oneccl-forker".into(), recipe.config.to_string().into()]);
         recipe.forker = Some(forker);
         recipe.read_after_fork = vec!["CCL_".into()];
-        recipe.features = collectives::features();
+        recipe.features = collectives::features(install.release(), device);
         recipe.features.extend((device != Device::Host).then_some(Feature::Streams));
+        recipe.exclusions.extend(collectives::exclusion(install.release(), device));
         recipe.switches = settings::switches(device);
         recipe.settings = settings::variable_settings(device);
         recipe.queued = device != Device::Host;

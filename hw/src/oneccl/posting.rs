@@ -217,7 +217,11 @@ impl Posting {
             Post::Barrier | Post::BareCollective => {
                 let data =
                     Operand::new(&self.operand, 0..SUMMED_BYTES * self.place_in(id).1 as usize);
-                let sum = oneccl_sys::Collective::AllReduce { data, reduction: Reduction::Sum };
+                let sum = oneccl_sys::Collective::AllReduce {
+                    input: data.clone(),
+                    output: data,
+                    reduction: Reduction::Sum,
+                };
                 communicator.collective(stream, &sum, Datatype::Float32)
             }
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use oneccl_sys::{CApi, Context, DeviceKind, Error, Install, Library};
 use p2pfuzz_schedule::BackendError;
+use p2pfuzz_schedule::payload::Formulas;
 use p2pfuzz_schedule::plan::StreamId;
 
 use super::buffers::Buffers;
@@ -61,10 +62,9 @@ fn serve_until_trouble(connection: &mut Connection) -> Trouble {
     };
     loop {
         let (reply, step) = match connection.receive() {
-            Request::Run { steps, streams } => match steps.iter().find_map(collectives::refusal) {
-                Some(message) => return Trouble { kind: TroubleKind::Refused, message },
-                None => rank.run(steps, &streams, connection),
-            },
+            Request::Run { steps, streams, formulas } => {
+                rank.run(steps, &streams, formulas, connection)
+            }
             Request::LookAgain {} => {
                 (rank.buffers.look_again().map(|reads| Reply::Healed { reads }), 0)
             }
@@ -72,6 +72,9 @@ fn serve_until_trouble(connection: &mut Connection) -> Trouble {
         };
         connection.send(&match reply {
             Ok(reply) => reply,
+            Err(Error::Library(message)) if message.contains(collectives::NO_AVERAGE) => {
+                Reply::Failed(Trouble { kind: TroubleKind::Refused, message })
+            }
             Err(Error::Library(message)) => Reply::Error { step, message },
             Err(other) => Reply::Failed(other.into()),
         });
@@ -142,13 +145,14 @@ impl Rank {
         &mut self,
         steps: Vec<Step>,
         streams: &[StreamId],
+        formulas: Formulas,
         connection: &mut Connection,
     ) -> (Result<Reply, Error>, u32) {
         let (progress, mut index) = (connection.progress(), 0);
         let run = || {
             progress.enter(index);
             self.posting.reset();
-            self.buffers.reset()?;
+            self.buffers.reset(formulas)?;
             let awaited = steps.iter().filter_map(|step| match *step {
                 Step::WaitStream { stream } | Step::SyncStream { stream } => Some(stream),
                 _ => None,

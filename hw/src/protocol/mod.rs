@@ -28,6 +28,7 @@ mod validate;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use p2pfuzz_schedule::payload::Formulas;
 use p2pfuzz_schedule::plan::{ReadId, StreamId};
 use p2pfuzz_schedule::{BackendError, Diff, GuardHit, Rank, World};
 use serde::{Deserialize, Serialize};
@@ -93,6 +94,8 @@ pub enum Request {
         /// The stream of each step, unless all are on the default one. The host waits for each step
         /// on [`StreamId::HOST`] at once.
         streams: Vec<StreamId>,
+        /// The plan's formulas, which say what some of the steps' writes hold.
+        formulas: Formulas,
     },
     /// Read the memory of the last run's wrong reads again. Every rank has finished or stopped.
     LookAgain {},

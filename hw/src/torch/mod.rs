@@ -35,6 +35,23 @@ pub enum TorchBackend {
 }
 
 impl TorchBackend {
+    /// torch reduces only in place, and a schedule can't give the factor of a `premul_sum`.
+    fn features(self) -> Vec<Feature> {
+        use Reduction::{Avg, Band, Bor, Bxor, Max, Min, Product, Sum};
+        let mut features: Vec<_> =
+            CollectiveKind::ALL.iter().copied().map(Feature::Collective).collect();
+        features.extend(Feature::reductions(&[Sum, Product, Min, Max], Dtype::BASIC));
+        if self == Self::Gloo {
+            let integers: Vec<_> =
+                Dtype::BASIC.iter().copied().filter(|it| it.is_integer()).collect();
+            features.extend(Feature::reductions(&[Band, Bor, Bxor], &integers));
+        } else {
+            features.extend(Feature::reductions(&[Avg], Dtype::BASIC));
+            features.push(Feature::Streams);
+        }
+        features
+    }
+
     /// torch's name for it.
     pub fn name(self) -> &'static str {
         match self {
@@ -180,9 +197,7 @@ impl Driver for Torch {
         recipe.forker = Some(worker::command(&python, &["forker", self.backend.name()]));
         recipe.environment.insert(worker::SOURCE_VAR.into(), worker::source().into());
         recipe.read_after_fork = settings::READ_AFTER_IMPORT.map(String::from).into();
-        recipe.features = CollectiveKind::ALL.iter().copied().map(Feature::Collective).collect();
-        recipe.features.extend(Feature::reductions(Reduction::ALL, Dtype::BASIC));
-        recipe.features.extend((self.backend != TorchBackend::Gloo).then_some(Feature::Streams));
+        recipe.features = self.backend.features();
 
         let is_eager = self.is_eager() || self.is_eager_release(session, &python, probe.as_ref());
         recipe.profile = is_eager.then(|| EAGER_PROFILE.into());

@@ -107,8 +107,8 @@ pub(super) fn nan_check(backend: TorchBackend, user: UserSettings) -> Option<Str
 
 /// Every message of floats, in a send or in a collective.
 pub(super) fn float_exclusions(reason: &str) -> Vec<Exclusion> {
-    let moving = CollectiveKind::ALL.iter().filter(|kind| !kind.reduces());
-    let collectives = moving.map(|kind| format!("{}, ", kind.name().replace('_', "-")));
+    let collectives =
+        CollectiveKind::ALL.iter().map(|kind| format!("{}, ", kind.name().replace('_', "-")));
     let mut exclusions = Vec::new();
     for call in std::iter::once(String::new()).chain(collectives) {
         let floats = Dtype::BASIC.iter().filter(|dtype| dtype.is_float());

@@ -19,12 +19,13 @@ macro_rules! modules {
     };
 }
 
-const MODULES: [(&str, &str); 14] = modules![
+const MODULES: [(&str, &str); 15] = modules![
     "boot",
     "collectives",
     "describe",
     "execution",
     "forker",
+    "formulas",
     "install",
     "link",
     "main",
@@ -38,8 +39,12 @@ const MODULES: [(&str, &str); 14] = modules![
 
 /// The whole worker as one line of Python, for [`SOURCE_VAR`].
 pub(super) fn source() -> String {
+    // Hydra has little room for a variable, so each level of indentation gets one space.
+    let narrow =
+        |line: &str| format!("{}\n", &line[(line.len() - line.trim_start().len()) / 4 * 3..]);
+    let modules = MODULES.map(|(name, text)| (name, text.lines().map(narrow).collect::<String>()));
     // A JSON object of strings is also a Python dictionary.
-    let sources = Value::from_iter(MODULES);
+    let sources = Value::from_iter(modules);
     // `-c` puts the working directory first on the path, where a torch checkout would hide torch.
     let clean_path = "import sys; sys.path[:] = filter(None, sys.path)";
     format!("{clean_path}; sources = {sources}; exec(sources['boot']); boot(sources)")

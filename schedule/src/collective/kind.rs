@@ -50,14 +50,19 @@ impl CollectiveKind {
         }
     }
 
-    /// Whether it computes its result. The others only move data, and are compared byte for byte.
+    /// Whether it computes its result. The others only move data.
     pub const fn reduces(self) -> bool {
         matches!(self, Self::AllReduce | Self::ReduceScatter | Self::Reduce)
     }
 
-    /// Whether it has one operand, which is both its input and its output.
+    /// Whether it needs only one operand, which is then both its input and its output.
     pub const fn is_in_place(self) -> bool {
         matches!(self, Self::Broadcast | Self::AllReduce | Self::Reduce)
+    }
+
+    /// Whether it can be given an output.
+    pub const fn takes_output(self) -> bool {
+        !matches!(self, Self::Broadcast)
     }
 
     /// Whether one member is its source or its destination.

@@ -29,7 +29,7 @@ pub type Operands = SmallVec<[Ref; 1]>;
 pub struct Collective {
     /// Which collective it is.
     pub kind: CollectiveKind,
-    /// What it reads. A kind that works in place has only these, and a scatter has them only on
+    /// What it reads. A call that works in place has only these, and a scatter has them only on
     /// its root.
     pub inputs: Operands,
     /// What follows `into`. A gather has them only on its root.
@@ -93,9 +93,20 @@ impl Collective {
         Self::new(CollectiveKind::AllReduce, [data.into()], [])
     }
 
+    /// `reduce DATA to ROOT`
+    pub fn reduce(data: impl Into<Ref>, root: Rank) -> Self {
+        Self::new(CollectiveKind::Reduce, [data.into()], []).rooted_at(root)
+    }
+
     /// `reduce_scatter INPUT into OUTPUT`
     pub fn reduce_scatter(input: impl Into<Ref>, output: impl Into<Ref>) -> Self {
         Self::new(CollectiveKind::ReduceScatter, [input.into()], [output.into()])
+    }
+
+    /// `into OUTPUT`, for a reduction that would otherwise work in place.
+    #[must_use]
+    pub fn into_output(self, output: impl Into<Ref>) -> Self {
+        Self { outputs: [output.into()].into(), ..self }
     }
 
     /// `sending 2,0,3`

@@ -1,12 +1,16 @@
 //! A collective with operands, as a plan has it.
 
+use std::ops::Range;
+
 use super::{Extent, Ids, LayoutId, OpId, OperandId, Plan, PostId, PostKind};
 use crate::{CollectiveKind, Dtype, Rank, Reduction};
 
 /// One rank's call of a collective with operands.
 ///
 /// The library is given its operands. Where it only moves data, the [ops](super::Post::ops) of its
-/// post say which part goes to which member, so that they are compared like any other message.
+/// post say which part goes to which member, so that they are compared like any other message. A
+/// reduction has one message on each member that gets a result: from that member's own input to
+/// its output. What it carries is the result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CollectiveCall {
     /// Its post.
@@ -69,12 +73,30 @@ impl Plan {
     pub fn collective_of(&self, op: OpId) -> Option<&CollectiveCall> {
         self.collective(self[op].post)
     }
+
+    /// How the collective that `op` is a message of reduces, if it does.
+    #[inline]
+    pub fn reduction_of(&self, op: OpId) -> Option<Reduction> {
+        self.collective_of(op)?.reduction
+    }
 }
 
 impl CollectiveCall {
     /// Its inputs and then its outputs. There is at least one.
     pub fn operands(&self) -> Ids<OperandId> {
         Ids::new(self.inputs.indices().start, self.outputs.indices().end)
+    }
+
+    /// The operand that a reduction leaves its result in.
+    pub fn result(&self) -> OperandId {
+        if self.outputs.is_empty() { self.inputs.start() } else { self.outputs.start() }
+    }
+
+    /// The bytes of each member's input that a reduction makes this member's result from.
+    pub fn result_range(&self, plan: &Plan) -> Range<u64> {
+        let len = plan[self.result()].extent.len;
+        let part = if self.kind == CollectiveKind::ReduceScatter { self.group_rank } else { 0 };
+        len * u64::from(part)..len * u64::from(part + 1)
     }
 
     /// Whether it has several inputs or several outputs.
@@ -94,8 +116,8 @@ impl CollectiveCall {
             _ => (self.outputs, self.inputs),
         };
         let (inner, outer) = (plan[part.start()].extent, plan[whole.start()].extent);
-        let own_part =
-            outer.offset.saturating_add(inner.len.saturating_mul(self.group_rank.into()));
+        let parts_before = if self.kind.is_in_place() { 0 } else { self.group_rank };
+        let own_part = outer.offset.saturating_add(inner.len.saturating_mul(parts_before.into()));
         (inner.slot == outer.slot && inner.offset == own_part).then_some(part.start())
     }
 

@@ -94,6 +94,8 @@ fn clear(plan: &mut Plan) {
         events,
         stream_names,
         runs,
+        formulas,
+        uncompared,
         writes,
     } = plan;
     ranks.clear();
@@ -109,6 +111,8 @@ fn clear(plan: &mut Plan) {
     events.clear();
     stream_names.clear();
     runs.clear();
+    formulas.0.clear();
+    uncompared.clear();
     *writes = 1..1;
 }
 

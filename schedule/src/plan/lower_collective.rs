@@ -26,8 +26,8 @@ impl Lowerer<'_> {
         check_operands(call, is_root)?;
 
         let writes_input = match call.kind {
-            Kind::AllReduce => true,
-            Kind::Reduce => is_root,
+            Kind::AllReduce => call.outputs.is_empty(),
+            Kind::Reduce => is_root && call.outputs.is_empty(),
             Kind::Broadcast => !is_root,
             _ => false,
         };
@@ -48,7 +48,11 @@ impl Lowerer<'_> {
 
         let has_splits = call.sending.is_some() || call.receiving.is_some();
         self.any_splits |= has_splits;
-        if !call.kind.reduces() && (has_splits || self.has_room_for_messages()) {
+        if let Some(input) = input.filter(|_| call.kind.reduces()) {
+            if is_root || call.kind != Kind::Reduce {
+                self.reduction_message(call, input, output.unwrap_or(input), group_rank);
+            }
+        } else if has_splits || self.has_room_for_messages() {
             self.messages(call, input, output, root);
         }
         self.plan.collectives.push(CollectiveCall {
@@ -119,6 +123,14 @@ impl Lowerer<'_> {
             (_, Some(output)) => self.split_messages(call, output, call.receiving.as_deref()),
             (_, None) => {}
         }
+    }
+
+    /// Both ends of the message that brings a member its result.
+    fn reduction_message(&mut self, call: &Collective, input: Side, output: Side, member: u32) {
+        let part = if call.kind == Kind::ReduceScatter { member } else { 0 };
+        let source = Side { first: Operand { is_written: false, ..input.first }, ..input };
+        self.message(call, source, member, output.elements * u64::from(part), output.elements);
+        self.message(call, output, member, 0, output.elements);
     }
 
     /// All of `side` goes to each of `peers`, or comes from it.
@@ -211,8 +223,14 @@ fn check_options(call: &Collective) -> Result<(), Invalid> {
 fn check_operands(call: &Collective, is_root: bool) -> Result<(), Invalid> {
     let kind = call.kind;
     let needs_input = kind != Kind::Scatter || is_root;
-    let needs_output = !kind.is_in_place() && (kind != Kind::Gather || is_root);
-    if (needs_input, needs_output) == (!call.inputs.is_empty(), !call.outputs.is_empty()) {
+    let (has_input, has_output) = (!call.inputs.is_empty(), !call.outputs.is_empty());
+    let needs_output = match kind {
+        Kind::AllReduce | Kind::Reduce => has_output,
+        Kind::Broadcast => false,
+        Kind::Gather => is_root,
+        _ => true,
+    };
+    if (needs_input, needs_output) == (has_input, has_output) {
         return Ok(());
     }
     Err(match kind {
@@ -221,7 +239,8 @@ fn check_operands(call: &Collective, is_root: bool) -> Result<(), Invalid> {
         Kind::Scatter => Invalid::new("a `scatter` has an input on its root, and only there").help(
             "write `scatter a into x from R` on rank R, and `scatter x from R` on the others",
         ),
-        _ if kind.is_in_place() => Invalid::new(format!("`{kind}` works in place, with no output")),
+        _ if kind.is_in_place() && !has_input => Invalid::new(format!("`{kind}` needs an operand")),
+        Kind::Broadcast => Invalid::new("`broadcast` works in place, with no output"),
         _ => Invalid::new(format!("`{kind}` needs an input and an output")),
     })
 }
@@ -238,6 +257,12 @@ fn check_sizes(
         Kind::AllToAll => {
             check_splits("sending", call.sending.as_deref(), input, members)?;
             return check_splits("receiving", call.receiving.as_deref(), output, members);
+        }
+        Kind::AllReduce | Kind::Reduce if input.1 == output.1 => return Ok(()),
+        Kind::AllReduce | Kind::Reduce => {
+            let (kind, needed, given) = (call.kind, input.1, output.1);
+            let message = format!("the output of `{kind}` needs {needed} elements, not {given}");
+            return Err(Invalid::new(message).help("that is as many as the input has"));
         }
         Kind::AllGather | Kind::Gather => (output, input),
         _ => (input, output),

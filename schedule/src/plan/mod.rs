@@ -11,6 +11,7 @@ mod lower;
 mod lower_collective;
 mod lower_streams;
 mod scope;
+mod uncompared;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -23,8 +24,9 @@ pub use ids::{
 };
 pub use layout::Layout;
 pub use lower::Lowering;
+pub use uncompared::Uncompared;
 
-use crate::payload::{self, Run, Write};
+use crate::payload::{self, Expected, Formulas, Run, Write};
 use crate::{
     Action, Direction, Dtype, GroupId, Invalid, Name, ProfileName, Rank, Schedule, Source,
     Statement, World,
@@ -61,7 +63,11 @@ pub struct Plan {
     pub stream_names: Vec<(Rank, Name)>,
     /// What the reads must hold. Empty until the simulator has predicted them.
     pub runs: Vec<Run>,
-    /// The ids of this plan's writes.
+    /// The content of the writes that reach reductions, and of the results. Empty until then too.
+    pub formulas: Formulas,
+    /// What the prediction doesn't cover.
+    pub uncompared: Vec<Uncompared>,
+    /// The ids of this plan's writes. Those of the results of reductions follow them.
     pub writes: Range<u32>,
 }
 
@@ -244,7 +250,7 @@ pub struct Fill {
 /// Bytes to look at.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Read {
-    /// Which bytes. Prediction cuts them down where some are the result of a reduction.
+    /// Which bytes.
     pub extent: Extent,
     /// The step that reads them.
     pub step: StepId,
@@ -261,9 +267,10 @@ impl Plan {
     }
 
     /// What `read` must hold.
-    pub fn expected(&self, read: ReadId) -> &[Run] {
+    #[inline]
+    pub fn expected(&self, read: ReadId) -> Expected<'_> {
         let Range { start, end } = self[read].expected;
-        &self.runs[start as usize..end as usize]
+        Expected { runs: &self.runs[start as usize..end as usize], formulas: &self.formulas }
     }
 
     /// Every op.
@@ -281,9 +288,11 @@ impl Plan {
         Ids::new(0, self.reads.len())
     }
 
-    /// How many messages it sends, those of collectives included.
+    /// How many messages it sends, those of collectives that move data included.
     pub fn messages(&self) -> usize {
-        self.ops.iter().filter(|op| op.direction == Direction::Send).count()
+        let reductions = self.collectives.iter().filter(|call| call.kind.reduces());
+        let results = reductions.filter(|call| !self[call.post].ops.is_empty()).count();
+        self.ops.iter().filter(|op| op.direction == Direction::Send).count() - results
     }
 
     /// All the memory that is handed to the library: that of each transfer and each operand.
@@ -318,7 +327,9 @@ impl Plan {
         let slots = self.slots.iter_mut().map(|slot| &mut slot.write);
         let fills = self.fills.iter_mut().map(|fill| &mut fill.write);
         let runs = self.runs.iter_mut().map(|run| &mut run.write);
-        slots.chain(fills).chain(runs).for_each(|write| write.id = write.id.wrapping_add(shift));
+        let known = slots.chain(fills).chain(runs).filter(|write| **write != Write::UNKNOWN);
+        known.for_each(|write| write.id = write.id.wrapping_add(shift));
+        self.formulas.renumber(shift);
         self.writes = first..self.writes.end.wrapping_add(shift);
     }
 

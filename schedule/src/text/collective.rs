@@ -8,7 +8,7 @@ impl Parser<'_> {
     pub(super) fn collective(&mut self, kind: CollectiveKind) -> Result<Collective, Invalid> {
         let mut call = Collective::new(kind, [], []);
         call.inputs = self.references()?;
-        if !kind.is_in_place() && self.scanner.eat_keyword("into") {
+        if kind.takes_output() && self.scanner.eat_keyword("into") {
             call.outputs = self.references()?;
         } else if kind == CollectiveKind::Scatter {
             call.outputs = std::mem::take(&mut call.inputs);

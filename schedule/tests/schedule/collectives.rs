@@ -58,7 +58,8 @@ fn bad_syntax() {
     assert_refused(&[
         ("all_gather a x", "x", "expected `into`"),
         ("broadcast a to 1", "to", "expected `from RANK`"),
-        ("all_reduce a into a", "into", "expected `op NAME`, `in GROUP`"),
+        ("broadcast a into a", "into", "expected `from RANK`"),
+        ("all_reduce a to 1", "to", "expected `op NAME`, `in GROUP`"),
         ("all_reduce a op mean", "mean", "the ops are sum, product"),
         ("all_reduce a op min op max", "op max", "given twice"),
         ("all_gather a into a sending 1", "sending", "expected `in GROUP`"),

@@ -37,11 +37,21 @@ fn the_test_vectors_hold() {
         offset: u64,
         hex: String,
     }
-    let vectors: Vec<Vector> = serde_json::from_str(payload::TEST_VECTORS).unwrap();
-    assert!(!vectors.is_empty());
-    for Vector { write: id, specials, offset, hex } in vectors {
-        let made = bytes(Write { id, specials }, offset, hex.len() as u64 / 2);
-        assert_eq!(made.iter().map(|byte| format!("{byte:02x}")).collect::<String>(), hex);
+    #[derive(serde::Deserialize)]
+    struct Vectors {
+        formulas: payload::Formulas,
+        runs: Vec<Vector>,
+    }
+    let Vectors { formulas, runs } = serde_json::from_str(payload::TEST_VECTORS).unwrap();
+    assert!(!runs.is_empty());
+    for Vector { write: id, specials, offset, hex } in runs {
+        // From the start of an element, and from within one.
+        for skipped in [0, 1] {
+            let mut made = vec![0; hex.len() / 2 - skipped];
+            formulas.fill(Write { id, specials }, offset + skipped as u64, &mut made);
+            let made: String = made.iter().map(|byte| format!("{byte:02x}")).collect();
+            assert_eq!(made, hex[2 * skipped..], "write {id}");
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! When a message suffers a fault.
 
-use p2pfuzz_schedule::{CollectiveKind, Direction, Dtype};
+use p2pfuzz_schedule::{CollectiveKind, Direction, Dtype, Reduction};
 
 use super::{Facts, Flag};
 
@@ -19,6 +19,8 @@ pub enum Condition {
     Chance(f64),
     /// `all-to-all`: it moves data for a collective of this kind.
     Collective(CollectiveKind),
+    /// `op=avg`: it brings the result of a collective that reduces in this way.
+    Reduction(Reduction),
 }
 
 impl Condition {
@@ -34,6 +36,7 @@ impl Condition {
             Self::Dtype(dtype) => facts.dtype == dtype,
             Self::Chance(chance) => chance > 0.0,
             Self::Collective(kind) => facts.collective == Some(kind),
+            Self::Reduction(op) => facts.reduction == Some(op),
         }
     }
 }
@@ -43,12 +46,14 @@ impl Condition {
 pub struct Conditions(pub Vec<Condition>);
 
 impl Conditions {
-    /// Whether each [holds](Condition::holds). Unless one names a collective, they describe only
-    /// sends and receives.
+    /// Whether each [holds](Condition::holds). Unless one names a collective or an op, they describe
+    /// only sends and receives.
     #[inline]
     pub fn hold(&self, facts: &Facts) -> bool {
+        let names_a_call =
+            |it: &_| matches!(it, Condition::Collective(_) | Condition::Reduction(_));
         self.0.iter().all(|condition| condition.holds(facts))
-            && (facts.collective.is_none() || self.collective().is_some())
+            && (facts.collective.is_none() || self.0.iter().any(names_a_call))
     }
 
     /// The kind of collective that they are about.

@@ -1,7 +1,7 @@
 //! All that a condition can ask about a message.
 
 use p2pfuzz_schedule::plan::{OpId, StepId};
-use p2pfuzz_schedule::{CollectiveKind, Direction, Dtype, Plan, Rank};
+use p2pfuzz_schedule::{CollectiveKind, Direction, Dtype, Plan, Rank, Reduction};
 
 use super::{Flag, Flags, Quantity, Survey};
 use crate::{Matching, Profile};
@@ -35,6 +35,8 @@ pub struct Facts {
     pub recv_flags: Flags,
     /// The collective whose data it moves; none for a `send` and a `recv`.
     pub collective: Option<CollectiveKind>,
+    /// How that collective reduces. The message then brings one member its result.
+    pub reduction: Option<Reduction>,
     /// The step at which its send is no longer in flight.
     pub(super) send_over: StepId,
 }

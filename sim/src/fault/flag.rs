@@ -126,7 +126,7 @@ impl Flags {
         Self::default()
             .with(Flag::Batched, post.kind == PostKind::Batch)
             .with(Flag::Single, post.kind == PostKind::Single)
-            .with(Flag::ToSelf, op.peer == op.rank)
+            .with(Flag::ToSelf, op.peer == op.rank && plan.reduction_of(id).is_none())
             .with(Flag::Subgroup, post.group != GroupId::WORLD)
             .with(Flag::Misaligned, !op.extent.offset.is_multiple_of(ALIGNMENT))
             .with(Flag::NotLast, id.0 + 1 < post.transfers().end().0)

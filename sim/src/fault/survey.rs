@@ -282,6 +282,7 @@ impl Survey {
             send_flags,
             recv_flags,
             collective: plan.collective_of(send).map(|call| call.kind),
+            reduction: plan.reduction_of(send),
             send_over: StepId(self.posts[plan[send].post.index()].completed.unwrap_or_default().0),
         }
     }

@@ -102,8 +102,10 @@ impl FromStr for Condition {
         }
         match (name.as_str(), operator) {
             ("dtype", "=" | "==") => Ok(Self::Dtype(value.parse()?)),
+            ("op", "=" | "==") => Ok(Self::Reduction(value.parse()?)),
             ("p", "=" | "==") => chance(value).map(Self::Chance),
             ("dtype", _) => Err(Invalid::new("`dtype` takes `=` and a type, as in `dtype=bf16`")),
+            ("op", _) => Err(Invalid::new("`op` takes `=` and a reduction, as in `op=avg`")),
             ("p", _) => Err(Invalid::new("`p` takes `=` and a chance, as in `p=0.05`")),
             ("", _) => Err(Invalid::new("a condition is missing").help(example("hang"))),
             (_, "") => word(&name),
@@ -116,10 +118,6 @@ impl FromStr for Condition {
 fn word(text: &str) -> Result<Condition, Invalid> {
     let keyword = text.replace('-', "_");
     match CollectiveKind::ALL.iter().find(|kind| kind.name() == keyword) {
-        Some(kind) if kind.reduces() => {
-            Err(Invalid::new(format!("no fault can be injected into `{kind}`"))
-                .help("only the collectives that move data unchanged are compared"))
-        }
         Some(&kind) => Ok(Condition::Collective(kind)),
         None => flag(text),
     }
@@ -131,11 +129,13 @@ fn flag(text: &str) -> Result<Condition, Invalid> {
     if let Some(&flag) = Flag::ALL.iter().find(|flag| flag.name() == name) {
         return Ok(end.map_or(Condition::Flag(flag), |end| Condition::FlagAt(end, flag)));
     }
-    let moving = CollectiveKind::ALL.iter().filter(|kind| !kind.reduces());
-    let kinds: Vec<_> = moving.map(|&kind| Condition::Collective(kind).to_string()).collect();
+    let kinds: Vec<_> =
+        CollectiveKind::ALL.iter().map(|&kind| Condition::Collective(kind).to_string()).collect();
     let mut names: Vec<_> = Flag::ALL.iter().map(|flag| flag.name()).collect();
     if end.is_none() {
-        names.extend(Quantity::ALL.iter().map(|quantity| quantity.name()).chain(["dtype", "p"]));
+        names.extend(
+            Quantity::ALL.iter().map(|quantity| quantity.name()).chain(["dtype", "op", "p"]),
+        );
         names.extend(kinds.iter().map(String::as_str));
     }
     let help = match did_you_mean(name, names.iter().copied()) {
@@ -229,6 +229,7 @@ impl fmt::Display for Condition {
                 write!(f, "{}{}{}{unit}", quantity.name(), comparison.symbol(), bound / scale)
             }
             Self::Dtype(dtype) => write!(f, "dtype={dtype}"),
+            Self::Reduction(op) => write!(f, "op={op}"),
             Self::Chance(chance) => write!(f, "p={chance}"),
             Self::Collective(kind) => f.write_str(&kind.name().replace('_', "-")),
         }

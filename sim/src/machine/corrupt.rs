@@ -12,7 +12,7 @@ use crate::memory::{self, Memory, Piece};
 use crate::predict::Provenance;
 
 /// Garbage is the content of writes from here on, which no launch gets to.
-const FIRST_NOISE_WRITE: u32 = 0x7000_0000;
+pub(super) const FIRST_NOISE_WRITE: u32 = 0x7000_0000;
 const NOISE_WRITES: u64 = 1 << 20;
 const SCATTERED_ELEMENTS: u64 = 5;
 
@@ -88,11 +88,12 @@ impl<'a> Corrupter<'a> {
         len: u64,
         random: &mut Random,
     ) -> Piece<Source> {
-        let (right, lookalikes) = (byte_at(content, start), self.lookalikes(recv, start));
+        let right = byte_at(content, start, &self.plan.formulas);
+        let lookalikes = self.lookalikes(recv, start);
         loop {
             let id = FIRST_NOISE_WRITE + random.below(NOISE_WRITES) as u32;
             let noise = Piece::whole(Source::Write(Write { id, specials: None }), 0, len);
-            let first = byte_at(&[noise], 0);
+            let first = byte_at(&[noise], 0, &self.plan.formulas);
             if (first ^ right).count_ones() > 1 && !lookalikes.contains(&first) {
                 return Piece { start, ..noise };
             }
@@ -106,7 +107,8 @@ impl<'a> Corrupter<'a> {
         at: u64,
         random: &mut Random,
     ) -> Piece<Source> {
-        let (right, lookalikes) = (byte_at(content, at), self.lookalikes(recv, at));
+        let right = byte_at(content, at, &self.plan.formulas);
+        let lookalikes = self.lookalikes(recv, at);
         let bit = 1_u8 << random.below(8);
         let mut flips = (0..8).map(|turn| right ^ bit.rotate_left(turn));
         let byte = flips.find(|byte| *byte != 0 && !lookalikes.contains(byte));

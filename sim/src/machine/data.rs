@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use p2pfuzz_schedule::plan::{Extent, FillId, OpId, ReadId, SlotId};
+use p2pfuzz_schedule::plan::{Extent, FillId, OpId, PostId, ReadId, SlotId};
 use p2pfuzz_schedule::{Diff, Direction, GuardHit, Plan};
 use rustc_hash::FxHashMap;
 
 use super::corrupt::Corrupter;
 use super::diff::{Source, diff, is_same};
 use super::random::Random;
+use super::reduce::Results;
 use crate::Matching;
 use crate::fault::{Effect, Effects};
 use crate::matching::LastingChannel;
@@ -53,6 +54,7 @@ pub(super) struct Data<'a> {
     matching: &'a Matching,
     storage: &'a mut Storage,
     corrupter: Corrupter<'a>,
+    results: Results<'a>,
     pub diffs: Vec<Diff>,
     pub guard_hits: Vec<GuardHit>,
 }
@@ -69,11 +71,20 @@ impl<'a> Data<'a> {
         storage.sends.clear();
         storage.captured.clear();
         storage.promised.clear();
-        if tracks_sends {
+        if tracks_sends || plan.collectives.iter().any(|call| call.kind.reduces()) {
             link_sends(&mut storage.sends, plan, matching);
         }
         let corrupter = Corrupter::new(plan, matching);
-        Self { plan, matching, storage, corrupter, diffs: Vec::new(), guard_hits: Vec::new() }
+        let results = Results::new(plan);
+        Self {
+            plan,
+            matching,
+            storage,
+            corrupter,
+            results,
+            diffs: Vec::new(),
+            guard_hits: Vec::new(),
+        }
     }
 
     /// Every slot already has its first content. This overwrites the freed slot whose storage it
@@ -95,7 +106,7 @@ impl<'a> Data<'a> {
     #[inline]
     pub fn read(&mut self, read: ReadId) {
         let found = self.storage.memory.uniform(self.plan[read].extent);
-        if !matches!((self.plan.expected(read), found), ([run], Some(found)) if is_same(run, &found))
+        if !matches!((self.plan.expected(read).runs, found), ([run], Some(found)) if is_same(run, &found))
         {
             self.read_pieces(read);
         }
@@ -112,6 +123,27 @@ impl<'a> Data<'a> {
             let mut coming = promised.range(from_before).rev();
             diff.healed = coming.any(|&(.., recv)| byte < self.plan[recv].extent.range().end);
             self.diffs.push(diff);
+        }
+    }
+
+    /// Reads the inputs of a reduction that all its members have started, and gives each of its
+    /// messages its part of the result.
+    pub fn reduce(&mut self, members: &[PostId]) {
+        let (plan, Storage { memory, scratch, sends, captured, .. }) =
+            (self.plan, &mut *self.storage);
+        let calls = members.iter().filter_map(|&post| plan.collective(post));
+        let calls: Vec<_> = calls.filter(|call| call.kind.reduces()).collect();
+        let Some(first) = calls.first() else { return };
+        scratch.clear();
+        calls.iter().for_each(|call| memory.load(plan[call.inputs.start()].extent, scratch));
+        let result = self.results.reduce(first, scratch);
+        for call in calls {
+            if let Some(send) = plan[call.post].ops.iter().next() {
+                let (own, start) = (call.result_range(plan), captured.len());
+                let parts = memory::within(&result, own.clone());
+                captured.extend(parts.map(|part| Piece { start: part.start - own.start, ..part }));
+                sends[send.index()].content = Some(start..captured.len());
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use p2pfuzz_schedule::Diff;
-use p2pfuzz_schedule::payload::{Run, Write};
+use p2pfuzz_schedule::payload::{Expected, Formulas, Run, Write};
 use p2pfuzz_schedule::plan::ReadId;
 
 use crate::memory::{self, Piece};
@@ -32,36 +32,36 @@ pub(super) fn is_same(run: &Run, piece: &Piece<Source>) -> bool {
 }
 
 /// How `actual` differs from `expected`.
-pub(super) fn diff(read: ReadId, expected: &[Run], actual: &[Piece<Source>]) -> Option<Diff> {
+pub(super) fn diff(read: ReadId, expected: Expected, actual: &[Piece<Source>]) -> Option<Diff> {
     if expected.len() == actual.len()
         && expected.iter().zip(actual).all(|(run, piece)| is_same(run, piece))
     {
         return None;
     }
-    let mut wrong = Wrong::default();
+    let mut wrong = Wrong { formulas: expected.formulas, ends: None, bytes: 0 };
     let mut start = 0;
-    for &Run { write, offset, len } in expected {
+    for &Run { write, offset, len } in expected.runs {
         let run = Piece { start, len, source: write.into(), offset };
         for found in memory::within(actual, start..run.end()) {
             let wanted = run.clip(&(found.start..found.end()));
-            if found != wanted {
+            if found != wanted && write != Write::UNKNOWN {
                 wrong.compare(wanted, found);
             }
         }
         start += len;
     }
     let (first, last) = wrong.ends?;
-    let sample = bytes_of(actual, Diff::sample_range(first, start));
+    let sample = bytes_of(actual, Diff::sample_range(first, start), expected.formulas);
     Some(Diff { read, first, last, wrong_bytes: wrong.bytes, sample, healed: false })
 }
 
-#[derive(Default)]
-struct Wrong {
+struct Wrong<'a> {
+    formulas: &'a Formulas,
     ends: Option<(u64, u64)>,
     bytes: u64,
 }
 
-impl Wrong {
+impl Wrong<'_> {
     fn compare(&mut self, wanted: Piece<Source>, found: Piece<Source>) {
         let head_end = found.end().min(found.start + EDGE_BYTES);
         let tail_start = head_end.max(found.end().saturating_sub(EDGE_BYTES));
@@ -71,7 +71,8 @@ impl Wrong {
     }
 
     fn compare_bytes(&mut self, wanted: Piece<Source>, found: Piece<Source>, range: Range<u64>) {
-        let [wanted, found] = [wanted, found].map(|piece| bytes_of(&[piece], range.clone()));
+        let [wanted, found] =
+            [wanted, found].map(|piece| bytes_of(&[piece], range.clone(), self.formulas));
         for ((wanted, found), at) in wanted.iter().zip(&found).zip(range) {
             if wanted != found {
                 self.add(at..at + 1);
@@ -87,18 +88,18 @@ impl Wrong {
     }
 }
 
-fn bytes_of(content: &[Piece<Source>], range: Range<u64>) -> Vec<u8> {
+fn bytes_of(content: &[Piece<Source>], range: Range<u64>, formulas: &Formulas) -> Vec<u8> {
     let mut bytes = vec![0; (range.end - range.start) as usize];
     for piece in memory::within(content, range.clone()) {
         let target = &mut bytes[(piece.start - range.start) as usize..][..piece.len as usize];
         match piece.source {
-            Source::Write(write) => write.fill(piece.offset, target),
+            Source::Write(write) => formulas.fill(write, piece.offset, target),
             Source::Byte(byte) => target.fill(byte),
         }
     }
     bytes
 }
 
-pub(super) fn byte_at(content: &[Piece<Source>], at: u64) -> u8 {
-    bytes_of(content, at..at + 1)[0]
+pub(super) fn byte_at(content: &[Piece<Source>], at: u64, formulas: &Formulas) -> u8 {
+    bytes_of(content, at..at + 1, formulas)[0]
 }

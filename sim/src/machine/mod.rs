@@ -27,6 +27,7 @@ mod execution;
 mod holds;
 mod progress;
 mod random;
+mod reduce;
 mod scheduler;
 mod setup;
 mod state;

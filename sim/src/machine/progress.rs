@@ -50,8 +50,14 @@ impl Execution<'_> {
         if operands.any(|operand| plan[operand].layout.is_some_and(|it| !plan[it].dense)) {
             return self.kill(post, StopKind::Error(NOT_CONTIGUOUS.to_owned()));
         }
-        plan[post].ops.iter().for_each(|op| self.open_op(op));
+        if !self.reduces(post) {
+            plan[post].ops.iter().for_each(|op| self.open_op(op));
+        }
         self.join_collective(post);
+    }
+
+    fn reduces(&self, post: PostId) -> bool {
+        self.plan.collective(post).is_some_and(|call| call.kind.reduces())
     }
 
     fn join_collective(&mut self, post: PostId) {
@@ -61,7 +67,14 @@ impl Execution<'_> {
         *started += 1;
         if *started == self.plan.world.size(group) {
             let members = &self.matching.collectives(group)[k as usize];
-            members.iter().for_each(|&member| self.count_done(member));
+            // The messages of a reduction need every member's input.
+            self.data.reduce(members);
+            for &member in members {
+                if self.reduces(member) {
+                    self.plan[member].ops.iter().for_each(|op| self.open_op(op));
+                }
+                self.count_done(member);
+            }
         }
     }
 
@@ -124,6 +137,10 @@ impl Execution<'_> {
             Direction::Recv if effects.has(Effect::Late) => {
                 self.data.promise(op);
                 self.finish(op);
+                // Both ends of a reduction's message are in one post, which is now reported done.
+                if let Some((send, _)) = ends.filter(|_| self.reduces(self.plan[op].post)) {
+                    self.finish(send);
+                }
             }
             _ => {}
         }

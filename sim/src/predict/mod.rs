@@ -3,20 +3,26 @@
 //! In a plan with no race, any two uses of the same bytes that matter are
 //! [ordered](crate::order), and the order is that of the list. So each rank's list can be followed
 //! alone, as if its messages moved when they are posted. A receive leaves only its own name in
-//! memory, and the names are filled in afterwards.
+//! memory, and the names are filled in afterwards. The result of a reduction is described by its
+//! members' inputs, whose writes are then given numbers that make it exact.
 //! No interleaving is involved, which makes this independent of the [machine](crate::machine).
 
 mod collectives;
+mod exact;
+mod operands;
 mod provenance;
+mod reductions;
 
 use std::ops::Range;
 
 use p2pfuzz_schedule::payload::{Run, Write};
-use p2pfuzz_schedule::plan::{OpId, StepKind};
+use p2pfuzz_schedule::plan::{OpId, ReadId, StepKind, Uncompared};
 use p2pfuzz_schedule::{Direction, Invalid, Plan};
 
+pub use operands::can_compare;
 pub use provenance::{Likeness, Provenance, Rival, Stage};
 
+use self::reductions::Reductions;
 use crate::memory::{self, Memory, Piece};
 use crate::{Matching, Profile};
 
@@ -28,8 +34,7 @@ const MOST_PIECES: usize = 1 << 22;
 ///
 /// A plan that isn't `ok` gets the result of one of the ways in which it could go. A plan is
 /// refused if its buffers are cut into more pieces than can be described, or if it has a collective
-/// that can only be checked. A read that takes in the result of a reduction is cut down to the
-/// longest stretch that doesn't.
+/// that can only be checked. What can't be predicted is listed in [`Plan::uncompared`].
 ///
 /// ```
 /// use p2pfuzz_schedule::{plan::ReadId, text::parse_and_lower};
@@ -89,30 +94,59 @@ pub struct Predictor {
     /// The pending sends, each with the index in `found` of the next piece to look at.
     pending: Vec<(OpId, u32)>,
     most_pieces: usize,
-    /// Whether some bytes are the result of a reduction.
-    has_unknown: bool,
+    reductions: Reductions,
 }
 
 impl Predictor {
-    /// Fills in [`Plan::runs`] and each read's share of them.
+    /// Fills in [`Plan::runs`], each read's share of them, the formulas, and what isn't compared.
     pub fn predict(&mut self, plan: &mut Plan, matching: &Matching) -> Result<(), Invalid> {
         collectives::check_runnable(plan, matching)?;
         self.trace(plan, matching, false)?;
         plan.runs.clear();
+        plan.formulas.0.clear();
+        plan.uncompared.clear();
+        let mut has_undefined = false;
         for (read, found) in plan.reads.iter_mut().zip(&self.found_by_read) {
             let start = plan.runs.len() as u32;
             for piece in &self.found[indices(found)] {
                 self.expand(piece, matching, |Piece { source: write, offset, len, .. }| {
+                    has_undefined |= write == Write::UNKNOWN;
                     plan.runs.push(Run { write, offset, len });
                 });
                 self.check_room(plan.runs.len())?;
             }
             read.expected = start..plan.runs.len() as u32;
-            if self.has_unknown {
-                collectives::keep_known(read, &mut plan.runs);
-            }
+        }
+        if has_undefined {
+            let reads = self.undefined_reads(plan, matching);
+            plan.uncompared.extend(reads.into_iter().map(Uncompared::Read));
+        }
+        if !self.reductions.is_empty() {
+            self.choose_operands(plan);
         }
         Ok(())
+    }
+
+    /// The reads that should have checked bytes which may hold anything. A buffer that merely ends
+    /// with such bytes is no loss, unless a message brought them.
+    fn undefined_reads(&self, plan: &Plan, matching: &Matching) -> Vec<ReadId> {
+        let mut reads = Vec::new();
+        for rank in &plan.ranks {
+            let finish = rank.steps.iter().rfind(|&step| plan[step].kind == StepKind::Finish);
+            reads.extend(rank.reads.iter().filter(|&read| {
+                let mut is_undefined = false;
+                for piece in &self.found[indices(&self.found_by_read[read.index()])] {
+                    if Some(plan[read].step) < finish || matches!(piece.source, Writer::Receive(_))
+                    {
+                        self.expand(piece, matching, |it| {
+                            is_undefined |= it.source == Write::UNKNOWN
+                        });
+                    }
+                }
+                is_undefined
+            }));
+        }
+        reads
     }
 
     /// Notes what each read, each send and perhaps each receive finds, and what each send carries.
@@ -124,6 +158,7 @@ impl Predictor {
     ) -> Result<(), Invalid> {
         self.most_pieces = MOST_PIECES + 4 * (plan.steps.len() + plan.ops.len());
         self.follow_ranks(plan, matching, with_receives)?;
+        self.meet_reductions(plan, matching);
         self.resolved.clear();
         self.carried.clear();
         self.carried.resize(plan.ops.len(), Carried::Unknown);
@@ -139,7 +174,7 @@ impl Predictor {
         with_receives: bool,
     ) -> Result<(), Invalid> {
         self.memory.reset(plan);
-        self.has_unknown = false;
+        self.reductions.clear();
         self.found.clear();
         self.found_by_op.clear();
         self.found_by_read.clear();
@@ -153,10 +188,9 @@ impl Predictor {
                     self.check_room(self.found.len())?;
                 }
                 StepKind::Post(post) => {
-                    let call = plan.collective(post).into_iter();
-                    for extent in call.flat_map(|call| collectives::left_unknown(plan, call)) {
-                        self.memory.fill(extent, collectives::UNKNOWN);
-                        self.has_unknown = true;
+                    if let Some(call) = plan.collective(post).filter(|call| call.kind.reduces()) {
+                        self.follow_reduction(call, plan, matching);
+                        self.check_room(self.found.len())?;
                     }
                     for op in plan[post].ops {
                         self.follow_op(op, plan, matching, with_receives);
@@ -200,13 +234,13 @@ impl Predictor {
         if let Carried::Known(_) = self.carried[send.index()] {
             return Ok(());
         }
-        let found = &self.found[indices(&self.found_by_op[send.index()])];
+        let found = &self.found[indices(&self.sources(send, plan))];
         if found.iter().all(|piece| matches!(piece.source, Writer::Compute(_))) {
-            return self.conclude(send, matching);
+            return self.conclude(send, plan, matching);
         }
-        self.visit(send);
+        self.visit(send, plan);
         while let Some((send, next)) = self.pending.pop() {
-            let found = self.found_by_op[send.index()].clone();
+            let found = self.sources(send, plan);
             let blocker = (next..found.end).find_map(|index| {
                 let Writer::Receive(recv) = self.found[index as usize].source else { return None };
                 let upstream = matching.partner(recv)?;
@@ -224,20 +258,31 @@ impl Predictor {
             match blocker {
                 Some((index, upstream)) => {
                     self.pending.push((send, index + 1));
-                    self.visit(upstream);
+                    self.visit(upstream, plan);
                 }
-                None => self.conclude(send, matching)?,
+                None => self.conclude(send, plan, matching)?,
             }
         }
         Ok(())
     }
 
-    fn visit(&mut self, send: OpId) {
-        self.carried[send.index()] = Carried::Pending;
-        self.pending.push((send, self.found_by_op[send.index()].start));
+    /// Where in `found` all that goes into `send` is: its buffer, or a reduction's inputs.
+    #[inline]
+    fn sources(&self, send: OpId, plan: &Plan) -> Range<u32> {
+        let inputs =
+            (!self.reductions.is_empty()).then(|| self.reductions.inputs_of(plan[send].post));
+        inputs.flatten().unwrap_or_else(|| self.found_by_op[send.index()].clone())
     }
 
-    fn conclude(&mut self, send: OpId, matching: &Matching) -> Result<(), Invalid> {
+    fn visit(&mut self, send: OpId, plan: &Plan) {
+        self.carried[send.index()] = Carried::Pending;
+        self.pending.push((send, self.sources(send, plan).start));
+    }
+
+    fn conclude(&mut self, send: OpId, plan: &Plan, matching: &Matching) -> Result<(), Invalid> {
+        if !self.reductions.is_empty() && plan.reduction_of(send).is_some() {
+            return self.conclude_reduction(send, plan, matching);
+        }
         let start = self.resolved.len() as u32;
         for piece in &self.found[indices(&self.found_by_op[send.index()])] {
             match piece.source {

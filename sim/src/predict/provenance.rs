@@ -99,8 +99,8 @@ impl<'a> Provenance<'a> {
         Ok(Self { plan, matching, predictor, changes: changes(plan, matching), sends })
     }
 
-    /// The buffers that byte `focus` of `read` has been in, from the read's own back to the first.
-    /// Each stage has as much of `window` as came the same way.
+    /// The buffers that byte `focus` of `read` has been in, from the read's own back to the first,
+    /// or to a reduction's. Each stage has as much of `window` as came the same way.
     pub fn stages(&self, read: ReadId, mut window: Range<u64>, focus: u64) -> Vec<Stage> {
         let mut found = &self.predictor.found_by_read[read.index()];
         let (mut extent, mut step) = (self.plan[read].extent, self.plan[read].step);
@@ -121,12 +121,30 @@ impl<'a> Provenance<'a> {
             let rivals = self.rivals(place, step, Piece { start: 0, ..right });
             stages.push(Stage { window: window.clone(), place, recv, rivals });
 
-            let Some(send) = recv.and_then(|recv| self.matching.partner(recv)) else { break };
+            let moved = recv.filter(|&recv| self.plan.reduction_of(recv).is_none());
+            let Some(send) = moved.and_then(|recv| self.matching.partner(recv)) else { break };
             at = piece.offset + (at - piece.start);
             found = &self.predictor.found_by_op[send.index()];
             (extent, step) = (self.plan[send].extent, self.step_of(send));
         }
         stages
+    }
+
+    /// The receives that the message of `recv` was made from, the nearest first.
+    pub fn upstream(&self, recv: OpId) -> Vec<OpId> {
+        let (mut receives, mut next) = (vec![recv], 0);
+        while let Some(send) = receives.get(next).and_then(|&recv| self.matching.partner(recv)) {
+            for piece in &self.predictor.found[indices(&self.predictor.sources(send, self.plan))] {
+                if let Writer::Receive(recv) = piece.source
+                    && receives.len() < MOST_STAGES
+                    && !receives.contains(&recv)
+                {
+                    receives.push(recv);
+                }
+            }
+            next += 1;
+        }
+        receives.split_off(1)
     }
 
     /// The reads that should see what `recv` put at byte `byte` of its slot.
@@ -271,7 +289,7 @@ impl<'a> Provenance<'a> {
         for piece in memory::within(content, from..from + bytes.len() as u64) {
             self.predictor.expand(&piece, self.matching, |part| {
                 let target = &mut bytes[(part.start - from) as usize..][..part.len as usize];
-                part.source.fill(part.offset, target);
+                self.plan.formulas.fill(part.source, part.offset, target);
             });
         }
     }

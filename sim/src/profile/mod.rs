@@ -57,6 +57,8 @@ pub struct Profile {
     pub dense_views: bool,
     /// A receive may be longer than its message.
     pub longer_receives: bool,
+    /// A `reduce` may leave anything in its operand on the members that aren't its root.
+    pub reduce_uses_operands: bool,
     /// How all that is known. Each [`Rule`] is in exactly one entry.
     pub sources: &'static [Evidence],
 }
@@ -80,6 +82,7 @@ impl Profile {
         self_send: SelfSend::Never,
         dense_views: false,
         longer_receives: false,
+        reduce_uses_operands: true,
         sources: evidence::GLOO,
     };
     /// The MPI standard.
@@ -88,6 +91,7 @@ impl Profile {
         releases: "any library that keeps to the MPI standard",
         self_send: SelfSend::Always,
         longer_receives: true,
+        reduce_uses_operands: false,
         sources: evidence::MPI,
         ..*Self::GLOO
     };
@@ -109,6 +113,7 @@ impl Profile {
         self_send: SelfSend::OneBatch,
         dense_views: true,
         longer_receives: false,
+        reduce_uses_operands: false,
         sources: evidence::NCCL,
     };
     /// NCCL under `torch.distributed`, with `device_id` given or from torch 2.15 on.

@@ -26,6 +26,8 @@ pub enum Symptom {
     WrongMessage,
     /// The right data came, after the receive was reported done.
     Late,
+    /// A reduction computed other values.
+    WrongResult,
     /// Some rank never finished.
     Hang,
     /// A rank died.
@@ -46,6 +48,7 @@ impl Symptom {
             Self::Overrun => "overrun",
             Self::WrongMessage => "wrong-message",
             Self::Late => "late",
+            Self::WrongResult => "wrong-result",
             Self::Hang => "hang",
             Self::Crash => "crash",
             Self::Error => "error",

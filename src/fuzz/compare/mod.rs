@@ -3,6 +3,7 @@
 mod failure;
 mod foreign;
 mod reading;
+mod result;
 mod stops;
 mod wrong_data;
 
@@ -74,6 +75,7 @@ impl Case<'_> {
         let op = &self.plan[recv];
         let (rank, buffer, peer) = (op.rank, self.buffer(op.extent.slot), op.peer);
         match self.plan.collective(op.post).map(|call| call.kind) {
+            Some(kind) if kind.reduces() => format!("rank {rank}'s {kind} into {buffer}"),
             Some(kind) => format!("rank {rank}'s {kind} into {buffer} from rank {peer}"),
             None => format!("rank {rank}'s receive of {buffer} from rank {peer}"),
         }

@@ -11,7 +11,7 @@ use p2pfuzz_schedule::{Diff, Direction, payload};
 use p2pfuzz_sim::predict::{Likeness, Provenance, Rival, Stage};
 use rustc_hash::FxHashMap;
 
-use super::{Case, Symptom, foreign};
+use super::{Case, Symptom, foreign, result};
 
 /// If this many wrong bytes agree with an explanation, that is no coincidence.
 const CONVINCING_BYTES: usize = 4;
@@ -39,6 +39,7 @@ pub(super) enum Cause {
     },
     /// Too few stray bytes to tell whose they are, and then the buffer's old ones.
     ShorterMessage,
+    WrongResult,
 }
 
 impl Cause {
@@ -50,6 +51,7 @@ impl Cause {
             Self::Zeros => Symptom::Zeros,
             Self::Bitflip => Symptom::Bitflip,
             Self::Garbage => Symptom::Garbage,
+            Self::WrongResult => Symptom::WrongResult,
             Self::Spill => Symptom::Overrun,
             Self::Neighbour { .. }
             | Self::Rewritten
@@ -112,6 +114,9 @@ impl<'a> Reader<'a> {
         let view =
             sample.view(&stages.first().map_or(sample.range(), |stage| stage.window.clone()));
         let mut suspects: Vec<_> = stages.iter().filter_map(|stage| stage.recv).collect();
+        if suspects.is_empty() {
+            suspects.extend(result::reduce_of(self.case, diff));
+        }
 
         let mut fits: Vec<_> = stages.iter().flat_map(|stage| self.fits(stage, &sample)).collect();
         fits.sort_by_key(|fit| !fit.is_whole);
@@ -123,6 +128,16 @@ impl<'a> Reader<'a> {
         };
         let mut alternatives: Vec<_> = fits.iter().map(|fit| fit.cause.symptom()).collect();
         alternatives.extend(self.doubts(cause, view, &stages));
+        let is_reduction = |recv: &&OpId| self.case.plan.reduction_of(**recv).is_some();
+        // Small numbers have zero bytes and differ in few bits, so their look says little.
+        if blamed.is_none() && !is_blank && suspects.first().filter(is_reduction).is_some() {
+            alternatives.push(cause.symptom());
+            cause = Cause::WrongResult;
+        }
+        if let Some((&reduction, known)) = suspects.last().filter(is_reduction).zip(self.provenance)
+        {
+            suspects.extend(known.upstream(reduction));
+        }
         if diff.healed {
             cause = self.after_second_look(diff, cause, &mut alternatives);
         }
@@ -268,11 +283,11 @@ impl Sample {
     fn new(case: &Case, diff: &Diff) -> Self {
         let runs = case.plan.expected(diff.read);
         let start = diff.sample_offset().saturating_sub(LEAD_BYTES);
-        let expected =
-            payload::bytes_of(runs, start..diff.sample_offset() + diff.sample.len() as u64);
         let mut found = payload::bytes_of(runs, start..diff.sample_offset());
         found.extend(&diff.sample);
-        found.truncate(expected.len());
+        found.truncate(case.plan[diff.read].extent.len.saturating_sub(start) as usize);
+        let mut expected = found.clone();
+        runs.correct(start, &mut expected);
         let focus = diff.first.min(start + found.len().saturating_sub(1) as u64);
         Self { start, focus, found, expected }
     }

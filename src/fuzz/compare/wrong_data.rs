@@ -8,7 +8,7 @@ use p2pfuzz_sim::predict::Provenance;
 use rustc_hash::FxHashSet;
 
 use super::reading::{Cause, Reader, Reading};
-use super::{Case, Diagnosis, Symptom};
+use super::{Case, Diagnosis, Symptom, result};
 use crate::words;
 
 /// Wrong data spreads, so each rank's earliest wrong reads are those nearest the cause.
@@ -103,6 +103,7 @@ fn summary(case: &Case, diff: &Diff, reading: &Reading) -> String {
         Cause::Zeros => "got zeros".to_owned(),
         Cause::Bitflip => "got a flipped bit".to_owned(),
         Cause::Garbage => "got bytes that no rank wrote".to_owned(),
+        Cause::WrongResult => "got a wrong result".to_owned(),
         Cause::Spill => "wrote past its end".to_owned(),
         Cause::Neighbour { send, is_later } => {
             let order = if is_later { "a later" } else { "an earlier" };
@@ -117,8 +118,9 @@ fn summary(case: &Case, diff: &Diff, reading: &Reading) -> String {
     };
     let is_own = reading.suspects.first().is_none_or(|&recv| plan[recv].extent.slot == extent.slot);
     let seen_in = if is_own { String::new() } else { format!(" in rank {rank}'s {buffer}") };
+    let numbers = result::in_numbers(plan, diff).map(|it| format!(": {it}")).unwrap_or_default();
     format!(
-        "{subject} {deed} ({} of {} wrong{seen_in})",
+        "{subject} {deed} ({} of {} wrong{seen_in}){numbers}",
         words::thousands(diff.wrong_bytes),
         words::count(extent.len, "byte")
     )

@@ -7,7 +7,7 @@ use p2pfuzz_schedule::plan::{RankPlan, SlotId, StepKind};
 
 use super::program::Program;
 use super::variables::Scope;
-use super::{Commands, Device, Language, Options, cpp, python, source};
+use super::{Commands, Device, Language, Options, cpp, formulas, python, source};
 use crate::words::{agree, and, commas};
 
 const SETUP_SECONDS: u64 = 50;
@@ -112,6 +112,7 @@ impl Frame {
             attempts => options.attempts.min(ATTEMPTS_MICROS_MAX / cost.micros()).max(1),
             timeout => (HANG_SECONDS + cost.seconds()).min(HANG_SECONDS_MAX),
             setup_timeout => SETUP_SECONDS,
+            ..formulas::tables(program.plan)
         })
     }
 

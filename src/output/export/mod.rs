@@ -2,6 +2,7 @@
 
 mod cpp;
 mod follow;
+mod formulas;
 mod frame;
 mod loops;
 mod node;
@@ -79,7 +80,7 @@ pub struct Reproducer {
     pub commands: Commands,
     /// The seconds of its timeout that are there for its sleeps and its bytes.
     pub busy_seconds: u64,
-    /// Why it may fail on a sound backend. Its opening comment says so too.
+    /// Why it may fail on a sound backend, or pass on a faulty one. Its opening comment says so too.
     pub warnings: Vec<String>,
 }
 
@@ -97,8 +98,13 @@ pub fn fitting_profile(plan: &Plan, profiles: &[&'static Profile]) -> &'static P
 pub fn reproducer(schedule: &Schedule, options: &Options) -> Result<Reproducer, Invalid> {
     let mut plan = Plan::lower(schedule)?;
     support::check(&plan, options)?;
-    predict(&mut plan, options.profile)?;
+    // Without a GPU, a torch program runs on Gloo.
+    let may_meet_gloo = options.language == Language::Python && options.setup.device.is_none();
+    let mut promised = options.profile.clone();
+    promised.reduce_uses_operands |= may_meet_gloo && Profile::GLOO.reduce_uses_operands;
+    predict(&mut plan, &promised)?;
     let mut warnings = support::profile_warnings(&plan, options);
+    warnings.extend(support::uncompared(&plan));
     let program = Program::new(schedule, &plan, options);
     let cost = Cost::of(&program);
     warnings.extend(cost.warning());

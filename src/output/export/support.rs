@@ -1,5 +1,7 @@
 //! What a program can't do, and where it may fail through no fault of the library.
 
+use std::collections::BTreeSet;
+
 use p2pfuzz_schedule::plan::CollectiveCall;
 use p2pfuzz_schedule::{Feature, Invalid, Plan, ProfileName, Reduction};
 use p2pfuzz_sim::check::{Checker, Verdict};
@@ -28,6 +30,10 @@ pub(super) fn check(plan: &Plan, options: &Options) -> Result<(), Invalid> {
         }
     }
     for feature in plan.features() {
+        if is_python && feature == Feature::OutOfPlace {
+            let help = "export it `--to oneccl`, or reduce in place";
+            return Err(Invalid::new(format!("torch doesn't have {feature}")).help(help));
+        }
         if let Feature::GroupProfile(profile) = feature
             && profile.name() != options.profile.name
             && !(is_python && profile == ProfileName::Gloo)
@@ -46,9 +52,14 @@ fn check_reduction(call: &CollectiveCall, is_python: bool) -> Result<(), Invalid
         Some(Band | Bor | Bxor) if is_python => Ok(()),
         Some(other) => {
             let reason = format!("this kind of program can't reduce with `{}`", other.name());
-            Err(Invalid::new(reason).help("what a reduction computes isn't checked: use `op sum`"))
+            Err(Invalid::new(reason).help("use `op sum`"))
         }
     }
+}
+
+/// A warning for each kind of thing whose bytes the program doesn't check.
+pub(super) fn uncompared(plan: &Plan) -> BTreeSet<String> {
+    plan.uncompared.iter().map(|it| format!("It doesn't check {}.", it.describe(plan))).collect()
 }
 
 pub(super) fn verdict(plan: &Plan, profile: &Profile) -> Verdict {

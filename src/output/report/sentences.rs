@@ -23,6 +23,7 @@ pub(super) fn what_happens(symptom: Symptom) -> &'static str {
         Symptom::Overrun => "a receive overruns its buffer",
         Symptom::WrongMessage => "a receive delivers the wrong message",
         Symptom::Late => "a receive is reported done, and its data lands late",
+        Symptom::WrongResult => "a reduction computes a wrong result",
         Symptom::Hang => "a valid schedule hangs",
         Symptom::Crash => "a valid schedule crashes a rank",
         Symptom::Error => "a valid schedule gets an error",

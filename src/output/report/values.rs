@@ -1,12 +1,11 @@
 //! What a wrong read should have held and what it held, in its buffer's dtype.
 
-use half::{bf16, f16};
-use p2pfuzz_schedule::{Dtype, Invalid, Plan, Schedule, payload};
+use p2pfuzz_schedule::{Dtype, Invalid, Plan, Schedule};
 use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::predict::predict;
 
 use crate::fuzz::compare::Failure;
-use crate::words::{count, thousands};
+use crate::words::{count, decimal, thousands};
 
 const ROWS_MAX: usize = 6;
 
@@ -42,8 +41,8 @@ impl Values {
             return Ok(None);
         };
         let (slot, start) = (plan[extent.slot], diff.sample_offset().min(extent.len));
-        let expected =
-            payload::bytes_of(plan.expected(diff.read), start..start + diff.sample.len() as u64);
+        let mut expected = diff.sample.clone();
+        plan.expected(diff.read).correct(start, &mut expected);
         let size = slot.dtype.size();
         let pairs =
             expected.chunks_exact(size as usize).zip(diff.sample.chunks_exact(size as usize));
@@ -87,20 +86,14 @@ impl Values {
 
 /// A float comes with its bits, since NaNs and near neighbours would look alike without them.
 fn value(dtype: Dtype, bytes: &[u8]) -> String {
-    if !dtype.is_basic() {
-        return format!("bytes {}", hex::encode(bytes));
+    if dtype.is_float() {
+        let bits: Vec<_> = bytes.iter().rev().copied().collect();
+        format!("{} (0x{})", decimal(dtype, bytes), hex::encode(bits))
+    } else if dtype.is_integer() {
+        decimal(dtype, bytes)
+    } else {
+        format!("bytes {}", hex::encode(bytes))
     }
-    let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-    let spare = 64 - 8 * bytes.len();
-    let float = match dtype {
-        Dtype::F16 => format!("{:?}", f16::from_bits(bits as u16).to_f32()),
-        Dtype::Bf16 => format!("{:?}", bf16::from_bits(bits as u16).to_f32()),
-        Dtype::F32 => format!("{:?}", f32::from_bits(bits as u32)),
-        Dtype::F64 => format!("{:?}", f64::from_bits(bits)),
-        Dtype::U8 => return bits.to_string(),
-        _ => return ((bits << spare).cast_signed() >> spare).to_string(),
-    };
-    format!("{float} (0x{bits:00$x})", 2 * bytes.len())
 }
 
 #[cfg(test)]

@@ -101,7 +101,8 @@ impl<'a> Run<'a> {
         for rank in 0..self.states.len() {
             let steps = steps_of(self.plan, rank as Rank);
             let streams = streams_of(self.plan, rank as Rank);
-            self.team.connections.send(rank, &Request::Run { steps, streams })?;
+            let formulas = self.plan.formulas.clone();
+            self.team.connections.send(rank, &Request::Run { steps, streams, formulas })?;
         }
         self.standstill.restart(Instant::now());
         while self.busy > 0 && self.observation.stops.is_empty() {

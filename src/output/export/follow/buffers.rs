@@ -163,11 +163,12 @@ impl Follower<'_> {
         let Extent { slot, offset, .. } = self.plan[read].extent;
         let dtype = self.plan[slot].dtype;
         let mut offset = self.margins(slot).0 + offset;
-        for run in self.plan.expected(read) {
+        for run in self.plan.expected(read).runs {
             // Only a message between unlike dtypes fails this, and what it delivers is undefined.
             let is_whole_elements = (offset | run.offset | run.len).is_multiple_of(dtype.size())
-                && run.write.specials.is_none_or(|specials| specials == dtype);
-            if run.len > 0 && is_whole_elements {
+                && run.write.specials.is_none_or(|specials| specials == dtype)
+                && self.plan.formulas.get(run.write.id).is_none_or(|it| it.dtype() == dtype);
+            if run.len > 0 && is_whole_elements && run.write != Write::UNKNOWN {
                 let at = Extent { slot, offset, len: run.len };
                 let node = self.with_payload(Kind::Expect, at, run.write, run.offset);
                 self.nodes.push(node);

@@ -9,9 +9,16 @@
 //!
 //! stored little-endian, with each zero byte then raised to 1. So untouched, zeroed, stale,
 //! swapped and shifted data all differ, and [`identify`] can tell where stray bytes came from.
+//! The operands and results of reductions follow a [`Formula`] instead.
 //! [`TEST_VECTORS`] holds the Python and C++ versions to this one.
 
+mod expected;
+mod formula;
+
 use serde::{Deserialize, Serialize};
+
+pub use expected::{Expected, bytes_of};
+pub use formula::{Formula, Formulas, Numbers, Reduced, Term};
 
 use crate::Dtype;
 
@@ -23,8 +30,9 @@ pub const MULTIPLIER: u64 = 0x9E37_79B9_7F4A_7C15;
 pub const GUARD_BYTE: u8 = 0xA5;
 /// The length of a guard: a whole page, so that it leaves a buffer's alignment alone.
 pub const GUARD_BYTES: u64 = 4096;
-/// A JSON list of `{"write", "specials", "offset", "hex"}`: the bytes of a write at an offset.
-pub const TEST_VECTORS: &str = include_str!("payload-vectors.json");
+/// JSON: some `formulas`, and `runs` of `{"write", "specials", "offset", "hex"}`, each the bytes of
+/// a write at an offset.
+pub const TEST_VECTORS: &str = include_str!("vectors.json");
 
 const MULTIPLIER_INVERSE: u64 = 0xF1DE_83E1_9937_733D;
 const _: () = assert!(MULTIPLIER.wrapping_mul(MULTIPLIER_INVERSE) == 1);
@@ -73,7 +81,11 @@ pub fn special_values(dtype: Dtype) -> Option<[u64; 8]> {
 }
 
 impl Write {
-    /// Fills `out` with this write's bytes from position `offset` on.
+    /// Stands for bytes that may hold anything, and so aren't compared.
+    pub const UNKNOWN: Self = Self { id: 0, specials: None };
+
+    /// Fills `out` with this write's random bytes from position `offset` on. In a plan with
+    /// reductions it may have others: see [`Formulas::fill`].
     pub fn fill(self, offset: u64, out: &mut [u8]) {
         let to_word = (offset.wrapping_neg() % 8) as usize;
         let (head, rest) = out.split_at_mut(to_word.min(out.len()));
@@ -157,47 +169,6 @@ impl Write {
                 *byte = *byte & kept | special;
             }
         }
-    }
-}
-
-/// The bytes of `runs`, laid end to end, that fall in `range`.
-pub fn bytes_of(runs: &[Run], range: std::ops::Range<u64>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    let mut run_start = 0;
-    for run in runs {
-        let (from, to) = (range.start.max(run_start), range.end.min(run_start + run.len));
-        if from < to {
-            let filled = bytes.len();
-            bytes.resize(filled + (to - from) as usize, 0);
-            run.write.fill(run.offset + (from - run_start), &mut bytes[filled..]);
-        }
-        run_start += run.len;
-    }
-    bytes
-}
-
-/// Hands `visit` each piece of `actual` that isn't as `runs` say: its offset, what it should hold,
-/// and what it does.
-pub(crate) fn for_each_wrong_chunk(
-    runs: &[Run],
-    actual: &[u8],
-    mut visit: impl FnMut(u64, &[u8], &[u8]),
-) {
-    let mut wanted = [0; CHUNK_BYTES];
-    let mut run_start = 0;
-    for run in runs {
-        let chunks = actual[run_start as usize..][..run.len as usize].chunks(CHUNK_BYTES);
-        for (found, done) in chunks.zip((0..).step_by(CHUNK_BYTES)) {
-            if run.write.is_plainly(run.offset + done, found) {
-                continue;
-            }
-            let wanted = &mut wanted[..found.len()];
-            run.write.fill(run.offset + done, wanted);
-            if wanted != found {
-                visit(run_start + done, wanted, found);
-            }
-        }
-        run_start += run.len;
     }
 }
 
