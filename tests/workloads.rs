@@ -127,6 +127,13 @@ fn bad_options_are_refused_with_their_cause() {
 }
 
 #[test]
+fn random_schedules_have_the_collectives_that_campaigns_draw() {
+    let text: String =
+        (0..40).map(|seed| generated(&format!("random --seed {seed}")).to_string()).collect();
+    assert!(text.contains("all_reduce") && text.contains("all_to_all"));
+}
+
+#[test]
 fn a_random_schedule_follows_its_seed_and_suits_its_profile() {
     assert_eq!(generated("random --seed 7"), generated("random --seed 7"));
     assert_ne!(generated("random --seed 7"), generated("random --seed 8"));

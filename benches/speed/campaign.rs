@@ -61,7 +61,7 @@ pub fn memory() -> Result {
             return Err(format!("the campaign on {name} ended early").into());
         }
         let what = format!("Memory of a campaign on {name} in minute 10, against minute 2");
-        figure::beside(&what, minute(10), minute(2), Target::AtMost(1.2));
+        figure::beside(&what, minute(10), minute(2), Target::AtMost(1.1));
     }
     Ok(())
 }

@@ -21,6 +21,8 @@ use crate::qualify::Check;
 
 const HEADING: &str = "Campaign";
 const MOST_JOBS: i64 = 256;
+/// The simulator takes none of it. A fixed amount lets a seed give the same campaign anywhere.
+const SIMULATED_MEMORY: u64 = 64 << 30;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = HEADING)]
@@ -31,10 +33,10 @@ pub struct CampaignArgs {
     /// Replays a campaign of this release [default: a random one]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
-    /// How long to search, as in 90s or 5m [default: 60s on a real backend]
+    /// How long to run, as in 90s or 5m [default: 60s, unless --runs is given]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub time: Option<Duration>,
-    /// The most schedules to run [default: 100000 on the simulator]
+    /// The most schedules to run [default: 100000, unless --time is given]
     #[arg(long, value_name = "N")]
     pub runs: Option<u64>,
     /// Stop at this many new findings
@@ -50,8 +52,8 @@ pub struct CampaignArgs {
     /// How many copies of the backend run at once
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=MOST_JOBS))]
     pub jobs: u16,
-    /// The most memory that all ranks of a schedule take together on a real backend
-    /// [default: 8GiB, or a third of what is free]
+    /// The most memory that all ranks of a schedule take together
+    /// [default: 8GiB, or a third of what is free; 64GiB on the simulator]
     #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
     pub max_memory: Option<u64>,
     /// Also try what GPU libraries don't clearly promise: ends that batch their messages differently
@@ -65,7 +67,7 @@ pub struct CampaignArgs {
 /// A campaign that has ended.
 pub struct Conducted {
     pub summary: Summary,
-    /// The folder of each of the summary's findings.
+    /// The folder of each of the summary's findings, up to the first that couldn't be saved.
     pub saved: Vec<Saved>,
     /// What ended it early, after it had got under way.
     pub error: Option<Error>,
@@ -74,7 +76,7 @@ pub struct Conducted {
 impl CampaignArgs {
     /// Fails now on what would otherwise fail after the search. Also gives a check for each earlier
     /// finding that is damaged.
-    pub fn campaign(&self) -> Result<(Campaign, Vec<Check>), Error> {
+    pub fn campaign(&self, backend: &BackendArgs) -> Result<(Campaign, Vec<Check>), Error> {
         let mut campaign = Campaign::new(self.seed.unwrap_or_else(random_seed));
         let loaded = finding::load_all(&self.known).map_err(|e| Error::Usage(e.to_string()))?;
         replay::note_pending(&loaded);
@@ -82,7 +84,10 @@ impl CampaignArgs {
         finding::check_out(&self.out).map_err(|error| Error::Usage(error.to_string()))?;
         (campaign.max_ranks, campaign.time, campaign.runs) = (self.ranks, self.time, self.runs);
         campaign.max_findings = self.max_findings.map(NonZeroUsize::get);
-        campaign.max_memory = self.max_memory.unwrap_or_else(|| default_memory(self.jobs.into()));
+        campaign.max_memory = self.max_memory.unwrap_or_else(|| match backend.target().simulated {
+            true => SIMULATED_MEMORY,
+            false => default_memory(self.jobs.into()),
+        });
         campaign.unpromised = self.unpromised;
         campaign.vary_settings = self.vary_settings;
         campaign.interrupt = interrupt::flag();
@@ -103,56 +108,56 @@ pub fn conduct(
     let simulated = target.simulated;
     let progress = Progress::new(&campaign, simulated);
     let (mut saved, mut unsaved, mut so_far) = (Vec::new(), None, None);
-    let time = campaign.length(simulated).0;
-    let deadline =
-        time.and_then(|time| Instant::now().checked_add(time.checked_add(campaign.grace)?));
+    let time = campaign.length().0.and_then(|time| time.checked_add(campaign.overtime()));
+    let deadline = time.and_then(|time| Instant::now().checked_add(time));
     let outcome = campaign.run_jobs(&mut backends, |event| {
         progress.show(event);
-        if let Event::CutShort(summary) = event {
-            so_far = Some(summary.clone());
-        }
-        let Event::Found(finding) = event else { return };
-        match save(finding, backend, out, deadline, &progress) {
-            Ok(folder) => saved.push(folder),
-            Err(error) => {
-                progress.aside(|| {
-                    output::log(format_args!(
-                        "This finding could not be saved:\n\n{}",
-                        finding.minimal
-                    ))
-                });
-                campaign.interrupt.store(true, Ordering::Relaxed);
-                unsaved = Some(error);
+        match event {
+            Event::CutShort(summary) => so_far = Some(summary.clone()),
+            Event::Found(finding) => {
+                let count = saved.len();
+                if unsaved.is_none() {
+                    unsaved = save(finding, backend, out, deadline, &progress, &mut saved).err();
+                }
+                if saved.len() == count {
+                    let text = format!("This finding could not be saved:\n\n{}", finding.minimal);
+                    progress.aside(|| output::log(text));
+                }
+                campaign.interrupt.fetch_or(unsaved.is_some(), Ordering::Relaxed);
             }
+            _ => {}
         }
     });
     drop(progress);
-    match (unsaved, outcome, so_far) {
-        (Some(error), ..) => Err(error),
-        (None, Ok(summary), _) => Ok(Conducted { summary, saved, error: None }),
-        (None, Err(error), Some(summary)) if summary.schedules > 0 => {
-            Ok(Conducted { summary, saved, error: Some(error.into()) })
+    match (outcome, so_far) {
+        (Ok(summary), _) => Ok(Conducted { summary, saved, error: unsaved }),
+        (Err(error), Some(summary)) if summary.schedules > 0 => {
+            Ok(Conducted { summary, saved, error: unsaved.or(Some(error.into())) })
         }
-        (None, Err(error), _) => Err(error.into()),
+        (Err(error), _) => Err(error.into()),
     }
 }
 
+/// Adds the finding's folder to `saved`, and then tries its reproducer.
 fn save(
     finding: &Finding,
     backend: &BackendArgs,
     out: &Path,
     deadline: Option<Instant>,
     progress: &Progress,
-) -> Result<Saved, Error> {
+    saved: &mut Vec<Saved>,
+) -> Result<(), Error> {
     let unwritable = |error: finding::SaveError| Error::Usage(error.to_string());
-    let mut saved = finding::save(finding, out).map_err(unwritable)?;
-    let (symptom, dir) = (finding.failure.symptom, report::escape::path(&saved.dir));
+    let options = backend.options()?;
+    let mut folder = finding::save(finding, out).map_err(unwritable)?;
+    let (symptom, dir) = (finding.failure.symptom, report::escape::path(&folder.dir));
     let heading = if finding.is_evidence() { "found" } else { "unconfirmed" };
     progress.aside(|| output::log(format_args!("{heading}: {symptom}, saved in {dir}")));
     progress.say("running its reproducer");
     let limit = deadline.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
-    saved.try_reproducer(finding, &backend.options()?, limit).map_err(unwritable)?;
-    Ok(saved)
+    let tried = folder.try_reproducer(finding, &options, limit);
+    saved.push(folder);
+    tried.map_err(unwritable)
 }
 
 /// Short enough to type, and to survive a JSON reader that has only doubles.

@@ -52,7 +52,7 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
         run::refuse_excluded(document, &runner)?;
     }
     drop(backend);
-    let (mut campaign, damaged) = args.campaign.campaign()?;
+    let (mut campaign, damaged) = args.campaign.campaign(&args.backend)?;
     campaign.from = from.map(|document| document.schedule);
     if args.expect_failure && campaign.time.is_none() && campaign.runs.is_none() {
         campaign.max_findings.get_or_insert(args.backend.faults.len().max(1));
@@ -81,6 +81,9 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
         None if summary.schedules == 0 => {
             Err(Error::Tester("no schedule was run, so nothing was tested".into()))
         }
+        None if !has_evidence && summary.interrupted => {
+            Err(Error::Tester("the campaign was stopped before its end, and has shown nothing".into()))
+        }
         None if !has_evidence && !summary.findings.is_empty() => Err(Error::Tester(
             "the only failures are unconfirmed: they never came back, and may have had an outside cause"
                 .into(),
@@ -99,12 +102,17 @@ fn to_json(
     retests: &[Retest],
 ) -> serde_json::Value {
     let Conducted { summary, saved, .. } = conducted;
+    let unsaved = summary.findings[saved.len()..].iter().map(|finding| {
+        let (symptom, minimal) = (finding.failure.symptom, finding.minimal.to_string());
+        json!({ "id": finding.id(), "symptom": symptom, "minimal": minimal })
+    });
     json!({
         "version": 1,
         "seed": campaign.seed,
         "schedules": summary.schedules,
         "messages": summary.messages,
         "findings": saved.iter().map(|saved| &saved.entry).collect::<Vec<_>>(),
+        "unsaved": unsaved.collect::<Vec<_>>(),
         "known": retests,
         "coverage": summary.coverage,
         "interrupted": summary.interrupted,
@@ -143,11 +151,16 @@ fn to_text(
     for (finding, saved) in summary.findings.iter().zip(saved) {
         text += &format!("\n{}\n", report::summary(finding, saved).trim_end());
     }
+    for Finding { failure, minimal, .. } in &summary.findings[saved.len()..] {
+        let (symptom, summary) = (failure.symptom, escape::line(&failure.summary));
+        text += &format!("\nfinding, not saved: {symptom}\n  {summary}\n\n{minimal}");
+    }
     let known = campaign.known.iter().zip(retests);
     let fixed = known.filter(|(known, it)| it.seems_fixed() && stack::is_own(known, &args.backend));
     text += &stack::update_advice(&Vec::from_iter(fixed.map(|(known, _)| known)), &args.backend);
     let is_back = retests.iter().any(|retest| retest.regression);
-    if saved.is_empty() && !is_back && conducted.error.is_none() && summary.schedules > 0 {
+    let is_complete = conducted.error.is_none() && !summary.interrupted;
+    if saved.is_empty() && !is_back && is_complete && summary.schedules > 0 {
         let words =
             ["p2pfuzz".into(), "fuzz".into()].into_iter().chain(args.backend.target().arguments);
         let longer = escape::command(words.chain(["--time".into(), "10m".into()]));

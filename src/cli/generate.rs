@@ -2,9 +2,10 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use p2pfuzz_schedule::{Dtype, Invalid, Schedule, did_you_mean, limits};
+use p2pfuzz_schedule::{Backend, Dtype, Invalid, Schedule, did_you_mean, limits};
 use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::fault::parse_bytes;
+use p2pfuzz_sim::machine::Simulator;
 
 use super::exit::{Error, Outcome};
 use super::output;
@@ -86,9 +87,10 @@ impl Args {
         if !(1..=most).contains(&ranks) {
             return Err(Invalid::new(format!("`random` takes 1 to {most} ranks, not {ranks}")));
         }
-        let mut space = Space::new(self.profile.unwrap_or(Profile::XCCL));
+        let simulator = Simulator::new(self.profile.unwrap_or(Profile::XCCL), Vec::new());
+        let mut space = Space::of(&simulator.capabilities())?;
         (space.min_ranks, space.max_ranks) = (ranks, ranks);
-        (space.max_memory, space.costly) = (RANDOM_MEMORY, true);
+        space.max_memory = RANDOM_MEMORY;
         if let Some(obstacle) = space.obstacle() {
             return Err(Invalid::new(obstacle));
         }

@@ -28,7 +28,7 @@ impl Progress {
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
-        let (time, runs) = campaign.length(simulated);
+        let (time, runs) = campaign.length();
         Self { bar, started: Instant::now(), time, runs, simulated }
     }
 

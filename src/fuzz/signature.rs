@@ -63,18 +63,6 @@ impl Signature {
             && facts.iter().filter(is_suspect).any(|it| self.conditions.hold(it))
     }
 
-    /// For a race, the same with each count that it needs lowered by one, as far as two.
-    pub fn loosened(&self) -> Option<Self> {
-        let lower = |condition: &Condition| match *condition {
-            Condition::Compare(count, Comparison::AtLeast, bound @ 3..) => {
-                Condition::Compare(count, Comparison::AtLeast, bound - 1)
-            }
-            other => other,
-        };
-        let conditions = self.conditions.0.iter().map(lower).collect();
-        self.is_flaky.then(|| Self { conditions, ..self.clone() })
-    }
-
     /// Whether `other` is this defect again: it is of its kind, and has all of its conditions.
     pub fn covers(&self, other: &Self) -> bool {
         let is_loose = self.is_flaky && other.is_flaky;

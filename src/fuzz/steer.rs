@@ -1,6 +1,7 @@
 //! Keeps schedules away from known defects, so that the search can go on past them.
 
 use p2pfuzz_sim::fault::{Condition, Conditions, Facts};
+use rustc_hash::FxHashSet;
 
 use crate::fuzz::property::{Property, Role, describe};
 use crate::fuzz::scenario::{Item, Scenario};
@@ -80,18 +81,16 @@ pub(crate) fn work_around(avoided: &[Avoided], scenario: &mut Scenario, facts: &
     !edits.is_empty()
 }
 
-/// Removes the messages that trip any of `avoided`, and every collective of a kind that does.
-/// `facts` are the scenario's.
+/// Removes the messages that trip any of `avoided`, and every collective with the kind and dtype of
+/// one that does. `facts` are the scenario's.
 pub(crate) fn remove_tripping(avoided: &[Avoided], scenario: &mut Scenario, facts: &[Facts]) {
     let goes = tripping(avoided, scenario, facts);
     scenario.retain_messages(|id| !goes[id as usize]);
-    for facts in facts.iter().filter(|facts| facts.collective.is_some()) {
-        if avoided.iter().any(|avoided| avoided.holds(facts)) {
-            scenario.retain_items(
-                |item| !matches!(item, Item::Call(_, call) if Some(call.kind) == facts.collective),
-            );
-        }
-    }
+    let parts = facts.iter().filter(|it| it.collective.is_some() && trips(avoided, &[**it]));
+    let calls: FxHashSet<_> = parts.map(|it| (it.collective, it.dtype)).collect();
+    scenario.retain_items(
+        |item| !matches!(item, Item::Call(_, it) if calls.contains(&(Some(it.kind), it.dtype))),
+    );
     scenario.normalize();
 }
 

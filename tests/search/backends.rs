@@ -1,16 +1,11 @@
 //! A campaign on backends that misbehave in ways that no fault describes.
 
-use std::cell::Cell;
-use std::time::Duration;
-
 use p2pfuzz::Runner;
-use p2pfuzz::campaign::Event;
 use p2pfuzz::schedule::plan::Op;
 use p2pfuzz::schedule::plan::PostKind;
 use p2pfuzz::schedule::{Backend, Direction, Library, Patience, StopKind};
 use p2pfuzz::shrink::shrink;
 use p2pfuzz::sim::Profile;
-use p2pfuzz::sim::fault::Facts;
 use p2pfuzz::sim::machine::Simulator;
 
 use crate::scripted::{Scripted, campaign, stop, switch};
@@ -77,41 +72,6 @@ fn a_race_is_one_finding_in_all_its_forms() {
     let summary = campaign(3000).run(&mut backend, |_| {}).unwrap();
     let names: Vec<_> = summary.findings.iter().map(|finding| finding.resembles).collect();
     assert_eq!(names, [Some("oneccl-reorder")]);
-}
-
-#[test]
-fn a_failure_just_short_of_a_race_is_a_finding_only_if_it_comes_back() {
-    let findings = |sightings: u32, grace| {
-        let left = Cell::new(0_u32);
-        let faults = ["zeros if in-flight>=3, p=0.5", "zeros if in-flight=2"];
-        let mut backend = Scripted::new(&faults, |run, observation| {
-            let is_short = Facts::of(run.plan, Profile::ONECCL).iter().all(|it| it.in_flight < 3);
-            if run.number > 1 && is_short && !observation.is_clean() {
-                match left.get().checked_sub(1) {
-                    Some(fewer) => left.set(fewer),
-                    None => observation.diffs.clear(),
-                }
-            }
-            Ok(())
-        });
-        backend.capabilities.survives_wrong_data = true;
-        let mut campaign = campaign(400);
-        campaign.grace = grace;
-        let summary = campaign.run(&mut backend, |event| {
-            if matches!(event, Event::Found(_)) {
-                left.set(sightings);
-            }
-        });
-        let findings = summary.unwrap().findings;
-        (findings.len(), findings[0].duplicates)
-    };
-    let ample = Duration::from_secs(3600);
-    assert_eq!(findings(1, ample), (1, 1));
-    assert_eq!(findings(2, ample), (1, 1), "it came back once, and was then not confirmed");
-    assert_eq!(findings(u32::MAX, ample), (2, 0));
-
-    let (found, duplicates) = findings(u32::MAX, Duration::ZERO);
-    assert!(found == 2 && duplicates > 0, "with no time at first: {found}, {duplicates}");
 }
 
 /// Long channels are rebuilt on fresh ranks, which must not leave the schedule itself only a few runs.

@@ -72,7 +72,7 @@ fn a_stop_that_comes_back_only_before_it_is_confirmed_is_not_said_to_be_seen_onc
 }
 
 #[test]
-fn one_missed_short_deadline_is_only_a_note() {
+fn a_hang_that_is_seen_once_among_the_first_schedules_is_kept_too() {
     let mut later_patience = None;
     let mut backend = Scripted::new(&[], |run, observation| {
         observation.stops.extend((run.number == 5).then(|| stop(StopKind::Stuck)));
@@ -81,7 +81,8 @@ fn one_missed_short_deadline_is_only_a_note() {
     });
     let summary = campaign(20).run(&mut backend, |_| {}).unwrap();
     drop(backend);
-    assert!(summary.findings.is_empty());
+    let [finding] = &summary.findings[..] else { panic!("{} findings", summary.findings.len()) };
+    assert_eq!((finding.failure.symptom, finding.is_evidence()), (Symptom::Hang, false));
     assert!(summary.notes[0].contains("short deadline"), "{:?}", summary.notes);
     assert_eq!(later_patience, Some(Patience::Long));
 }
@@ -129,7 +130,8 @@ fn one_jobs_error_loses_no_failure_that_another_has_seen() {
     let (is_failing, until_failing) = mpsc::channel();
     let (is_broken, until_broken) = mpsc::channel();
     let mut first_time = Some((is_failing, until_broken));
-    let faulty = Scripted::new(&["zeros if batched"], move |run, observation| {
+    // The first shard, which runs by itself, has no subgroup.
+    let faulty = Scripted::new(&["zeros if subgroup"], move |run, observation| {
         let fails = run.number > 1 && !observation.is_clean();
         if let Some((is_failing, until_broken)) = first_time.take_if(|_| fails) {
             is_failing.send(()).unwrap();
@@ -150,7 +152,7 @@ fn one_jobs_error_loses_no_failure_that_another_has_seen() {
         }
     });
     assert_eq!(outcome.unwrap_err().to_string(), "the library is gone");
-    assert_eq!(needs, [["batched"]]);
+    assert_eq!(needs, [["a subgroup"]]);
 }
 
 #[test]

@@ -134,17 +134,65 @@ fn a_users_schedule_is_run_and_then_mutated() {
     from(&case("send-first-blocking"), &[]).run().exits(2).logs("deadlock");
 }
 
-#[test]
-fn ctrl_c_ends_the_campaign_with_its_summary() {
-    let out = tempdir().unwrap();
-    let running = fuzz(out.path(), &["zeros if batched"]).args(["--time", "10m"]).spawn();
-    let has_finding =
-        || fs::read_dir(out.path()).unwrap().any(|it| it.unwrap().path().ends_with("001-zeros"));
-    for _ in (0..6000).take_while(|_| !has_finding()) {
+fn wait_until(holds: impl Fn() -> bool) {
+    for _ in (0..6000).take_while(|_| !holds()) {
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// Waits until it has saved its first finding, and so handles signals.
+fn wait_for_finding(out: &Path) {
+    wait_until(|| out.join("001-zeros").exists());
+}
+
+#[test]
+fn a_signal_ends_the_campaign_with_its_summary() {
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
+        let out = tempdir().unwrap();
+        let running = fuzz(out.path(), &["zeros if batched"]).args(["--time", "10m"]).spawn();
+        wait_for_finding(out.path());
+        running.signal(signal);
+        running.wait().exits(1).prints("interrupted").prints("batch { send a to 1 }");
+    }
+}
+
+/// Runs a campaign from a shell script, in which `"$@"` stands for it.
+fn fuzz_from(script: &str, out: &Path, fault: &str) -> Program {
+    let shell = Program::new("bash").args(["-c", script, "bash", env!("CARGO_BIN_EXE_p2pfuzz")]);
+    shell.args(["fuzz", "--backend", "sim", "--seed", "1", "--fault", fault, "--out"]).arg(out)
+}
+
+#[test]
+fn under_nohup_a_hangup_changes_nothing() {
+    let out = tempdir().unwrap();
+    let program = fuzz_from(r#"trap '' HUP; exec "$@""#, out.path(), "zeros if dtype=f32");
+    let running = program.args(["--runs", "8000", "--json"]).spawn();
+    wait_for_finding(out.path());
+    running.signal(Signal::HUP);
+    assert_eq!(running.wait().exits(1).json()["schedules"], 8000);
+}
+
+#[test]
+fn a_campaign_that_is_stopped_before_it_has_shown_anything_does_not_pass() {
+    let out = tempdir().unwrap();
+    let running = fuzz(out.path(), &[]).args(["--time", "10m", "--jobs", "2"]).spawn();
+    // The jobs' threads start once the first schedules have run.
+    let threads = || fs::read_dir(format!("/proc/{}/task", running.id())).unwrap().count();
+    wait_until(|| threads() >= 3);
     running.signal(Signal::INT);
-    running.wait().exits(1).prints("interrupted").prints("batch { send a to 1 }");
+    let finished = running.wait().exits(3).prints("interrupted; ran").logs("has shown nothing");
+    assert!(!finished.stdout.contains("nothing found"), "{}", finished.stdout);
+}
+
+#[test]
+fn a_full_disk_loses_neither_the_summary_nor_the_finding() {
+    let out = tempdir().unwrap();
+    let script = r#"set -o pipefail; (ulimit -f 1; exec "$@") | cat"#;
+    let full = || fuzz_from(script, out.path(), "zeros if batched");
+    let finished = full().run().exits(2).prints("from seed 1").prints("not saved: zeros");
+    finished.prints("batch { send a to 1 }");
+    let json = full().arg("--json").run().exits(2).json();
+    assert!(json["unsaved"][0]["minimal"].as_str().unwrap().contains("batch"), "{json}");
 }
 
 #[test]

@@ -1,7 +1,11 @@
-//! Heavy traffic and huge messages, on a backend whose bytes are said to take time.
+//! What a campaign reaches: the loads and the patterns that have broken real libraries.
 
-use p2pfuzz::schedule::Plan;
+use std::collections::HashSet;
+
+use p2pfuzz::Campaign;
 use p2pfuzz::schedule::plan::StepKind;
+use p2pfuzz::schedule::{Backend, Feature, Plan, Reduction};
+use p2pfuzz::sim::Profile;
 
 use crate::scripted::{Scripted, campaign};
 
@@ -36,22 +40,93 @@ fn a_campaign_makes_the_traffic_that_broke_mpich() {
     let coverage = campaign(12_000).run(&mut backend, |_| {}).unwrap().coverage;
     drop(backend);
     assert!(has_large_flight && has_many_allocations);
-    for load in [
-        "16 messages of 1 MiB in flight",
-        "over 16 allocations in flight",
-        "past 1 GiB in one launch",
-    ] {
-        assert!(coverage.covered().contains(&load), "{coverage}");
-    }
-    assert!(coverage.out_of_reach().contains(&"beside 2 GiB"), "{coverage}");
+    assert!(coverage.out_of_reach().contains(&"over 1 GiB"), "{coverage}");
 }
 
 #[test]
 fn an_overflow_at_two_gibibytes_is_found_given_the_memory() {
     let mut backend = Scripted::sound_but_for(&["crash if bytes>=2GiB"]);
-    let mut campaign = campaign(5000);
+    let mut campaign = campaign(20_000);
     campaign.max_memory = 13 << 30;
     campaign.max_findings = Some(1);
     let summary = campaign.run(&mut backend, |_| {}).unwrap();
     assert!(summary.findings[0].minimal.to_string().contains("u8[2147483648]"));
+}
+
+/// The most collectives that a rank posts before its first wait.
+fn queued_collectives(plan: &Plan) -> usize {
+    let queued = plan.ranks.iter().map(|rank| {
+        let kinds = rank.steps.iter().map(|step| plan[step].kind);
+        let posts = kinds.take_while(|kind| !matches!(kind, StepKind::Wait(_)));
+        posts.filter(|kind| matches!(*kind, StepKind::Post(it) if plan[it].is_collective())).count()
+    });
+    queued.max().unwrap_or(0)
+}
+
+#[test]
+fn a_minutes_campaign_makes_long_queues_and_wide_batches_and_no_more_later() {
+    let mut largest = Vec::new();
+    let mut backend = Scripted::new(&[], |run, _| {
+        let widest = run.plan.posts.iter().map(|post| post.ops.len()).max().unwrap_or(0);
+        largest.push((queued_collectives(run.plan), widest));
+        Ok(())
+    })
+    .with_collectives();
+    let mut campaign = campaign(20_000);
+    campaign.max_memory = 8 << 30;
+    campaign.run(&mut backend, |_| {}).unwrap();
+    drop(backend);
+    let (early, late) = largest.split_at(5000);
+    let widest = |runs: &[(usize, usize)]| runs.iter().map(|run| run.1).max().unwrap();
+    // NVIDIA/nccl#2353 and NVIDIA/Megatron-LM#7189.
+    assert!(early.iter().any(|run| run.0 >= 2048));
+    assert!(widest(early) >= 15_000 && widest(late) <= widest(early), "{}", widest(early));
+}
+
+#[test]
+fn large_tags_and_groups_in_opposite_orders_are_tried_where_the_profile_allows() {
+    let (mut has_large_tag, mut has_opposite_orders) = (false, false);
+    let mut backend = Scripted::on(Profile::GLOO, &[], |run, _| {
+        let ops = &run.plan.ops;
+        has_large_tag |= ops.iter().any(|op| op.tag >= 32_768);
+        let groups_of = |rank, peer| {
+            let ops = ops.iter().filter(move |op| (op.rank, op.peer) == (rank, peer));
+            ops.map(|op| run.plan[op.post].group)
+        };
+        has_opposite_orders |= !groups_of(0, 1).eq(groups_of(1, 0));
+        Ok(())
+    });
+    assert!(campaign(1500).run(&mut backend, |_| {}).unwrap().findings.is_empty());
+    drop(backend);
+    assert!(has_large_tag && has_opposite_orders);
+}
+
+#[test]
+fn a_short_campaign_tries_each_reduction_on_few_elements_and_on_every_size_of_group() {
+    let mut seen = Vec::new();
+    let mut backend = Scripted::new(&[], |run, _| {
+        seen.extend(run.plan.collectives.iter().filter_map(|call| Some((call.reduction?, *call))));
+        Ok(())
+    })
+    .with_collectives();
+    let is_listed = |op, dtype: p2pfuzz::schedule::Dtype| op <= Reduction::Avg && dtype.is_basic();
+    let features = &mut backend.capabilities.features;
+    features.retain(|it| !matches!(*it, Feature::Reduction(op, dtype) if !is_listed(op, dtype)));
+    let listed: HashSet<_> = backend.capabilities().features.into_iter().collect();
+    let mut campaign = Campaign::new(1);
+    campaign.runs = Some(400);
+    campaign.run(&mut backend, |_| {}).unwrap();
+    drop(backend);
+
+    let tried: HashSet<_> = seen.iter().map(|(op, it)| Feature::Reduction(*op, it.dtype)).collect();
+    assert_eq!(
+        tried,
+        listed.into_iter().filter(|it| matches!(it, Feature::Reduction(..))).collect()
+    );
+    let small = seen.iter().filter(|(_, it)| it.input_elements <= 16 * u64::from(it.members));
+    assert_eq!(small.map(|(op, it)| (it.kind, op)).collect::<HashSet<_>>().len(), 3 * 5);
+    assert_eq!(
+        seen.iter().map(|(_, it)| (it.kind, it.members)).collect::<HashSet<_>>().len(),
+        3 * 4
+    );
 }

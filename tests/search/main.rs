@@ -4,6 +4,7 @@
 mod common;
 
 mod backends;
+mod budget;
 mod catalogue;
 mod collectives;
 mod evidence;
@@ -25,7 +26,8 @@ use p2pfuzz::sim::machine::Simulator;
 fn first_finding(profile: &'static Profile, fault: &str, seed: u64) -> Finding {
     let mut backend = Simulator::new(profile, vec![fault.parse().unwrap()]);
     let mut campaign = Campaign::new(seed);
-    campaign.max_findings = Some(1);
+    (campaign.runs, campaign.max_findings) = (Some(100_000), Some(1));
+    campaign.max_memory = 64 << 30;
     let mut summary = campaign.run(&mut backend, |_| {}).unwrap();
     summary.findings.pop().unwrap_or_else(|| panic!("`{fault}` was not found from seed {seed}"))
 }

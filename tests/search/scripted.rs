@@ -38,18 +38,30 @@ pub struct Scripted<S = fn(&Run, &mut Observation) -> Result<(), BackendError>> 
 
 impl<S: Script> Scripted<S> {
     pub fn new(faults: &[&str], script: S) -> Self {
+        Self::on(Profile::ONECCL, faults, script)
+    }
+
+    pub fn on(profile: &'static Profile, faults: &[&str], script: S) -> Self {
         let faults = faults.iter().map(|fault| fault.parse().unwrap()).collect();
         Self {
-            capabilities: Capabilities::new("scripted", "oneccl"),
+            capabilities: Capabilities::new("scripted", profile.name),
             refuses_launch: |_| false,
             launches: 0,
             environment: Environment::default(),
-            simulator: Simulator::new(Profile::ONECCL, faults),
+            simulator: Simulator::new(profile, faults),
             script,
             launch: Launch::new(World::default(), 0),
             age: 0,
             runs: 0,
         }
+    }
+}
+
+impl<S> Scripted<S> {
+    /// Lists all the collectives and reductions that the simulator has.
+    pub fn with_collectives(mut self) -> Self {
+        self.capabilities.features = self.simulator.capabilities().features;
+        self
     }
 }
 

@@ -19,7 +19,6 @@ mod facts;
 mod flag;
 mod occurrence;
 mod outline;
-mod stall;
 mod survey;
 mod text;
 mod tripped;

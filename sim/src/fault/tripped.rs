@@ -6,8 +6,8 @@ use p2pfuzz_schedule::plan::{OpId, Post};
 use p2pfuzz_schedule::{Direction, Plan};
 
 use super::outline::Outline;
-use super::stall::stalled;
 use super::{Condition, Defect, Effect, Facts, Fault, Flag, Flags, Survey, catalogue};
+use crate::machine::stuck_receives;
 use crate::{Matching, Profile};
 
 /// A known defect that a plan trips.
@@ -27,7 +27,7 @@ pub fn tripped(plan: &Plan, matching: &Matching, profile: &Profile) -> Vec<Tripp
     let outline = LazyCell::new(|| Outline::new(plan, matching));
     let mut watches: Vec<_> = (catalogue().iter())
         .filter(|defect| defect.affects(profile) && !defect.needs_setting())
-        .map(|defect| Watch::new(defect, plan, matching))
+        .map(|defect| Watch::new(defect, matching))
         .filter(|watch| watch.fault.conditions.0.iter().all(|condition| outline.admits(condition)))
         .collect();
     if watches.iter().all(|watch| watch.plain_flag().is_some()) {
@@ -47,17 +47,15 @@ struct Watch {
     found: Option<Tripped>,
     /// For a swap, by channel: the latest message, if the fault applies to it.
     latest: Vec<Option<Facts>>,
-    /// For receives that block, by op: whether it is one.
-    blocks: Vec<bool>,
+    /// The receives that hold back the rest of their batch.
+    blocking: Vec<OpId>,
 }
 
 impl Watch {
-    fn new(defect: &'static Defect, plan: &Plan, matching: &Matching) -> Self {
+    fn new(defect: &'static Defect, matching: &Matching) -> Self {
         let fault = defect.fault();
-        let only_for = |effect, len| if fault.effect == effect { len } else { 0 };
-        let latest = vec![None; only_for(Effect::Swap, matching.channels().len())];
-        let blocks = vec![false; only_for(Effect::SerialRecv, plan.ops.len())];
-        Self { defect, fault, found: None, latest, blocks }
+        let channels = if fault.effect == Effect::Swap { matching.channels().len() } else { 0 };
+        Self { defect, fault, found: None, latest: vec![None; channels], blocking: Vec::new() }
     }
 
     /// The flag, if the defect only needs a receive with one plain flag. Every batch trips such a
@@ -101,7 +99,7 @@ impl Watch {
                 }
             }
             _ if !applies => {}
-            Effect::SerialRecv => self.blocks[facts.recv.index()] = true,
+            Effect::SerialRecv => self.blocking.push(facts.recv),
             Effect::EarlySend if !facts.has(Flag::Overwritten) => {}
             _ if self.is_on_arrival() => self.count(|_| facts.recv),
             _ => self.count(|fault| telling_end(facts, fault)),
@@ -115,8 +113,9 @@ impl Watch {
     }
 
     fn conclude(mut self, plan: &Plan, matching: &Matching) -> Option<Tripped> {
-        if self.blocks.contains(&true) {
-            stalled(plan, matching, &self.blocks).into_iter().for_each(|op| self.count(|_| op));
+        if !self.blocking.is_empty() {
+            let stuck = stuck_receives(plan, matching, std::mem::take(&mut self.blocking));
+            stuck.into_iter().for_each(|op| self.count(|_| op));
         }
         self.found
     }

@@ -21,6 +21,8 @@ pub(super) struct Execution<'a> {
     pub state: &'a mut State,
     pub random: &'a mut Random,
     pub data: Data<'a>,
+    /// Every post blocks its host and no data moves: the run only shows who can get stuck.
+    pub is_worst_case: bool,
 }
 
 impl Execution<'_> {
@@ -178,7 +180,7 @@ impl Execution<'_> {
             let state = self.rank(rank);
             state.unfinished_posts += 1;
             state.lagging = false;
-            let blocks = self.profile.posts_may_block && self.random.coin();
+            let blocks = self.is_worst_case || (self.profile.posts_may_block && self.random.coin());
             posting = if blocks { Posting::Blocking } else { Posting::Creating };
         } else if self.state.is_done(post) {
             posting = Posting::Creating;

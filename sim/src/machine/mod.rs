@@ -35,6 +35,7 @@ mod streams;
 
 use std::time::Duration;
 
+use p2pfuzz_schedule::plan::OpId;
 use p2pfuzz_schedule::{
     Backend, BackendError, Capabilities, Environment, Feature, Launch, Observation, Patience, Plan,
     World,
@@ -148,7 +149,8 @@ impl Backend for Simulator {
         let remembers = self.faults.iter().any(|fault| fault.effect == Effect::Stale);
         let Self { profile, matching, state, random, storage, .. } = self;
         let data = Data::new(plan, matching, storage, any_faulty || remembers);
-        let mut execution = Execution { plan, matching, profile, state, random, data };
+        let mut execution =
+            Execution { plan, matching, profile, state, random, data, is_worst_case: false };
         execution.run();
 
         if remembers {
@@ -174,4 +176,22 @@ impl Backend for Simulator {
         }
         environment
     }
+}
+
+/// Those of `receives` that never complete if each holds back the rest of its batch, and every post
+/// blocks.
+pub(crate) fn stuck_receives(
+    plan: &Plan,
+    matching: &Matching,
+    mut receives: Vec<OpId>,
+) -> Vec<OpId> {
+    let (state, random, storage) = &mut <(State, Random, Storage)>::default();
+    state.reset(plan, matching);
+    receives.iter().for_each(|recv| state.ops[recv.index()].effects.insert(Effect::SerialRecv));
+    state.hold_back(plan, matching, true);
+    let (profile, data) = (matching.profile(), Data::new(plan, matching, storage, false));
+    Execution { plan, matching, profile, state, random, data, is_worst_case: true }.run();
+    receives.retain(|&recv| state.has_started(recv) && !state.ops[recv.index()].done);
+    receives.sort_unstable();
+    receives
 }

@@ -158,7 +158,9 @@ impl Execution<'_> {
             let step = plan[plan[op].post].step;
             state.has_reached(plan[op].rank, plan[step].stream, StepId(step.0 + 1))
         };
-        self.data.deliver(send, recv, effects, is_posted, self.random);
+        if !self.is_worst_case {
+            self.data.deliver(send, recv, effects, is_posted, self.random);
+        }
         self.finish(send);
         self.finish(recv);
         self.settle();

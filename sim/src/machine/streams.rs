@@ -89,6 +89,8 @@ impl Execution<'_> {
                 StepKind::WaitEvent(_) | StepKind::WaitStream(_) => break,
                 StepKind::Alloc(slot) if plan[slot].is_empty => {}
                 StepKind::Alloc(slot) if self.is_working(rank, own, plan[slot].bytes) => break,
+                StepKind::Alloc(_) | StepKind::Fill(_) | StepKind::Read(_)
+                    if self.is_worst_case => {}
                 StepKind::Alloc(slot) => self.data.allocate(slot),
                 StepKind::Fill(fill) if self.is_working(rank, own, plan[fill].extent.len) => break,
                 StepKind::Fill(fill) => self.data.fill(fill),

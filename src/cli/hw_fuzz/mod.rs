@@ -64,7 +64,7 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
     let from = args.from.as_deref().map(Document::load).transpose()?;
     let needs_xpus = layers.iter().any(ChosenLayer::needs_xpus);
     let gpus = needs_xpus.then(|| find_gpus(&args.backend)).transpose()?;
-    let (mut campaign, damaged) = args.campaign.campaign()?;
+    let (mut campaign, damaged) = args.campaign.campaign(&args.backend)?;
     campaign.from = from.map(|document| document.schedule);
     let out = &args.campaign.out;
     let in_checkout = checkout().map(|root| root.join("snapshots/hw-fuzz"));

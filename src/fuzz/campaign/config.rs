@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use p2pfuzz_schedule::{Feature, Invalid, Plan, Setting, Switch, World};
+use p2pfuzz_schedule::{Invalid, Plan, Setting, Switch, World};
 use p2pfuzz_sim::fault::Conditions;
 use rand::SeedableRng;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -12,7 +12,7 @@ use crate::fuzz::bounds::Bounds;
 use crate::fuzz::finding::Target;
 use crate::fuzz::generate::{Random, Space};
 use crate::fuzz::runner::{Error, Runner};
-use crate::fuzz::scenario::{Call, Scenario};
+use crate::fuzz::scenario::Scenario;
 use crate::fuzz::shrink::Limits;
 use crate::fuzz::soundness::require_ok;
 use crate::fuzz::steer::Avoided;
@@ -20,6 +20,8 @@ use crate::words;
 
 /// How many settings one launch gets. More would find a defect sooner, and take longer to tell apart.
 const SETTINGS_PER_LAUNCH: usize = 3;
+/// It turns a number of schedules into a budget of time.
+const TIME_PER_SCHEDULE: Duration = Duration::from_millis(3);
 
 #[derive(Debug)]
 pub(super) struct Config {
@@ -30,7 +32,7 @@ pub(super) struct Config {
     pub base: Option<Scenario>,
     /// Its deadline is set by [`Config::start_clock`].
     pub limits: Limits,
-    time: Option<Duration>,
+    pub time: Option<Duration>,
     /// The most schedules to run.
     pub runs: u64,
     /// Messages that the user's settings rule out, and why.
@@ -43,15 +45,13 @@ pub(super) struct Config {
 impl Config {
     pub fn new(campaign: &Campaign, runner: &Runner) -> Result<Self, Error> {
         let (profile, capabilities) = (runner.profile(), runner.capabilities());
-        let mut space = Space::new(profile);
+        let (time, runs) = campaign.length();
+        let time_for_runs = runs.map(|runs| TIME_PER_SCHEDULE.mul_f64(runs as f64));
+        let mut space = Space::of(capabilities)?;
         space.max_ranks = campaign.max_ranks.min(capabilities.max_ranks.unwrap_or(u32::MAX));
-        space.costly = true;
         space.max_memory = campaign.max_memory;
+        space.budget = time.into_iter().chain(time_for_runs).min().unwrap_or(space.budget);
         space.unpromised = campaign.unpromised;
-        space.queued = capabilities.queued;
-        let kinds = Call::KINDS.into_iter();
-        space.collectives =
-            kinds.filter(|&kind| capabilities.has(Feature::Collective(kind))).collect();
         if let Some(obstacle) = space.obstacle() {
             return Err(Invalid::new(obstacle).into());
         }
@@ -83,7 +83,6 @@ impl Config {
             );
         }
 
-        let (time, runs) = campaign.length(capabilities.simulated);
         Ok(Self {
             seed: campaign.seed,
             target: campaign.target.clone().unwrap_or_else(|| Target {
@@ -94,7 +93,7 @@ impl Config {
             limits: Limits {
                 deadline: None,
                 effort: None,
-                bounds: Bounds::new(time.unwrap_or(Bounds::USUAL_BUDGET), space.max_memory),
+                bounds: Bounds::new(space.budget.max(Bounds::USUAL_BUDGET), space.max_memory),
                 interrupt: campaign.interrupt.clone(),
                 max_ranks: space.max_ranks,
                 max_memory: space.max_memory.max(base.as_ref().map_or(0, Scenario::memory)),
@@ -109,8 +108,10 @@ impl Config {
         })
     }
 
-    pub fn start_clock(&mut self) {
-        self.limits.deadline = self.time.and_then(|time| Instant::now().checked_add(time));
+    /// Starting up has taken `spent`. It counts toward the time, but leaves the search half.
+    pub fn start_clock(&mut self, spent: Duration) {
+        let left = self.time.map(|time| time.saturating_sub(spent).max(time / 2));
+        self.limits.deadline = left.and_then(|left| Instant::now().checked_add(left));
     }
 
     /// The world of the canary and of the first shard. Most failures shrink to it.

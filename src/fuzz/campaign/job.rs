@@ -1,15 +1,18 @@
 //! Runs one shard after another on one backend.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
 use p2pfuzz_schedule::{BackendError, Patience, Switch};
 use rand::RngCore;
 
 use super::config::Config;
-use super::shard::{Kind, Report, SHORT_LAUNCH_SCHEDULES, Shard};
+use super::shard::{COLD_LAUNCH_SCHEDULES, Kind, Report, Shard};
 use super::source::Source;
 use super::state::{Cause, Owner};
 use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::compare::Failure;
-use crate::fuzz::generate::Topology;
+use crate::fuzz::generate::{Shape, Topology};
 use crate::fuzz::runner::{Error, Runner};
 use crate::fuzz::shrink::FirstFailure;
 use crate::fuzz::steer::Avoided;
@@ -18,6 +21,8 @@ use crate::fuzz::steer::Avoided;
 const MOST_SETBACKS: u32 = 8;
 /// If a rank is killed for memory over less than this, no smaller schedule will help.
 const LEAST_MEMORY: u64 = 16 << 20;
+/// Each costs a launch, so a shard that keeps meeting known defects gives way to another.
+const MOST_DUPLICATES: usize = 4;
 
 pub(super) struct Job<'j, 'b> {
     config: &'j Config,
@@ -25,103 +30,121 @@ pub(super) struct Job<'j, 'b> {
     source: Source<'j>,
     /// How many schedules in a row couldn't be run.
     setbacks: u32,
-}
-
-/// The ranks that a shard is using.
-struct Launch {
-    topology: Topology,
-    /// How many more schedules they are to run.
-    life: u64,
+    max_memory: u64,
 }
 
 impl<'j, 'b> Job<'j, 'b> {
     pub fn new(config: &'j Config, runner: &'j mut Runner<'b>) -> Self {
-        Self { config, runner, source: Source::new(config), setbacks: 0 }
+        Self { config, runner, source: Source::new(config), setbacks: 0, max_memory: u64::MAX }
     }
 
-    /// The report counts what was run even if an error ends the shard. `is_wanted` is asked between
-    /// schedules.
-    pub fn run(
-        &mut self,
-        shard: Shard,
-        is_wanted: &dyn Fn() -> bool,
-    ) -> (Report, Result<(), Error>) {
-        let time_before = self.runner.now();
+    /// `is_wanted` is asked between schedules.
+    pub fn run(&mut self, mut shard: Shard, is_wanted: &dyn Fn() -> bool) -> Report {
+        let started = self.runner.now();
+        shard.max_memory = shard.max_memory.min(self.max_memory);
         let mut report = Report {
-            number: shard.number,
-            kind: shard.kind,
+            shard,
             schedules: 0,
             messages: 0,
-            time: Default::default(),
-            coverage: shard.coverage.clone(),
+            time: Duration::ZERO,
             duplicates: Vec::new(),
             failure: None,
             setbacks: Vec::new(),
-            max_memory: shard.max_memory,
+            error: None,
         };
-        let outcome = self.run_into(&shard, &mut report, is_wanted);
-        report.time = self.runner.now() - time_before;
+        // A panic has to be reported, or the merge would wait for this shard for ever.
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.run_into(&mut report, is_wanted)));
+        report.error =
+            outcome.unwrap_or_else(|_| Err(Error::Tester("a job panicked".into()))).err();
+        // A kind whose shards run nothing must not seem to be owed more of them.
+        report.time = (self.runner.now() - started).max(self.runner.launch_cost());
         report.setbacks.append(&mut self.runner.setbacks);
-        (report, outcome)
+        self.max_memory = report.shard.max_memory;
+        report
     }
 
-    fn run_into(
-        &mut self,
-        shard: &Shard,
-        report: &mut Report,
-        is_wanted: &dyn Fn() -> bool,
-    ) -> Result<(), Error> {
-        self.source.begin_shard(shard);
-        self.runner.patience = if shard.is_patient { Patience::Long } else { Patience::Normal };
-        self.runner.keeps_ranks = shard.kind == Kind::First;
-        let settings = self.draw_settings(shard);
+    fn run_into(&mut self, report: &mut Report, is_wanted: &dyn Fn() -> bool) -> Result<(), Error> {
+        let (config, kind) = (self.config, report.shard.kind);
+        self.source.begin_shard(&report.shard);
+        // Shrinking a failure then needs no new launch to begin.
+        self.runner.keeps_ranks = kind == Kind::First;
+        let settings = self.draw_settings(&report.shard);
         self.runner.set_switch(&settings);
-        let mut avoided = self.avoided(shard, &settings);
+        let mut avoided = self.avoided(&report.shard, &settings);
+        let mut topology = self.launch(&report.shard, kind == Kind::First);
+        let mut time_left = (config.space.budget / 8).max(4 * self.runner.launch_cost());
 
-        let mut launch = self.launch(shard, shard.kind == Kind::First);
-        while report.schedules < shard.schedules && is_wanted() && !self.config.limits.is_reached()
+        while report.schedules < report.shard.schedules
+            && report.duplicates.len() < MOST_DUPLICATES
+            && is_wanted()
+            && !config.limits.is_reached()
         {
-            if launch.life == 0 {
-                launch = self.launch(shard, false);
-            }
-            let turn = shard.start + report.schedules;
-            let (topology, coverage) = (&launch.topology, &report.coverage);
-            if !self.source.draw(self.runner, shard.kind, topology, turn, coverage, &avoided)? {
-                if self.source.age() > 0 {
+            let shape = self.shape(&report.shard, report.schedules);
+            let is_growing = matches!(shape, Shape::Growing(..));
+            if !self.source.draw(self.runner, shape, &topology, &report.shard.coverage, &avoided)? {
+                if is_growing {
+                    break;
+                } else if self.source.age() > 0 {
                     // The launch may be too old for anything that avoids them.
-                    launch.life = 0;
-                } else if avoided.len() > self.config.exclusions.len() {
+                    topology = self.launch(&report.shard, false);
+                } else if avoided.len() > config.exclusions.len() {
                     // Nothing avoids them, so their failures are run into and counted.
-                    avoided.clone_from(&self.config.exclusions);
+                    avoided.clone_from(&config.exclusions);
                 } else {
                     let cause = "the user's settings rule out every schedule that was drawn";
                     return self.set_back(BackendError::Refused(cause.into()), report);
                 }
                 continue;
             }
+            let is_patient = report.schedules >= report.shard.impatient_schedules;
+            self.runner.patience = if is_patient { Patience::Long } else { Patience::Normal };
+            let before = self.runner.run_time;
             let outcome = match self.runner.run_with_retries(&self.source.schedule) {
                 Ok(outcome) => outcome,
                 Err(Error::Backend(error)) => return self.set_back(error, report),
                 Err(error) => return Err(error),
             };
             self.setbacks = 0;
-            launch.life -= 1;
             report.schedules += 1;
-            report.messages += self.source.count(&self.runner.plan, &mut report.coverage);
-            let Some(failure) = outcome else { continue };
-            self.source.survey(self.runner);
-            let explains =
-                |cause: &&Cause| cause.signature.explains(&failure, &self.source.facts, &settings);
-            match shard.causes.iter().find(explains) {
-                Some(cause) => report.duplicates.push(cause.owner),
-                None => {
+            report.messages += self.source.count(&mut report.shard.coverage);
+
+            let has_failed = outcome.is_some();
+            if let Some(failure) = outcome {
+                self.source.survey(self.runner);
+                let facts = &self.source.facts;
+                let explains = |it: &&Cause| it.signature.explains(&failure, facts, &settings);
+                let Some(cause) = report.shard.causes.iter().find(explains) else {
                     report.failure = Some(self.first_failure(failure, settings)?);
-                    return Ok(());
-                }
+                    break;
+                };
+                report.duplicates.push(cause.owner);
             }
-            launch.life = 0;
+            // Four times the size may well take more than four times as long.
+            let took = self.runner.run_time - before;
+            time_left = time_left.saturating_sub(took);
+            if time_left.is_zero() || (is_growing && (has_failed || 6 * took > time_left)) {
+                break;
+            }
+            if has_failed || (kind == Kind::Cold && self.source.age() >= COLD_LAUNCH_SCHEDULES) {
+                topology = self.launch(&report.shard, false);
+            }
         }
         Ok(())
+    }
+
+    /// What the shard's schedule at `index` is to be like.
+    fn shape(&self, shard: &Shard, index: u64) -> Shape {
+        match shard.kind {
+            Kind::First | Kind::Ordinary => Shape::Sweep(shard.earlier.schedules + index),
+            Kind::Focused | Kind::Cold | Kind::Unsteered => Shape::Mixed,
+            Kind::Collectives => Shape::Collectives,
+            Kind::Crowded if index % 4 == 3 => Shape::Allocations,
+            Kind::Crowded => Shape::LargeMessages,
+            Kind::Growing(growth) => {
+                let bounds = self.source.bounds();
+                Shape::Growing(growth, growth.size(bounds, shard.earlier.shards, index))
+            }
+        }
     }
 
     /// Leaves out the settings that the library has rejected.
@@ -133,66 +156,62 @@ impl<'j, 'b> Job<'j, 'b> {
         settings
     }
 
-    /// Steering away from one defect may hide another behind it. So where a failure costs no more
-    /// than a pass, every third shard doesn't steer.
     fn avoided(&self, shard: &Shard, settings: &Switch) -> Vec<Avoided> {
-        let steers = shard.number % 8 != 5;
-        let causes =
-            shard.causes.iter().filter(|it| steers && it.signature.applies_under(settings));
-        self.config.exclusions.iter().chain(causes.map(|cause| &cause.avoided)).cloned().collect()
+        let is_avoided =
+            |it: &&Cause| shard.kind != Kind::Unsteered && it.signature.applies_under(settings);
+        let defects = shard.causes.iter().filter(is_avoided).map(|cause| &cause.avoided);
+        self.config.exclusions.iter().chain(defects).cloned().collect()
     }
 
-    fn launch(&mut self, shard: &Shard, follows_canary: bool) -> Launch {
+    fn launch(&mut self, shard: &Shard, follows_canary: bool) -> Topology {
         let Config { space, seed, base, .. } = self.config;
-        self.source.begin_launch();
         let random = self.source.random();
         self.runner.set_seed(random.next_u64());
-        if !follows_canary {
-            self.runner.restart();
-        }
         let topology = match (base, shard.kind) {
             (Some(base), _) => Topology::of(base.world.clone()),
             (None, Kind::First) => Topology::of(self.config.first_world()),
-            (None, Kind::Focused(turn)) => Topology::focused(space, seed % 64 + turn, random),
+            (None, Kind::Collectives) => Topology::with_many_groups(space, random),
+            (None, Kind::Focused) => {
+                Topology::focused(space, seed % 64 + shard.earlier.shards, random)
+            }
             (None, _) => Topology::draw(space, random),
         };
-        let life = if shard.kind == Kind::Short { SHORT_LAUNCH_SCHEDULES } else { u64::MAX };
-        Launch { topology, life }
+        self.source.begin_launch();
+        match self.runner.age_for(&topology.world) {
+            1 if follows_canary => self.source.count_canary(self.runner),
+            _ => self.runner.restart(),
+        }
+        topology
     }
 
     /// Gives up the shard over a schedule that couldn't be run. The next has other ranks, settings
     /// and schedules, so the campaign ends only if that keeps happening.
     fn set_back(&mut self, error: BackendError, report: &mut Report) -> Result<(), Error> {
-        use BackendError::{Disturbed, Failed, Interrupted, OutOfMemory, Refused};
+        use BackendError::{Disturbed, Failed, Interrupted, Missing, OutOfMemory, Refused};
         self.setbacks += 1;
-        let memory = self.source.scenario().memory();
-        match &error {
-            Interrupted => return Err(error.into()),
+        let (memory, settings) = (self.source.scenario.memory(), self.runner.switch());
+        let note = match &error {
+            Interrupted | Missing(_) => return Err(error.into()),
             _ if self.setbacks >= MOST_SETBACKS => return Err(error.into()),
             OutOfMemory(cause) if memory >= LEAST_MEMORY => {
-                report.max_memory = memory / 2;
-                let mebibytes = report.max_memory >> 20;
-                self.runner
-                    .note_setback(&format!("went on with {mebibytes} MiB of memory: {cause}"));
+                report.shard.max_memory = memory / 2;
+                format!("went on with {} MiB of memory: {cause}", (memory / 2) >> 20)
             }
-            Failed(cause) if !self.runner.switch().0.is_empty() => {
-                let settings = self.runner.switch().clone();
-                self.runner.note_setback(&format!("no ranks started with {settings}: {cause}"));
+            Failed(cause) if !settings.0.is_empty() => {
+                format!("no ranks started with {settings}: {cause}")
             }
-            Refused(cause) => self.runner.note_setback(&format!("skipped a schedule: {cause}")),
-            OutOfMemory(cause) | Disturbed(cause) | Failed(cause) => {
-                self.runner.note_setback(cause)
-            }
-            _ => return Err(error.into()),
-        }
+            Refused(cause) => format!("skipped a schedule: {cause}"),
+            OutOfMemory(cause) | Disturbed(cause) | Failed(cause) => cause.clone(),
+        };
+        self.runner.note_setback(&note);
         Ok(())
     }
 
     fn first_failure(&mut self, failure: Failure, settings: Switch) -> Result<FirstFailure, Error> {
-        let (history, scenario) = self.source.history();
+        let scenario = self.source.scenario.edited(|_| {});
         let candidate = Candidate::of_scenario(scenario, self.config.space.profile)?;
         let case = Case { candidate, failure, spec: None };
-        let facts = self.source.facts.clone();
+        let (facts, history) = (self.source.facts.clone(), self.source.history());
         Ok(FirstFailure { case, facts, history, settings, patience: self.runner.patience })
     }
 }

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use p2pfuzz_schedule::{Backend, BackendError, Invalid, Schedule};
 
+use crate::fuzz::bounds::Bounds;
 use crate::fuzz::compare::Failure;
 use crate::fuzz::finding::{Finding, Known, Status, Target};
 use crate::fuzz::generate::Coverage;
@@ -44,18 +45,15 @@ pub struct Campaign {
     pub seed: u64,
     /// The most ranks in a schedule.
     pub max_ranks: u32,
-    /// How long to search, from when the ranks have started and earlier findings have been
-    /// replayed. With neither this nor `runs`: 100,000 schedules on the simulator, and
-    /// a minute on a real backend.
+    /// How long to run. With neither this nor `runs`, it ends after a minute or 100,000 schedules.
     pub time: Option<Duration>,
-    /// How long past `time` a failure may be shrunk and explained. It is then still confirmed.
-    /// A failure that is probably a known race gets a quarter of this at first.
+    /// How long past its end a failure may still be shrunk and explained. See [`Campaign::overtime`].
     pub grace: Duration,
     /// The most schedules to run, not counting those of shrinking.
     pub runs: Option<u64>,
     /// The most new findings, not counting those that are [no evidence](Finding::is_evidence).
     pub max_findings: Option<usize>,
-    /// The most bytes that all ranks of a schedule may take together on a real backend.
+    /// The most bytes that all ranks of a schedule may take together.
     pub max_memory: u64,
     /// See [`Space::unpromised`](crate::generate::Space::unpromised).
     pub unpromised: bool,
@@ -139,12 +137,17 @@ impl Campaign {
     }
 
     /// Its limits on time and on schedules, with the defaults filled in.
-    pub fn length(&self, simulated: bool) -> (Option<Duration>, Option<u64>) {
+    pub fn length(&self) -> (Option<Duration>, Option<u64>) {
         match (self.time, self.runs) {
-            (None, None) if simulated => (None, Some(100_000)),
-            (None, None) => (Some(Duration::from_secs(60)), None),
+            (None, None) => (Some(Bounds::USUAL_BUDGET), Some(100_000)),
             given => given,
         }
+    }
+
+    /// Its `grace`, cut to a fifth of a given `time`, or to ten seconds if that is more.
+    pub fn overtime(&self) -> Duration {
+        let most = self.time.map(|time| (time / 5).max(Duration::from_secs(10)));
+        most.map_or(self.grace, |most| most.min(self.grace))
     }
 
     /// Runs it on one backend.
@@ -153,7 +156,7 @@ impl Campaign {
         backend: &mut dyn Backend,
         mut listener: impl FnMut(Event),
     ) -> Result<Summary, Error> {
-        self.run_on(Jobs::One(Box::new(Runner::new(backend)?)), &mut listener)
+        self.run_on(Jobs::One(Box::new(Runner::new(backend)?), Default::default()), &mut listener)
     }
 
     /// Runs it on several copies of a backend at once. On the simulator, and with no time limit,
@@ -166,7 +169,7 @@ impl Campaign {
         match backends {
             [] => Err(Invalid::new("a campaign needs at least one job").into()),
             [only] => self.run(&mut **only, listener),
-            _ => self.run_on(Jobs::Many(backends), &mut listener),
+            _ => self.run_on(Jobs::Many(backends, Default::default()), &mut listener),
         }
     }
 

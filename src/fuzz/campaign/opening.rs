@@ -1,7 +1,7 @@
 //! What comes before the search: the canary, earlier findings, and the user's own schedules.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use p2pfuzz_schedule::Schedule;
 
@@ -9,8 +9,6 @@ use super::canary;
 use super::state::{Owner, State};
 use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::finding::Known;
-use crate::fuzz::generate::Features;
-use crate::fuzz::property::describe;
 use crate::fuzz::replay::Replay;
 use crate::fuzz::runner::{Error, Runner};
 use crate::fuzz::scenario::Scenario;
@@ -22,14 +20,14 @@ const REPLAY_TIME: Duration = Duration::from_secs(10);
 
 impl State<'_> {
     pub fn open(&mut self, runner: &mut Runner) -> Result<(), Error> {
-        let campaign = self.campaign;
+        let (campaign, started) = (self.campaign, Instant::now());
         runner.keeps_ranks = true;
         canary::run(runner, self.config.first_world().ranks)?;
         runner.keeps_ranks = false;
         for (index, known) in campaign.known.iter().enumerate() {
             self.replay(index, known, runner);
         }
-        Arc::get_mut(&mut self.config).expect("no job has it yet").start_clock();
+        Arc::get_mut(&mut self.config).expect("no job has it yet").start_clock(started.elapsed());
         for schedule in campaign.first.iter().chain(&campaign.from) {
             if !self.has_enough() && self.summary.schedules < self.config.runs {
                 self.run_as_given(runner, schedule)?;
@@ -65,9 +63,7 @@ impl State<'_> {
         runner.restart();
         let candidate = Candidate::of_schedule(schedule.clone(), runner.profile())?;
         let lifted = Scenario::lift(&candidate.plan, runner.profile());
-        for message in describe(&lifted, &candidate.facts) {
-            self.summary.coverage.record(Features::of(&message));
-        }
+        self.summary.coverage.record(&lifted, &candidate.facts);
         self.summary.schedules += 1;
         self.summary.messages += candidate.facts.len() as u64;
         match outcome {

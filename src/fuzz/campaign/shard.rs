@@ -1,72 +1,106 @@
-//! A shard is a range of a campaign's schedules that one job runs by itself. What it does follows
-//! from its number and its inputs alone, so any job may take it.
+//! A shard is a run of schedules that one job makes by itself. What it does follows from its number
+//! and its inputs alone, so any job may take it. Each kind of shard gets a share of the time.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::config::Config;
 use super::state::{Cause, Owner};
-use crate::fuzz::generate::Coverage;
+use crate::fuzz::generate::{Coverage, Growth, STEPS};
+use crate::fuzz::runner::Error;
 use crate::fuzz::shrink::FirstFailure;
 
-const SHARD_SCHEDULES: u64 = 1024;
+/// Most defects show within so few schedules, which run on the canary's ranks.
+pub(super) const FIRST_SCHEDULES: u64 = 128;
+const USUAL_SCHEDULES: u64 = 1024;
 /// Enough for a launch to move over 1 GiB.
-const LOAD_SCHEDULES: u64 = 48;
-/// How many schedules a launch with cold communicators runs.
-pub(super) const SHORT_LAUNCH_SCHEDULES: u64 = 4;
+const CROWDED_SCHEDULES: u64 = 48;
+pub(super) const COLD_LAUNCH_SCHEDULES: u64 = 4;
 
-/// What a shard's launches are for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// It goes on with the canary's ranks.
+    /// Like an ordinary one, but it goes on with the canary's ranks.
     First,
     Ordinary,
-    /// One launch that puts most messages on one channel. It holds how many came before it.
-    Focused(u64),
-    /// Many launches, so that communicators are cold.
-    Short,
-    /// Many large messages, and many allocations, in flight.
-    Load,
-    /// One message of a gigabyte or more. It holds how many came before it.
-    Huge(u64),
+    /// Mostly collectives, on groups of every size.
+    Collectives,
+    /// It puts most messages on one channel, whose counters then run high.
+    Focused,
+    /// Several short launches, whose communicators are cold.
+    Cold,
+    /// Many large messages, or many allocations, in flight.
+    Crowded,
+    /// It doesn't avoid known defects, since a workaround for one may hide another.
+    Unsteered,
+    /// A few schedules, each four times the last, that end at the campaign's bounds.
+    Growing(Growth),
 }
 
+/// Each kind's share of the time, in the order of their first turns.
+const SHARES: [(Kind, u32); 11] = [
+    (Kind::First, 0),
+    (Kind::Collectives, 6),
+    (Kind::Ordinary, 20),
+    (Kind::Focused, 14),
+    (Kind::Crowded, 4),
+    (Kind::Cold, 6),
+    (Kind::Unsteered, 4),
+    (Kind::Growing(Growth::Batch), 2),
+    (Kind::Growing(Growth::Bytes), 6),
+    (Kind::Growing(Growth::Collectives), 1),
+    (Kind::Growing(Growth::Singles), 1),
+];
+
 impl Kind {
-    /// The kind of shard `number`, if there is time for a [heavy](Kind::is_heavy) one. Some of
-    /// those are passed over, so `huge_shards` counts the huge ones that weren't.
-    pub fn of(number: u64, huge_shards: u64, config: &Config) -> Self {
-        match number % 8 {
-            _ if config.base.is_some() => Self::Ordinary,
-            _ if number == 0 => Self::First,
-            2 | 6 => Self::Focused(number / 4),
-            4 if number % 16 == 4 => Self::Load,
-            4 => Self::Short,
-            3 | 7 => Self::Huge(huge_shards),
-            _ => Self::Ordinary,
-        }
-    }
-
-    /// Whether its schedules take a thousand times as long as others, where bytes take time.
-    pub fn is_heavy(self) -> bool {
-        matches!(self, Self::Load | Self::Huge(_))
-    }
-
-    pub fn is_huge(self) -> bool {
-        matches!(self, Self::Huge(_))
-    }
-
-    pub fn schedules(self, config: &Config) -> u64 {
+    /// The length of a shard that `turn` others of its kind came before.
+    pub fn schedules(self, turn: u64, varies_settings: bool) -> u64 {
         // Each shard has one choice of settings, so there have to be more of them.
-        let usual = if config.varies_settings() { SHARD_SCHEDULES / 4 } else { SHARD_SCHEDULES };
+        let usual = if varies_settings { USUAL_SCHEDULES / 4 } else { USUAL_SCHEDULES };
         match self {
-            Self::First => SHARD_SCHEDULES / 8,
-            // Every 4th is twice as long, every 16th four times, and so on without end.
-            Self::Focused(turn) => usual << ((turn + 1).trailing_zeros() / 2),
-            Self::Short => 3 * SHORT_LAUNCH_SCHEDULES,
-            Self::Ordinary => usual,
-            Self::Load => LOAD_SCHEDULES,
-            Self::Huge(_) => 1,
+            Self::First => FIRST_SCHEDULES,
+            Self::Ordinary | Self::Unsteered => usual,
+            Self::Collectives => USUAL_SCHEDULES / 4,
+            // Every 4th is twice as long, every 16th four times, and so on.
+            Self::Focused => usual << ((turn + 1).trailing_zeros() / 2),
+            Self::Cold => 3 * COLD_LAUNCH_SCHEDULES,
+            Self::Crowded => CROWDED_SCHEDULES,
+            Self::Growing(_) => STEPS,
         }
+    }
+}
+
+/// What the shards of one kind have had.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Account {
+    /// How many were handed out, and the schedules in those.
+    pub shards: u64,
+    pub schedules: u64,
+    /// How many have been reported on, and what those cost.
+    pub reports: u64,
+    pub time: Duration,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Accounts([Account; SHARES.len()]);
+
+impl Accounts {
+    pub fn of(&mut self, kind: Kind) -> &mut Account {
+        &mut self.0[SHARES.iter().position(|it| it.0 == kind).expect("every kind has a share")]
+    }
+
+    /// The useful kind that is furthest behind its share. A shard that is still out is taken to
+    /// cost as much as the earlier ones of its kind.
+    pub fn most_due(&self, is_useful: impl Fn(Kind) -> bool) -> Kind {
+        let used = |&(&(_, share), account): &(&(Kind, u32), &Account)| match account {
+            Account { shards: 0, .. } => 0,
+            Account { shards, reports, time, .. } => (time.as_micros() * u128::from(*shards))
+                .checked_div(u128::from(reports * u64::from(share)))
+                .unwrap_or(u128::MAX),
+        };
+        let useful = SHARES.iter().zip(&self.0).filter(|(it, _)| is_useful(it.0));
+        // Among kinds that have yet to report, take the one with the fewest shards out.
+        useful
+            .min_by_key(|it| (used(it), it.0.1 == 0 && it.1.shards > 0, it.1.shards))
+            .map_or(Kind::Ordinary, |(it, _)| it.0)
     }
 }
 
@@ -74,32 +108,31 @@ impl Kind {
 pub(super) struct Shard {
     pub number: u64,
     pub kind: Kind,
-    /// How many schedules come before it in the campaign.
-    pub start: u64,
+    /// What its kind has had before it.
+    pub earlier: Account,
     pub schedules: u64,
+    /// How many of them get only the short deadline.
+    pub impatient_schedules: u64,
     pub coverage: Coverage,
     pub causes: Arc<[Cause]>,
+    /// Lowered if a rank is killed for its memory.
     pub max_memory: u64,
-    /// Whether to wait for the long deadline before calling a run hung.
-    pub is_patient: bool,
 }
 
 /// What came of a shard.
 #[derive(Debug)]
 pub(super) struct Report {
-    pub number: u64,
-    pub kind: Kind,
+    /// With the coverage and the memory as they were at its end.
+    pub shard: Shard,
     pub schedules: u64,
     pub messages: u64,
     /// What its runs and launches cost.
     pub time: Duration,
-    pub coverage: Coverage,
     /// One entry for each failure that a known cause accounts for.
     pub duplicates: Vec<Owner>,
     /// The failure that none does, which ended the shard.
     pub failure: Option<FirstFailure>,
     /// Why runs had to be tried again or given up.
     pub setbacks: Vec<String>,
-    /// Less than the shard was given, if a rank was killed for its memory.
-    pub max_memory: u64,
+    pub error: Option<Error>,
 }

@@ -1,15 +1,17 @@
 //! A job's source of schedules. It draws each toward gaps in the coverage and away from known
 //! defects, and remembers what the current launch has run.
 
-use p2pfuzz_schedule::{Plan, Schedule};
+use std::collections::VecDeque;
+
+use p2pfuzz_schedule::Schedule;
 use p2pfuzz_sim::check::{Checker, Verdict};
 use p2pfuzz_sim::fault::{Facts, Survey};
-use rand::{Rng, SeedableRng};
+use rand::SeedableRng;
 
 use super::config::Config;
-use super::shard::{Kind, Shard};
-use crate::fuzz::generate::{Coverage, Features, Generator, Load, Random, Topology};
-use crate::fuzz::property::describe;
+use super::shard::Shard;
+use crate::fuzz::bounds::Bounds;
+use crate::fuzz::generate::{Coverage, Features, Generator, Random, Shape, Topology};
 use crate::fuzz::runner::{Error, Runner};
 use crate::fuzz::scenario::{Renderer, Scenario};
 use crate::fuzz::steer::{self, Avoided};
@@ -18,30 +20,29 @@ use crate::fuzz::steer::{self, Avoided};
 const ATTEMPTS: u32 = 16;
 /// A launch's history is kept for this many schedules.
 const MOST_HISTORY: usize = 1024;
-/// The largest scenario whose memory is kept for the next launch.
-const KEPT_MESSAGES: usize = 64;
-/// Where bytes take time, one gap in this many may be in a slow feature.
-const SLOW_GAP_ONE_IN: u32 = 64;
+/// The memory of a larger scenario is not used again, or every scenario would in time hold as much.
+const REUSED_ITEMS: usize = 256;
 
 pub(super) struct Source<'a> {
     config: &'a Config,
     generator: Generator,
     renderer: Renderer,
-    /// The schedule that was drawn last, and how many messages it has.
+    /// What was drawn last, and how many messages it has.
+    pub scenario: Scenario,
     pub schedule: Schedule,
     messages: usize,
     /// Their facts in this launch. Most schedules need none, and get none before [`Source::survey`].
     pub facts: Vec<Facts>,
-    /// The scenarios of the current launch, then spare ones.
-    scenarios: Vec<Scenario>,
-    /// Where in `scenarios` the last one was drawn.
-    current: usize,
-    /// How many schedules the current launch has run.
-    age: usize,
+    /// Whether `scenario` has been run, and so is yet to join the history.
+    has_run: bool,
+    /// The launch's latest scenarios before that, and spare ones whose memory can be used again.
+    history: VecDeque<Scenario>,
+    spares: Vec<Scenario>,
+    /// How many schedules the launch has run.
+    age: u64,
     survey: Survey,
-    /// The most messages that a channel of the launch has had, and the bytes of all its messages.
+    /// The most messages that a channel of the launch has had.
     longest_channel: u64,
-    launch_bytes: u64,
     /// Whether the coverage has gaps left. Without any, no features are worked out.
     has_gaps: bool,
 }
@@ -52,15 +53,16 @@ impl<'a> Source<'a> {
             config,
             generator: Generator::new(config.space.clone(), Random::seed_from_u64(config.seed)),
             renderer: Renderer::default(),
+            scenario: Scenario::default(),
             schedule: Schedule::default(),
             messages: 0,
             facts: Vec::new(),
-            scenarios: vec![Scenario::default()],
-            current: 0,
+            has_run: false,
+            history: VecDeque::new(),
+            spares: Vec::new(),
             age: 0,
             survey: Survey::default(),
             longest_channel: 0,
-            launch_bytes: 0,
             has_gaps: true,
         }
     }
@@ -69,18 +71,16 @@ impl<'a> Source<'a> {
         &mut self.generator.random
     }
 
-    pub fn age(&self) -> usize {
+    pub fn bounds(&self) -> Bounds {
+        self.generator.bounds()
+    }
+
+    pub fn age(&self) -> u64 {
         self.age
     }
 
-    pub fn scenario(&self) -> &Scenario {
-        &self.scenarios[self.current]
-    }
-
-    /// What the launch ran before the last scenario, if all of that was kept, and that scenario.
-    pub fn history(&self) -> (Vec<Scenario>, Scenario) {
-        let kept = if self.age <= MOST_HISTORY { self.current } else { 0 };
-        (self.scenarios[..kept].to_vec(), self.scenario().edited(|_| {}))
+    pub fn history(&self) -> Vec<Scenario> {
+        self.history.iter().cloned().collect()
     }
 
     pub fn begin_shard(&mut self, shard: &Shard) {
@@ -92,48 +92,42 @@ impl<'a> Source<'a> {
 
     pub fn begin_launch(&mut self) {
         self.survey.restart();
-        // Otherwise each of the scenarios would in time hold on to the memory of a wide batch.
-        for scenario in &mut self.scenarios[..=self.current] {
-            if scenario.messages.capacity() > KEPT_MESSAGES {
-                *scenario = Scenario::default();
-            }
-        }
-        self.current = 0;
-        self.age = 0;
-        self.longest_channel = 0;
-        self.launch_bytes = 0;
+        self.spares.extend(self.history.drain(..).filter(is_small));
+        (self.has_run, self.age, self.longest_channel) = (false, 0, 0);
+    }
+
+    /// Makes the plan on `runner` the first of the launch's history.
+    pub fn count_canary(&mut self, runner: &Runner) {
+        self.survey.skip(&runner.plan, &runner.matching);
+        self.history.push_back(Scenario::lift(&runner.plan, runner.profile()));
     }
 
     /// Prepares the next schedule on `runner`, unless it finds none that keeps clear of `avoided`.
     pub fn draw(
         &mut self,
         runner: &mut Runner,
-        kind: Kind,
+        shape: Shape,
         topology: &Topology,
-        turn: u64,
         coverage: &Coverage,
         avoided: &[Avoided],
     ) -> Result<bool, Error> {
-        self.current = self.age.min(MOST_HISTORY);
-        if self.scenarios.len() == self.current {
-            self.scenarios.push(Scenario::default());
+        if std::mem::take(&mut self.has_run) {
+            let is_full = self.history.len() >= MOST_HISTORY;
+            let spare = if is_full { self.history.pop_front() } else { self.spares.pop() };
+            let next = spare.filter(|it| !is_full || is_small(it)).unwrap_or_default();
+            self.history.push_back(std::mem::replace(&mut self.scenario, next));
         }
-        for _ in 0..ATTEMPTS {
-            let wanted = self.draw_gap(topology, coverage);
-            let Self { generator, scenarios, config, .. } = self;
-            let scenario = &mut scenarios[self.current];
-            match (&config.base, kind) {
-                (Some(base), _) => *scenario = generator.mutate(base),
-                (None, Kind::Load) if turn % 4 == 3 => {
-                    generator.generate_load(topology, Load::Allocations, scenario);
+        let attempts = if matches!(shape, Shape::Growing(..)) { 1 } else { ATTEMPTS };
+        for _ in 0..attempts {
+            let wanted = match self.has_gaps {
+                true => {
+                    coverage.draw_gap(self.longest_channel, topology, &mut self.generator.random)
                 }
-                (None, Kind::Load) => {
-                    generator.generate_load(topology, Load::LargeMessages, scenario)
-                }
-                (None, Kind::Huge(earlier)) => {
-                    generator.generate_load(topology, Load::Huge(earlier), scenario)
-                }
-                (None, _) => generator.generate(topology, turn, wanted, scenario),
+                false => Features::empty(),
+            };
+            match &self.config.base {
+                Some(base) => self.scenario = self.generator.mutate(base),
+                None => self.generator.generate(topology, shape, wanted, &mut self.scenario),
             }
             self.prepare(runner, self.has_gaps || !avoided.is_empty())?;
             if self.steer(runner, avoided)? {
@@ -143,25 +137,8 @@ impl<'a> Source<'a> {
         Ok(false)
     }
 
-    fn draw_gap(&mut self, topology: &Topology, coverage: &Coverage) -> Features {
-        if !self.has_gaps {
-            return Features::NONE;
-        }
-        let space = &self.config.space;
-        let longest_channel = self.longest_channel;
-        coverage.draw_gap(&mut self.generator.random, |random| {
-            let slow_too = !space.costly || random.random_ratio(1, SLOW_GAP_ONE_IN);
-            Features::attainable(
-                longest_channel,
-                !topology.world.groups.is_empty(),
-                slow_too,
-                space,
-            )
-        })
-    }
-
     fn prepare(&mut self, runner: &mut Runner, needs_facts: bool) -> Result<(), Error> {
-        self.renderer.render(&self.scenarios[self.current], &mut self.schedule);
+        self.renderer.render(&self.scenario, &mut self.schedule);
         runner.prepare(&self.schedule)?;
         self.facts.clear();
         self.messages = if needs_facts {
@@ -188,9 +165,8 @@ impl<'a> Source<'a> {
             return Ok(true);
         }
         for round in 0..ROUNDS {
-            let scenario = &mut self.scenarios[self.current];
-            if round > 0 || !steer::work_around(avoided, scenario, &self.facts) {
-                steer::remove_tripping(avoided, scenario, &self.facts);
+            if round > 0 || !steer::work_around(avoided, &mut self.scenario, &self.facts) {
+                steer::remove_tripping(avoided, &mut self.scenario, &self.facts);
             }
             self.survey.take_back();
             self.prepare(runner, true)?;
@@ -206,18 +182,20 @@ impl<'a> Source<'a> {
         Ok(false)
     }
 
-    /// Notes that the last schedule, whose plan is `plan`, was run. Gives its number of messages.
-    pub fn count(&mut self, plan: &Plan, coverage: &mut Coverage) -> u64 {
+    /// Notes that the last schedule was run. Gives its number of messages.
+    pub fn count(&mut self, coverage: &mut Coverage) -> u64 {
         self.age += 1;
+        self.has_run = true;
         if self.has_gaps {
-            let scenario = &self.scenarios[self.current];
-            self.launch_bytes = self.launch_bytes.saturating_add(scenario.bytes());
-            for message in describe(scenario, &self.facts) {
-                self.longest_channel = self.longest_channel.max(message.facts.nth);
-                coverage.record(Features::of(&message));
-            }
-            Features::of_load(plan, self.launch_bytes).for_each(|load| coverage.record(load));
+            let places = self.facts.iter().map(|facts| facts.nth);
+            self.longest_channel = places.fold(self.longest_channel, u64::max);
+            coverage.record(&self.scenario, &self.facts);
         }
         self.messages as u64
     }
+}
+
+fn is_small(scenario: &Scenario) -> bool {
+    scenario.messages.capacity() + scenario.programs.iter().map(Vec::capacity).sum::<usize>()
+        <= REUSED_ITEMS
 }

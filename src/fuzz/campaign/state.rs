@@ -3,9 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+
 use super::config::Config;
+use super::job::Job;
 use super::jobs::Jobs;
-use super::shard::{Kind, Report, Shard};
+use super::shard::{Accounts, FIRST_SCHEDULES, Kind, Report, Shard};
 use super::{Campaign, Event, Recurrence, Summary};
 use crate::fuzz::generate::Coverage;
 use crate::fuzz::replay::Replay;
@@ -15,13 +18,9 @@ use crate::fuzz::signature::Signature;
 use crate::fuzz::steer::Avoided;
 use crate::words::count;
 
-/// A hang within so few schedules will come again, so the short deadline is enough to notice it.
-/// A later one may never come back, and is worth the long deadline.
-const IMPATIENT_SCHEDULES: u64 = 128;
-/// Heavy shards get at most one part in this many of the search's time.
-const HEAVY_SHARE: u32 = 3;
-/// None comes before so many schedules, which show the common defects in less time than it takes.
-const LIGHT_SCHEDULES: u64 = 512;
+/// The most shards that are out at once. A shard knows nothing of the others that are, so after a
+/// failure there is one, and each clean shard allows one more.
+const WIDEST_WINDOW: u64 = 16;
 /// The summary names this many different setbacks.
 const NAMED_SETBACKS: usize = 8;
 
@@ -49,26 +48,26 @@ pub(super) struct State<'a> {
     pub config: Arc<Config>,
     pub summary: Summary,
     pub causes: Arc<[Cause]>,
+    /// The owner of each minimal schedule that has been explained, by its id.
+    pub ids: FxHashMap<String, Owner>,
     pub listener: &'a mut dyn FnMut(Event),
-    /// How many shards have been merged.
-    pub shards: u64,
-    huge_shards: u64,
+    /// It ends the campaign, once the failures that other jobs have seen are dealt with.
+    pub error: Option<Error>,
     /// Whether the short deadline has proved too short.
     pub is_slow_machine: bool,
     pub max_memory: u64,
-    /// How long a failure just short of a known race may be shrunk.
-    pub time_near_race: Duration,
-    search_time: Duration,
-    heavy_time: Duration,
+    /// The time spent on shards, and that spent on failures that gave no new confirmed finding.
+    pub search_time: Duration,
+    pub wasted_time: Duration,
+    accounts: Accounts,
+    /// How many shards have been handed out, how many merged, and how many may be out at once.
+    handed_out: u64,
+    merged: u64,
+    window: u64,
+    /// The schedules of the shards that are out.
+    schedules_out: u64,
     /// Each setback, and how often it happened.
     setbacks: Vec<(String, u64)>,
-}
-
-/// Where the next shard starts. Shards are handed out before the earlier ones are merged.
-pub(super) struct Cursor {
-    number: u64,
-    start: u64,
-    huge_shards: u64,
 }
 
 impl<'a> State<'a> {
@@ -89,32 +88,36 @@ impl<'a> State<'a> {
             config: Arc::new(config),
             summary,
             causes: Arc::new([]),
+            ids: FxHashMap::default(),
             listener,
-            shards: 0,
-            huge_shards: 0,
+            error: None,
             is_slow_machine: false,
-            time_near_race: campaign.grace / 4,
             search_time: Duration::ZERO,
-            heavy_time: Duration::ZERO,
+            wasted_time: Duration::ZERO,
+            accounts: Accounts::default(),
+            handed_out: 0,
+            merged: 0,
+            window: 1,
+            schedules_out: 0,
             setbacks: Vec::new(),
         }
     }
 
     /// Searches and investigates in turn, until a limit is reached.
     pub fn run(&mut self, jobs: &mut Jobs) -> Result<(), Error> {
-        jobs.with_runner(|runner| self.open(runner))?;
-        while !self.has_enough() {
-            let mut failures = Vec::new();
-            let outcome = jobs.search(self, &mut failures);
-            for failure in &failures {
-                jobs.with_runner(|runner| self.investigate(runner, failure))?;
-            }
-            outcome?;
-            if failures.is_empty() {
-                break;
-            }
+        jobs.with_runner(|runner| {
+            self.open(runner)?;
+            // The first shard needs the canary's ranks, and so its runner.
+            let Some(shard) = self.next_shard() else { return Ok(()) };
+            let report = Job::new(&self.config, runner).run(shard, &|| true);
+            self.merge(report).map_or(Ok(()), |failure| self.investigate(runner, &failure))
+        })?;
+        while !self.has_enough()
+            && let Some(failure) = jobs.search(self)?
+        {
+            jobs.with_runner(|runner| self.investigate(runner, &failure))?;
         }
-        Ok(())
+        self.error.take().map_or(Ok(()), Err)
     }
 
     pub fn has_enough(&self) -> bool {
@@ -122,52 +125,70 @@ impl<'a> State<'a> {
         self.campaign.max_findings.is_some_and(|most| found >= most)
     }
 
-    pub fn cursor(&self) -> Cursor {
-        Cursor { number: self.shards, start: self.summary.schedules, huge_shards: self.huge_shards }
-    }
-
-    /// The shard at `cursor`, unless a limit is reached.
-    pub fn next_shard(&self, cursor: &mut Cursor) -> Option<Shard> {
-        let Cursor { number, start, huge_shards } = *cursor;
-        let mut kind = Kind::of(number, huge_shards, &self.config);
-        let has_had_its_share = self.heavy_time * HEAVY_SHARE > self.search_time;
-        if kind.is_heavy() && (start < LIGHT_SCHEDULES || has_had_its_share) {
-            kind = Kind::Ordinary;
-        }
-        let schedules = kind.schedules(&self.config).min(self.config.runs - start);
-        if schedules == 0 || self.config.limits.is_reached() {
+    /// One more shard, unless enough are out or a limit is reached.
+    pub fn next_shard(&mut self) -> Option<Shard> {
+        let (config, start) = (&self.config, self.summary.schedules + self.schedules_out);
+        let is_over = self.error.is_some() || self.has_enough() || config.limits.is_reached();
+        if is_over || start >= config.runs || self.handed_out - self.merged >= self.window {
             return None;
         }
-        let huge_shards = huge_shards + u64::from(kind.is_huge());
-        *cursor = Cursor { number: number + 1, start: start + schedules, huge_shards };
+        let kind = self.accounts.most_due(|kind| match kind {
+            Kind::Unsteered => !self.causes.is_empty(),
+            _ if config.base.is_some() => matches!(kind, Kind::Ordinary | Kind::Cold),
+            Kind::Collectives => config.space.has_collectives(),
+            _ => true,
+        });
+        let account = self.accounts.of(kind);
+        let earlier = *account;
+        let length = kind.schedules(earlier.shards, config.varies_settings());
+        let schedules = length.min(config.runs - start);
+        account.shards += 1;
+        account.schedules += schedules;
+        self.schedules_out += schedules;
+        self.handed_out += 1;
+        // A hang that shows so early is likely to come again, and to be confirmed then. A later one
+        // may not, and is worth the long deadline.
+        let impatient =
+            if self.is_slow_machine { 0 } else { FIRST_SCHEDULES.saturating_sub(start) };
         Some(Shard {
-            number,
+            number: self.handed_out - 1,
             kind,
-            start,
+            earlier,
             schedules,
+            impatient_schedules: impatient,
             coverage: self.summary.coverage.clone(),
             causes: self.causes.clone(),
             max_memory: self.max_memory,
-            is_patient: self.is_slow_machine || start >= IMPATIENT_SCHEDULES,
         })
+    }
+
+    /// The number of the shard whose report is to be merged next, if any is out.
+    pub fn due_shard(&self) -> Option<u64> {
+        (self.merged < self.handed_out).then_some(self.merged)
     }
 
     /// Takes in a shard's report, and gives the new failure that ended it.
     pub fn merge(&mut self, report: Report) -> Option<FirstFailure> {
-        self.shards = self.shards.max(report.number + 1);
-        self.summary.schedules += report.schedules;
-        self.summary.messages += report.messages;
-        self.summary.coverage.merge(&report.coverage);
-        self.huge_shards += u64::from(report.kind.is_huge());
-        self.search_time += report.time;
-        if report.kind.is_heavy() {
-            self.heavy_time += report.time;
-        }
-        self.max_memory = self.max_memory.min(report.max_memory);
-        report.duplicates.into_iter().for_each(|owner| self.count_duplicate(owner));
-        self.note_setbacks(report.setbacks);
+        let Report { shard, schedules, messages, time, duplicates, failure, setbacks, error } =
+            report;
+        self.merged += 1;
+        self.schedules_out -= shard.schedules;
+        self.window = if failure.is_some() { 1 } else { (self.window + 1).min(WIDEST_WINDOW) };
+        let account = self.accounts.of(shard.kind);
+        account.reports += 1;
+        account.time += time;
+        account.schedules -= shard.schedules - schedules;
+        self.search_time += time;
+        self.max_memory = self.max_memory.min(shard.max_memory);
+        self.error = self.error.take().or(error);
+
+        self.summary.schedules += schedules;
+        self.summary.messages += messages;
+        self.summary.coverage.merge(&shard.coverage);
+        duplicates.into_iter().for_each(|owner| self.count_duplicate(owner));
+        self.note_setbacks(setbacks);
         (self.listener)(Event::Progress(&self.summary));
-        report.failure
+        failure
     }
 
     pub fn add_cause(&mut self, owner: Owner, signature: Signature) {
@@ -187,26 +208,20 @@ impl<'a> State<'a> {
 
     /// Counts each setback, and rewrites the summary's notes.
     pub fn note_setbacks(&mut self, setbacks: impl IntoIterator<Item = String>) {
-        let mut setbacks = setbacks.into_iter().peekable();
-        if setbacks.peek().is_none() {
-            return;
-        }
-        for setback in setbacks {
+        for mut setback in setbacks {
+            let is_new = self.setbacks.iter().all(|(known, _)| *known != setback);
+            if is_new && self.setbacks.len() >= NAMED_SETBACKS {
+                setback = "other setbacks like these".into();
+            }
             match self.setbacks.iter_mut().find(|(known, _)| *known == setback) {
                 Some((_, times)) => *times += 1,
                 None => self.setbacks.push((setback, 1)),
             }
         }
-        let (named, rest) = self.setbacks.split_at(self.setbacks.len().min(NAMED_SETBACKS));
-        let notes = &mut self.summary.notes;
-        notes.clone_from(&self.config.exclusion_notes);
-        notes.extend(named.iter().map(|(setback, times)| match times {
+        let notes = self.setbacks.iter().map(|(setback, times)| match times {
             1 => setback.clone(),
             _ => format!("{setback} ({})", count(times, "time")),
-        }));
-        let others: u64 = rest.iter().map(|(_, times)| times).sum();
-        notes.extend(
-            (others > 0).then(|| format!("and {} like these", count(others, "more setback"))),
-        );
+        });
+        self.summary.notes = self.config.exclusion_notes.iter().cloned().chain(notes).collect();
     }
 }

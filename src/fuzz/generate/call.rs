@@ -2,52 +2,68 @@
 
 use std::ops::RangeInclusive;
 
-use p2pfuzz_schedule::{CollectiveKind, GroupId, World};
+use p2pfuzz_schedule::{CollectiveKind, Dtype, Feature, GroupId, Reduction, World};
 use rand::Rng;
+use rand::seq::IndexedRandom;
 
 use super::style::draw_dtype;
 use super::{Random, Space, sizes};
 use crate::fuzz::scenario::{Call, Message, Splits};
 
-/// One in this many phases begins with a call, where runs are costly.
-const ONE_IN: u32 = 8;
-/// On the simulator, a call on four ranks takes as long as a whole schedule.
-const SIMULATED_ONE_IN: u32 = 32;
+/// The calls that a backend can run.
+#[derive(Debug)]
+pub(super) struct Calls {
+    /// Those with the most algorithms are listed twice.
+    pub kinds: Vec<CollectiveKind>,
+    pub reductions: Vec<(Reduction, Dtype)>,
+}
 
-/// Now and then, a call in `group` whose parts have about so many `bytes` and which fits `memory`.
-pub(super) fn draw(
-    space: &Space,
-    world: &World,
-    group: GroupId,
-    bytes: &RangeInclusive<u64>,
-    memory: u64,
-    random: &mut Random,
-) -> Option<Call> {
-    let members = u64::from(world.size(group));
-    let one_in = if space.costly { ONE_IN } else { SIMULATED_ONE_IN };
-    if space.collectives.is_empty() || members < 2 || !random.random_ratio(1, one_in) {
-        return None;
+impl Calls {
+    pub fn of(space: &Space) -> Self {
+        let reduction = |feature: &Feature| match *feature {
+            Feature::Reduction(reduction, dtype) => Some((reduction, dtype)),
+            _ => None,
+        };
+        let mut reductions: Vec<_> = space.features.iter().filter_map(reduction).collect();
+        reductions.retain(|&(_, it)| it.is_basic() || space.features.contains(&Feature::Dtype(it)));
+        let kinds =
+            Call::KINDS.into_iter().chain([CollectiveKind::AllToAll, CollectiveKind::AllReduce]);
+        let kinds = kinds.filter(|&kind| space.features.contains(&Feature::Collective(kind)));
+        Self {
+            kinds: kinds.filter(|kind| !kind.reduces() || !reductions.is_empty()).collect(),
+            reductions,
+        }
     }
-    // All-to-all gets more than its share, having the most ways to go wrong.
-    let kind =
-        *Call::KINDS[..3].get(random.random_range(0..5)).unwrap_or(&CollectiveKind::AllToAll);
-    let splits = match (kind, random.random_range(0..6)) {
-        (CollectiveKind::AllToAll, 0) => Splits::Listed,
-        (CollectiveKind::AllToAll, 1) => Splits::Sparse(random.random()),
-        (CollectiveKind::AllToAll, 2 | 3) => Splits::Uneven(random.random()),
-        _ => Splits::Even,
-    };
-    let root = if kind.has_root() { random.random_range(0..members) as u8 } else { 0 };
-    let dtype = draw_dtype(random);
-    // Half of the memory is left for the messages that follow.
-    let fitting = Message::largest_in(memory / 2 / members) / members / dtype.size();
-    let elements = sizes::draw_elements(bytes, dtype, random).min(fitting);
-    let elements = u32::try_from(elements).ok().filter(|&elements| elements > 0)?;
-    space.collectives.contains(&kind).then_some(Call {
-        splits,
-        dtype,
-        root,
-        elements,
-        ..Call::plain(kind, group)
-    })
+
+    /// A call in `group` whose parts have about so many `bytes`, if one fits `memory`.
+    pub fn draw(
+        &self,
+        world: &World,
+        group: GroupId,
+        bytes: &RangeInclusive<u64>,
+        memory: u64,
+        random: &mut Random,
+    ) -> Option<Call> {
+        let (kind, members) = (*self.kinds.choose(random)?, u64::from(world.size(group)));
+        let mut call = Call { dtype: draw_dtype(random), ..Call::plain(kind, group) };
+        if kind.reduces() {
+            (call.reduction, call.dtype) = *self.reductions.choose(random)?;
+        }
+        if kind.has_root() {
+            call.root = random.random_range(0..members) as u8;
+        }
+        if kind == CollectiveKind::AllToAll {
+            let seed = random.random();
+            call.splits = match random.random_range(0..6) {
+                0 => Splits::Listed,
+                1 => Splits::Sparse(seed),
+                2 | 3 => Splits::Uneven(seed),
+                _ => Splits::Even,
+            };
+        }
+        // Half of the memory is left for the messages that follow.
+        let fitting = Message::largest_in(memory / 2 / members) / members / call.dtype.size();
+        let elements = sizes::draw_elements(bytes, call.dtype, random).min(fitting);
+        Some(Call { elements: u32::try_from(elements).ok().filter(|&it| it > 0)?, ..call })
+    }
 }

@@ -13,10 +13,10 @@ use rand::Rng;
 
 use super::style::{Choices, Options, Posting, Routes, Style, Wide, draw_dtype};
 use super::topology::Focus;
-use super::{Random, Space, Topology, call, sizes};
+use super::{Random, Space, Topology, sizes};
 use crate::fuzz::property::{Layout, Properties};
 use crate::fuzz::scenario::{
-    BUSY_BYTES, Call, DIRECTIONS, End, Item, Message, MessageId, PostKey, Scenario, Usage,
+    BUSY_BYTES, DIRECTIONS, End, Item, Message, MessageId, PostKey, Scenario, Usage,
 };
 
 #[derive(Debug, Default)]
@@ -70,7 +70,17 @@ impl Composer<'_> {
         let busy_memory = if self.options.may_be_busy { BUSY_BYTES * ranks as u64 } else { 0 };
         scratch.memory_left = self.space.max_memory.saturating_sub(busy_memory);
 
+        if self.style.queued_calls > 0 {
+            let group = self.draw_group();
+            (0..self.style.queued_calls).for_each(|_| self.call(group, true));
+            (0..ranks).for_each(|rank| self.wait_for_deferred(rank as Rank));
+        }
         for phase in 0..self.style.phases {
+            let calls = 2.0 * self.style.calls * self.random.random::<f32>();
+            for _ in 0..(calls + self.random.random::<f32>()) as u32 {
+                let group = self.draw_group();
+                self.call(group, false);
+            }
             self.phase(self.style.wide.filter(|_| phase == 0));
         }
         for rank in 0..ranks {
@@ -84,6 +94,13 @@ impl Composer<'_> {
 
     fn program(&mut self, rank: Rank) -> &mut Vec<Item> {
         &mut self.scenario.programs[rank as usize]
+    }
+
+    /// The world half of the time.
+    fn draw_group(&mut self) -> GroupId {
+        let groups = self.topology.world.groups.len();
+        let index = self.random.random_range(0..=2 * groups);
+        if index < groups { GroupId::declared(index) } else { GroupId::WORLD }
     }
 
     fn draw_member(&mut self, group: GroupId) -> Rank {
@@ -138,7 +155,8 @@ impl Composer<'_> {
         let group = match (focus, world.groups.len()) {
             (Some(focus), _) => focus.group,
             (None, groups @ 1..) if layout.contains(Layout::SUBGROUP) => {
-                GroupId::declared(self.random.random_range(0..groups))
+                let group = GroupId::declared(self.random.random_range(0..groups));
+                if world.size(group) > 1 { group } else { GroupId::WORLD }
             }
             (None, _) => GroupId::WORLD,
         };
@@ -166,7 +184,7 @@ impl Composer<'_> {
         let stretch = match phase.focus {
             None => 1,
             // With no wide batches to help, an unbatched channel needs longer phases.
-            Some(focus) => self.style.focus_stretch * if focus.batched { 2 } else { 3 },
+            Some(focus) => 2 + u32::from(!focus.batched),
         };
         let mut ops_left = match phase.wide {
             Some(wide) => wide.ops,
@@ -239,6 +257,9 @@ impl Composer<'_> {
         let mut message = Message { dtype, elements, ..route };
         let properties = choices.properties & self.options.of_messages;
         self.force(properties, &mut message, &mut Usage::default());
+        if message.tag != 0 && self.random.random() {
+            message.tag += self.style.tag_offset;
+        }
         message
     }
 
@@ -279,7 +300,7 @@ impl Composer<'_> {
         edit(message, &mut end.expect("the phase has both ends of its messages").usage);
     }
 
-    /// Starts some phases with a barrier or a collective. A lazy communicator needs one if not all
+    /// Starts some phases with a barrier or a bare collective. A lazy communicator needs one if not all
     /// of its members take part in its first batch.
     fn meet_first(&mut self, layout: Layout, phase: Phase, messages: Range<MessageId>) {
         let group = phase.group;
@@ -290,19 +311,13 @@ impl Composer<'_> {
         let all_take_part =
             || phase.posting == Posting::OneBatch && self.involves_all(group, messages);
         let needs_creating = is_uncreated && !all_take_part();
-        let call = self.draw_call(group);
-        let meets = call.is_some()
-            || needs_creating
-            || layout.intersects(Layout::BARRIER | Layout::COLLECTIVE);
+        let meets = needs_creating || layout.intersects(Layout::BARRIER | Layout::COLLECTIVE);
         if meets || is_batched {
             self.scratch.created.push(group);
         }
         for rank in self.topology.world.members(group).filter(|_| meets) {
             let post = self.program(rank).len() as PostKey;
-            if let Some(call) = call {
-                self.program(rank).push(Item::Call(post, call));
-                self.finish(rank, post);
-            } else if layout.contains(Layout::BARRIER) {
+            if layout.contains(Layout::BARRIER) {
                 self.program(rank).push(Item::Barrier(group));
             } else {
                 self.program(rank).push(Item::Collective(post, group));
@@ -311,11 +326,27 @@ impl Composer<'_> {
         }
     }
 
-    fn draw_call(&mut self, group: GroupId) -> Option<Call> {
+    /// Has every member of `group` post a collective. A queue takes bare ones if there are no others.
+    fn call(&mut self, group: GroupId, is_queued: bool) {
         let (world, memory) = (&self.topology.world, &mut self.scratch.memory_left);
-        let call = call::draw(self.space, world, group, &self.style.bytes, *memory, self.random)?;
-        *memory = memory.saturating_sub(call.memory(world) * u64::from(world.size(group)));
-        Some(call)
+        let call = self.options.calls.draw(world, group, &self.style.bytes, *memory, self.random);
+        match call {
+            Some(call) => *memory -= call.memory(world) * u64::from(world.size(group)),
+            None if is_queued => {}
+            None => return,
+        }
+        if !self.scratch.created.contains(&group) {
+            self.scratch.created.push(group);
+        }
+        for rank in world.members(group) {
+            let post = self.program(rank).len() as PostKey;
+            self.program(rank)
+                .push(call.map_or(Item::Collective(post, group), |it| Item::Call(post, it)));
+            match is_queued {
+                true => self.scratch.deferred[rank as usize].push(post),
+                false => self.finish(rank, post),
+            }
+        }
     }
 
     fn involves_all(&self, group: GroupId, messages: Range<MessageId>) -> bool {
@@ -373,7 +404,7 @@ impl Composer<'_> {
             let message = &messages[end.message as usize];
             let peer = message.rank(end.direction.opposite());
             let tag = if tags_select { message.tag } else { 0 };
-            let channel = (peer * 4 + tag) * 2 + end.direction as u32 + 1;
+            let channel = (peer * 4 + tag % 1021) * 2 + end.direction as u32 + 1;
             let shift = (channel.wrapping_mul(salt) >> 16) % (2 * message_count);
             let place = u64::from(end.message + shift) << 32 | u64::from(end.message);
             (place << 1 | end.direction as u64, end)

@@ -2,12 +2,15 @@
 
 use std::fmt;
 
+use p2pfuzz_sim::fault::Facts;
 use rand::Rng;
 use rand::seq::IteratorRandom;
 use serde::{Serialize, Serializer};
 
 use super::feature::{COUNT, Features};
-use super::{Random, Space};
+use super::{Random, Space, Topology};
+use crate::fuzz::property::describe;
+use crate::fuzz::scenario::Scenario;
 
 /// What a campaign has and hasn't tried. It prints as a few lines for a person.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,37 +26,42 @@ impl Coverage {
         let within = Features::within(space);
         let possible = std::array::from_fn(|index| match Features::nth(index) {
             feature if within.contains(feature) => within - Features::excluded_by(index, space),
-            _ => Features::NONE,
+            _ => Features::empty(),
         });
-        Self { possible, seen: [Features::NONE; COUNT] }
+        Self { possible, seen: [Features::empty(); COUNT] }
     }
 
-    pub(crate) fn record(&mut self, features: Features) {
-        features.indices().for_each(|index| self.seen[index] |= features);
+    /// Counts a scenario that was run, whose messages had these `facts`.
+    pub(crate) fn record(&mut self, scenario: &Scenario, facts: &[Facts]) {
+        let messages = describe(scenario, facts).map(|message| Features::of(&message));
+        for features in messages.chain(scenario.calls().map(Features::of_call)) {
+            features.indices().for_each(|index| self.seen[index] |= features);
+        }
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {
         self.seen.iter_mut().zip(other.seen).for_each(|(mine, theirs)| *mine |= theirs);
     }
 
-    /// Draws a feature, and then a partner that no message has had with it, both `attainable`.
-    /// Half of the draws give nothing, and so do more as the gaps close.
-    pub(crate) fn draw_gap(
-        &self,
-        random: &mut Random,
-        attainable: impl FnOnce(&mut Random) -> Features,
-    ) -> Features {
+    /// Draws a feature, and then a partner that no message has had with it. Both can be had in a
+    /// launch whose channels have had `age` messages. Half of the draws give nothing, and so do
+    /// more as the gaps close.
+    pub(crate) fn draw_gap(&self, age: u64, topology: &Topology, random: &mut Random) -> Features {
+        /// One gap in this many may be in a feature that takes long to run.
+        const SLOW_ONE_IN: u32 = 16;
         let index = random.random_range(0..2 * COUNT);
         if index >= COUNT || self.seen[index].contains(self.possible[index]) {
-            return Features::NONE;
+            return Features::empty();
         }
-        let attainable = attainable(random);
+        let has_subgroups = !topology.world.groups.is_empty();
+        let attainable =
+            Features::attainable(age, has_subgroups, random.random_ratio(1, SLOW_ONE_IN));
         let gaps = (self.possible[index] & attainable) - self.seen[index];
         match gaps.indices().choose(random) {
             Some(other) if attainable.contains(Features::nth(index)) => {
                 Features::nth(index) | Features::nth(other)
             }
-            _ => Features::NONE,
+            _ => Features::empty(),
         }
     }
 
@@ -66,7 +74,7 @@ impl Coverage {
     }
 
     fn features(&self, seen: bool) -> Vec<&'static str> {
-        let possible = (0..COUNT).filter(|&index| self.possible[index] != Features::NONE);
+        let possible = (0..COUNT).filter(|&index| self.possible[index] != Features::empty());
         possible.filter(|&index| self.is_seen(index, index) == seen).map(Features::name).collect()
     }
 
@@ -88,7 +96,7 @@ impl Coverage {
     /// The features that the profile or the limits rule out.
     pub fn out_of_reach(&self) -> Vec<&'static str> {
         (0..COUNT)
-            .filter(|&index| self.possible[index] == Features::NONE)
+            .filter(|&index| self.possible[index] == Features::empty())
             .map(Features::name)
             .collect()
     }

@@ -1,16 +1,18 @@
-//! What coverage is counted in: a message's properties, the ranges that its numbers fall in, its
-//! dtype, and the load of its schedule.
+//! What coverage is counted in: a message's properties, the ranges that its numbers fall in and its
+//! dtype; a collective's kind and its reduction.
 
-use std::ops::{BitAnd, BitOr, BitOrAssign, RangeInclusive, Sub};
+use std::ops::RangeInclusive;
 
-use p2pfuzz_schedule::Dtype;
+use p2pfuzz_schedule::{CollectiveKind, Dtype, Reduction};
 use p2pfuzz_sim::fault::{Flag, Quantity};
 use p2pfuzz_sim::profile::SelfSend;
 
+use super::Space;
+use super::call::Calls;
 use super::sizes::{GIB, KIB, MIB};
-use super::{Space, load};
+use crate::fuzz::bounds::Bounds;
 use crate::fuzz::property::{Described, Layout, Properties, Property};
-use crate::fuzz::scenario::Message;
+use crate::fuzz::scenario::Call;
 
 /// The ranges of one quantity don't overlap.
 const RANGES: [(&str, Quantity, RangeInclusive<u64>); 11] = [
@@ -22,15 +24,16 @@ const RANGES: [(&str, Quantity, RangeInclusive<u64>); 11] = [
     ("up to 1 GiB", Quantity::Bytes, MIB + 1..=GIB),
     ("over 1 GiB", Quantity::Bytes, GIB + 1..=u64::MAX),
     ("first on its channel", Quantity::Nth, 1..=1),
-    ("warm channel", Quantity::Nth, 2..=4096),
-    ("past 4,096 on its channel", Quantity::Nth, 4097..=u64::MAX),
+    ("warm channel", Quantity::Nth, 2..=1000),
+    ("past 1,000 on its channel", Quantity::Nth, 1001..=u64::MAX),
     ("3 or more ops in flight", Quantity::InFlight, 3..=u64::MAX),
 ];
 
 const FIRST_RANGE: usize = Property::COUNT;
 const FIRST_DTYPE: usize = FIRST_RANGE + RANGES.len();
-const FIRST_LOAD: usize = FIRST_DTYPE + Dtype::BASIC.len();
-pub(super) const COUNT: usize = FIRST_LOAD + load::FEATURES.len();
+const FIRST_KIND: usize = FIRST_DTYPE + Dtype::BASIC.len();
+const FIRST_REDUCTION: usize = FIRST_KIND + Call::KINDS.len();
+pub(super) const COUNT: usize = FIRST_REDUCTION + Reduction::ALL.len();
 
 /// What the bit at some index stands for.
 #[derive(Clone)]
@@ -38,8 +41,8 @@ enum Feature {
     Property(Property),
     Range(Quantity, RangeInclusive<u64>),
     Dtype(Dtype),
-    /// With the memory that it takes.
-    Load(u64),
+    Kind(CollectiveKind),
+    Reduction(Reduction),
 }
 
 fn feature(index: usize) -> (&'static str, Feature) {
@@ -49,21 +52,25 @@ fn feature(index: usize) -> (&'static str, Feature) {
         (name, Feature::Range(*quantity, range.clone()))
     } else if let Some(&dtype) = Dtype::BASIC.get(index - FIRST_DTYPE) {
         (dtype.name(), Feature::Dtype(dtype))
+    } else if let Some(&kind) = Call::KINDS.get(index - FIRST_KIND) {
+        (kind.name(), Feature::Kind(kind))
     } else {
-        let (name, memory) = load::FEATURES[index - FIRST_LOAD];
-        (name, Feature::Load(memory))
+        let reduction = Reduction::ALL[index - FIRST_REDUCTION];
+        (reduction.name(), Feature::Reduction(reduction))
     }
 }
 
-/// A set of features.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Features(u64);
+bitflags::bitflags! {
+    /// A set of features.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub(crate) struct Features: u64 {
+        const _ = !0;
+    }
+}
 
 const _: () = assert!(COUNT < u64::BITS as usize);
 
 impl Features {
-    pub const NONE: Self = Self(0);
-
     pub fn of(message: &Described) -> Self {
         let mut bits = u64::from(message.properties().0);
         for (index, (_, quantity, range)) in RANGES.iter().enumerate() {
@@ -71,15 +78,20 @@ impl Features {
             bits |= u64::from(is_within) << (FIRST_RANGE + index);
         }
         let dtype = Dtype::BASIC.iter().position(|&dtype| dtype == message.facts.dtype);
-        Self(bits) | dtype.map_or(Self::NONE, |index| Self::nth(FIRST_DTYPE + index))
+        Self::from_bits_retain(bits)
+            | dtype.map_or(Self::empty(), |index| Self::nth(FIRST_DTYPE + index))
     }
 
     pub(super) fn nth(index: usize) -> Self {
-        Self(1 << index)
+        Self::from_bits_retain(1 << index)
     }
 
-    pub(super) fn load(index: usize) -> Self {
-        Self::nth(FIRST_LOAD + index)
+    pub(super) fn of_call(call: Call) -> Self {
+        let kind = Call::KINDS.iter().position(|&kind| kind == call.kind);
+        let reduction =
+            Reduction::ALL.iter().position(|&it| it == call.reduction && call.kind.reduces());
+        let indices = [kind.map(|it| FIRST_KIND + it), reduction.map(|it| FIRST_REDUCTION + it)];
+        indices.into_iter().flatten().map(Self::nth).collect()
     }
 
     pub(super) fn name(index: usize) -> &'static str {
@@ -87,32 +99,33 @@ impl Features {
     }
 
     fn select(chosen: impl Fn(Feature) -> bool) -> Self {
-        Self((0..COUNT).fold(0, |bits, index| bits | u64::from(chosen(feature(index).1)) << index))
+        (0..COUNT).filter(|&index| chosen(feature(index).1)).map(Self::nth).collect()
     }
 
     /// What the generator can aim for when channels have had `age` messages. Slow messages and
     /// batches are left out unless `slow_too`.
-    pub fn attainable(age: u64, has_subgroups: bool, slow_too: bool, space: &Space) -> Self {
+    pub fn attainable(age: u64, has_subgroups: bool, slow_too: bool) -> Self {
         Self::select(|feature| match feature {
             Feature::Property(it) => has_subgroups || !it.layout.contains(Layout::SUBGROUP),
             Feature::Range(Quantity::Nth, range) => range.contains(&(age + 1)),
-            Feature::Range(Quantity::Bytes, range) if *range.start() > GIB => !space.costly,
+            Feature::Range(Quantity::Bytes, range) if *range.start() > GIB => false,
             Feature::Range(Quantity::Bytes, range) => slow_too || *range.end() <= MIB,
             Feature::Range(Quantity::BatchOps, range) => slow_too || *range.end() <= 1000,
             Feature::Range(..) | Feature::Dtype(_) => true,
-            Feature::Load(_) => false,
+            Feature::Kind(_) | Feature::Reduction(_) => false,
         })
     }
 
     /// The features that the schedules of `space` can have.
     pub(super) fn within(space: &Space) -> Self {
+        let (bounds, calls) = (Bounds::new(space.budget, space.max_memory), Calls::of(space));
         Self::select(|feature| match feature {
             Feature::Property(property) => (property.allowed)(space),
-            Feature::Range(Quantity::Bytes, range) => {
-                *range.start() <= Message::largest_in(space.max_memory)
-            }
+            Feature::Range(Quantity::Bytes, range) => *range.start() <= bounds.bytes,
+            Feature::Range(Quantity::BatchOps, range) => *range.start() <= bounds.messages,
             Feature::Range(..) | Feature::Dtype(_) => true,
-            Feature::Load(memory) => memory <= space.max_memory,
+            Feature::Kind(kind) => calls.kinds.contains(&kind),
+            Feature::Reduction(it) => calls.reductions.iter().any(|listed| listed.0 == it),
         })
     }
 
@@ -125,7 +138,7 @@ impl Features {
     }
 
     pub(super) fn properties(self) -> Properties {
-        Properties((self.0 & ((1 << FIRST_RANGE) - 1)) as u32)
+        Properties((self.bits() & ((1 << FIRST_RANGE) - 1)) as u32)
     }
 
     /// The first of its ranges of `quantity`.
@@ -143,13 +156,9 @@ impl Features {
         })
     }
 
-    pub(super) fn contains(self, other: Self) -> bool {
-        self & other == other
-    }
-
     /// The index of each feature in it.
     pub(super) fn indices(self) -> impl Iterator<Item = usize> {
-        let mut rest = self.0;
+        let mut rest = self.bits();
         std::iter::from_fn(move || {
             let lowest = (rest != 0).then(|| rest.trailing_zeros() as usize)?;
             rest &= rest - 1;
@@ -158,14 +167,18 @@ impl Features {
     }
 }
 
-/// Whether no one message has both. A load is a schedule's, and is paired with nothing.
+/// Whether the two make no pair: nothing has both, or one is too slow to be tried with every other.
 fn excludes(one: &Feature, other: &Feature, space: &Space) -> bool {
     let flag = |feature: &Feature| match feature {
         Feature::Property(property) => property.flag(),
         _ => None,
     };
     match (one, flag(one), other) {
-        (Feature::Load(_), ..) | (Feature::Dtype(_), _, Feature::Dtype(_)) => true,
+        (Feature::Kind(kind), _, Feature::Reduction(_)) => !kind.reduces(),
+        (Feature::Reduction(_), _, Feature::Kind(_)) => false,
+        (Feature::Kind(_) | Feature::Reduction(_), ..) => true,
+        (Feature::Range(_, range), ..) if *range.start() > GIB => true,
+        (Feature::Dtype(_), _, Feature::Dtype(_)) => true,
         (Feature::Range(one, _), _, Feature::Range(other, _)) => one == other,
         (_, Some(Flag::Single), Feature::Range(quantity, _)) => *quantity == Quantity::BatchOps,
         (_, Some(Flag::Single), Feature::Property(property)) => {
@@ -176,35 +189,5 @@ fn excludes(one: &Feature, other: &Feature, space: &Space) -> bool {
         (_, Some(Flag::Specials), Feature::Dtype(dtype)) => !dtype.is_float(),
         (_, Some(Flag::Strided), Feature::Range(_, range)) => *range.end() == 0,
         _ => false,
-    }
-}
-
-impl BitOr for Features {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
-
-impl BitOrAssign for Features {
-    fn bitor_assign(&mut self, other: Self) {
-        self.0 |= other.0;
-    }
-}
-
-impl BitAnd for Features {
-    type Output = Self;
-
-    fn bitand(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-}
-
-impl Sub for Features {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
     }
 }

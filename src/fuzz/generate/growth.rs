@@ -1,98 +1,90 @@
-//! How wide batches and long channels grow as a campaign goes on. Nothing here has a ceiling.
+//! The large cases: wide phases, and how far each thing grows.
 
 use rand::Rng;
 
 use super::style::{Posting, Routes, Wide};
-use super::{Random, sizes};
+use super::{Random, Shape, sizes};
+use crate::fuzz::bounds::Bounds;
 
-/// Where runs are cheap, this many schedules get far more than their later share of large cases,
-/// so that a campaign of the default length reaches them.
-const THOROUGH_SCHEDULES: u64 = 100_000;
-/// Narrower phases are drawn log-uniformly, and wider ones by a power law.
-const NARROW_OPS: u64 = 128;
+/// The schedules in a series that grows.
+pub(crate) const STEPS: u64 = 5;
+/// Narrower phases are drawn log-uniformly, one time in so many, and wider ones by a power law.
+const NARROW_OPS: u32 = 128;
+/// How many messages a schedule spends, on average, on each doubling of a drawn width.
+const MESSAGES_PER_OCTAVE: f32 = 0.15;
 
-/// How many messages a schedule spends on each kind of large case, on average.
-struct Shares {
-    sweep: f64,
-    /// For each doubling of the width.
-    octave: f64,
+/// What a series of schedules has more and more of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Growth {
+    /// Ops in one batch.
+    Batch,
+    /// Unbatched ops in flight.
+    Singles,
+    /// Collectives queued on one group.
+    Collectives,
+    /// Bytes in one message.
+    Bytes,
 }
 
-const THOROUGH: Shares = Shares { sweep: 6.0, octave: 0.5 };
-const STEADY: Shares = Shares { sweep: 0.2, octave: 0.02 };
-const COSTLY: Shares = Shares { sweep: 0.75, octave: 0.15 };
-
-fn is_thorough(turn: u64, costly: bool) -> bool {
-    !costly && turn < THOROUGH_SCHEDULES
-}
-
-/// The wide phase of a campaign's `turn`-th schedule, if it has one.
-pub(super) fn wide_phase(turn: u64, costly: bool, random: &mut Random) -> Option<Wide> {
-    let width = swept_width(turn, costly);
-    if turn > 0 && width > swept_width(turn - 1, costly) {
-        // On one channel, one batch has this many ops, chunks and ops in flight at once.
-        let routes = if random.random_ratio(3, 4) { Routes::OneChannel } else { Routes::Hub };
-        return Some(Wide { ops: width, posting: Posting::OneBatch, routes, holds_waits: false });
+impl Growth {
+    /// The size at `step` of series number `turn`. The first series ends at the bound. Later ones
+    /// end at or beside the powers of two below it, where sizes and counters overflow.
+    pub fn size(self, bounds: Bounds, turn: u64, step: u64) -> u64 {
+        let (bound, unit) = match self {
+            Self::Batch | Self::Singles => (bounds.messages, 1),
+            // Each has a few messages for every member.
+            Self::Collectives => (bounds.messages / 8, 1),
+            Self::Bytes => (bounds.bytes, 16),
+        };
+        let last = if turn == 0 { bound } else { (1 << bound.max(1).ilog2()) >> ((turn - 1) % 4) };
+        let round = last >> (2 * (STEPS - 1 - step));
+        [round, round + unit, round.saturating_sub(unit)][(turn % 3) as usize].min(bound).max(1)
     }
-    let ops = drawn_width(turn, costly, random)?;
-    let posting = match random.random_range(0..8) {
-        0..4 => Posting::OneBatch,
-        4..7 => Posting::Singles,
-        _ => Posting::BatchEach,
+}
+
+/// The wide phase of a schedule of this shape, if it has one.
+pub(super) fn wide_phase(shape: Shape, bounds: Bounds, random: &mut Random) -> Option<Wide> {
+    use Posting::{BatchEach, OneBatch, Singles};
+    use Routes::{BothWays, Hub, OneChannel};
+    let (ops, postings, routes): (u64, &[_], &[_]) = match shape {
+        // On one channel, one batch has this many ops, chunks and ops in flight at once.
+        Shape::Sweep(turn) if swept_width(turn + 1) > swept_width(turn) => (
+            swept_width(turn + 1) % bounds.messages + 1,
+            &[OneBatch],
+            &[OneChannel, OneChannel, Hub],
+        ),
+        Shape::Sweep(_) | Shape::Mixed => (
+            drawn_width(bounds, random)?,
+            &[OneBatch, OneBatch, OneBatch, Singles, Singles, BatchEach],
+            &[OneChannel, Hub, Hub],
+        ),
+        Shape::LargeMessages => (random.random_range(32..=48), &[OneBatch, Singles], &[BothWays]),
+        Shape::Allocations => (random.random_range(96..=192), &[OneBatch, Singles], &[OneChannel]),
+        Shape::Growing(Growth::Batch, ops) => (ops, &[OneBatch], &[OneChannel, Hub]),
+        Shape::Growing(Growth::Singles, ops) => (ops, &[Singles], &[OneChannel, Hub]),
+        Shape::Growing(Growth::Bytes, _) => (1, &[OneBatch, Singles], &[OneChannel]),
+        Shape::Growing(Growth::Collectives, _) | Shape::Collectives => return None,
     };
-    let routes = if random.random_ratio(1, 3) { Routes::OneChannel } else { Routes::Hub };
-    Some(Wide { ops: ops as u32, posting, routes, holds_waits: random.random_ratio(3, 4) })
+    let is_mixed = matches!(shape, Shape::Sweep(_) | Shape::Mixed);
+    Some(Wide {
+        ops: ops as u32,
+        posting: postings[random.random_range(0..postings.len())],
+        routes: routes[random.random_range(0..routes.len())],
+        holds_waits: !is_mixed || random.random_ratio(3, 4),
+    })
 }
 
 /// A defect may sit at one exact width, so each width comes once, in order. This is the last one
-/// that the sweep's share of messages has paid for by `turn`.
-fn swept_width(turn: u64, costly: bool) -> u32 {
-    let thorough = turn.min(THOROUGH_SCHEDULES);
-    let messages = match costly {
-        true => COSTLY.sweep * turn as f64,
-        false => THOROUGH.sweep * thorough as f64 + STEADY.sweep * (turn - thorough) as f64,
-    };
-    (2.0 * messages).sqrt() as u32
+/// that two messages a schedule have paid for by `turn`.
+fn swept_width(turn: u64) -> u64 {
+    (4 * turn).isqrt().min(turn / 2)
 }
 
-fn drawn_width(turn: u64, costly: bool, random: &mut Random) -> Option<u64> {
-    let shares = match (costly, is_thorough(turn, costly)) {
-        (true, _) => COSTLY,
-        (false, true) => THOROUGH,
-        (false, false) => STEADY,
-    };
+fn drawn_width(bounds: Bounds, random: &mut Random) -> Option<u64> {
     // A width of `w` or more comes about `1 / w` as often, so each octave gets as many messages.
-    let uniform: f32 = random.random();
-    let width = (2.0 * shares.octave / f64::from(uniform)) as u64;
-    if width >= NARROW_OPS {
-        let widest = widest(turn);
-        return Some(if width > widest { random.random_range(widest / 2..=widest) } else { width });
-    }
-    let one_in = if costly { 128 } else { 64 };
-    random.random_ratio(1, one_in).then(|| sizes::log_uniform(8..=NARROW_OPS, random))
-}
-
-/// It grows with the fourth root of the campaign's length, and so does the tester's memory.
-fn widest(turn: u64) -> u64 {
-    (800.0 * (turn as f64 + 1.0).powf(0.25)) as u64
-}
-
-/// How many times longer the phases on a launch's favoured channel are.
-pub(super) fn focus_stretch(turn: u64, costly: bool) -> u32 {
-    if is_thorough(turn, costly) { 2 } else { 1 }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_sweep_skips_no_width_and_never_ends() {
-        for costly in [false, true] {
-            let steps =
-                (4..200_000).map(|turn| swept_width(turn + 1, costly) - swept_width(turn, costly));
-            assert_eq!(steps.max(), Some(1));
-            assert!(swept_width(10_000_000_000, costly) > 50_000);
-        }
+    match (2.0 * MESSAGES_PER_OCTAVE / random.random::<f32>()) as u64 {
+        width if width >= NARROW_OPS.into() => Some(width).filter(|&it| it <= bounds.messages / 4),
+        _ => (random.random_ratio(1, NARROW_OPS))
+            .then(|| sizes::log_uniform(8..=NARROW_OPS.into(), random)),
     }
 }

@@ -8,14 +8,15 @@ mod compose;
 mod coverage;
 mod feature;
 mod growth;
-mod load;
 mod mutate;
 mod sizes;
 mod strategy;
 mod style;
 mod topology;
 
-use p2pfuzz_schedule::{CollectiveKind, Schedule};
+use std::time::Duration;
+
+use p2pfuzz_schedule::{Capabilities, Feature, Invalid, Schedule};
 use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::profile::SelfSend;
 use rand::{Rng, SeedableRng};
@@ -23,16 +24,22 @@ use rand_chacha::ChaCha8Rng;
 
 pub use coverage::Coverage;
 pub(crate) use feature::Features;
-pub(crate) use load::Load;
+pub(crate) use growth::{Growth, STEPS};
 pub use strategy::schedules;
 pub(crate) use topology::Topology;
 
+use crate::fuzz::bounds::Bounds;
 use crate::fuzz::scenario::{Message, Scenario};
 use compose::Composer;
 use style::{Options, Style};
 
 /// Stable across releases of `rand`, as its standard generator is not.
 pub(crate) type Random = ChaCha8Rng;
+
+/// One in this many schedules is a mutation of a real workload.
+const WORKLOAD_ONE_IN: u32 = 32;
+/// One in this many uses two groups in opposite orders, where that is sound.
+const CROSSED_ONE_IN: u32 = 32;
 
 /// The schedules to draw from.
 #[derive(Clone, Debug)]
@@ -45,43 +52,61 @@ pub struct Space {
     pub max_ranks: u32,
     /// The most bytes that all ranks of a schedule may take together.
     pub max_memory: u64,
+    /// How long all schedules together may take. The largest ones follow from it.
+    pub budget: Duration,
     /// Whether to lean on what GPU libraries don't clearly promise: ends that group their
     /// messages differently, and communicators used in different orders.
     pub unpromised: bool,
-    /// Whether bytes and sleeps take real time, so that large and slow schedules should be rare.
-    pub costly: bool,
     /// Whether to keep a device busy with a large fill ahead of some posts.
     pub queued: bool,
-    /// The collectives to mix in. Only all-to-all, all-gather and broadcast are generated.
-    pub collectives: Vec<CollectiveKind>,
+    /// The collectives and reductions to mix in.
+    pub features: Vec<Feature>,
 }
 
 impl Space {
-    /// Up to four ranks and any size: the space for the simulator.
+    /// Sends and receives among up to four ranks.
     pub fn new(profile: &'static Profile) -> Self {
         Self {
             profile,
             min_ranks: 1,
             max_ranks: 4,
             max_memory: u64::MAX,
+            budget: Bounds::USUAL_BUDGET,
             unpromised: false,
-            costly: false,
             queued: false,
-            collectives: Vec::new(),
+            features: Vec::new(),
         }
     }
 
-    /// The schedule that `seed` gives in this release.
+    /// The same with all else that a backend can run.
+    pub fn of(capabilities: &Capabilities) -> Result<Self, Invalid> {
+        let Capabilities { profile, queued, features, .. } = capabilities;
+        Ok(Self {
+            queued: *queued,
+            features: features.clone(),
+            ..Self::new(Profile::named(profile)?)
+        })
+    }
+
+    /// The schedule that `seed` gives in this release: one such as most of a campaign's are.
     pub fn schedule(&self, seed: u64) -> Schedule {
         self.scenario(seed).to_schedule()
     }
 
     fn scenario(&self, seed: u64) -> Scenario {
         let mut generator = Generator::new(self.clone(), Random::seed_from_u64(seed));
-        let topology = Topology::draw(self, &mut generator.random);
+        let random = &mut generator.random;
+        let (topology, shape) = match self.has_collectives() && random.random_ratio(1, 8) {
+            true => (Topology::with_many_groups(self, random), Shape::Collectives),
+            false => (Topology::draw(self, random), Shape::Mixed),
+        };
         let mut scenario = Scenario::default();
-        generator.generate(&topology, 0, Features::NONE, &mut scenario);
+        generator.generate(&topology, shape, Features::empty(), &mut scenario);
         scenario
+    }
+
+    pub(crate) fn has_collectives(&self) -> bool {
+        !call::Calls::of(self).kinds.is_empty()
     }
 
     /// Why it holds no schedule with a message, if it doesn't.
@@ -99,10 +124,22 @@ impl Space {
     }
 }
 
-/// One in this many schedules is a mutation of a real workload, where runs are costly.
-const WORKLOAD_ONE_IN: u32 = 32;
-/// On the simulator, making and checking one takes as long as running twenty schedules.
-const SIMULATED_WORKLOAD_ONE_IN: u32 = 1024;
+/// What a schedule is to be like.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Shape {
+    /// A little of everything.
+    Mixed,
+    /// The same, as this schedule of a series that has a batch of each width in turn.
+    Sweep(u64),
+    /// A few collectives before each phase.
+    Collectives,
+    /// Dozens of messages of about 1 MiB between two ranks, all in flight.
+    LargeMessages,
+    /// Dozens of buffers, each with a few small messages in flight.
+    Allocations,
+    /// So much of one thing.
+    Growing(Growth, u64),
+}
 
 /// Draws one scenario after another without allocating anew.
 #[derive(Debug)]
@@ -111,53 +148,46 @@ pub(crate) struct Generator {
     pub random: Random,
     options: Options,
     scratch: compose::Scratch,
+    workloads: mutate::Workloads,
 }
 
 impl Generator {
     pub fn new(space: Space, random: Random) -> Self {
         let options = Options::of(&space);
-        Self { space, random, options, scratch: compose::Scratch::default() }
+        Self { space, random, options, scratch: Default::default(), workloads: Default::default() }
     }
 
-    /// Replaces `scenario` with a campaign's `turn`-th, leaning toward the `wanted` features.
+    pub fn bounds(&self) -> Bounds {
+        self.options.bounds
+    }
+
+    /// Replaces `scenario` with a new one. A mixed one leans toward the `wanted` features.
     pub fn generate(
         &mut self,
         topology: &Topology,
-        turn: u64,
+        shape: Shape,
         wanted: Features,
         scenario: &mut Scenario,
     ) {
-        let Self { space, random, options, .. } = self;
-        let wide = growth::wide_phase(turn, space.costly, random);
-        let one_in = if space.costly { WORKLOAD_ONE_IN } else { SIMULATED_WORKLOAD_ONE_IN };
-        if wanted == Features::NONE
-            && wide.is_none()
-            && random.random_ratio(1, one_in)
-            && let Some(workload) = mutate::workload(space, &topology.world, random)
+        let Self { space, random, options, scratch, workloads } = self;
+        let mut style = Style::draw(shape, options, random);
+        let is_free = matches!(shape, Shape::Mixed | Shape::Sweep(_)) && style.wide.is_none();
+        if is_free && !wanted.is_empty() {
+            style.aim_for(wanted, options, random);
+        } else if is_free
+            && random.random_ratio(1, WORKLOAD_ONE_IN)
+            && let Some(workload) = workloads.draw(space, &topology.world, random)
         {
             *scenario = workload;
             return;
         }
-        let mut style = Style::draw(space, options, wide, random);
-        style.focus_stretch = growth::focus_stretch(turn, space.costly);
-        if wide.is_none() && wanted != Features::NONE {
-            style.aim_for(wanted, space, options, random);
+        Composer { space, options, topology, style: &style, random, scratch, scenario }.compose();
+        if is_free && !space.profile.posts_may_block && random.random_ratio(1, CROSSED_ONE_IN) {
+            mutate::cross_groups(scenario, space, random);
         }
-        self.compose(topology, &style, scenario);
-        if self.space.unpromised {
-            mutate::regroup(scenario, &self.space, &mut self.random);
+        if space.unpromised {
+            mutate::regroup(scenario, space, random);
         }
-    }
-
-    /// Replaces `scenario` with one that puts `load` on the backend.
-    pub fn generate_load(&mut self, topology: &Topology, load: Load, scenario: &mut Scenario) {
-        let style = load.style(&self.space, &self.options, &mut self.random);
-        self.compose(topology, &style, scenario);
-    }
-
-    fn compose(&mut self, topology: &Topology, style: &Style, scenario: &mut Scenario) {
-        let Self { space, random, options, scratch } = self;
-        Composer { space, options, topology, style, random, scratch, scenario }.compose();
     }
 
     /// Replaces [`Space::max_memory`].
@@ -168,6 +198,6 @@ impl Generator {
 
     /// A variation of `base` that is as sound as it is.
     pub fn mutate(&mut self, base: &Scenario) -> Scenario {
-        mutate::mutate(base.clone(), &self.space, &mut self.random)
+        mutate::mutate(base, base.soundness(self.space.profile), &self.space, &mut self.random)
     }
 }

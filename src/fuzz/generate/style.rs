@@ -7,10 +7,14 @@ use p2pfuzz_sim::fault::{Flag, Quantity};
 use p2pfuzz_sim::profile::SelfSend;
 use rand::Rng;
 
+use super::call::Calls;
 use super::feature::Features;
-use super::{Random, Space, sizes};
+use super::growth::{self, Growth};
+use super::sizes::{self, KIB, MIB};
+use super::{Random, Shape, Space};
+use crate::fuzz::bounds::Bounds;
 use crate::fuzz::property::{Frequency, Layout, Properties, Property, Scope};
-use crate::fuzz::scenario::{BUSY_BYTES, DIRECTIONS};
+use crate::fuzz::scenario::DIRECTIONS;
 
 /// These hide other defects, by ordering the ranks or by failing first.
 const RARE_LAYOUT: Layout = Layout::TO_SELF
@@ -19,8 +23,8 @@ const RARE_LAYOUT: Layout = Layout::TO_SELF
     .union(Layout::COLLECTIVE)
     .union(Layout::BARRIER)
     .union(Layout::SYNC);
-/// On a real backend, the most bytes in a message of a wide phase.
-const WIDE_BYTES: u64 = 16 * sizes::KIB;
+/// The most bytes in a message of a wide phase.
+const WIDE_BYTES: u64 = 16 * KIB;
 
 /// The ways in which a phase, a message, a post or an end differs from the simplest one.
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +58,8 @@ pub(super) struct Options {
     /// Of sends, then of receives.
     pub of_ends: [Properties; 2],
     pub may_be_busy: bool,
+    pub calls: Calls,
+    pub bounds: Bounds,
 }
 
 impl Options {
@@ -77,13 +83,9 @@ impl Options {
                 with_scope(Scope::End) & Properties::select(|it| it.ends.contains(&end))
             }),
             may_be_busy: properties.contains(Property::of(Flag::Busy)),
+            calls: Calls::of(space),
+            bounds: Bounds::new(space.budget, space.max_memory),
         }
-    }
-
-    /// The space's memory, less what busy work may take.
-    pub fn memory_for_messages(&self, space: &Space) -> u64 {
-        let busy_ranks = if self.may_be_busy { space.max_ranks } else { 0 };
-        space.max_memory - u64::from(busy_ranks) * BUSY_BYTES
     }
 }
 
@@ -123,20 +125,25 @@ pub(super) struct Style {
     pub phases: u32,
     /// The most messages in an ordinary phase.
     pub phase_messages: u32,
-    /// How many times that a phase on the launch's favoured channel has.
-    pub focus_stretch: u32,
+    /// How many collectives come before a phase, on average.
+    pub calls: f32,
+    /// How many come before the first, on one group, with none waited for until all are posted.
+    pub queued_calls: u32,
     /// The first phase, where that is wide.
     pub wide: Option<Wide>,
     /// The dtype of all messages, or else each has its own.
     pub dtype: Option<Dtype>,
     pub bytes: RangeInclusive<u64>,
+    /// What is added to half of the tags. A library that cuts tags short mixes them up with the rest.
+    pub tag_offset: u32,
     pub sleep_millis: u32,
     /// Bit `r % 64` says whether rank `r` ever defers a wait.
     pub deferring_ranks: u64,
 }
 
 impl Style {
-    pub fn draw(space: &Space, options: &Options, wide: Option<Wide>, random: &mut Random) -> Self {
+    pub fn draw(shape: Shape, options: &Options, random: &mut Random) -> Self {
+        let wide = growth::wide_phase(shape, options.bounds, random);
         let mut bits = random.random::<u64>() & !(options.rare.bits() & random.random::<u64>());
         if wide.is_some() {
             // Wide phases are few, so each should hold most kinds of message.
@@ -144,42 +151,54 @@ impl Style {
         }
         let mut enabled = Choices::from_bits(bits & options.allowed.bits());
         enabled.layout |= Layout::BATCHED;
-        if space.costly && random.random_ratio(7, 8) {
+        let picks: u32 = random.random();
+        if picks >> 9 & 7 != 0 {
             enabled.properties = enabled.properties - options.slow;
         }
-        let picks: u32 = random.random();
         let has_one_dtype = picks & 3 == 0 && wide.is_none();
         let mut style = Self {
             enabled,
             frequent: Choices::from_bits(random.random()),
             phases: [1, 1, 2, 3][(picks >> 2 & 3) as usize],
             phase_messages: [1, 2, 2, 3, 3, 4, 4, 10][(picks >> 4 & 7) as usize],
-            focus_stretch: 1,
-            wide: None,
+            calls: 1.0 / 8.0,
+            queued_calls: 0,
+            wide,
             dtype: has_one_dtype.then(|| draw_dtype(random)),
-            bytes: sizes::draw_range(space.costly, random),
+            bytes: wide
+                .map_or_else(|| sizes::draw_range(options.bounds, random), |_| 1..=WIDE_BYTES),
+            tag_offset: if picks >> 12 & 1 == 0 { 0 } else { 1 << ((picks >> 13) % 31) },
             sleep_millis: 1 + (picks >> 7 & 3),
             deferring_ranks: random.random::<u64>() | random.random::<u64>(),
         };
-        style.widen(wide, space);
+        style.fit(shape, random);
         style
     }
 
-    fn widen(&mut self, wide: Option<Wide>, space: &Space) {
-        self.wide = wide;
-        if space.costly && wide.is_some() {
-            self.bytes = 1..=WIDE_BYTES;
-        }
+    /// Makes the choices that `shape` calls for, beyond its wide phase.
+    fn fit(&mut self, shape: Shape, random: &mut Random) {
+        let bytes = match shape {
+            Shape::Mixed | Shape::Sweep(_) => return,
+            Shape::Collectives => return self.calls = 2.0,
+            Shape::Growing(Growth::Batch | Growth::Singles, _) => return self.bytes = 1..=KIB,
+            Shape::Growing(Growth::Collectives, count) => {
+                return (self.queued_calls, self.bytes) = (count as u32, 1..=KIB);
+            }
+            Shape::Growing(Growth::Bytes, bytes) => bytes..=bytes,
+            Shape::LargeMessages => MIB..=MIB << random.random_range(0..2),
+            Shape::Allocations => {
+                let shared = Properties::from(Property::of(Flag::Shared));
+                (self.enabled.properties, self.frequent.properties) = (shared, shared);
+                KIB / 2 + 1..=4 * KIB
+            }
+        };
+        (self.bytes, self.dtype) = (bytes, Some(draw_dtype(random)));
+        (self.phases, self.calls) = (1, 0.0);
+        self.enabled.layout -= Layout::EMPTY | Layout::TO_SELF | Layout::SYNC;
     }
 
     /// Makes it likely that one message has all the `wanted` features.
-    pub fn aim_for(
-        &mut self,
-        wanted: Features,
-        space: &Space,
-        options: &Options,
-        random: &mut Random,
-    ) {
+    pub fn aim_for(&mut self, wanted: Features, options: &Options, random: &mut Random) {
         let mut forced = Choices { layout: Layout::empty(), properties: wanted.properties() };
         forced.properties.iter().for_each(|property| forced.layout |= property.layout);
         if forced.layout.contains(Layout::TO_SELF) {
@@ -194,7 +213,7 @@ impl Style {
             let ops = random.random_range(least..=most.min(least + 100)) as u32;
             let wide =
                 Wide { ops, posting: Posting::OneBatch, routes: Routes::Hub, holds_waits: false };
-            self.widen(Some(wide), space);
+            (self.wide, self.bytes) = (Some(wide), 1..=WIDE_BYTES);
         }
         match wanted.range_of(Quantity::Bytes).map(RangeInclusive::into_inner) {
             Some((0, _)) => forced.layout |= Layout::EMPTY,

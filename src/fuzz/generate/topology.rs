@@ -35,12 +35,16 @@ impl Topology {
         } else {
             random.random_range(fewest..=space.max_ranks)
         };
-        // Real launches are too few for any to go without a subgroup.
-        let fewest_groups = u32::from(space.costly);
-        let groups = (0..random.random_range(fewest_groups..=2))
-            .map(|_| draw_members(ranks, random))
-            .collect();
+        let groups = (0..random.random_range(1..=2)).map(|_| draw_members(ranks, random)).collect();
         Self::of(World { ranks, groups })
+    }
+
+    /// All the ranks, with a group of one, a group of two and a larger one, as far as they go.
+    pub fn with_many_groups(space: &Space, random: &mut Random) -> Self {
+        let ranks = space.max_ranks;
+        let sizes = [1, 2, random.random_range(3..ranks.max(4))];
+        let sizes = sizes.into_iter().filter(|&size| size < ranks);
+        Self::of(World { ranks, groups: sizes.map(|size| sample(ranks, size, random)).collect() })
     }
 
     /// A topology whose focus is the `turn`-th of a rotation through the kinds of channel.
@@ -66,7 +70,10 @@ impl Topology {
 }
 
 fn draw_members(ranks: u32, random: &mut Random) -> Vec<Rank> {
-    let size = random.random_range(ranks.min(2)..=ranks);
+    sample(ranks, random.random_range(ranks.min(2)..=ranks), random)
+}
+
+fn sample(ranks: u32, size: u32, random: &mut Random) -> Vec<Rank> {
     let chosen = rand::seq::index::sample(random, ranks as usize, size as usize);
     let mut members: Vec<_> = chosen.into_iter().map(|rank| rank as Rank).collect();
     members.sort_unstable();
