@@ -12,6 +12,8 @@ use crate::{Error, Runner, words};
 /// The report ran on this many GPUs.
 const RANKS: u32 = 4;
 const RUNS: u32 = 20;
+/// A test gets this many runs even when its time is up.
+const LEAST_RUNS: u32 = 3;
 /// How many fresh launches a hang or a death gets to come back.
 const CONFIRMING_LAUNCHES: u32 = 3;
 /// Filling this much keeps a device busy until its host has posted.
@@ -45,25 +47,31 @@ const TESTS: [Test; 3] = [
     Test { name: "B60 all-to-all", schedule: all_to_all, is_optional: true },
 ];
 
-/// Runs every test. After an error, `results` still has those of the tests before it.
+/// Runs every test, fewer times after `deadline`. After an error, `results` still has those of the tests before it.
 pub(super) fn run_reported_tests(
     backend: &mut dyn Backend,
     max_ranks: u32,
+    deadline: Option<Instant>,
     results: &mut Vec<(Check, Schedule)>,
 ) -> Result<(), Error> {
     let mut runner = Runner::new(backend)?;
     let ranks = RANKS.min(max_ranks).min(runner.capabilities().max_ranks.unwrap_or(RANKS));
     for test in &TESTS {
-        results.push(test.run(&mut runner, ranks)?);
+        results.push(test.run(&mut runner, ranks, deadline)?);
     }
     Ok(())
 }
 
 impl Test {
-    fn run(&self, runner: &mut Runner, ranks: u32) -> Result<(Check, Schedule), Error> {
+    fn run(
+        &self,
+        runner: &mut Runner,
+        ranks: u32,
+        deadline: Option<Instant>,
+    ) -> Result<(Check, Schedule), Error> {
         let start = Instant::now();
         let mut schedule = (self.schedule)(ranks, Queue::Idle);
-        let (status, detail) = match self.judge(runner, ranks, &mut schedule) {
+        let (status, detail) = match self.judge(runner, ranks, deadline, &mut schedule) {
             Err(Error::Backend(BackendError::Refused(why))) if self.is_optional => {
                 (Status::Skipped, why)
             }
@@ -81,6 +89,7 @@ impl Test {
         &self,
         runner: &mut Runner,
         ranks: u32,
+        deadline: Option<Instant>,
         schedule: &mut Schedule,
     ) -> Result<(Status, String), Error> {
         if ranks < 2 {
@@ -89,9 +98,12 @@ impl Test {
         let is_queued = runner.capabilities().queued;
         let queues: &[_] = if is_queued { &[Queue::Busy, Queue::Idle] } else { &[Queue::Idle] };
         runner.restart();
+        let mut fewest_runs = RUNS;
         for &queue in queues {
             *schedule = (self.schedule)(ranks, queue);
-            if let Some((run, failure)) = first_failure(runner, schedule)? {
+            let (run, failure) = repeat(runner, schedule, deadline)?;
+            fewest_runs = fewest_runs.min(run);
+            if let Some(failure) = failure {
                 let Failure { symptom, summary, .. } = failure;
                 let busy = if queue == Queue::Busy { ", with the queue busy" } else { "" };
                 let detail = format!("{symptom} on run {run}{busy}: {summary}");
@@ -104,27 +116,30 @@ impl Test {
             }
         }
         let busy = if is_queued { ", and as many with the queue busy" } else { "" };
-        Ok((Status::Passed, format!("{RUNS} runs on {ranks} ranks{busy}")))
+        Ok((Status::Passed, format!("{fewest_runs} runs on {ranks} ranks{busy}")))
     }
 }
 
-/// The first of some runs that fails, with its number.
-fn first_failure(
+/// Runs `schedule` until it fails or has passed often enough, and gives the number of runs.
+fn repeat(
     runner: &mut Runner,
     schedule: &Schedule,
-) -> Result<Option<(u32, Failure)>, Error> {
+    deadline: Option<Instant>,
+) -> Result<(u32, Option<Failure>), Error> {
     for run in 1..=RUNS {
-        if let Some(failure) = retry::run(runner, schedule)? {
-            return Ok(Some((run, failure)));
+        let failure = retry::run(runner, schedule)?;
+        let is_late = run >= LEAST_RUNS && deadline.is_some_and(|end| Instant::now() >= end);
+        if failure.is_some() || is_late {
+            return Ok((run, failure));
         }
     }
-    Ok(None)
+    Ok((RUNS, None))
 }
 
 fn fails_again(runner: &mut Runner, schedule: &Schedule) -> Result<bool, Error> {
     for _ in 0..CONFIRMING_LAUNCHES {
         runner.restart();
-        if first_failure(runner, schedule)?.is_some() {
+        if repeat(runner, schedule, None)?.1.is_some() {
             return Ok(true);
         }
     }

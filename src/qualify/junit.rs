@@ -21,6 +21,9 @@ pub fn write_junit(command: &str, stages: &[Stage], path: &Path) -> io::Result<(
 fn suite(stage: &Stage) -> TestSuite {
     let mut suite = TestSuite::new(&stage.name);
     suite.add_test_cases(stage.checks.iter().map(|check| case(&stage.name, check)));
+    // quick-junit counts skipped cases as `disabled`, but readers look for `skipped`.
+    let skipped = std::mem::take(&mut suite.disabled);
+    suite.extra.insert("skipped".into(), skipped.to_string().into());
     let settings = stage.environment.settings.clone().into_iter();
     let settings = settings.map(|(name, value)| (name, String::from(value)));
     for (name, value) in stage.environment.facts.texts().into_iter().chain(settings) {

@@ -17,10 +17,12 @@ use crate::output::finding::{Saved, as_known, load_all, write_pending};
 use crate::output::report::{self, escape};
 use crate::{Runner, words};
 
-/// The part of a layer's time that is kept for saving and replaying its findings.
-const TIME_FOR_FINDINGS: f64 = 0.15;
-/// However short the time, a failure that has been met may be shrunk for this long.
-const LEAST_GRACE: Duration = Duration::from_secs(45);
+/// The part of a layer's time in which the tests from reports are repeated.
+const TESTS_SHARE: f64 = 1.0 / 3.0;
+/// The part of the rest in which a campaign starts schedules. It then finishes its findings.
+const SEARCH_SHARE: f64 = 0.8;
+/// The part of a layer's time that its campaign gets however long the tests took.
+const LEAST_SEARCH_SHARE: f64 = 0.25;
 /// What the runs of a finding on a lower layer may take.
 const REPLAY_TIME: Duration = Duration::from_secs(10);
 
@@ -50,13 +52,10 @@ impl LayerRun<'_> {
     fn test_and_search(&mut self, time: Option<Duration>) -> Result<(), LayerError> {
         let start = Instant::now();
         let mut campaign = self.sequence.campaign.clone();
-        campaign.first = self.run_tests()?;
+        campaign.first =
+            self.run_tests(time.and_then(|it| start.checked_add(it.mul_f64(TESTS_SHARE))))?;
         campaign.known.retain(|known| self.layer.may_own(known));
-        if let Some(time) = time {
-            let left = time.mul_f64(1.0 - TIME_FOR_FINDINGS).saturating_sub(start.elapsed());
-            campaign.time = Some(left.max(time / 2));
-            campaign.grace = campaign.grace.min(time.max(LEAST_GRACE));
-        }
+        campaign.time = time.map(|time| search_time(time, start.elapsed()));
 
         let length = campaign.time.map(|time| format!(" for {:.0} s", time.as_secs_f64()));
         self.log(&format!("searching{}", length.unwrap_or_default()));
@@ -87,7 +86,7 @@ impl LayerRun<'_> {
     }
 
     /// Gives the schedules of the tests that failed, for the campaign to shrink.
-    fn run_tests(&mut self) -> Result<Vec<Schedule>, LayerError> {
+    fn run_tests(&mut self, deadline: Option<Instant>) -> Result<Vec<Schedule>, LayerError> {
         let campaign = &self.sequence.campaign;
         if campaign.interrupt.load(Ordering::Relaxed) {
             return Err(BackendError::Interrupted.into());
@@ -95,7 +94,7 @@ impl LayerRun<'_> {
         self.log("running the tests from the B60 reports");
         let mut backend = self.layer.open()?;
         let mut tests = Vec::new();
-        let ended = run_reported_tests(&mut *backend, campaign.max_ranks, &mut tests);
+        let ended = run_reported_tests(&mut *backend, campaign.max_ranks, deadline, &mut tests);
         self.stage.environment = backend.environment();
         self.stage.checks.extend(tests.iter().map(|(check, _)| check.clone()));
         ended?;
@@ -194,5 +193,21 @@ impl LayerRun<'_> {
 
     fn log(&self, line: &str) {
         (self.sequence.log)(&format!("{}: {line}", self.stage.name));
+    }
+}
+
+/// How long a campaign starts schedules, in a layer that has `time` and has `spent` some on tests.
+fn search_time(time: Duration, spent: Duration) -> Duration {
+    time.saturating_sub(spent).mul_f64(SEARCH_SHARE).max(time.mul_f64(LEAST_SEARCH_SHARE))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_leaves_time_for_its_findings_but_is_never_left_out() {
+        let after = |spent| search_time(Duration::from_secs(60), Duration::from_secs(spent));
+        assert_eq!([0, 20, 100].map(|spent| after(spent).as_secs()), [48, 32, 15]);
     }
 }

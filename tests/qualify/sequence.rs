@@ -32,6 +32,13 @@ fn a_sound_box_passes() {
 }
 
 #[test]
+fn tests_are_repeated_only_while_there_is_time() {
+    let dir = tempdir().unwrap();
+    in_dir(dir.path(), SOUND).run().prints("unbatched: 20 runs on 4 ranks");
+    in_dir(dir.path(), SOUND).args(["--time", "1us"]).run().prints("unbatched: 3 runs on 4 ranks");
+}
+
+#[test]
 fn a_failed_test_is_shrunk_to_a_finding() {
     let dir = tempdir().unwrap();
     let json = in_dir(dir.path(), B60).args(["--json", "--junit", "a/b.xml"]).run().exits(1).json();
@@ -125,6 +132,8 @@ fn a_box_that_could_not_be_tested_does_not_pass() {
             "oneccl over mpi/start: skipped"
         ]
     );
+    let junit = fs::read_to_string(dir.path().join("findings/junit.xml")).unwrap();
+    assert!(junit.contains(r#"skipped="1""#) && !junit.contains(r#"disabled="1""#), "{junit}");
     in_dir(dir.path(), SOUND).args(["--ranks", "1"]).run().exits(3).logs("two ranks");
 }
 
