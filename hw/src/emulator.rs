@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs, io};
 
-use p2pfuzz_emulator::{FILE_NAMES, LIBRARY, Machine, VARIABLE};
-pub use p2pfuzz_emulator::{Fault, REFUSAL_PREFIX, SEED_VARIABLE};
+use p2pfuzz_emulator::{FILE_NAMES, LIBRARY, Machine};
+pub use p2pfuzz_emulator::{Fault, PROGRESS_VARIABLE, REFUSAL_PREFIX, SEED_VARIABLE, VARIABLE};
 use p2pfuzz_schedule::BackendError;
 
 use crate::peer::LOADER_VARIABLE;
@@ -49,6 +49,17 @@ impl Default for Options {
 impl Options {
     /// The most GPUs that can be emulated.
     pub const MAX_GPUS: u32 = Machine::MAX_GPUS;
+
+    /// The GPUs of a process that has this value for [`VARIABLE`].
+    pub fn of_variable(value: &str) -> Option<Self> {
+        let Machine { gpus, delay, peer_access, faults, seed } = value.parse().ok()?;
+        Some(Self { gpus, delay, peer_access, faults, seed })
+    }
+
+    /// The GPUs that this process is on, if it was started under `p2pfuzz emulate`.
+    pub fn in_force() -> Option<Self> {
+        Self::of_variable(&env::var(VARIABLE).ok()?)
+    }
 
     /// The variables that put a process on these GPUs, on top of the user's.
     pub fn environment(&self) -> Result<BTreeMap<String, OsString>, BackendError> {
@@ -97,13 +108,8 @@ impl Options {
     }
 
     pub(crate) fn machine(&self) -> Machine {
-        let mut machine = Machine::default();
-        machine.gpus = self.gpus;
-        machine.delay = self.delay;
-        machine.peer_access = self.peer_access;
-        machine.faults = self.faults.clone();
-        machine.seed = self.seed;
-        machine
+        let Self { gpus, delay, peer_access, faults, seed } = self.clone();
+        Machine { gpus, delay, peer_access, faults, seed }
     }
 }
 

@@ -3,11 +3,22 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::path::Path;
+use std::process::Command;
 use std::str::FromStr;
+use std::time::Duration;
 
-use crate::secrets;
+use crate::{Session, secrets};
 
 const PLACEHOLDER: &str = "{ranks}";
+const VERSION_TIME: Duration = Duration::from_secs(30);
+
+/// The two kinds of `mpiexec`, whose ranks can't be those of the other's library.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum MpiFamily {
+    /// That of Intel MPI and MPICH.
+    Hydra,
+    OpenMpi,
+}
 
 /// A command to which a worker's own command line is appended.
 ///
@@ -43,21 +54,25 @@ impl Launcher {
         let mut words: Vec<OsString> =
             self.words.iter().map(|word| word.replace(PLACEHOLDER, &ranks).into()).collect();
         // torchrun would take the worker for a Python script.
-        if self.has(&["torchrun", "torch.distributed.run"])
-            && !self.has(&["--no-python", "--no_python"])
+        if self.find(&["torchrun", "torch.distributed.run"]).is_some()
+            && self.find(&["--no-python", "--no_python"]).is_none()
         {
             words.push("--no-python".into());
         }
         words
     }
 
-    /// Whether it is MPI's own launcher.
-    pub fn is_mpi(&self) -> bool {
-        self.has(&["mpiexec", "mpiexec.hydra", "mpirun"])
+    /// The family of MPI whose launcher this is, if it is one. They share their names, so it is asked.
+    pub(crate) fn mpi_family(&self, session: &Session) -> Option<MpiFamily> {
+        let program = self.find(&["mpiexec", "mpiexec.hydra", "mpirun"])?;
+        let version = session.run(Command::new(program).arg("--version"), VERSION_TIME);
+        let is_open_mpi = version.is_ok_and(|it| it.stdout.contains("open-mpi.org"));
+        Some(if is_open_mpi { MpiFamily::OpenMpi } else { MpiFamily::Hydra })
     }
 
-    fn has(&self, names: &[&str]) -> bool {
-        self.words.iter().any(|word| word.rsplit('/').next().is_some_and(|w| names.contains(&w)))
+    /// The first word that is the path of a program with one of these names.
+    fn find(&self, names: &[&str]) -> Option<&String> {
+        self.words.iter().find(|word| word.rsplit('/').next().is_some_and(|w| names.contains(&w)))
     }
 }
 
@@ -68,7 +83,10 @@ impl FromStr for Launcher {
         match shlex::split(command) {
             None => Err("the command has an unclosed quote".into()),
             Some(words) if words.is_empty() => Err("the command is empty".into()),
-            Some(words) => Ok(Self { words }),
+            Some(words) => {
+                secrets::withhold_everywhere(secrets::redact_command(&words).1);
+                Ok(Self { words })
+            }
         }
     }
 }
@@ -81,7 +99,7 @@ impl fmt::Display for Launcher {
             true => word,
             false => shlex::try_quote(&word).unwrap_or_default().into_owned(),
         };
-        let words: Vec<_> = secrets::redact_command(&self.words).into_iter().map(quote).collect();
+        let words: Vec<_> = secrets::redact_command(&self.words).0.into_iter().map(quote).collect();
         f.write_str(&words.join(" "))
     }
 }
@@ -102,8 +120,14 @@ mod tests {
     }
 
     #[test]
+    fn a_credential_that_the_launcher_prints_is_withheld_there_too() {
+        assert_eq!(launcher("login Zq7-hidden-7qZ mpiexec").to_string(), "login REDACTED mpiexec");
+        assert_eq!(secrets::redact_text("bad key 'Zq7-hidden-7qZ'"), "bad key 'REDACTED'");
+    }
+
+    #[test]
     fn what_is_shown_parses_to_the_same_command() {
-        let original = launcher("sh -c 'exec \"$@\"; x' '' -n {ranks}");
+        let original = launcher("sh -c 'exec \"$@\"; exec' '' -n {ranks}");
         assert_eq!(launcher(&original.to_string()), original);
     }
 }

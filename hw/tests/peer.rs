@@ -42,7 +42,7 @@ fn the_inventory_shows_each_gpu_and_what_it_reaches() {
     assert_eq!(
         inventory.devices[1].to_string(),
         "Intel(R) Arc(TM) Pro B60 Graphics (emulated) [0xe211] at 0000:1c:00.0, 22.7 GiB, \
-         driver 1.3.35563"
+         driver 1.13.35563+7"
     );
     assert_eq!(inventory.peer_access, [[Some(true), Some(false)], [Some(false), Some(true)]]);
 }

@@ -40,10 +40,17 @@ impl TorchRelease {
         self >= Self(2, 14)
     }
 
-    /// Whether `nccl` is the implementation that makes each group's communicator at once.
-    /// `use_nccl2` is the value of `TORCH_DIST_USE_NCCL2`.
-    pub fn has_eager_nccl(self, use_nccl2: Option<&str>) -> bool {
+    /// Whether XCCL reads `TORCH_XCCL_HIGH_PRIORITY` and `TORCH_XCCL_XPU_EVENT_CACHE`.
+    pub fn has_xccl_stream_settings(self) -> bool {
+        self >= Self(2, 10)
+    }
+
+    /// Whether `nccl` is the second implementation, which makes each group's communicator at once
+    /// and takes only contiguous tensors. `use_nccl2` is the value of `TORCH_DIST_USE_NCCL2`, and
+    /// `has_legacy` says whether this build still has the first implementation.
+    pub fn uses_nccl2(self, use_nccl2: Option<&str>, has_legacy: bool) -> bool {
         match use_nccl2 {
+            _ if !has_legacy => true,
             Some("0") => false,
             Some("1") => self >= Self(2, 14),
             _ => self >= Self(2, 15),
@@ -88,7 +95,8 @@ mod tests {
             ("3.0.0", None, true),
         ] {
             let release: TorchRelease = version.parse().unwrap();
-            assert_eq!(release.has_eager_nccl(use_nccl2), is_eager, "{version} {use_nccl2:?}");
+            assert_eq!(release.uses_nccl2(use_nccl2, true), is_eager, "{version} {use_nccl2:?}");
         }
+        assert!(TorchRelease(2, 16).uses_nccl2(Some("0"), false));
     }
 }

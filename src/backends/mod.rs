@@ -13,6 +13,7 @@ use p2pfuzz_schedule::Device;
 
 use crate::fuzz::finding::{Finding, Workaround};
 pub(crate) use promise::{Basis, Batching, Promise};
+pub(crate) use setup::is_set_at_launch;
 pub use setup::{Commands, Language, Setup};
 
 const LIBRARIES: [&Library; 5] =
@@ -24,6 +25,8 @@ pub(crate) struct Library {
     backend: Option<&'static str>,
     /// The profiles under which the simulator stands in for it.
     profiles: &'static [&'static str],
+    /// Where its release is told, if it has one apart from torch's.
+    pub release: Option<ReleaseSource>,
     /// What its reproducers are written in.
     pub language: Language,
     /// The type of torch device that it runs on, if it is called through torch.
@@ -32,6 +35,16 @@ pub(crate) struct Library {
     pub basis: fn(Promise, Batching) -> Basis,
     /// What a user must know before relying on a workaround.
     pub advice: fn(&Finding, &Workaround) -> Option<&'static str>,
+}
+
+/// Where an environment tells a library's release.
+pub(crate) struct ReleaseSource {
+    /// The library, as its makers spell it.
+    pub name: &'static str,
+    /// The fact that holds its release.
+    pub fact: &'static str,
+    /// Without that: a part of its file's path.
+    pub file: &'static str,
 }
 
 impl Library {

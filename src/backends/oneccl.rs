@@ -5,13 +5,14 @@ use p2pfuzz_schedule::plan::PostKind;
 use p2pfuzz_schedule::{Plan, Schedule, TorchRelease, Transport};
 
 use super::Basis::{Convention, Documented};
-use super::shell::{assignments, command, path_word, shell_word};
-use super::{Basis, Batching, Commands, Device, Language, Library, Promise, Setup};
+use super::shell::{assignments, path_word, shell_word};
+use super::{Basis, Batching, Commands, Device, Language, Library, Promise, ReleaseSource, Setup};
 use crate::fuzz::finding::{Finding, Workaround};
 
 pub(super) const ONECCL: Library = Library {
     backend: Some("oneccl"),
     profiles: &["oneccl"],
+    release: Some(ReleaseSource { name: "oneCCL", fact: "oneccl", file: "/libccl.so" }),
     language: Language::Cpp,
     torch_device: None,
     basis,
@@ -19,6 +20,8 @@ pub(super) const ONECCL: Library = Library {
 };
 
 pub(super) const TRANSPORT: &str = "CCL_ATL_TRANSPORT";
+pub(super) const FABRIC_PROVIDERS: &str = "FI_PROVIDER_PATH";
+pub(super) const MPI_ROOT: &str = "I_MPI_ROOT";
 
 /// The paths that a program needs, for an install in one prefix, as pip makes it.
 const PATHS: [&str; 3] = [
@@ -42,13 +45,7 @@ pub(super) fn commands(setup: &Setup, stem: &str, ranks: u32, optimize: bool) ->
         Some(transport) => shell_word(transport),
         None => format!("${{{TRANSPORT}:-ofi}}"),
     };
-    let emulate = match setup.device {
-        Some(Device::Emulated) => {
-            let options = setup.emulator_options.iter().map(String::as_str);
-            command(["p2pfuzz", "emulate"].into_iter().chain(options)) + " -- "
-        }
-        _ => String::new(),
-    };
+    let emulate = setup.emulate();
     let launcher = "mpiexec.hydra -launcher fork -localhost 127.0.0.1";
     Commands {
         prepare: exports(setup),
@@ -91,7 +88,10 @@ fn exports(setup: &Setup) -> Vec<String> {
         }
     };
     let mut own = setup.settings.clone();
-    own.retain(|setting| setting.0 != TRANSPORT && !already_set.contains(setting));
+    own.retain(|setting| {
+        ![TRANSPORT, FABRIC_PROVIDERS, MPI_ROOT].contains(&setting.0.as_str())
+            && !already_set.contains(setting)
+    });
     if !own.is_empty() {
         lines.push(format!("export {}", assignments(&own)));
     }

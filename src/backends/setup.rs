@@ -3,7 +3,7 @@
 use p2pfuzz_schedule::{Device, Environment, SettingValue, Switch, TorchRelease, Transport};
 use p2pfuzz_sim::Profile;
 
-use super::{Library, oneccl, torch};
+use super::{Library, oneccl, shell, torch};
 
 /// Ranks that share a GPU each have their own value of this.
 const NCCL_HOST_ID: &str = "NCCL_HOSTID";
@@ -40,6 +40,8 @@ impl Language {
 pub struct Setup {
     /// Where its buffers are.
     pub device: Option<Device>,
+    /// The type of torch device that it needs. Without one, it takes the best that it finds.
+    pub torch_device: Option<&'static str>,
     /// oneCCL's transport.
     pub transport: Option<Transport>,
     /// The prefix that oneCCL is installed in.
@@ -76,6 +78,7 @@ impl Setup {
         let mut setup = Self {
             device: facts.device.or((library.torch_device == Some("cpu")).then_some(Device::Cpu)),
             shares_gpu: environment.settings.contains_key(NCCL_HOST_ID),
+            torch_device: library.torch_device,
             transport: facts.transport,
             ccl_root: facts.ccl_root,
             emulator_options: facts.emulator_options,
@@ -99,6 +102,14 @@ impl Setup {
             self.settings.retain(|(known, _)| known != name);
             self.settings_withheld.retain(|known| known != name);
             self.settings.push((name.clone(), value.clone()));
+        }
+    }
+
+    /// What comes before the command that starts the ranks.
+    pub(crate) fn emulate(&self) -> String {
+        match self.device {
+            Some(Device::Emulated) => shell::under_emulator(&self.emulator_options),
+            _ => String::new(),
         }
     }
 
@@ -130,9 +141,13 @@ impl Commands {
 }
 
 /// Whether a rank had this variable from its launcher or its libraries, and not from the user.
-fn is_set_at_launch(name: &str) -> bool {
+pub(crate) fn is_set_at_launch(name: &str) -> bool {
+    // p2pfuzz sets these two, and pip's oneCCL doesn't start without them.
+    if [oneccl::FABRIC_PROVIDERS, oneccl::MPI_ROOT].contains(&name) {
+        return false;
+    }
     let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
     // Intel MPI and oneCCL set dozens of the second kind. One is the user's if p2pfuzz has it too.
-    is_among(&["CCL_LOCAL_", "CCL_PROCESS_LAUNCHER", "CCL_ROOT", "I_MPI_ROOT", NCCL_HOST_ID])
+    is_among(&["CCL_LOCAL_", "CCL_PROCESS_LAUNCHER", "CCL_ROOT", NCCL_HOST_ID])
         || (is_among(&["I_MPI_", "FI_", "OCL_ICD_"]) && std::env::var_os(name).is_none())
 }

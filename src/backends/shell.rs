@@ -24,6 +24,11 @@ pub fn shell_word(word: &str) -> String {
     format!("$'{}'", bytes.collect::<String>())
 }
 
+/// What comes before a command to run it on the emulated GPUs with these options.
+pub(crate) fn under_emulator(options: &[String]) -> String {
+    command(["p2pfuzz", "emulate"].into_iter().chain(options.iter().map(String::as_str))) + " -- "
+}
+
 /// A path as a word that no command takes for an option.
 pub(crate) fn path_word(path: &str) -> String {
     shell_word(&format!("{}{path}", if path.starts_with('-') { "./" } else { "" }))

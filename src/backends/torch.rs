@@ -2,11 +2,12 @@
 
 use super::Basis::{Convention, Documented};
 use super::shell::{assignments, path_word};
-use super::{Basis, Batching, Commands, Language, Library, Promise, Setup, oneccl};
+use super::{Basis, Batching, Commands, Language, Library, Promise, ReleaseSource, Setup, oneccl};
 
 pub(super) const GLOO: Library = Library {
     backend: Some("torch:gloo"),
     profiles: &["gloo"],
+    release: None,
     language: Language::Python,
     torch_device: Some("cpu"),
     basis,
@@ -16,6 +17,7 @@ pub(super) const GLOO: Library = Library {
 pub(super) const XCCL: Library = Library {
     backend: Some("torch:xccl"),
     profiles: &["xccl"],
+    release: oneccl::ONECCL.release,
     torch_device: Some("xpu"),
     advice: oneccl::ONECCL.advice,
     ..GLOO
@@ -24,6 +26,7 @@ pub(super) const XCCL: Library = Library {
 pub(super) const NCCL: Library = Library {
     backend: Some("torch:nccl"),
     profiles: &["nccl", "nccl-eager"],
+    release: Some(ReleaseSource { name: "NCCL", fact: "nccl", file: "/libnccl.so" }),
     torch_device: Some("cuda"),
     basis: |promise, batching| match promise {
         Promise::Delivery | Promise::Bounds | Promise::Completion => Documented(
@@ -47,10 +50,11 @@ pub(super) const MPI: Library = Library {
 
 pub(super) fn commands(setup: &Setup, stem: &str, ranks: u32) -> Commands {
     let file = path_word(&format!("{stem}.py"));
-    let mpirun = format!("mpirun -n {ranks} python {file}");
+    let emulate = setup.emulate();
+    let mpirun = format!("{emulate}mpirun -n {ranks} python {file}");
     let run = match setup.setting(oneccl::TRANSPORT) {
         Some("mpi") => mpirun,
-        _ => format!("torchrun --nproc-per-node {ranks} {file}  # or: {mpirun}"),
+        _ => format!("{emulate}torchrun --nproc-per-node {ranks} {file}  # or: {mpirun}"),
     };
     let mut prepare = Vec::new();
     if !setup.settings.is_empty() {

@@ -155,10 +155,11 @@ impl BackendArgs {
 
     /// Refuses an option that the backend doesn't take. Only `--profile` needs no backend.
     pub fn check(&self) -> Result<(), Error> {
-        if let Some(flag) = self.emulator.given().filter(|_| !self.is_emulated()) {
+        let asks_for_emulator = self.device == Some(Device::Emulated);
+        if let Some(flag) = self.emulator.given().filter(|_| !asks_for_emulator) {
             return Err(Error::Usage(format!("{flag} is for --backend oneccl --device emulated")));
         }
-        if self.is_emulated() && self.listen.is_some() {
+        if asks_for_emulator && self.listen.is_some() {
             return Err(Error::Usage("--device emulated is for one machine, not --listen".into()));
         }
         let is_for_another = |given: &Given| match self.backend {
@@ -186,12 +187,16 @@ impl BackendArgs {
     }
 
     pub fn is_emulated(&self) -> bool {
-        self.device == Some(Device::Emulated)
+        self.emulator().is_some()
     }
 
-    /// The emulated GPUs that these options choose.
+    /// The emulated GPUs that these options choose, or that `p2pfuzz emulate` has put in place of real ones.
     pub fn emulator(&self) -> Option<emulator::Options> {
-        self.is_emulated().then(|| self.emulator.options())
+        match (self.backend, self.device.unwrap_or(Device::Gpu)) {
+            (_, Device::Emulated) => Some(self.emulator.options()),
+            (None | Some(Oneccl | TorchXccl), Device::Gpu) => emulator::Options::in_force(),
+            _ => None,
+        }
     }
 
     /// How a real backend starts its ranks.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use p2pfuzz_hw::protocol::SETTING_PREFIXES;
-use p2pfuzz_schedule::Device;
+use p2pfuzz_schedule::{Device, Invalid};
 use p2pfuzz_sim::Profile;
 
 use super::backend::one_of;
@@ -114,6 +114,10 @@ fn program(
     args: &Args,
     finding: Option<Known>,
 ) -> Result<String, Error> {
+    if language == Language::Python && args.device == Some(Device::Emulated) {
+        let invalid = Invalid::new("emulated GPUs can't run torch").help("export it `--to oneccl`");
+        return Err(invalid.into());
+    }
     let fitting = || export::fitting_profile(&document.plan, language.profiles());
     let mut options = Options::new(language, args.profile.unwrap_or_else(fitting));
     options.setup.device = args.device;

@@ -62,7 +62,8 @@ impl Gpus {
         match ask::<Vec<PeerCopy>>("peer-copies", self.emulator.as_ref(), options, limit) {
             Ok(copies) => {
                 let pairs = copies.chunk_by(|a, b| (a.device, a.peer) == (b.device, b.peer));
-                pairs.map(check_pair).collect()
+                let has_answer = |it: &PeerCopy| self.peer_access[it.device][it.peer].is_some();
+                pairs.map(|copies| check_pair(copies, has_answer(&copies[0]))).collect()
             }
             Err(error) => {
                 vec![Check::new("peer copies", Status::Unfinished, error).took(start.elapsed())]
@@ -109,11 +110,17 @@ fn ask<T: DeserializeOwned>(
     Session::new(options)?.ask("Level Zero's process", &mut command, limit)
 }
 
-fn check_pair(copies: &[PeerCopy]) -> Check {
+/// `has_answer` is whether the driver said if this pair has peer access.
+fn check_pair(copies: &[PeerCopy], has_answer: bool) -> Check {
     let name = format!("GPU {} with GPU {}'s memory", copies[0].device, copies[0].peer);
     let failures: Vec<_> =
         copies.iter().filter(|copy| copy.is_failure()).map(ToString::to_string).collect();
     match copies[0].outcome {
+        _ if !failures.is_empty() && !has_answer => {
+            let doubt =
+                "the driver doesn't say whether they have peer access, and the copies failed";
+            Check::new(name, Status::Unfinished, format!("{doubt}\n{}", failures.join("\n")))
+        }
         _ if !failures.is_empty() => Check::new(name, Status::Failed, failures.join("\n")),
         Outcome::NoAccess => Check::new(name, Status::Skipped, "no peer access"),
         _ => Check::new(name, Status::Passed, "direct reads and writes delivered every byte"),

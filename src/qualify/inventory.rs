@@ -49,8 +49,12 @@ impl Inventory {
         if gpus.as_ref().is_ok_and(|gpus| gpus.usable > 1) {
             components.push(Component::new("GPU memory sharing", memory_sharing()));
         }
-        components.extend(oneccl_components(ccl_root));
-        components.extend(torch_components(python, options)?);
+        let probes = probe_pythons(python, options)?;
+        // pip puts the oneCCL that a torch uses into the prefix of its Python.
+        let beside_python = python.and(probes[0].as_ref().ok()).map(|probe| probe.prefix.as_path());
+        let beside_python = beside_python.filter(|prefix| prefix.join("lib/libccl.so.1").exists());
+        components.extend(oneccl_components(ccl_root.or(beside_python)));
+        components.extend(torch_components(&probes));
         let gpus = gpus.ok();
         let peer_copies = gpus.iter().flat_map(|gpus| gpus.test_peer_copies(options)).collect();
         Ok(Self { components, gpus, peer_copies })
@@ -76,10 +80,11 @@ fn oneccl_components(root: Option<&Path>) -> Vec<Component> {
     components
 }
 
-fn torch_components(
+/// What each Python that a backend would try has, or why it couldn't be asked. There is at least one.
+fn probe_pythons(
     python: Option<&Path>,
     options: &Options,
-) -> Result<[Component; 3], BackendError> {
+) -> Result<Vec<Result<Probe, String>>, BackendError> {
     let session = Session::new(options)?;
     let mut probes = Vec::new();
     for python in torch::pythons(python, options) {
@@ -88,12 +93,16 @@ fn torch_components(
             probe => probes.push(probe.map_err(|error| error.to_string())),
         }
     }
-    Ok([TorchBackend::Xccl, TorchBackend::Nccl, TorchBackend::Gloo].map(|backend| {
+    Ok(probes)
+}
+
+fn torch_components(probes: &[Result<Probe, String>]) -> [Component; 3] {
+    [TorchBackend::Xccl, TorchBackend::Nccl, TorchBackend::Gloo].map(|backend| {
         let answers = probes.iter().map(|probe| describe_torch(probe.as_ref()?, backend));
         // As a backend does: the first Python that will do, or else what the first one lacks.
         let chosen = answers.reduce(|first, next| first.or_else(|lack| next.or(Err(lack))));
         Component::new(format!("torch:{}", backend.name()), chosen.expect("one Python is tried"))
-    }))
+    })
 }
 
 fn describe_torch(probe: &Probe, backend: TorchBackend) -> Result<String, String> {

@@ -56,6 +56,16 @@ fn a_group_skips_its_queue_on_2021_15_even_with_no_delays() {
 
 #[test]
 #[ignore = "needs oneCCL: just hw-setup"]
+fn a_long_queue_that_drains_slowly_is_no_hang() {
+    let dir = tempdir().unwrap();
+    let fills = "write a; ".repeat(60);
+    let file = write_file(&dir, "slow.p2p", format!("ranks 1; rank 0: buf a u8[1]; {fills}sync"));
+    let json = run(&release_16(), file).args(["--delay", "300ms"]).run().exits(0).json();
+    assert_eq!(json["results"][0]["failures"], 0);
+}
+
+#[test]
+#[ignore = "needs oneCCL: just hw-setup"]
 fn synchronizing_before_the_group_cures_that() {
     let dir = tempdir().unwrap();
     let text = fs::read_to_string(root().join(SKIPPED_QUEUE)).unwrap();

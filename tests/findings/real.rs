@@ -166,3 +166,14 @@ fn a_reproducer_that_never_ends_is_cut_off_and_counts_as_no_failure() {
     saved.try_reproducer(&finding, &Options::new(BINARY), Duration::from_secs(1)).unwrap();
     assert_eq!(saved.trial, Trial::NotRun { reason: "the time for trying it ran out".into() });
 }
+
+#[test]
+#[ignore = "needs torch"]
+fn an_xccl_reproducer_refuses_to_run_without_an_xpu() {
+    let mut finding = injected(Profile::XCCL, "zeros", BATCHED_MESSAGE);
+    (finding.target.name, finding.target.simulated) = ("torch:xccl".into(), false);
+    let out = tempdir().unwrap();
+    let program = save(&finding, out.path()).unwrap().dir.join("repro.py");
+    let run = Program::new(python()).arg(program).env("RANK", "0").run();
+    run.exits(1).logs("torch finds no xpu device").logs("REPRO_DEVICE");
+}

@@ -258,12 +258,63 @@ fn the_environment_is_listed_and_its_settings_are_set() {
         "torch: 2.9.1",
         "  rank 0: a GPU",
         "  /lib/libccl.so.1 (2021.16.1)",
-        "#   export CCL_OP_SYNC=1",
-        "# Not set above: TORCH_URL, which was withheld as a possible credential.",
+        "export CCL_OP_SYNC=1",
+        "  TORCH_URL=REDACTED",
     ] {
         assert!(report.lines().any(|found| found == line), "{line} in {report}");
     }
     assert!(!report.contains("was injected") && !report.contains("I_MPI_INFO_"));
+    assert!(report.starts_with("# oneCCL 2021.16.1 under torch 2.9.1: "), "{report}");
+    let withheld = "# Not set above: TORCH_URL, which was withheld as a possible credential.";
+    let (saved, _out) = saved(&finding);
+    assert!(file(&saved, "repro.py").contains(withheld));
+}
+
+/// The B60's case, with the environment that a real run on the emulator recorded.
+fn as_recorded() -> Finding {
+    let stored = root().join("tests/stored/492e803/findings/emulated/finding.json");
+    let stored: serde_json::Value = std::fs::read_to_string(stored).unwrap().parse().unwrap();
+    let environment = serde_json::from_value(stored["environment"].clone()).unwrap();
+    Finding { environment, ..emulated("") }
+}
+
+#[test]
+fn a_real_report_is_short_and_names_its_release_and_device() {
+    let report = report(&as_recorded());
+    assert!(report.starts_with("# oneCCL 2021.15.2, on emulated GPUs: "), "{report}");
+    assert!(report.contains("\ndevice: emulated\n") && !report.contains("FI_PSM"), "{report}");
+    assert!(report.contains("ccl::group_start();") && report.contains("\ng++ "), "{report}");
+    assert!(report.lines().count() < 200, "{report}");
+}
+
+#[test]
+fn an_xccl_reproducer_has_the_ranks_device_variables_and_emulator() {
+    let mut finding = as_recorded();
+    finding.target.name = "torch:xccl".into();
+    let preload = "/usr/lib/libjemalloc.so.2".to_owned();
+    finding.environment.settings.insert("LD_PRELOAD".into(), preload.into());
+    let (saved, _out) = saved(&finding);
+    let program = file(&saved, "repro.py");
+    for words in [
+        "FI_PROVIDER_PATH=/opt/oneccl-2021.15.2/lib",
+        "LD_PRELOAD=/usr/lib/libjemalloc.so.2",
+        "p2pfuzz emulate --gpus 2 -- torchrun",
+        r#"os.getenv("REPRO_DEVICE", "xpu")"#,
+    ] {
+        assert!(program.contains(words), "{words} in {program}");
+    }
+    assert!(summary(&finding, &saved).contains("p2pfuzz emulate --gpus 2 -- p2pfuzz run "));
+}
+
+#[test]
+fn no_workaround_is_said_to_be_missing_where_none_was_tried() {
+    let mut finding = b60();
+    finding.explanation.passes_when.clear();
+    assert!(report(&finding).contains("No workaround was found."));
+    finding.explanation.is_cut_short = true;
+    assert!(report(&finding).contains("before the workarounds had been tried"));
+    finding.failures = 0;
+    assert!(report(&finding).contains("No workaround was tried"));
 }
 
 #[test]

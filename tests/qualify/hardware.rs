@@ -90,3 +90,14 @@ fn gpus_with_no_xccl_never_fall_back_to_the_cpu() {
     let hw_fuzz = on_two_gpus(dir.path(), &[], "hw-fuzz").run().exits(3);
     assert!(!hw_fuzz.prints("verdict: incomplete").stdout.contains("gloo"));
 }
+
+#[test]
+fn a_driver_that_does_not_answer_hides_no_corrupt_copy() {
+    let dir = tempdir().unwrap();
+    let doctor = |faults| on_two_gpus(dir.path(), faults, "doctor --json").run().json();
+    let sound = doctor(&[Fault::SilentQueries]);
+    assert!(sound["emulated"] == true && sound["peer_copies"][0]["status"] == "passed", "{sound}");
+    let copy = &doctor(&[Fault::SilentQueries, Fault::PeerWrite])["peer_copies"][0];
+    assert_eq!(copy["status"], "unfinished");
+    assert!(copy["detail"].as_str().unwrap().contains("1 of 4 bytes wrong"), "{copy}");
+}

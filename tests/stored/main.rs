@@ -1,7 +1,8 @@
 //! What users stored with an earlier release opens whole, and keeps its verdict.
 //!
 //! Each folder is named after a release, and holds files as that release had or wrote them. They
-//! never change. `492e803` leaves out the schedules that were the same in `d317e18`.
+//! never change, but the paths of installs were shortened.
+//! `492e803` leaves out the schedules that were the same in `d317e18`.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -9,11 +10,12 @@ mod common;
 use std::fs;
 use std::path::PathBuf;
 
+use p2pfuzz::Document;
 use p2pfuzz::output::finding::load_all;
-use p2pfuzz::schedule::Schedule;
+use p2pfuzz::schedule::{Device, Environment, Schedule, TorchRelease, Transport};
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::check::{Verdict, check};
-use p2pfuzz::{Document, compare::Symptom};
+use serde_json::Value;
 
 use common::{files_in, root};
 
@@ -41,21 +43,37 @@ fn schedules_keep_their_verdicts() {
 
 #[test]
 fn findings_load_with_their_evidence() {
-    for (path, backend, is_emulated) in
-        [("d317e18/findings/simulated", "sim", false), ("492e803/findings/simulated", "sim", false)]
-    {
+    for (path, backend, is_emulated) in [
+        ("d317e18/findings/simulated", "sim", false),
+        ("492e803/findings/simulated", "sim", false),
+        ("492e803/findings/emulated", "oneccl", true),
+    ] {
         let [known] = &load_all(&[stored(path)]).unwrap().known[..] else { panic!("{path}") };
         assert_eq!((known.backend.as_deref(), known.is_emulated), (Some(backend), is_emulated));
-        assert_eq!((known.symptom, known.minimal.messages()), (Symptom::Zeros, 1), "{path}");
-        assert!(known.conditions.contains("batched") && known.failures > 0, "{path}");
+        assert_eq!((known.symptom.is_stop(), known.minimal.messages()), (false, 1), "{path}");
+        assert!(!known.conditions.is_empty() && known.failures > 0, "{path}");
         assert!(known.failure.as_ref().unwrap().observation.diffs[0].wrong_bytes > 0, "{path}");
     }
 }
 
 #[test]
+fn an_environment_loads_typed_and_is_written_back_whole() {
+    let text = fs::read_to_string(stored("492e803/findings/emulated/finding.json")).unwrap();
+    let mut json = serde_json::from_str::<Value>(&text).unwrap()["environment"].take();
+    let environment: Environment = serde_json::from_value(json.clone()).unwrap();
+    let facts = &environment.facts;
+    assert_eq!((facts.device, facts.transport), (Some(Device::Emulated), Some(Transport::Ofi)));
+    assert_eq!((facts.as_torch, facts.machines), (Some(TorchRelease(2, 9)), Some(1)));
+
+    // That release called an emulated device `gpu`.
+    json["facts"]["device"] = "emulated".into();
+    assert_eq!(serde_json::to_value(environment).unwrap(), json);
+}
+
+#[test]
 fn snapshots_hold_schedules_that_are_still_valid() {
     let snapshots = files_in("tests/stored/492e803/snapshots", "snap");
-    assert_eq!(snapshots.len(), 1);
+    assert_eq!(snapshots.len(), 2);
     for path in snapshots {
         let text = fs::read_to_string(root().join(&path)).unwrap();
         let schedule: Schedule = text.rsplit("---\n").next().unwrap().parse().unwrap();

@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 use std::{env, process, thread};
 
+use p2pfuzz::hw::emulator::PROGRESS_VARIABLE;
 use p2pfuzz::hw::protocol::{
     CONNECT_VAR, Description, Hello, Reply, Request, SECRET_VAR, Start, Step, frame,
 };
@@ -25,12 +26,19 @@ pub enum Act {
     /// Replies with the first, and with the second when asked to look again.
     ReplyAndHeal(Reply, Reply),
     HangAt(u32),
+    /// Waits in its first step while this many pieces of queued work finish, one in [`DRAIN_STEP`].
+    /// Then it does that.
+    Drain(u32, Box<Act>),
+    /// The same on an emulated GPU, which tells of its progress itself.
+    DrainEmulated(u32, Box<Act>),
     /// Prints its last words, and aborts.
     Crash,
     CrashWhileStarting,
     /// Prints this line, and then does that.
     Print(String, Box<Act>),
 }
+
+const DRAIN_STEP: Duration = Duration::from_millis(50);
 
 pub struct Fake(pub Recipe);
 
@@ -110,6 +118,7 @@ fn describe(start: &Start) -> Description {
     description.device = Some(process::id().to_string());
     let seed = env::var("FAKE_SEED").into_iter();
     description.facts.extend(seed.map(|seed| ("seed".into(), seed)));
+    description.facts.extend(env::var("FAKE_XPU").map(|version| ("xpu".into(), version)));
     description.facts.insert("local".into(), format!("{}/{}", start.local_rank, start.local_size));
     description
 }
@@ -129,6 +138,24 @@ fn run(steps: &[Step], act: &Act, connection: &mut Connection) -> Reply {
             loop {
                 thread::park();
             }
+        }
+        Act::Drain(pieces, then) => {
+            let (progress, start) = (connection.progress(), Instant::now());
+            progress.enter(0);
+            for piece in 1..=*pieces {
+                progress.expect(move || start.elapsed() >= DRAIN_STEP * piece);
+            }
+            thread::sleep(DRAIN_STEP * *pieces);
+            run(&[], then, connection)
+        }
+        Act::DrainEmulated(pieces, then) => {
+            connection.progress().enter(0);
+            let file = std::fs::File::open(env::var_os(PROGRESS_VARIABLE).unwrap()).unwrap();
+            for _ in 0..*pieces {
+                file.set_modified(SystemTime::now()).unwrap();
+                thread::sleep(DRAIN_STEP);
+            }
+            run(&[], then, connection)
         }
         Act::Print(line, then) => {
             eprintln!("{line}");

@@ -73,3 +73,16 @@ fn a_setting_that_has_a_value_is_not_offered_for_varying() {
     recipe.set_default("CCL_OURS", "0");
     assert_eq!(backend(recipe).capabilities().settings, [Setting::new("CCL_FREE", ["1"])]);
 }
+
+#[test]
+fn ranks_of_any_backend_tell_of_the_emulator_and_of_preloaded_libraries() {
+    let environment = |variables: &str| {
+        let mut backend = under_launcher(&[], "{ranks}", &format!("export {variables};"), None);
+        backend.launch(&launch(1)).unwrap();
+        backend.environment()
+    };
+    let on_xpu = environment("P2PFUZZ_EMULATOR=gpus=2 FAKE_XPU=1 LD_PRELOAD=libm.so.6");
+    assert!(on_xpu.is_emulated() && on_xpu.facts.emulator_options[..2] == ["--gpus", "2"]);
+    assert_eq!(on_xpu.setting("LD_PRELOAD"), Some("libm.so.6"));
+    assert!(!environment("P2PFUZZ_EMULATOR=gpus=2").is_emulated());
+}

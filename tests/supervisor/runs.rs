@@ -136,3 +136,14 @@ fn the_interrupt_flag_ends_a_run() {
     thread::spawn(move || interrupt.store(true, Ordering::Relaxed));
     assert!(matches!(backend.run(&plan, Patience::Long), Err(BackendError::Interrupted)));
 }
+
+#[test]
+fn a_queue_that_drains_is_no_hang_until_it_stops() {
+    for drain in [Act::Drain, Act::DrainEmulated] {
+        let stops = |pieces, then| {
+            run(&[drain(pieces, Box::new(then))], "ranks 1", Patience::Normal).unwrap().stops
+        };
+        assert_eq!(stops(40, Act::Finish), []);
+        assert_eq!(stops(4, Act::HangAt(0))[0].kind, StopKind::Stuck);
+    }
+}

@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use crate::error::{call, list};
+use crate::error::{call, create, list};
 use crate::{Error, PciAddress, raw};
 
 /// One GPU driver. Its handle lives as long as the process.
@@ -16,12 +16,31 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// Its version, if it gives one.
-    pub fn version(&self) -> Result<Option<DriverVersion>, Error> {
+    /// Its version as SYCL and torch show it, if it gives one.
+    pub fn version(&self) -> Result<Option<String>, Error> {
         let mut properties = raw::ze_driver_properties_t::default();
         // SAFETY: the handle is live, and the output is of the right type.
         unsafe { call!(self.api, zeDriverGetProperties(self.handle, &mut properties)) }?;
-        Ok((properties.driverVersion != 0).then_some(DriverVersion(properties.driverVersion)))
+        let packed = properties.driverVersion;
+        let unpacked = || format!("{}.{}.{}", packed >> 24, (packed >> 16) & 0xff, packed & 0xffff);
+        Ok((packed != 0).then(|| self.intel_version().unwrap_or_else(unpacked)))
+    }
+
+    /// Intel's driver gives its version through an extension. The packed number differs from it.
+    fn intel_version(&self) -> Option<String> {
+        type GetVersion = unsafe extern "C" fn(raw::ze_handle_t, *mut u8, *mut usize) -> u32;
+        let name = c"zeIntelGetDriverVersionString".as_ptr();
+        // SAFETY: the handle is live, and that extension's function has this type. With a length
+        // of 0 it gives the length, and else writes that many bytes.
+        unsafe {
+            let address = create!(self.api, zeDriverGetExtensionFunctionAddress(self.handle, name));
+            let get = std::mem::transmute::<*mut std::ffi::c_void, GetVersion>(address.ok()?);
+            let mut len = 0;
+            (get(self.handle, std::ptr::null_mut(), &mut len) == 0 && len > 0).then_some(())?;
+            let mut text = vec![0; len + 1];
+            (get(self.handle, text.as_mut_ptr(), &mut len) == 0).then_some(())?;
+            Some(std::ffi::CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy().into())
+        }
     }
 
     /// Its devices, as `ZE_AFFINITY_MASK` and `ZE_FLAT_DEVICE_HIERARCHY` leave them.
@@ -32,16 +51,6 @@ impl Driver {
             return Err(Error::Unwritten("zeDeviceGet"));
         }
         Ok(handles.into_iter().map(|handle| Device { driver: *self, handle }).collect())
-    }
-}
-
-/// A driver's version, shown as Intel's driver packs it: `1.6.33578`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DriverVersion(pub u32);
-
-impl fmt::Display for DriverVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.0 >> 24, (self.0 >> 16) & 0xff, self.0 & 0xffff)
     }
 }
 

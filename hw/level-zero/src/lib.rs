@@ -20,7 +20,7 @@ pub mod raw;
 mod structures;
 
 pub use context::{Context, HostMemory, Memory, Queue};
-pub use device::{Device, Driver, DriverVersion, Engine, Properties};
+pub use device::{Device, Driver, Engine, Properties};
 pub use error::{Error, Status};
 pub use loader::Loader;
 pub use structures::PciAddress;

@@ -2,7 +2,7 @@
 
 #![allow(missing_docs, non_camel_case_types, non_snake_case)]
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 
 use libloading::Library;
 
@@ -72,6 +72,7 @@ functions! {
     zeInit(flags: u32);
     zeDriverGet(count: *mut u32, drivers: *mut ze_handle_t);
     zeDriverGetProperties(driver: ze_handle_t, properties: *mut ze_driver_properties_t);
+    zeDriverGetExtensionFunctionAddress(driver: ze_handle_t, name: *const c_char, function: *mut *mut c_void);
     zeDeviceGet(driver: ze_handle_t, count: *mut u32, devices: *mut ze_handle_t);
     zeDeviceGetProperties(device: ze_handle_t, properties: *mut ze_device_properties_t);
     zeDeviceGetMemoryProperties(

@@ -63,7 +63,7 @@ fn devices_describe_themselves() {
     assert_eq!(properties.device_id, 0xE211);
     assert_eq!(last.pci_address().unwrap().to_string(), "0000:20:00.0");
     assert_eq!(last.memory_bytes(), Some(23256 << 20));
-    assert_eq!(last.driver().version().unwrap().unwrap().to_string(), "1.3.35563");
+    assert_eq!(last.driver().version().unwrap().unwrap(), "1.13.35563+7");
 }
 
 #[test]

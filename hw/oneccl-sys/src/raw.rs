@@ -63,6 +63,7 @@ functions! {
     stream_is_idle(stream: Handle, idle: &mut bool);
     stream_mark(stream: Handle, mark: &mut Handle);
     stream_follow(stream: Handle, mark: Handle);
+    mark_is_reached(mark: Handle, reached: &mut bool);
     mark_free(mark: Handle);
     kvs_create(main: bool, address: &mut [u8; 256], kvs: &mut Handle);
     communicator_create(context: Handle, size: c_int, rank: c_int, kvs: Handle, made: &mut Handle);

@@ -202,6 +202,13 @@ int shim_stream_follow(Stream* stream, const sycl::event* mark) {
     });
 }
 
+int shim_mark_is_reached(const sycl::event* mark, bool* reached) {
+    return guarded([&] {
+        *reached = !mark || mark->get_info<sycl::info::event::command_execution_status>() ==
+                                sycl::info::event_command_status::complete;
+    });
+}
+
 int shim_mark_free(sycl::event* mark) {
     return guarded([&] { delete mark; });
 }

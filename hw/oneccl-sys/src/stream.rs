@@ -183,6 +183,18 @@ impl Drop for Stream {
     }
 }
 
+impl Mark {
+    /// Whether all that was queued before it is done. It doesn't wait.
+    pub fn is_reached(&self) -> Result<bool, Error> {
+        let mut reached = false;
+        // SAFETY: the mark lives.
+        unsafe { self.api.mark_is_reached(self.handle, &mut reached) }.map(|()| reached)
+    }
+}
+
+// SAFETY: it is a SYCL event, which any thread may query or destroy.
+unsafe impl Send for Mark {}
+
 impl Drop for Mark {
     fn drop(&mut self) {
         // SAFETY: nothing else has this handle.

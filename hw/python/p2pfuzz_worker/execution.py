@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from . import collectives
+from .link import Link
 from .messages import Collective, Diff, Formula, GuardHit, Op, Run, Step, Trouble, Write
 from .payload import SHORT_BYTES, Payload
 from .streams import HOST, Streams
@@ -32,6 +33,9 @@ LIBRARY_STEPS = {
 }
 """The steps that call the library under test, so that an exception from one is its error."""
 
+STEPS_PER_MARK = 32
+"""A long run marks its stream this often. A short one is left exactly as a program would run it."""
+
 _LAST_TAG = 2**31 - 1
 
 
@@ -47,8 +51,11 @@ class Resources:
     verifier: Verifier
     operands: list[Tensor]
     """What each group's collectives reduce. One whose handle is dropped may still write to it."""
+    link: Link
     no_floats: str | None
     """Why floats must not be sent, if they mustn't."""
+    no_views: str | None
+    """The same for views that aren't contiguous."""
 
 
 class Execution:
@@ -193,9 +200,21 @@ class Execution:
         for handles in self._handles.values():
             for handle in handles:
                 handle.wait()
+            if len(self._handles) >= STEPS_PER_MARK:
+                self.note_progress()
         self.sync()
         self._handles.clear()
         self._is_finished = True
+
+    def note_progress(self) -> None:
+        """Has the supervisor told once all that was queued so far has finished."""
+        device = self._resources.device
+        if device.type == "cpu":
+            self._resources.link.expect(lambda: True)
+        else:
+            event = torch.get_device_module(device).Event()
+            event.record()
+            self._resources.link.expect(event.query)
 
     def verify(self) -> tuple[list[Diff], list[GuardHit]]:
         """The wrong reads and changed guards."""
@@ -221,7 +240,11 @@ class Execution:
         if self._resources.no_floats and tensor.is_floating_point():
             raise Trouble("refused", f"{self._resources.no_floats}\nunset it, or send integers")
         view = op["view"]
-        return tensor if view is None else tensor.as_strided(view["shape"], view["strides"])
+        if view is None:
+            return tensor
+        if self._resources.no_views:
+            raise Trouble("refused", f"{self._resources.no_views}\nsend a contiguous copy")
+        return tensor.as_strided(view["shape"], view["strides"])
 
 
 def _tag(op: Op) -> int:

@@ -52,15 +52,24 @@ def probe() -> dict[str, object]:
                 count_gpus(backend)
         except Trouble as trouble:
             obstacles[backend] = str(trouble)
+    c10d = sys.modules.get("torch.distributed.distributed_c10d")
     return {
         "python_version": platform.python_version(),
         "prefix": sys.prefix,
         "torch_version": getattr(sys.modules.get("torch"), "__version__", None),
+        "has_legacy_nccl": getattr(c10d, "_NCCL_LEGACY_AVAILABLE", True),
+        "oneccl_version": _package_version("oneccl"),
         "backends": backends,
         "cuda_devices": [] if "nccl" in obstacles else _gpu_names("nccl"),
         "xpu_devices": [] if "xccl" in obstacles else _gpu_names("xccl"),
         "obstacles": obstacles,
     }
+
+
+def _package_version(name: str) -> str | None:
+    from importlib import metadata
+
+    return next((package.version for package in metadata.distributions(name=name)), None)
 
 
 def _gpu_names(backend: str) -> list[str]:

@@ -10,6 +10,8 @@ import signal
 import socket
 import struct
 import threading
+import time
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 VERSION = 2
@@ -32,6 +34,8 @@ class Link:
     def __init__(self) -> None:
         self.step: int | None = None
         """The step that the host is in, while a run is busy."""
+        self._queued: set[Callable[[], bool]] = set()
+        """For each mark in the run's queued work: whether it has been reached."""
         self._socket = _connect(os.environ["P2PFUZZ_CONNECT"])
         self._sending = threading.RLock()
         self._signals: int | None = None
@@ -66,8 +70,13 @@ class Link:
         """Sends a run's last message, which no heartbeat follows."""
         with self._sending:
             self.step = None
+            self._queued = set()
             self._report_continued()
             self.send(name, **fields)
+
+    def expect(self, is_finished: Callable[[], bool]) -> None:
+        """Counts it as progress when some queued work finishes while the host waits."""
+        self._queued.add(is_finished)
 
     def receive(self) -> tuple[str, Any]:
         (length,) = _HEADER.unpack(self._read(_HEADER.size))
@@ -93,6 +102,7 @@ class Link:
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCONT, lambda *_: None)
         threading.Thread(target=self._watch, daemon=True).start()
+        threading.Thread(target=self._watch_queue, daemon=True).start()
 
     def linger(self) -> NoReturn:
         """Stays until the supervisor hangs up, so that no peer is blamed for losing this rank."""
@@ -111,6 +121,23 @@ class Link:
                 if self.step is not None:
                     self.send("at", step=self.step)
         _end()
+
+    def _watch_queue(self) -> None:
+        """Asking a device may block, so the heartbeat's thread doesn't."""
+        while True:
+            step = self.step
+            time.sleep(HEARTBEAT_MILLIS / 1000)
+            queued = self._queued
+            if step is None or step != self.step:
+                continue
+            finished = set()
+            # A device's error is for the host's own next call to report.
+            with contextlib.suppress(RuntimeError):
+                finished = {is_finished for is_finished in queued.copy() if is_finished()}
+            queued -= finished
+            with self._sending:
+                if finished and self.step is not None:
+                    self.send("draining")
 
     def _report_continued(self) -> None:
         with contextlib.suppress(BlockingIOError):

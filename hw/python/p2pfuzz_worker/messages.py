@@ -76,6 +76,7 @@ class Config(TypedDict):
     eager: bool
     share_gpu: bool
     no_floats: str | None
+    no_views: str | None
     scratch: str
     dtypes: dict[str, str]
     specials: dict[str, list[int]]

@@ -8,7 +8,7 @@ import torch
 
 from . import world
 from .describe import describe
-from .execution import LIBRARY_STEPS, Execution, Resources
+from .execution import LIBRARY_STEPS, STEPS_PER_MARK, Execution, Resources
 from .link import Link
 from .messages import Formula, Start, Step, Trouble
 from .payload import Payload
@@ -63,7 +63,9 @@ class Rank:
             verifier=Verifier(payload, config),
             # oneCCL 2021 writes past an all-reduce with under 16 bytes for each member.
             operands=[torch.zeros(4 * size, device=device) for size in sizes],
+            link=link,
             no_floats=config["no_floats"],
+            no_views=config["no_views"],
         )
 
     def describe(self) -> None:
@@ -82,6 +84,8 @@ class Rank:
             for link.step, step in enumerate(steps):
                 ((kind, operands),) = step.items()
                 execution.take(link.step, kind, operands)
+                if link.step % STEPS_PER_MARK == STEPS_PER_MARK - 1:
+                    execution.note_progress()
             link.step, kind = len(steps), ""
             diffs, guard_hits = execution.verify()
         except Trouble:

@@ -5,7 +5,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use oneccl_sys::Install;
+use oneccl_sys::{Install, Release};
 
 use super::{Device, settings};
 use crate::{Recipe, Transport};
@@ -59,10 +59,9 @@ pub fn variables_for(device: Device, is_local: bool) -> Vec<Variable> {
 }
 
 /// Gives torch's XCCL ranks the variables, switches and settings of oneCCL on GPUs.
-pub(crate) fn set_up_xccl(recipe: &mut Recipe, is_local: bool) {
+pub(crate) fn set_up_xccl(recipe: &mut Recipe, is_local: bool, release: Option<Release>) {
     set_defaults(recipe, variables_for(Device::Gpu, is_local));
-    recipe.switches = settings::switches(Device::Gpu);
-    recipe.settings = settings::variable_settings(Device::Gpu);
+    settings::offer(recipe, Device::Gpu, release);
     recipe.queued = true;
 }
 

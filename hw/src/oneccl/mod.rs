@@ -25,6 +25,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::environment::set_up_xccl;
 pub use self::environment::variables_for;
 pub use self::memory_sharing::memory_sharing;
+use crate::launcher::MpiFamily;
 use crate::protocol::{Trouble, TroubleKind};
 use crate::{Driver, Launcher, Options, Recipe, Session, Transport, emulator};
 
@@ -58,8 +59,6 @@ struct Config {
     transport: Transport,
     device: Device,
     as_torch: Option<TorchRelease>,
-    /// The emulator's options, as command-line words.
-    emulator: Option<String>,
 }
 
 /// How to build and run a C++ program of one's own as this backend's ranks would run.
@@ -92,7 +91,12 @@ impl OneCcl {
     /// The way to run another program on this machine with this install, device and transport.
     pub fn standalone(&self) -> Result<Standalone, BackendError> {
         let (install, mut recipe) = (self.install()?, Recipe::default());
-        self.set_environment(&mut recipe, &install, self.transport_under(None), true)?;
+        self.set_environment(
+            &mut recipe,
+            &install,
+            self.transport.unwrap_or(Transport::Ofi),
+            true,
+        )?;
         Ok(Standalone { install, recipe })
     }
 
@@ -110,12 +114,6 @@ impl OneCcl {
         environment::apply(recipe, install, self.device, transport, is_local);
         self.emulator().map_or(Ok(()), |emulator| emulator.add_to(&mut recipe.environment))
     }
-
-    fn transport_under(&self, launcher: Option<&Launcher>) -> Transport {
-        let users = std::env::var("CCL_ATL_TRANSPORT").ok().and_then(|it| Transport::named(&it));
-        let launchers = launcher.filter(|launcher| launcher.is_mpi()).map(|_| Transport::Mpi);
-        self.transport.or(users).or(launchers).unwrap_or(Transport::Ofi)
-    }
 }
 
 impl Driver for OneCcl {
@@ -129,7 +127,8 @@ impl Driver for OneCcl {
 
     fn prepare(&self, session: &Session, options: &Options) -> Result<Recipe, BackendError> {
         let (install, device) = (self.install()?, self.device);
-        let transport = self.transport_under(options.launcher.as_ref());
+        let transport =
+            choose_transport(self.transport, session, options)?.unwrap_or(Transport::Ofi);
         let is_local = options.listen.is_none();
         let mut recipe =
             Recipe::new([options.worker.as_path(), "worker".as_ref(), "oneccl".as_ref()]);
@@ -138,8 +137,7 @@ impl Driver for OneCcl {
             recipe.launcher = Some(Launcher::hydra(find_mpiexec(install.mpi_root())?));
         }
         let (root, as_torch) = (install.root().to_owned(), self.as_torch);
-        let emulator = self.emulator().map(|emulator| emulator.words().join(" "));
-        let config = Config { root, transport, device, as_torch, emulator };
+        let config = Config { root, transport, device, as_torch };
         recipe.config = serde_json::to_value(config)
             .map_err(|cause| BackendError::Failed(format!("cannot use this oneCCL: {cause}")))?;
         let mut forker = Recipe::new([options.worker.as_path(), "worker".as_ref()]).command;
@@ -149,10 +147,8 @@ impl Driver for OneCcl {
         recipe.features = collectives::features(install.release(), device);
         recipe.features.extend((device != Device::Host).then_some(Feature::Streams));
         recipe.exclusions.extend(collectives::exclusion(install.release(), device));
-        recipe.switches = settings::switches(device);
-        recipe.settings = settings::variable_settings(device);
+        settings::offer(&mut recipe, device, Some(install.release()));
         recipe.queued = device != Device::Host;
-        recipe.refusal_prefix = self.emulator().map(|_| emulator::REFUSAL_PREFIX.into());
         recipe.seed_variable = self.emulator().map(|_| emulator::SEED_VARIABLE.into());
         recipe.uses_host_memory = true;
         if device.is_gpu() || as_torch.is_some() {
@@ -173,6 +169,26 @@ impl Driver for OneCcl {
             probe(session, options, &recipe)?;
         }
         Ok(recipe)
+    }
+}
+
+/// The transport that the user asked for, or else the one that goes with an MPI launcher.
+pub(crate) fn choose_transport(
+    chosen: Option<Transport>,
+    session: &Session,
+    options: &Options,
+) -> Result<Option<Transport>, BackendError> {
+    let inherited = std::env::var("CCL_ATL_TRANSPORT").ok().and_then(|it| Transport::named(&it));
+    let family = options.launcher.as_ref().and_then(|launcher| launcher.mpi_family(session));
+    match (chosen.or(inherited), family) {
+        (Some(Transport::Mpi), Some(MpiFamily::OpenMpi)) => Err(BackendError::Refused(
+            "oneCCL's MPI transport is Intel MPI, whose ranks Open MPI's launcher can't start\n\
+             use --transport ofi, or Intel's mpiexec"
+                .into(),
+        )),
+        (None, Some(MpiFamily::OpenMpi)) => Ok(Some(Transport::Ofi)),
+        (None, Some(MpiFamily::Hydra)) => Ok(Some(Transport::Mpi)),
+        (asked, _) => Ok(asked),
     }
 }
 

@@ -15,7 +15,7 @@ use super::collectives::Member;
 use super::rendezvous::Rendezvous;
 use super::streams::Streams;
 use crate::protocol::{Collective, Op, Start};
-use crate::worker::Connection;
+use crate::worker::{Connection, Progress};
 
 /// What a barrier, or a collective with no operands, sums for each member. Nothing guards that
 /// memory, and oneCCL 2021 writes past an all-reduce whose size is no multiple of this.
@@ -55,6 +55,7 @@ struct Posted {
 
 pub(super) struct Posting {
     rendezvous: Rendezvous,
+    progress: Progress,
     world: World,
     rank: Rank,
     as_torch: Option<TorchRelease>,
@@ -81,6 +82,7 @@ impl Posting {
         buffers.stream().upload(&operand, 0..operand.size(), |bytes| bytes.fill(0))?;
         let mut posting = Self {
             rendezvous,
+            progress: connection.progress(),
             world: start.world.clone(),
             rank: start.rank,
             as_torch: config.as_torch,
@@ -240,6 +242,12 @@ impl Posting {
         request.map_or(Ok(()), Request::wait)
     }
 
+    /// A mark behind all that is now queued, on each stream that this run has used.
+    pub fn mark_streams(&self, compute: &Stream) -> Result<Vec<Mark>, Error> {
+        let used = self.comms.values().filter(|comm| comm.last_post.is_some());
+        used.filter_map(|comm| comm.stream.as_ref()).chain([compute]).map(Stream::mark).collect()
+    }
+
     /// Waits on every outstanding event, then on every queue.
     pub fn synchronize(&mut self, streams: &mut Streams) -> Result<(), Error> {
         self.wait_on_comms()?;
@@ -257,6 +265,7 @@ impl Posting {
     fn wait_on_comms(&mut self) -> Result<(), Error> {
         while let Some(&post) = self.unwaited.first() {
             self.wait_on_events(post)?;
+            self.progress.expect(|| true);
         }
         let mut streams = self.comms.values_mut().filter_map(|comm| comm.stream.as_mut());
         streams.try_for_each(Stream::synchronize)

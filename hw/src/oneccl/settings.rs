@@ -2,9 +2,11 @@
 
 use std::env;
 
+use oneccl_sys::Release;
 use p2pfuzz_schedule::{Setting, Switch};
 
 use super::Device;
+use crate::Recipe;
 
 /// Tried on each finding, as workarounds.
 const ANY_DEVICE_SWITCHES: [(&str, &str); 2] = [("CCL_STRICT_ORDER", "1"), ("CCL_OP_SYNC", "1")];
@@ -54,19 +56,37 @@ const GPU_SETTINGS: &[Choices] = &[
     ("CCL_ZE_PT2PT_READ", &["0"]),
 ];
 
-/// The settings that are tried on each finding, less those already in force.
-pub(super) fn switches(device: Device) -> Vec<Switch> {
-    let for_gpus = GPU_SWITCHES.into_iter().filter(|_| device.is_gpu());
-    for_gpus
-        .chain(ANY_DEVICE_SWITCHES)
-        .filter(|(name, value)| env::var_os(name).is_none_or(|users| users != *value))
-        .map(|(name, value)| Switch(vec![(name.into(), value.into())]))
-        .collect()
+/// Whether `release` reads this variable. One that isn't known is taken to be recent.
+fn is_read_by(name: &str, release: Option<Release>) -> bool {
+    !name.starts_with("CCL_SYCL_PT2PT_") || release.is_none_or(|it| it >= Release([2021, 16, 0]))
 }
 
-/// What a campaign may vary.
-pub(super) fn variable_settings(device: Device) -> Vec<Setting> {
+/// Gives `recipe` the switches that aren't in force yet, and the settings that a campaign may vary.
+pub(super) fn offer(recipe: &mut Recipe, device: Device, release: Option<Release>) {
+    let for_gpus = GPU_SWITCHES.into_iter().filter(|_| device.is_gpu());
+    recipe.switches = (for_gpus.chain(ANY_DEVICE_SWITCHES))
+        .filter(|(name, _)| is_read_by(name, release))
+        .filter(|(name, value)| env::var_os(name).is_none_or(|users| users != *value))
+        .map(|(name, value)| Switch(vec![(name.into(), value.into())]))
+        .collect();
     let own = if device.is_gpu() { GPU_SETTINGS } else { NO_GPU_SETTINGS };
-    let all = own.iter().chain(ANY_DEVICE_SETTINGS);
-    all.map(|&(name, values)| Setting::new(name, values.iter().copied())).collect()
+    recipe.settings = (own.iter().chain(ANY_DEVICE_SETTINGS))
+        .filter(|(name, _)| is_read_by(name, release))
+        .map(|&(name, values)| Setting::new(name, values.iter().copied()))
+        .collect();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_release_is_offered_only_the_variables_that_it_reads() {
+        for (release, count) in [([2021, 15, 2], 0), ([2021, 16, 1], 3)] {
+            let mut recipe = Recipe::default();
+            offer(&mut recipe, Device::Gpu, Some(Release(release)));
+            let offered = format!("{:?}{:?}", recipe.switches, recipe.settings);
+            assert_eq!(offered.matches("CCL_SYCL_PT2PT_").count(), count, "{offered}");
+        }
+    }
 }

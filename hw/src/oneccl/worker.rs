@@ -17,6 +17,10 @@ use crate::Transport;
 use crate::protocol::{Description, Reply, Request, Start, Step, Trouble, TroubleKind};
 use crate::worker::Connection;
 
+/// A long run marks its streams this often, to show that they drain. A short one is left exactly as
+/// a program would run it.
+const STEPS_PER_MARK: u32 = 32;
+
 struct Rank {
     buffers: Buffers,
     posting: Posting,
@@ -168,6 +172,11 @@ impl Rank {
                     self.buffers.stream().synchronize()?;
                 }
                 index += 1;
+                if index % STEPS_PER_MARK == 0 {
+                    for mark in self.posting.mark_streams(self.buffers.compute())? {
+                        progress.expect(move || mark.is_reached().unwrap_or(false));
+                    }
+                }
                 progress.enter(index);
             }
             let (diffs, guard_hits) = self.buffers.compare()?;
@@ -250,7 +259,6 @@ fn describe(
         ("transport", Some(config.transport.name().into())),
         ("device", Some(config.device.name().into())),
         ("driver", device.as_ref().map(|device| device.driver.clone())),
-        ("emulator", config.emulator.clone()),
         ("api", config.uses_c_api().then(|| "c".into())),
         ("as-torch", config.as_torch.map(|release| release.to_string())),
     ];

@@ -54,7 +54,7 @@ pub enum Engine {
 pub enum Outcome {
     /// Every byte arrived.
     Passed,
-    /// The driver doesn't promise this access, so it wasn't tried.
+    /// The driver denies this access, so it wasn't tried.
     NoAccess,
     /// The copy reported success and delivered something else.
     Corrupt {

@@ -104,14 +104,15 @@ impl LevelZero {
         &self.inventory
     }
 
-    /// Has each GPU read and write each other's memory, on each kind of engine.
+    /// Has each GPU read and write each other's memory, on each kind of engine. Only a pair for
+    /// which the driver denies access is left out.
     pub fn test_peer_copies(&self) -> Vec<PeerCopy> {
         let all = 0..self.devices.len();
         let pairs = all.clone().flat_map(|device| all.clone().map(move |peer| (device, peer)));
         let mut tester = copy::Tester::new(&self.devices);
         let mut copies = Vec::new();
         for (device, peer) in pairs.filter(|(device, peer)| device != peer) {
-            let reachable = self.inventory.peer_access[device][peer] == Some(true);
+            let reachable = self.inventory.peer_access[device][peer] != Some(false);
             copies.extend(tester.test_pair(device, peer, reachable));
         }
         copies
@@ -127,7 +128,7 @@ fn find_gpus(loader: &Loader) -> Result<Vec<(Device, Gpu)>, Error> {
             let gpu = Gpu {
                 name: properties.name,
                 device_id: properties.device_id,
-                driver: version.map(|version| version.to_string()),
+                driver: version.clone(),
                 pci_address: device.pci_address().map(|address| address.to_string()),
                 memory_bytes: device.memory_bytes(),
                 integrated: properties.integrated,

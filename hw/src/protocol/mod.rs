@@ -12,6 +12,7 @@
 //!   described, ready   -->
 //!                      <--  run             again and again
 //!   at                 -->                  every HEARTBEAT while busy
+//!   draining           -->                  when queued work has finished
 //!   done               -->
 //!                      <--  look_again      only after a diff
 //!   healed             -->
@@ -60,6 +61,8 @@ pub const SETTING_PREFIXES: [&str; 13] = [
     "CUDA_VISIBLE_",
     "PYTORCH_",
 ];
+/// Reports list this too. It is no setting, since a stored finding may give those to ranks.
+pub(crate) const PRELOAD_VAR: &str = "LD_PRELOAD";
 /// The variables that give a worker its rank and the number of workers. The first pair that is
 /// set counts, so a launcher started by another launcher comes before it.
 pub const PLACE_VARS: [(&str, &str); 5] = [
@@ -156,6 +159,8 @@ pub enum Reply {
         /// The index of the step that its host is in; one past the last while it compares.
         step: u32,
     },
+    /// Its host is still in the same step, but work that it queued earlier has finished.
+    Draining {},
     /// It got `SIGCONT`, so it may have been stopped from outside. This comes before its next reply.
     Continued {},
     /// It finished a run.

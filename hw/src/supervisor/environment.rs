@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use p2pfuzz_schedule::{Environment, Facts, Library, Rank};
+use p2pfuzz_schedule::{Device, Environment, Facts, Library, Rank};
 
 use super::setup::Setup;
 use super::team::Team;
 use crate::process::{printable, safe_to_show};
-use crate::protocol::{Description, SETTING_PREFIXES};
-use crate::{Launcher, packages, secrets};
+use crate::protocol::{Description, PRELOAD_VAR, SETTING_PREFIXES};
+use crate::{Launcher, emulator, packages, secrets};
 
 /// How the file names of communication libraries, device runtimes and drivers begin.
 const LIBRARY_PREFIXES: [&str; 18] = [
@@ -37,11 +37,19 @@ pub(super) fn assemble(team: &Team, setup: &Setup) -> Environment {
     let ranks = team.launch.world.ranks as usize;
     let descriptions = &team.connections.descriptions[..ranks];
     let facts = merge(descriptions, |of_rank| &of_rank.facts, |_, value| safe_to_show(value));
-    let facts = Facts {
+    let mut facts = Facts {
         launcher: setup.launcher().map(Launcher::to_string),
         machines: Some(BTreeSet::from_iter(&team.hosts[..ranks]).len()),
         ..facts.into()
     };
+    let uses_intel_gpus =
+        facts.device.is_some_and(Device::is_gpu) || facts.other.contains_key("xpu");
+    let machine = descriptions.iter().find_map(|it| it.settings.get(emulator::VARIABLE));
+    if let Some(machine) = machine.filter(|_| uses_intel_gpus) {
+        facts.device = Some(Device::Emulated);
+        facts.emulator_options =
+            emulator::Options::of_variable(machine).unwrap_or_default().words();
+    }
     let device = |(description, rank): (&Description, Rank)| {
         Some(format!("rank {rank}: {}", printable(description.device.as_ref()?)))
     };
@@ -55,7 +63,9 @@ pub(super) fn assemble(team: &Team, setup: &Setup) -> Environment {
         }
     };
     let mut settings = merge(descriptions, |of_rank| &of_rank.settings, show_setting);
-    settings.retain(|name, _| SETTING_PREFIXES.iter().any(|prefix| name.starts_with(prefix)));
+    settings.retain(|name, _| {
+        name == PRELOAD_VAR || SETTING_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    });
     Environment {
         facts,
         devices: descriptions.iter().zip(0..).filter_map(device).collect(),

@@ -1,17 +1,21 @@
 //! What a driver needs, found once, and what follows from it for every launch.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::process::Command;
+use std::time::Instant;
 
 use p2pfuzz_schedule::{BackendError, Plan};
 
 use super::start::LAUNCHED_START_TIME;
 use crate::process::safe_to_show;
 use crate::protocol::PLACE_VARS;
-use crate::{Driver, Launcher, Options, Recipe, Session, available_memory};
+use crate::{Driver, Launcher, Options, Recipe, Session, available_memory, emulator};
 
 /// More processes than this would bring one machine down rather than test it.
 const MOST_LOCAL_RANKS: u32 = 256;
+/// Emulated GPUs touch this file in the session's folder whenever they get work done.
+const PROGRESS_FILE: &str = "emulator-progress";
 const MIB: u64 = 1 << 20;
 
 pub(super) struct Setup {
@@ -25,7 +29,12 @@ pub(super) struct Setup {
 impl Setup {
     pub fn prepare(driver: &dyn Driver, options: &Options) -> Result<Self, BackendError> {
         let session = Session::new(options)?;
-        let recipe = driver.prepare(&session, options)?;
+        let mut recipe = driver.prepare(&session, options)?;
+        // Any backend's ranks may be on the emulator: under `emulate`, or through their launcher.
+        recipe.refusal_prefix.get_or_insert_with(|| emulator::REFUSAL_PREFIX.into());
+        let progress = session.dir().join(PROGRESS_FILE);
+        File::create(&progress).map_err(|cause| BackendError::Failed(cause.to_string()))?;
+        recipe.environment.insert(emulator::PROGRESS_VARIABLE.into(), progress.into());
         let mut setup = Self { options: options.clone(), recipe, fixed_size: None, session };
         if let Some(launcher) = setup.launcher().filter(|launcher| !launcher.takes_ranks()) {
             setup.fixed_size = Some(setup.count_workers(launcher)?);
@@ -80,6 +89,12 @@ impl Setup {
             command.env("TMPDIR", self.session.dir());
         }
         command
+    }
+
+    /// When an emulated GPU last got work done.
+    pub fn emulator_last_worked(&self) -> Option<Instant> {
+        let touched = self.session.dir().join(PROGRESS_FILE).metadata().ok()?.modified().ok()?;
+        Instant::now().checked_sub(touched.elapsed().ok()?)
     }
 
     pub fn max_ranks(&self) -> Option<u32> {

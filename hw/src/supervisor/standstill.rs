@@ -18,7 +18,7 @@ use crate::protocol::HEARTBEAT;
 const MOST_TIMEOUTS: u32 = 3;
 const MOST_EXTRA_TIME: Duration = Duration::from_secs(10);
 
-/// The time since any rank last reached another step.
+/// The time since any rank last reached another step, or any device finished queued work.
 pub(super) struct Standstill {
     /// When that was, or when the last sleep that a rank is in will end.
     pub start: Instant,

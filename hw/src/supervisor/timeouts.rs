@@ -1,7 +1,9 @@
 //! How long the ranks may stand still before that is a hang.
 //!
-//! The clock runs from the last time that any rank reached another step, so a long schedule needs
-//! no longer deadline than a short one. What one step may take follows the bytes to be moved, the
+//! The clock runs from the last time that any rank reached another step or any queue moved, so a
+//! long schedule needs no longer deadline than a short one.
+//!
+//! What one step may take follows the bytes to be moved, the
 //! communicators to be made, and the longest standstills of recent runs that finished.
 
 use std::collections::HashSet;

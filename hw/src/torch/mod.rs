@@ -4,16 +4,18 @@ mod python;
 mod settings;
 mod worker;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use p2pfuzz_schedule::{BackendError, CollectiveKind, Dtype, Feature, Reduction, TorchRelease};
+use p2pfuzz_schedule::{
+    BackendError, CollectiveKind, Dtype, Exclusion, Feature, Reduction, TorchRelease,
+};
 use serde::{Deserialize, Serialize};
 
 pub use python::{Probe, probe, pythons};
 
 use self::worker::Config;
-use crate::oneccl::find_mpiexec;
+use crate::oneccl::{choose_transport, find_mpiexec};
 use crate::{Driver, Launcher, Options, Recipe, Session, Transport};
 
 /// How long NCCL may take over a communicator and its connections.
@@ -104,15 +106,12 @@ impl Torch {
         self.eager && self.backend == TorchBackend::Nccl
     }
 
-    /// Whether this release of torch makes NCCL's communicators at once without being asked.
-    fn is_eager_release(&self, session: &Session, python: &Path, probe: Option<&Probe>) -> bool {
-        if self.backend != TorchBackend::Nccl {
-            return false;
-        }
-        // Ranks on other machines have Python at the same path.
-        let probe = probe.cloned().or_else(|| python::probe(session, python).ok());
-        let release = probe.and_then(|probe| probe.torch_version?.parse::<TorchRelease>().ok());
-        release.is_some_and(|it| it.has_eager_nccl(user_setting("TORCH_DIST_USE_NCCL2").as_deref()))
+    /// Whether `nccl` is torch's second implementation of it; see [`TorchRelease::uses_nccl2`].
+    fn uses_nccl2(&self, probe: &Probe) -> bool {
+        let asked = user_setting("TORCH_DIST_USE_NCCL2");
+        let uses_it =
+            |torch: TorchRelease| torch.uses_nccl2(asked.as_deref(), probe.has_legacy_nccl);
+        self.backend == TorchBackend::Nccl && probe.torch_release().is_some_and(uses_it)
     }
 
     fn shares_gpu(&self) -> bool {
@@ -147,21 +146,25 @@ impl Torch {
     fn set_up_xccl(
         &self,
         recipe: &mut Recipe,
+        session: &Session,
         options: &Options,
         probe: Option<&Probe>,
     ) -> Result<(), BackendError> {
         recipe.lazy_setup = XCCL_SETUP;
-        crate::oneccl::set_up_xccl(recipe, options.listen.is_none());
+        crate::oneccl::set_up_xccl(
+            recipe,
+            options.listen.is_none(),
+            probe.and_then(Probe::oneccl_release),
+        );
         let prefix = probe.map(|probe| probe.prefix.as_path());
         if let Some(providers) = prefix.and_then(oneccl_sys::fabric_providers) {
             recipe.set_default("FI_PROVIDER_PATH", providers);
         }
-        if let Some(transport) = self.transport {
+        let transport = choose_transport(self.transport, session, options)?;
+        if let Some(transport) = transport {
             recipe.environment.insert("CCL_ATL_TRANSPORT".into(), transport.name().into());
         }
-        let inherits_mpi = std::env::var_os("CCL_ATL_TRANSPORT").is_some_and(|name| name == "mpi");
-        let uses_mpi = self.transport.map_or(inherits_mpi, |chosen| chosen == Transport::Mpi);
-        if uses_mpi && options.launcher.is_none() {
+        if transport == Some(Transport::Mpi) && options.launcher.is_none() {
             let sourced = std::env::var_os("I_MPI_ROOT").map(PathBuf::from);
             let mpiexec = find_mpiexec(sourced.as_deref().into_iter().chain(prefix))?;
             if let Some(root) = mpiexec.ancestors().nth(2) {
@@ -199,20 +202,36 @@ impl Driver for Torch {
         recipe.read_after_fork = settings::READ_AFTER_IMPORT.map(String::from).into();
         recipe.features = self.backend.features();
 
-        let is_eager = self.is_eager() || self.is_eager_release(session, &python, probe.as_ref());
+        // Ranks on other machines have the same Python at the same path.
+        let differs_by_release = self.backend != TorchBackend::Gloo;
+        let install = probe
+            .clone()
+            .or_else(|| differs_by_release.then(|| python::probe(session, &python).ok())?);
+        let uses_nccl2 = install.as_ref().is_some_and(|install| self.uses_nccl2(install));
+        let is_eager = self.is_eager() || uses_nccl2;
         recipe.profile = is_eager.then(|| EAGER_PROFILE.into());
         let no_floats = settings::nan_check(self.backend, &user_setting);
         recipe.exclusions =
             no_floats.as_deref().map(settings::float_exclusions).unwrap_or_default();
+        let no_views = uses_nccl2.then_some("this torch's NCCL takes only contiguous tensors");
+        recipe.exclusions.extend(no_views.map(|reason| Exclusion::new("strided", reason)));
         recipe.config =
-            Config::new(is_eager, self.shares_gpu(), no_floats, session.dir()).to_json();
+            Config::new(is_eager, self.shares_gpu(), no_floats, no_views, session.dir()).to_json();
         recipe.max_ranks = probe.as_ref().map(|probe| probe.devices(self.backend).len() as u32);
         match self.backend {
             TorchBackend::Gloo => recipe.uses_host_memory = true,
             TorchBackend::Nccl => self.set_up_nccl(&mut recipe, options)?,
-            TorchBackend::Xccl => self.set_up_xccl(&mut recipe, options, probe.as_ref())?,
+            TorchBackend::Xccl => {
+                self.set_up_xccl(&mut recipe, session, options, install.as_ref())?
+            }
         }
-        recipe.settings.extend(settings::to_vary(self.backend, self.shares_gpu(), &user_setting));
+        let release = install.as_ref().and_then(Probe::torch_release);
+        recipe.settings.extend(settings::to_vary(
+            self.backend,
+            release,
+            self.shares_gpu(),
+            &user_setting,
+        ));
         Ok(recipe)
     }
 }

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use p2pfuzz_schedule::BackendError;
+use oneccl_sys::Release;
+use p2pfuzz_schedule::{BackendError, TorchRelease};
 use serde::{Deserialize, Serialize};
 
 use super::{TorchBackend, worker};
@@ -30,6 +31,10 @@ pub struct Probe {
     pub prefix: PathBuf,
     /// The release of its torch, if that can be imported.
     pub torch_version: Option<String>,
+    /// Whether that torch, if it has NCCL, still has the implementation that releases before 2.15 use.
+    pub has_legacy_nccl: bool,
+    /// The release of the oneCCL that pip has put beside it.
+    pub oneccl_version: Option<String>,
     /// The backends that torch was built with. A torch that is too old has none.
     pub backends: Vec<TorchBackend>,
     /// The names of the GPUs that NCCL can use.
@@ -41,6 +46,15 @@ pub struct Probe {
 }
 
 impl Probe {
+    pub(super) fn torch_release(&self) -> Option<TorchRelease> {
+        self.torch_version.as_ref()?.parse().ok()
+    }
+
+    pub(super) fn oneccl_release(&self) -> Option<Release> {
+        let mut numbers = self.oneccl_version.as_ref()?.split('.').map_while(|it| it.parse().ok());
+        Some(Release([numbers.next()?, numbers.next()?, numbers.next().unwrap_or(0)]))
+    }
+
     /// The names of the GPUs that `backend` can use.
     pub fn devices(&self, backend: TorchBackend) -> &[String] {
         match backend {

@@ -1,6 +1,6 @@
 //! The variables of torch and its libraries: those to vary, and those that change what is valid.
 
-use p2pfuzz_schedule::{BackendError, CollectiveKind, Dtype, Exclusion, Setting};
+use p2pfuzz_schedule::{BackendError, CollectiveKind, Dtype, Exclusion, Setting, TorchRelease};
 
 use super::TorchBackend;
 
@@ -33,12 +33,11 @@ const TORCH_ON_NCCL: &[Choices] = &[
     ("TORCH_NCCL_USE_COMM_NONBLOCKING", &["1"]),
     ("PYTORCH_CUDA_ALLOC_CONF", &["expandable_segments:True", "backend:cudaMallocAsync"]),
 ];
-/// From `ProcessGroupXCCL.hpp` in intel/torch-xpu-ops, and torch's allocator for all devices.
-const TORCH_ON_XCCL: &[Choices] = &[
-    ("TORCH_XCCL_HIGH_PRIORITY", &["1"]),
-    ("TORCH_XCCL_XPU_EVENT_CACHE", &["0"]),
-    (ALLOCATOR, &["expandable_segments:True"]),
-];
+/// From `ProcessGroupXCCL.hpp` in intel/torch-xpu-ops.
+const XCCL_STREAMS: &[Choices] =
+    &[("TORCH_XCCL_HIGH_PRIORITY", &["1"]), ("TORCH_XCCL_XPU_EVENT_CACHE", &["0"])];
+/// torch's allocator for all devices.
+const TORCH_ON_XCCL: &[Choices] = &[(ALLOCATOR, &["expandable_segments:True"])];
 /// Huge pages for large tensors, from `c10/core/impl/alloc_cpu.cpp`. Gloo's own variables pick an
 /// interface, need certificates, or are among [`BLOCKING`].
 const TORCH_ON_GLOO: &[Choices] = &[("THP_MEM_ALLOC_ENABLE", &["1"])];
@@ -61,10 +60,18 @@ const BLOCKING: [(&str, &[TorchBackend], &str); 5] = [
 pub(super) type UserSettings<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// What a campaign may vary, besides oneCCL's own settings.
-pub(super) fn to_vary(backend: TorchBackend, shares_gpu: bool, user: UserSettings) -> Vec<Setting> {
+pub(super) fn to_vary(
+    backend: TorchBackend,
+    release: Option<TorchRelease>,
+    shares_gpu: bool,
+    user: UserSettings,
+) -> Vec<Setting> {
     let tables: &[&[Choices]] = match backend {
         TorchBackend::Nccl if shares_gpu => &[NCCL, TORCH_ON_NCCL],
         TorchBackend::Nccl => &[NCCL, NCCL_BETWEEN_GPUS, TORCH_ON_NCCL],
+        TorchBackend::Xccl if release.is_none_or(TorchRelease::has_xccl_stream_settings) => {
+            &[XCCL_STREAMS, TORCH_ON_XCCL]
+        }
         TorchBackend::Xccl => &[TORCH_ON_XCCL],
         TorchBackend::Gloo => &[TORCH_ON_GLOO],
     };
@@ -143,9 +150,18 @@ mod tests {
     }
 
     #[test]
+    fn xccl_is_offered_only_the_variables_of_its_release() {
+        let offers_streams = |minor| {
+            let settings = to_vary(Xccl, Some(TorchRelease(2, minor)), false, &only(""));
+            settings.iter().any(|setting| setting.name.starts_with("TORCH_XCCL_"))
+        };
+        assert!(!offers_streams(9) && offers_streams(10));
+    }
+
+    #[test]
     fn the_users_allocator_options_are_not_overridden_under_their_other_name() {
         let varies_allocator = |setting| {
-            let settings = to_vary(Nccl, true, &only(setting));
+            let settings = to_vary(Nccl, None, true, &only(setting));
             settings.iter().any(|setting| setting.name.contains("ALLOC_CONF"))
         };
         assert!(varies_allocator("") && !varies_allocator("PYTORCH_ALLOC_CONF=x"));

@@ -64,6 +64,8 @@ pub(super) struct Config {
     share_gpu: bool,
     /// Why floats must not be sent, if they mustn't.
     no_floats: Option<String>,
+    /// The same for views that aren't contiguous.
+    no_views: Option<&'static str>,
     scratch: String,
     dtypes: BTreeMap<Dtype, &'static str>,
     specials: BTreeMap<Dtype, [u64; 8]>,
@@ -75,12 +77,19 @@ pub(super) struct Config {
 }
 
 impl Config {
-    pub fn new(eager: bool, share_gpu: bool, no_floats: Option<String>, scratch: &Path) -> Self {
+    pub fn new(
+        eager: bool,
+        share_gpu: bool,
+        no_floats: Option<String>,
+        no_views: Option<&'static str>,
+        scratch: &Path,
+    ) -> Self {
         let dtypes = Dtype::BASIC.iter().copied();
         Self {
             eager,
             share_gpu,
             no_floats,
+            no_views,
             scratch: scratch.to_string_lossy().into_owned(),
             dtypes: dtypes.clone().map(|dtype| (dtype, dtype.torch_name())).collect(),
             specials: dtypes.filter_map(|d| Some((d, payload::special_values(d)?))).collect(),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{env, fs, io, process, thread};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -34,10 +34,15 @@ pub struct Connection {
 #[derive(Clone)]
 pub struct Progress(Arc<Shared>);
 
+/// Says whether some work that was queued on a device has finished.
+type IsFinished = Box<dyn Fn() -> bool + Send>;
+
 struct Shared {
     socket: OwnedFd,
     sending: Mutex<()>,
     step: AtomicU32,
+    /// The work of this run that hasn't been seen to finish.
+    queued: Mutex<Vec<IsFinished>>,
     /// Set by `SIGCONT`, until the supervisor has been told.
     was_continued: Arc<AtomicBool>,
 }
@@ -59,6 +64,7 @@ impl Connection {
             socket,
             sending: Mutex::new(()),
             step: IDLE.into(),
+            queued: Mutex::default(),
             was_continued: Arc::default(),
         });
         let (rank, size) = super::place();
@@ -69,6 +75,8 @@ impl Connection {
         signal_hook::flag::register(SIGCONT, connection.shared.was_continued.clone())?;
         let shared = connection.shared.clone();
         thread::Builder::new().name("heartbeat".into()).spawn(move || shared.beat())?;
+        let shared = connection.shared.clone();
+        thread::Builder::new().name("queue".into()).spawn(move || shared.watch_queue())?;
         if let Some(folder) = env::var_os(OUTPUT_VAR) {
             // Without a pipe of its own, its output goes to its launcher as before.
             let _ = send_output_to(&Path::new(&folder).join(rank.to_string()));
@@ -93,9 +101,10 @@ impl Connection {
 
     /// Sends a reply. Any but `put` and `get` also says that the rank is no longer busy.
     pub fn send(&self, reply: &Reply) {
-        let _sending = self.shared.sending.lock().unwrap_or_else(PoisonError::into_inner);
+        let _sending = lock(&self.shared.sending);
         if !matches!(reply, Reply::Put { .. } | Reply::Get { .. }) {
             self.shared.step.store(IDLE, Ordering::Relaxed);
+            lock(&self.shared.queued).clear();
         }
         self.shared.report_continued();
         self.shared.write(reply);
@@ -122,6 +131,12 @@ impl Progress {
     pub fn enter(&self, step: u32) {
         self.0.step.store(step, Ordering::Relaxed);
     }
+
+    /// Counts it as progress when some queued work finishes while the host waits in one step.
+    /// Another thread asks `is_finished`, and only during such a wait.
+    pub fn expect(&self, is_finished: impl Fn() -> bool + Send + 'static) {
+        lock(&self.0.queued).push(Box::new(is_finished));
+    }
 }
 
 impl Shared {
@@ -137,6 +152,27 @@ impl Shared {
         }
     }
 
+    /// Asking a device may block, so the heartbeat's thread doesn't.
+    fn watch_queue(&self) -> ! {
+        let step = || self.step.load(Ordering::Relaxed);
+        loop {
+            let before = step();
+            thread::sleep(HEARTBEAT);
+            if before == IDLE || before != step() {
+                continue;
+            }
+            let mut queued = std::mem::take(&mut *lock(&self.queued));
+            let finished = queued.extract_if(.., |is_finished| is_finished()).count();
+            let _sending = lock(&self.sending);
+            if step() != IDLE {
+                lock(&self.queued).append(&mut queued);
+                if finished > 0 {
+                    self.write(&Reply::Draining {});
+                }
+            }
+        }
+    }
+
     fn beat(&self) -> ! {
         let interval = Timespec::try_from(HEARTBEAT).ok();
         loop {
@@ -145,7 +181,7 @@ impl Shared {
             if closed.is_ok_and(|count| count > 0) {
                 die();
             }
-            let _sending = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
+            let _sending = lock(&self.sending);
             self.report_continued();
             match self.step.load(Ordering::Relaxed) {
                 IDLE => {}
@@ -153,6 +189,10 @@ impl Shared {
             }
         }
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn send_output_to(pipe: &Path) -> io::Result<()> {

@@ -49,6 +49,7 @@ pub(super) fn write(program: &Program, options: &Options, frame: &Frame) -> Stri
         statements => python.ranks(program),
         streams => plan.has_streams(),
         cpu => options.is_for_gloo(),
+        needed_device => options.setup.torch_device.unwrap_or_default(),
         eager => options.profile.lazy_connections && !options.profile.lazy_communicators,
         starts_with_some_ranks => !first_communicator_has_every_rank(plan),
         shares_gpu => options.setup.shares_gpu,

@@ -13,9 +13,6 @@ use crate::words::commas;
 /// Refuses a plan that has no faithful program in the chosen language.
 pub(super) fn check(plan: &Plan, options: &Options) -> Result<(), Invalid> {
     let is_python = options.language == Language::Python;
-    if is_python && options.setup.device == Some(Device::Emulated) {
-        return Err(Invalid::new("emulated GPUs can't run torch").help("export it `--to oneccl`"));
-    }
     if !is_python && plan.layouts.iter().any(|layout| !layout.dense) {
         let reason = "oneCCL takes a pointer and a count, so it can't send a view with gaps";
         let help = "export it with `--to torch`, or copy the view into a buffer of its own";

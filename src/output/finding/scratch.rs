@@ -86,6 +86,7 @@ impl<'a> Scratch<'a> {
         let python =
             facts.python_path.as_ref().ok_or("its backend doesn't run on a known Python")?;
         let (ranks, script) = (program.ranks, shell::command([python, &program.file_name]));
+        let emulate = self.setup.emulate();
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
             .and_then(|listener| listener.local_addr())
             .map_err(|cause| format!("there is no free port on loopback: {cause}"))?
@@ -98,12 +99,12 @@ impl<'a> Scratch<'a> {
             Some(launcher) => {
                 let words = launcher.words(ranks);
                 let launcher = shell::command(words.iter().map(|word| word.to_string_lossy()));
-                format!("{launcher} {script}")
+                format!("{emulate}{launcher} {script}")
             }
             None => format!(
                 r#"export WORLD_SIZE={ranks} LOCAL_WORLD_SIZE={ranks}
                 for rank in $(seq 0 {last}); do
-                    RANK=$rank LOCAL_RANK=$rank {script} ||
+                    RANK=$rank LOCAL_RANK=$rank {emulate}{script} ||
                         [ $? -le 128 ] || echo "rank $rank: FAIL: killed by a signal" &
                 done
                 wait"#,

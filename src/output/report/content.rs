@@ -6,19 +6,17 @@ use p2pfuzz_sim::fault::{Defect, Known};
 use super::outline::{Block, Span, code, prose, untrusted};
 use super::values::Values;
 use super::{caveats, escape, experiments, promise, sentences};
+use crate::backends::{Library, ReleaseSource, is_set_at_launch};
 use crate::fuzz::finding::Finding;
 use crate::output::export::Language;
 use crate::output::finding::{MINIMAL_FILE, Programs, Trial};
 use crate::words::{count, first_lines, shortened, thousands};
 
+const CASE_LINES_MAX: usize = 60;
 // These keep a report within the 65,536 characters of a GitHub issue.
-const PROGRAM_BYTES_MAX: usize = 30_000;
 const OUTPUT_LINES_MAX: usize = 25;
 const OUTPUT_CHARS_MAX: usize = 3000;
 const OUTPUT_RANKS_MAX: usize = 4;
-
-/// Variables in which `mpiexec` describes the machine to its ranks. Only finding.json lists them.
-const LAUNCHER_NOTES: [&str; 2] = ["I_MPI_INFO_", "I_MPI_HYDRA_UUID"];
 
 pub(super) fn blocks(
     finding: &Finding,
@@ -45,18 +43,32 @@ pub(super) fn blocks(
 }
 
 fn opening(finding: &Finding, plan: &Plan) -> Vec<Block> {
-    let Finding { target, failure, .. } = finding;
+    let failure = &finding.failure;
     let doubt = if finding.is_confirmed() { "" } else { "Unconfirmed: " };
     let is_emulated = finding.environment.is_emulated();
     let device = if is_emulated { ", on emulated GPUs" } else { "" };
     let (what, size) = (sentences::what_happens(failure.symptom), sentences::size(plan));
     let rest = prose(&format!("{device}: {what} ({size})"));
     let mut blocks =
-        vec![Block::Title([prose(doubt), vec![untrusted(&target.name)], rest].concat())];
+        vec![Block::Title([prose(doubt), vec![untrusted(&subject(finding))], rest].concat())];
     blocks.extend(caveats::of(finding).iter().map(|caveat| Block::Notice(prose(caveat))));
     let symptom = prose(&format!("Symptom `{}`: ", failure.symptom));
     blocks.push(Block::Paragraph([symptom, summary(finding)].concat()));
     blocks
+}
+
+/// The library and its release, as in `oneCCL 2021.16.1 under torch 2.9.1`, or else the backend.
+fn subject(finding: &Finding) -> String {
+    let Environment { facts, libraries, .. } = &finding.environment;
+    let release_of = |ReleaseSource { name, fact, file }: &ReleaseSource| {
+        let mut files = libraries.iter().filter(|library| library.path.contains(file));
+        let version =
+            facts.other.get(*fact).or_else(|| files.find_map(|it| it.version.as_ref()))?;
+        Some(format!("{name} {version}"))
+    };
+    let library = Library::of(finding).and_then(|library| release_of(library.release.as_ref()?));
+    let torch = facts.other.get("torch").map(|version| format!(" under torch {version}"));
+    library.unwrap_or_else(|| finding.target.name.clone()) + &torch.unwrap_or_default()
 }
 
 /// Backticks in the summary mark code, unless they may have come from a name or from the library.
@@ -117,12 +129,14 @@ fn last_output(finding: &Finding) -> Vec<Block> {
     if outputs.is_empty() {
         return Vec::new();
     }
+    // A rank that delivers wrong data doesn't know it, so there is little to learn from the others.
+    let shown = if finding.failure.symptom.is_stop() { OUTPUT_RANKS_MAX } else { 1 };
     let mut blocks = vec![Block::Heading("The ranks' last output")];
-    for (rank, text) in outputs.iter().take(OUTPUT_RANKS_MAX) {
+    for (rank, text) in outputs.iter().take(shown) {
         blocks.extend([Block::prose(&format!("Rank {rank}:")), Block::code("text", text)]);
     }
-    if outputs.len() > OUTPUT_RANKS_MAX {
-        let rest = count(outputs.len() - OUTPUT_RANKS_MAX, "more rank");
+    if outputs.len() > shown {
+        let rest = count(outputs.len() - shown, "more rank");
         blocks.push(Block::prose(&format!("`finding.json` has the output of {rest}.")));
     }
     blocks
@@ -181,15 +195,17 @@ fn environment(finding: &Finding) -> Vec<Block> {
         format!("p2pfuzz: {}", env!("CARGO_PKG_VERSION")),
         format!("options: {}", escape::command(&finding.target.arguments)),
     ];
-    lines.extend(facts.texts().iter().map(|(name, value)| format!("{name}: {value}")));
+    let facts = facts.texts().into_iter().filter(|(_, value)| !value.is_empty());
+    lines.extend(facts.map(|(name, value)| format!("{name}: {value}")));
     let libraries = libraries.iter().map(|library| {
         let version = library.version.as_ref().map(|version| format!(" ({version})"));
         format!("{}{}", library.path, version.unwrap_or_default())
     });
-    let steers = |name: &str| !LAUNCHER_NOTES.iter().any(|prefix| name.starts_with(prefix));
+    // Libraries and launchers set dozens of their own. Only finding.json lists those.
+    let is_chosen = |name: &str| !is_set_at_launch(name) || name == "FI_PROVIDER";
     let settings = settings
         .iter()
-        .filter(|(name, _)| steers(name))
+        .filter(|(name, _)| is_chosen(name))
         .map(|(name, value)| format!("{name}={}", String::from(value.clone())));
     let lists = [
         ("devices", devices.clone()),
@@ -206,22 +222,18 @@ fn environment(finding: &Finding) -> Vec<Block> {
 
 fn reproducer(finding: &Finding, programs: &Programs, trial: &Trial) -> Vec<Block> {
     let program = &programs.repro;
-    let (file, mut blocks) = (&program.file_name, vec![Block::Heading("Reproducer")]);
-    if program.source.len() <= PROGRAM_BYTES_MAX {
-        let language = match program.language {
-            Language::Python => "python",
-            Language::Cpp => "cpp",
-        };
-        blocks.push(Block::prose(&format!(
-            "Save this as `{file}`, and run the commands at its top."
-        )));
-        blocks.push(Block::code(language, &program.source));
-    } else {
-        blocks.push(Block::prose(&format!(
-            "`{file}` is too long to paste, so attach it. It runs with:"
-        )));
-        blocks.push(Block::code("sh", &program.commands.lines().collect::<Vec<_>>().join("\n")));
-    }
+    let (language, comment) = match program.language {
+        Language::Python => ("python", "#"),
+        Language::Cpp => ("cpp", "//"),
+    };
+    // Most of a program starts ranks and compares bytes, which would bury the report.
+    let mut blocks = vec![
+        Block::Heading("Reproducer"),
+        Block::prose(&format!("`{}`, attached, stands alone. Its case is:", program.file_name)),
+        Block::code(language, &first_lines(&case_of(&program.source), CASE_LINES_MAX, comment)),
+        Block::prose("It runs with:"),
+        Block::code("sh", &program.commands.lines().collect::<Vec<_>>().join("\n")),
+    ];
     if let Trial::Ran { output: Some(printed), .. } = trial {
         blocks.extend([Block::prose("It printed:"), output(printed)]);
     }
@@ -230,4 +242,13 @@ fn reproducer(finding: &Finding, programs: &Programs, trial: &Trial) -> Vec<Bloc
         blocks.push(Block::code("sh", &command));
     }
     blocks
+}
+
+/// The function that holds a program's schedule: its first line, and all that is indented below.
+fn case_of(source: &str) -> String {
+    let begins =
+        |line: &str| ["def schedule(", "void run_schedule("].iter().any(|it| line.starts_with(it));
+    let is_inside = |line: &&str| begins(line) || line.is_empty() || line.starts_with([' ', '}']);
+    let lines = source.lines().skip_while(|line| !begins(line)).take_while(is_inside);
+    lines.collect::<Vec<_>>().join("\n").trim_end().into()
 }

@@ -41,7 +41,13 @@ pub(super) fn workarounds(finding: &Finding) -> Vec<Block> {
     let all = &finding.explanation.passes_when;
     let mut blocks = vec![Block::Heading("What makes it pass")];
     let Some(first) = all.first() else {
-        blocks.push(Block::prose("No workaround was found."));
+        blocks.push(Block::prose(if !finding.is_confirmed() {
+            "No workaround was tried, since the failure was not confirmed."
+        } else if finding.explanation.is_cut_short {
+            "Time ran out before the workarounds had been tried."
+        } else {
+            "No workaround was found."
+        }));
         return blocks;
     };
     blocks.push(Block::List(all.iter().map(|each| workaround(finding, each)).collect()));

@@ -91,9 +91,15 @@ pub(super) fn outputs(finding: &Finding) -> Vec<(u32, String)> {
 pub(super) fn replay_command(finding: &Finding, path: &str) -> Option<String> {
     Library::of(finding)?;
     let repeats = finding.repeats_to_see_it();
+    let chooses_emulator =
+        finding.target.arguments.windows(2).any(|it| it == ["--device", "emulated"]);
+    let emulate = match finding.environment.is_emulated() && !chooses_emulator {
+        true => shell::under_emulator(&finding.environment.facts.emulator_options),
+        false => String::new(),
+    };
     let parts = [
         shell::assignments(&finding.settings.0),
-        format!("p2pfuzz run {}", shell::path_word(path)),
+        format!("{emulate}p2pfuzz run {}", shell::path_word(path)),
         shell::command(&finding.target.arguments),
         if repeats > 1 { format!("--repeat {repeats}") } else { String::new() },
     ];

@@ -12,7 +12,7 @@ use super::setup::Setup;
 use super::standstill::Standstill;
 use super::team::Team;
 use super::timeouts::{Timeouts, Work};
-use super::{exit, outside};
+use super::{TICK, exit, outside};
 use crate::process::safe_to_show;
 use crate::protocol::{HEARTBEAT, Reply, Request, steps_of, streams_of};
 
@@ -109,6 +109,12 @@ impl<'a> Run<'a> {
             match self.team.connections.next(self.standstill.next_check)? {
                 Some(event) => self.note(event)?,
                 None => {
+                    if let Some(last_work) = self.setup.emulator_last_worked()
+                        && last_work > self.standstill.start + TICK
+                    {
+                        self.standstill.restart(last_work);
+                        continue;
+                    }
                     let busy: Vec<_> = self.ranks_in(State::Busy).collect();
                     if self.standstill.is_hang(self.team, &busy)? {
                         return self.stop_busy_ranks();
@@ -164,6 +170,7 @@ impl<'a> Run<'a> {
                 return Err(unexpected_reply(rank, &reply));
             }
             Event::Said(_, Reply::At { step }) => self.reach(rank, step),
+            Event::Said(_, Reply::Draining {}) => self.moved(Duration::ZERO),
             Event::Said(_, Reply::Done { diffs, guard_hits }) => {
                 self.moved(Duration::ZERO);
                 self.leave(rank, State::Done);

@@ -14,8 +14,9 @@ use super::outside::{self, MemoryUse};
 use super::processes::{Processes, Variables};
 use super::setup::Setup;
 use super::team::Team;
+use crate::emulator;
 use crate::process::{Job, quote};
-use crate::protocol::{Reply, Request, SETTING_PREFIXES, Start};
+use crate::protocol::{PRELOAD_VAR, Reply, Request, SETTING_PREFIXES, Start};
 
 /// How long workers may take to connect, and again to get ready. Importing torch from a network
 /// file system can take a minute.
@@ -213,7 +214,11 @@ fn start_message(setup: &Setup, world: &World, hosts: &[String], worker: usize) 
         local_rank: beside_it(&hosts[..worker]) as u32,
         local_size: beside_it(if spare { hosts } else { &hosts[..world.ranks as usize] }) as u32,
         spare,
-        setting_prefixes: SETTING_PREFIXES.map(String::from).into(),
+        setting_prefixes: SETTING_PREFIXES
+            .into_iter()
+            .chain([PRELOAD_VAR, emulator::VARIABLE])
+            .map(String::from)
+            .collect(),
         config: setup.recipe.config.clone(),
     }
 }

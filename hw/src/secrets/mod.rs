@@ -3,8 +3,14 @@
 //! A credential can have any name, so a value is shown only where it is known to be a setting.
 //! Free text, such as a rank's output, loses what is known or looks to be a credential.
 
+mod command;
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+
 use p2pfuzz_schedule::REDACTED;
 
+pub(crate) use self::command::redact_command;
 use crate::protocol::SETTING_PREFIXES;
 
 /// A name with one of these in it is a credential's.
@@ -13,24 +19,27 @@ const SECRET_PARTS: &str = "SECRET TOKEN PASSW PASSPHRASE CREDENTIAL COOKIE KEY 
 const SECRET_WORDS: &str = "PASS PWD SIG";
 /// Values too short to hide anything.
 const FLAGS: &str = "true false on off yes no auto none";
-/// The names under which any number is a setting. Applications use plain `TORCH_` names too.
+/// The names under which numbers and plain words are settings.
+/// Applications use plain `TORCH_` names too.
 const LIBRARY_PREFIXES: &str = "CCL_ NCCL_ FI_ I_MPI_ ZE_ GLOO_ SYCL_ UR_ OMP_ UCX_ \
     TORCH_NCCL_ TORCH_XCCL_ TORCH_GLOO_ TORCH_FR_";
 /// The last words of the names of those libraries' settings whose values are text.
 const TEXT_SETTINGS: &str = "AFFINITY ALGO ALLGATHER ALLGATHERV ALLREDUCE ALLTOALL ALLTOALLV \
     BARRIER BCAST BOOTSTRAP BROADCAST CONF CONFIGURATION DEBUG DEVICES DIR DOMAIN EXCHANGE FABRICS \
     FAMILY FILE FILENAMES FRAMEWORK HCA HIERARCHY HOSTID IFACE IFNAME LAUNCHER LEVEL MASK MODE \
-    MONITOR NET ORDER PATH PLUGIN PRIORITY PROTO PROVIDER RECV REDUCE ROOT SCALEOUT SCATTER \
+    MONITOR NET ORDER PATH PLUGIN PRELOAD PRIORITY PROTO PROVIDER RECV REDUCE ROOT SCALEOUT SCATTER \
     SELECTOR SEND SHM SUBSYS TLS TRANSPORT VENDORS YIELD";
-/// The options of mpiexec, torchrun, srun and the shell after which no credential comes.
-const LAUNCHER_OPTIONS: &str = "N c f l m n x bind-to bootstrap configfile cpu-bind cpus-per-task \
-    distribution env envall exclusive export genv genvall genvlist gpu-bind gpus gpus-per-node \
-    gpus-per-task gres H host hostfile hosts iface label launcher launcher-exec local-addr \
-    localhost machinefile map-by master-addr master-port max-restarts mca mem mpi nnodes no-python \
-    node-rank nodelist nodes np nproc-per-node ntasks ntasks-per-node overlap oversubscribe \
-    partition perhost ppn prepend-rank rdzv-backend rdzv-endpoint standalone time w wdir";
 /// A shorter value would be found all over a text.
 const SHORTEST_SECRET: usize = 6;
+
+/// What was withheld from launchers' commands. A launcher may print its own arguments.
+static WITHHELD: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+/// Keeps `texts` out of all free text from now on.
+pub(crate) fn withhold_everywhere(texts: Vec<String>) {
+    let long_enough = texts.into_iter().filter(|text| text.len() >= SHORTEST_SECRET);
+    WITHHELD.lock().unwrap_or_else(PoisonError::into_inner).extend(long_enough);
+}
 
 fn has(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == word)
@@ -47,6 +56,17 @@ fn is_number(value: &str) -> bool {
     value.len() <= 12 && value.trim_end_matches(['K', 'M', 'G']).parse::<f64>().is_ok()
 }
 
+/// Whether `value` is a few numbers and words, each in one case: `main`, `ze,system`, `0-3:link`.
+fn is_plain(value: &str) -> bool {
+    let is_word = |word: &str| {
+        let is_lower = word.chars().skip(1).all(|c| c.is_ascii_lowercase());
+        let has_one_case = is_lower || word.chars().all(|c| c.is_ascii_uppercase());
+        word.len() <= 15 && has_one_case && word.chars().all(|c| c.is_ascii_alphabetic())
+    };
+    let mut parts = value.split([',', ':', ';', '_', '-', '^', ' ']);
+    value.len() <= 64 && parts.all(|part| is_word(part) || is_number(part))
+}
+
 fn is_flag(value: &str) -> bool {
     value.len() <= 2 && value.bytes().all(|byte| byte.is_ascii_digit())
         || has(FLAGS, &value.to_ascii_lowercase())
@@ -56,7 +76,7 @@ fn is_flag(value: &str) -> bool {
 fn is_setting(name: &str, value: &str) -> bool {
     let is_librarys = LIBRARY_PREFIXES.split(' ').any(|prefix| name.starts_with(prefix));
     let takes_text = name.rsplit('_').next().is_some_and(|word| has(TEXT_SETTINGS, word));
-    let is_known = is_librarys && is_number(value) || takes_text && redact_patterns(value) == value;
+    let is_known = is_librarys && is_plain(value) || takes_text && redact_patterns(value) == value;
     is_flag(value) || is_known && !is_secret_name(name) && !value.contains("://")
 }
 
@@ -76,7 +96,9 @@ pub fn redact_text(text: &str) -> String {
             text = text.replace(value, REDACTED);
         }
     }
-    redact_patterns(&text)
+    let withheld = WITHHELD.lock().unwrap_or_else(PoisonError::into_inner);
+    // In reverse order, a text comes before any that it starts with.
+    redact_patterns(&withheld.iter().rev().fold(text, |text, it| text.replace(it, REDACTED)))
 }
 
 /// Hides the user and query of each URL, and the value in each `secret-name=value`.
@@ -107,55 +129,6 @@ fn redact_pattern(word: &str) -> String {
     }
 }
 
-/// A launcher's command line as a report may show it. Variables are treated as settings are, and
-/// the values of unknown options are withheld.
-pub(crate) fn redact_command(words: &[impl AsRef<str>]) -> Vec<String> {
-    let words: Vec<_> = words.iter().map(AsRef::as_ref).collect();
-    let redact = |at: usize| {
-        let word = words[at];
-        match words[..at] {
-            [.., "-env" | "-genv", name] if !name.contains('=') => redact_variable(name, word),
-            [.., "-mca" | "--mca", name] if is_secret_name(name) => REDACTED.into(),
-            [.., option] if is_bare_option(option) && !word.starts_with('-') => {
-                redact_option(option, word)
-            }
-            _ => redact_word(word),
-        }
-    };
-    (0..words.len()).map(redact).collect()
-}
-
-fn is_bare_option(word: &str) -> bool {
-    word.starts_with('-') && word != "--" && !word.contains('=')
-}
-
-fn redact_option(option: &str, value: &str) -> String {
-    let is_known = has(LAUNCHER_OPTIONS, &option.trim_start_matches('-').replace('_', "-"));
-    if is_known || is_flag(value) || value == "{ranks}" {
-        redact_word(value)
-    } else {
-        REDACTED.into()
-    }
-}
-
-fn redact_word(word: &str) -> String {
-    let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    match word.split_once('=') {
-        Some((option, value)) if option.starts_with('-') && !option.contains(' ') => {
-            format!("{option}={}", redact_option(option, value))
-        }
-        Some((name, value)) if is_name(name) && !value.contains(' ') => {
-            format!("{name}={}", redact_variable(name, value))
-        }
-        // A script for a shell, and a list such as `ALL,A=1,B=2`.
-        _ if word.contains(' ') => redact_command(&word.split(' ').collect::<Vec<_>>()).join(" "),
-        Some(_) if word.contains(',') => {
-            word.split(',').map(redact_word).collect::<Vec<_>>().join(",")
-        }
-        _ => redact_text(word),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -171,6 +144,10 @@ mod tests {
             "CCL_KVS_IFACE=lo",
             "CCL_ALLREDUCE=ring:0-1024;topo:1025-max",
             "NCCL_BUFFSIZE=4194304",
+            "CCL_ZE_COPY_ENGINE=main",
+            "FI_HMEM=ze,system",
+            "FI_LOG_PROV=^tcp",
+            "LD_PRELOAD=/usr/lib/libtcmalloc.so.4",
             "NCCL_IB_PKEY=32769",
             "NCCL_IB_HCA==mlx5_0:1,mlx5_1:1",
             "TORCH_NCCL_NAN_CHECK=1",
@@ -185,6 +162,9 @@ mod tests {
             "TORCH_URL=https://h/x?access_token=S",
             "NCCL_EXTRA=token=S",
             "TORCH_ACCESSKEY=S",
+            "CCL_EXTRA=hunter2",
+            "CCL_EXTRA=xKfJqLmZ",
+            "CCL_PASSWORD=plain",
             "TORCH_WHATEVER=hunter2",
             "TORCH_CODE=123456",
             "FI_PSM3_AUTH_KEY=123456",
@@ -201,25 +181,5 @@ mod tests {
             redact_text("GET 'https://me:pw@h/x?a=S&b=S' failed, api_key=S, size=4\n"),
             "GET 'https://REDACTED@h/x?REDACTED' failed, api_key=REDACTED, size=4\n"
         );
-    }
-
-    #[test]
-    fn commands_keep_their_known_options_and_settings() {
-        for (command, shown) in [
-            (
-                "mpiexec -genv X S -genv CCL_SEND direct -n 2",
-                "mpiexec -genv X ? -genv CCL_SEND direct -n 2",
-            ),
-            (
-                "run --token S --whatever=S --nproc_per_node={ranks}",
-                "run --token ? --whatever=? --nproc_per_node={ranks}",
-            ),
-            ("srun --export=ALL,HF=S,X=1 -x MY_SECRET", "srun --export=ALL,HF=?,X=1 -x MY_SECRET"),
-            ("env A=S,S NCCL_PROTO=LL,Simple torchrun", "env A=? NCCL_PROTO=LL,Simple torchrun"),
-            ("sh -c 'A=S run -p S -n 4'", "sh -c A=? run -p ? -n 4"),
-        ] {
-            let words = redact_command(&shlex::split(command).unwrap());
-            assert_eq!(words.join(" "), shown.replace('?', REDACTED));
-        }
     }
 }
