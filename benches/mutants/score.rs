@@ -22,6 +22,8 @@ use crate::options::Options;
 
 /// A campaign on a pair that has reported this much has had its chance to find both.
 const MOST_FINDINGS: usize = 6;
+/// What the command line gives a GPU backend by default.
+const MAX_MEMORY: u64 = 8 << 30;
 
 /// What a campaign is busy with, and the benchmark after it.
 #[derive(Clone, Copy)]
@@ -105,7 +107,7 @@ impl<'a> Score<'a> {
     fn search(&mut self, seed: u64, runs: u64) -> Result<Vec<Vec<Finding>>, Box<dyn Error>> {
         let bugs = &self.mutant.bugs;
         let mut campaign = Campaign::new(seed);
-        campaign.runs = Some(runs);
+        (campaign.runs, campaign.max_memory) = (Some(runs), MAX_MEMORY);
         campaign.max_findings = Some(if bugs.len() == 1 { 1 } else { MOST_FINDINGS });
         let faults = bugs.iter().map(|bug| bug.fault.clone()).collect();
 

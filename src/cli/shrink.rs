@@ -24,7 +24,8 @@ Examples:
   p2pfuzz shrink pipeline.csv --profile nccl
 
 With --backend it shrinks the backend's failure; with --profile alone, the schedule's own problem.
-The exit code is 1 if there was something to shrink, and 0 if nothing is wrong.";
+The exit code is 1 if there was something to shrink, 0 if nothing is wrong, and 3 if time ran out
+before either was shown.";
 
 /// Cut a schedule down to the few ops that fail the same way, and print it
 #[derive(clap::Args)]
@@ -105,13 +106,15 @@ fn backends_failure(document: &Document, args: &Args) -> Result<Option<Minimal>,
     let mut limits = Limits::default();
     limits.deadline = args.time.and_then(|time| Instant::now().checked_add(time));
     limits.interrupt = interrupt::flag();
-    if !runner.capabilities().simulated {
-        let own = document.plan.peak_memory().saturating_mul(2 * document.plan.ranks.len() as u64);
-        limits.max_memory = default_memory(1).max(own);
-    }
+    let own = document.plan.peak_memory().saturating_mul(2 * document.plan.ranks.len() as u64);
+    limits.max_memory = default_memory(1).max(own);
     let Some(shrunk) = shrink(&mut runner, &document.schedule, limits.clone())? else {
-        let is_interrupted = limits.interrupt.load(std::sync::atomic::Ordering::Relaxed);
-        return if is_interrupted { Err(BackendError::Interrupted.into()) } else { Ok(None) };
+        if limits.interrupt.load(std::sync::atomic::Ordering::Relaxed) {
+            return Err(BackendError::Interrupted.into());
+        }
+        let cause =
+            "time ran out before the schedule had failed, or had passed often enough to tell";
+        return if limits.is_reached() { Err(Error::Tester(cause.into())) } else { Ok(None) };
     };
     let Shrunk { minimal, failure, shrink_runs, confirmation, is_minimal, .. } = shrunk;
     let (symptom, failures, runs) = (failure.symptom, confirmation.failures, confirmation.runs);

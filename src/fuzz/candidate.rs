@@ -6,11 +6,11 @@ use p2pfuzz_schedule::plan::Extent;
 use p2pfuzz_schedule::{Invalid, Plan, Schedule};
 use p2pfuzz_sim::fault::{Facts, Survey};
 use p2pfuzz_sim::{Matching, Profile};
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use crate::fuzz::compare::Failure;
+use crate::fuzz::compare::{Failure, Symptom};
 use crate::fuzz::property::{Described, describe};
-use crate::fuzz::scenario::{Scenario, Spec};
+use crate::fuzz::scenario::{Scenario, Script};
 use crate::fuzz::soundness::Soundness;
 
 #[derive(Clone, Debug)]
@@ -18,6 +18,8 @@ pub(crate) struct Candidate {
     pub schedule: Schedule,
     /// What the schedule was rendered from. A user's schedule has none.
     pub scenario: Option<Scenario>,
+    /// What that was unrolled from, once shrinking has begun.
+    pub script: Option<Script>,
     pub plan: Plan,
     /// Of each message, on a fresh launch.
     pub facts: Vec<Facts>,
@@ -36,6 +38,7 @@ impl Candidate {
             key: FxBuildHasher.hash_one(schedule.to_string()),
             schedule,
             scenario: None,
+            script: None,
             plan,
         })
     }
@@ -74,8 +77,6 @@ impl Candidate {
 pub(crate) struct Case {
     pub candidate: Candidate,
     pub failure: Failure,
-    /// What the candidate was built from, if it was.
-    pub spec: Option<Spec>,
 }
 
 impl Case {
@@ -88,19 +89,19 @@ impl Case {
             .any(|it| it.usage.late || it.usage.busy)
     }
 
-    /// The message that has most to do with the failure: the one that the spec describes, or else
-    /// the most unusual of those implicated, since shrinking has made the others plain.
+    /// Whether it is a hang in which some rank both sends and receives, and so may wait for itself.
+    pub fn is_cycle(&self) -> bool {
+        let facts = &self.candidate.facts;
+        let senders: FxHashSet<_> = facts.iter().map(|it| it.src).collect();
+        self.failure.symptom == Symptom::Hang && facts.iter().any(|it| senders.contains(&it.dst))
+    }
+
+    /// The message that has most to do with the failure: the most unusual of those implicated, since
+    /// shrinking has made the others plain.
     pub fn subject(&self) -> Option<Described> {
-        let Self { candidate, failure, spec } = self;
-        let mut messages = candidate.described().into_iter();
-        if let Some(spec) = spec {
-            return messages.find(|message| spec.is_subject(&message.facts));
-        }
-        messages.max_by_key(|message| {
-            let facts = &message.facts;
-            let is_implicated = candidate.implicates(failure, facts);
-            let properties = message.properties().iter().count();
-            (is_implicated, facts.bytes != 1, facts.bytes, facts.dtype, properties, facts.nth)
+        self.candidate.described().into_iter().max_by_key(|it| {
+            let is_implicated = self.candidate.implicates(&self.failure, &it.facts);
+            (is_implicated, it.details(), it.facts.nth, it.properties().iter().count())
         })
     }
 }

@@ -8,39 +8,27 @@ use std::time::Duration;
 
 use p2pfuzz_schedule::{BackendError, Environment, Patience, Schedule};
 use p2pfuzz_sim::Profile;
+use p2pfuzz_sim::predict::can_compare;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::fuzz::candidate::{Candidate, Case};
-use crate::fuzz::compare::Failure;
+use crate::fuzz::compare::{Failure, Symptom};
 use crate::fuzz::runner::{Error, Runner, Tally};
-use crate::fuzz::scenario::{Item, Scenario};
+use crate::fuzz::scenario::{Call, Line, Script};
 use crate::fuzz::shrink::Limits;
 use crate::fuzz::signature::Signature;
 use crate::fuzz::soundness::Soundness;
 use crate::fuzz::steer::{self, Avoided};
 
-/// Runs that a candidate gets even if the failure seems steady, as far as they are cheap.
-pub(crate) const SPARE_RUNS: u32 = 20;
-/// What may be spent on repeating a schedule whose failure is thought to be steady.
+/// The repeats that a candidate gets even if the failure seems steady, and what they may cost.
+const SPARE_RUNS: u32 = 20;
 const SPARE_TIME: Duration = Duration::from_millis(100);
-const MOST_RUNS: u32 = 5000;
-/// What the repeats of one candidate may cost while a flaky failure is shrunk.
-const FLAKY_TIME: Duration = Duration::from_secs(1);
-/// What it may cost to show that a schedule passes. A proof of few runs may take longer, so that a
-/// loaded machine still gets its answer.
-const PROOF_TIME: Duration = Duration::from_secs(3);
-const SHORT_PROOF_TIME: Duration = Duration::from_secs(20);
-const SHORT_PROOF_RUNS: u32 = 100;
-/// A rate is measured for this long, or for longer until there are a few runs and a failure.
-const SAMPLE_TIME: Duration = Duration::from_millis(300);
-const SAMPLE_PATIENCE: Duration = Duration::from_secs(1);
-const SAMPLE_RUNS: u32 = 4;
-/// So many failures in a row are taken to be steady.
-const STEADY_FAILURES: u32 = 50;
-/// The same for a schedule whose runs have by then cost a hundred times what can be spared.
-const LONG_STEADY_FAILURES: u32 = 16;
-/// So many failures give the rate well enough.
-const SAMPLE_FAILURES: u32 = 200;
+/// What the runs of one question may cost once they are many: to see a rare failure again, or to
+/// measure its rate. Three times as much may go into showing that a schedule passes.
+pub(crate) const QUESTION_TIME: Duration = Duration::from_secs(1);
+/// Up to so many runs that a question calls for are made whatever they cost.
+const FEW_RUNS: u32 = 50;
+pub(crate) const MOST_RUNS: u32 = 2000;
 
 #[derive(Debug)]
 pub(crate) enum Answer {
@@ -51,24 +39,12 @@ pub(crate) enum Answer {
     Unclear,
 }
 
-/// A way to ask whether a candidate fails.
-pub(crate) type Question<'a, 'b> = fn(&mut Oracle<'a, 'b>, &Candidate) -> Option<Failure>;
-
-/// How fresh the ranks have to be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Isolation {
-    /// Ranks go on from one schedule to the next.
-    None,
-    EachSchedule,
-    EachRun,
-}
-
 /// What the runs of one schedule have shown.
 #[derive(Clone, Debug, Default)]
 struct Record {
     /// Failures of another kind count as runs, and not as failures.
     tally: Tally,
-    other_failures: u32,
+    other_failure: Option<Failure>,
     /// Whether it has been the first schedule of a launch.
     has_run_first: bool,
     /// Whether two of its failures have blamed different messages.
@@ -77,7 +53,16 @@ struct Record {
 
 impl Record {
     fn has_failed(&self) -> bool {
-        self.tally.failures + self.other_failures > 0
+        self.tally.failures > 0 || self.other_failure.is_some()
+    }
+
+    /// A pass takes at least `runs` clean runs.
+    fn answer(&self, runs: u32) -> Answer {
+        match &self.tally.first_failure {
+            Some(failure) => Answer::Fails(failure.clone()),
+            None if self.has_failed() || self.tally.runs < runs => Answer::Unclear,
+            None => Answer::Passes(self.tally.runs),
+        }
     }
 }
 
@@ -92,9 +77,12 @@ pub(crate) struct Oracle<'a, 'b> {
     pub rate: f64,
     /// Whether its runs have differed: some passed, or harmed other messages than the rest.
     pub has_varied: bool,
-    /// On how many launches a schedule has to pass before that is reported.
+    /// On how many fresh launches a schedule has to pass before that is reported.
     pub proof_launches: u32,
-    isolation: Isolation,
+    /// Whether each run gets a launch of its own, since the failure depends on what ran before.
+    pub needs_fresh_ranks: bool,
+    /// Whether shrinking may go on from a failure of another kind.
+    pub may_change_kind: bool,
     /// A candidate may be no less sound than this.
     pub least_soundness: Soundness,
     /// Known defects. A candidate must not trip them, or shrinking could end at one of those.
@@ -102,12 +90,13 @@ pub(crate) struct Oracle<'a, 'b> {
     pub runs: u64,
     /// How many of them showed the failure.
     pub sightings: u64,
+    /// What the last of those cost, with the launch that it made necessary.
+    pub failure_cost: Duration,
     /// What the ranks ran on and printed, when the failure was last seen in a sample.
     pub environment: Environment,
     pub output: Vec<String>,
-    /// By the schedule's text and the variables that are set.
+    /// By [`Oracle::key`].
     records: FxHashMap<u64, Record>,
-    runs_by_text: FxHashMap<u64, u32>,
     error: Option<Error>,
 }
 
@@ -126,13 +115,14 @@ impl<'a, 'b> Oracle<'a, 'b> {
             rate: 1.0,
             has_varied: false,
             proof_launches: 1,
-            isolation: Isolation::None,
+            needs_fresh_ranks: false,
+            may_change_kind: false,
             least_soundness: Soundness::Sound,
             avoided: Vec::new(),
             runs: 0,
             sightings: 0,
+            failure_cost: Duration::ZERO,
             records: FxHashMap::default(),
-            runs_by_text: FxHashMap::default(),
             error: None,
         }
     }
@@ -152,9 +142,10 @@ impl<'a, 'b> Oracle<'a, 'b> {
         self.runner.profile()
     }
 
-    /// Whether `case` depends on timing: its runs have differed, or its timing has been shifted.
+    /// Whether `case` depends on timing: its runs have differed, its timing has been shifted, or its
+    /// data came late.
     pub fn is_flaky(&self, case: &Case) -> bool {
-        self.has_varied || case.has_shifted_timing()
+        self.has_varied || case.has_shifted_timing() || case.failure.symptom == Symptom::Late
     }
 
     /// Once this holds nothing more is run, and every new answer is [`Answer::Unclear`].
@@ -170,45 +161,32 @@ impl<'a, 'b> Oracle<'a, 'b> {
         self.error.take_if(|error| matches!(error, Error::Backend(BackendError::Failed(_))));
     }
 
-    pub fn isolation(&self) -> Isolation {
-        self.isolation
-    }
-
-    /// Raises the isolation, and forgets the answers that older ranks gave.
-    pub fn isolate(&mut self, isolation: Isolation) {
-        if isolation > self.isolation {
-            self.isolation = isolation;
-            self.forget();
-        }
-    }
-
-    /// For a schedule that needs ranks which have run nothing else. They stay so isolated only if
-    /// it fails.
-    pub fn on_fresh_ranks(
-        &mut self,
-        question: Question<'a, 'b>,
-        candidate: &Candidate,
-    ) -> Option<Failure> {
-        let usual = std::mem::replace(&mut self.isolation, Isolation::EachRun);
-        let failure = question(self, candidate);
-        self.isolation = usual;
-        failure.inspect(|_| self.isolate(Isolation::EachRun))
-    }
-
-    /// How often `candidate` has been run.
-    pub fn runs_of(&self, candidate: &Candidate) -> u32 {
-        self.runs_by_text.get(&candidate.key).copied().unwrap_or(0)
-    }
-
-    pub fn forget(&mut self) {
+    /// Asks about failures like this one from now on, and forgets every answer so far.
+    pub fn turn_to(&mut self, failure: &Failure) {
+        self.signature = Signature::of(failure);
         self.records.clear();
     }
 
-    /// Makes a candidate of `scenario`, if a failure of it would count. It gets the workarounds of
+    /// How `candidate` has failed, if that was in another way.
+    pub fn other_failure(&self, candidate: &Candidate) -> Option<Failure> {
+        self.records.get(&self.key(candidate))?.other_failure.clone()
+    }
+
+    /// Makes a candidate of `script`, if a failure of it would count. It gets the workarounds of
     /// known defects, and a barrier in front if a lazy communicator needs one.
-    pub fn admit(&self, scenario: Scenario) -> Option<Candidate> {
-        let is_idle = !scenario.items().any(|item| !matches!(item, Item::Wait(_)));
-        if self.is_halted() || is_idle || scenario.memory() > self.limits.max_memory {
+    pub fn admit(&self, script: Script) -> Option<Candidate> {
+        if self.is_halted() || script.lines.is_empty() || script.world.ranks > self.limits.max_ranks
+        {
+            return None;
+        }
+        let scenario = script.unroll();
+        let is_compared = |call: Call| {
+            !call.kind.reduces()
+                || can_compare(call.reduction, call.dtype, script.world.size(call.group))
+        };
+        if scenario.memory() > self.limits.max_memory
+            || !script.lines.iter().filter_map(Line::call).all(is_compared)
+        {
             return None;
         }
         let mut candidate = Candidate::of_scenario(scenario, self.profile()).ok()?;
@@ -220,10 +198,9 @@ impl<'a, 'b> Oracle<'a, 'b> {
         if steer::trips(&self.avoided, &candidate.facts) {
             let mut scenario = candidate.scenario?;
             steer::work_around(&self.avoided, &mut scenario, &candidate.facts);
-            scenario.normalize();
             candidate = Candidate::of_scenario(scenario, self.profile()).ok()?;
         }
-        self.counts(&candidate).then_some(candidate)
+        self.counts(&candidate).then_some(Candidate { script: Some(script), ..candidate })
     }
 
     /// The same for a schedule, which is taken as it is.
@@ -237,87 +214,89 @@ impl<'a, 'b> Oracle<'a, 'b> {
             && !steer::trips(&self.avoided, &candidate.facts)
     }
 
-    /// Whether `candidate` fails within the repeats that the rate calls for. A simpler schedule may
-    /// well fail less often than the one that was measured.
-    pub fn fails(&mut self, candidate: &Candidate) -> Option<Failure> {
-        match self.rate < 1.0 {
-            true => self.fails_within(candidate, runs_to_see(self.rate / 3.0), FLAKY_TIME),
-            false => self.fails_at_once(candidate),
+    /// Repeats `candidate` as often as the rate calls for. That guides a search, but a pass is
+    /// reported only after [`Oracle::prove`].
+    pub fn ask(&mut self, candidate: &Candidate) -> Answer {
+        if self.rate > 0.5 && !self.has_varied {
+            return self.ask_within(candidate, SPARE_RUNS, SPARE_TIME);
         }
-    }
-
-    /// Whether `candidate` fails within the few repeats that can be spared.
-    pub fn fails_at_once(&mut self, candidate: &Candidate) -> Option<Failure> {
-        self.fails_within(candidate, SPARE_RUNS, SPARE_TIME)
+        let least = (runs_to_see(self.rate) * 2 / 3).min(FEW_RUNS);
+        // A simpler schedule may well fail less often than the one that was measured.
+        let most = runs_to_see(self.rate / 3.0);
+        let record = self.extend(candidate, |record, spent| {
+            record.tally.runs >= most || (record.tally.runs >= least && spent > QUESTION_TIME)
+        });
+        record.answer(1)
     }
 
     /// Runs `candidate` until it fails, has had `runs` runs in all, or has cost `time`.
-    pub fn fails_within(
-        &mut self,
-        candidate: &Candidate,
-        runs: u32,
-        time: Duration,
-    ) -> Option<Failure> {
-        let key = self.key(candidate);
-        let mut record = self.records.remove(&key).unwrap_or_default();
-        let has_had_its_run = record.tally.runs > 0 && time <= SPARE_TIME;
-        if !has_had_its_run {
-            self.repeat(candidate, &mut record, |record, spent| {
-                record.has_failed() || record.tally.runs >= runs || spent > time
-            });
-        }
-        self.records.entry(key).insert_entry(record).get().tally.first_failure.clone()
+    pub fn ask_within(&mut self, candidate: &Candidate, runs: u32, time: Duration) -> Answer {
+        let is_old = time <= SPARE_TIME && self.runs_of(candidate) > 0;
+        self.extend(candidate, |record, spent| is_old || record.tally.runs >= runs || spent > time)
+            .answer(1)
+    }
+
+    /// `candidate` as a case, if it fails when [asked](Oracle::ask).
+    pub fn case_of(&mut self, candidate: Candidate) -> Option<Case> {
+        let Answer::Fails(failure) = self.ask(&candidate) else { return None };
+        Some(Case { candidate, failure })
+    }
+
+    /// How often `candidate` has been run under the present conditions, apart from samples.
+    pub fn runs_of(&self, candidate: &Candidate) -> u32 {
+        self.records.get(&self.key(candidate)).map_or(0, |record| record.tally.runs)
     }
 
     /// An answer that can be reported. A pass takes enough clean runs to have shown a failure of
-    /// this `rate` 999 times in 1,000. They start on fresh ranks, since only those are known to
-    /// show the failure.
-    pub fn prove(&mut self, candidate: &Candidate, rate: f64) -> Answer {
-        if let Some(failure) = self.fails_at_once(candidate) {
-            return Answer::Fails(failure);
-        }
-        let key = self.key(candidate);
-        let mut record = self.records.remove(&key).unwrap_or_default();
+    /// this `rate` 999 times in 1,000, on ranks that could have shown it: either `control` then
+    /// fails on them, or they are fresh.
+    pub fn prove(&mut self, candidate: &Candidate, rate: f64, control: Option<&Case>) -> Answer {
         let each = runs_to_see(rate);
-
-        let time = if each <= SHORT_PROOF_RUNS { SHORT_PROOF_TIME } else { PROOF_TIME };
-        let mut clean_launches = 0;
-        while clean_launches < self.proof_launches {
-            // The spare runs above count toward the first launch, if they began it.
-            let mut target = each;
-            if clean_launches > 0 || !record.has_run_first {
-                self.runner.restart();
-                target += record.tally.runs;
-            }
-            self.repeat(candidate, &mut record, |record, spent| {
-                record.has_failed() || record.tally.runs >= target || spent > time
-            });
-            if record.has_failed() || record.tally.runs < target {
-                break;
-            }
-            clean_launches += 1;
-        }
-        let answer = match &record.tally.first_failure {
-            Some(failure) => Answer::Fails(failure.clone()),
-            None if clean_launches == self.proof_launches => Answer::Passes(record.tally.runs),
-            None => Answer::Unclear,
+        let is_late = |spent| each > FEW_RUNS && spent > 3 * QUESTION_TIME;
+        let pass_until = |this: &mut Self, target| {
+            this.extend(candidate, |record, spent| record.tally.runs >= target || is_late(spent))
+                .answer(target)
         };
-        self.records.insert(key, record);
+        let mut answer = self.ask_within(candidate, SPARE_RUNS, SPARE_TIME);
+        let control = control.filter(|it| {
+            self.failure_cost < self.runner.launch_cost()
+                && it.candidate.plan.world == candidate.plan.world
+        });
+        if let (Some(Case { candidate: control, .. }), Answer::Passes(runs)) = (control, &answer) {
+            answer = pass_until(self, runs + each);
+            let (mut record, most) = (Record::default(), runs_to_see(self.rate));
+            if matches!(answer, Answer::Passes(_)) {
+                self.repeat(control, &mut record, |record, spent| {
+                    record.has_failed() || record.tally.runs >= most || spent > QUESTION_TIME
+                });
+            }
+            if record.tally.failures > 0 {
+                return answer;
+            }
+        }
+        for launch in 0..self.proof_launches {
+            let Answer::Passes(runs) = answer else { break };
+            // The earlier runs count toward the first launch, if they began one.
+            let goes_on = launch == 0 && self.records[&self.key(candidate)].has_run_first;
+            if !goes_on {
+                self.runner.restart();
+            }
+            answer = pass_until(self, if goes_on { each } else { runs + each });
+        }
         answer
     }
 
     /// How often `candidate` fails on the ranks at hand. It ends early if a failure costs a launch.
     pub fn sample(&mut self, candidate: &Candidate) -> Tally {
-        let mut record = Record::default();
+        const RUNS_FOR_A_RATE: u32 = 4;
+        let (mut record, is_fresh) = (Record::default(), self.needs_fresh_ranks);
         self.repeat(candidate, &mut record, |Record { tally, .. }, spent| {
-            let has_a_rate = tally.failures > 0 && tally.runs >= SAMPLE_RUNS;
-            let time = if has_a_rate { SAMPLE_TIME } else { SAMPLE_PATIENCE };
-            let in_a_row =
-                if spent > 100 * SPARE_TIME { LONG_STEADY_FAILURES } else { STEADY_FAILURES };
-            (tally.is_steady() && tally.runs >= in_a_row)
-                || tally.failures >= SAMPLE_FAILURES
+            let has_a_rate = tally.failures > 0 && tally.runs >= RUNS_FOR_A_RATE;
+            let time = if has_a_rate { QUESTION_TIME / 3 } else { QUESTION_TIME };
+            (tally.is_steady() && tally.runs >= FEW_RUNS)
+                || tally.failures >= 4 * FEW_RUNS
                 || tally.runs >= MOST_RUNS
-                || spent > time
+                || (spent > time && (!is_fresh || has_a_rate || tally.runs >= SPARE_RUNS))
         });
         self.has_varied |= record.has_other_suspects || !record.tally.is_steady();
         if record.tally.failures > 0 {
@@ -327,11 +306,23 @@ impl<'a, 'b> Oracle<'a, 'b> {
         record.tally
     }
 
-    /// Runs a schedule that has passed before, only to age the ranks.
+    /// Runs a schedule that has passed before, only so that the ranks have been used.
     pub fn warm_up(&mut self, passing: &Candidate) {
         self.repeat(passing, &mut Record::default(), |record, spent| {
             record.tally.runs >= SPARE_RUNS || spent > SPARE_TIME
         });
+    }
+
+    /// Adds runs to the record of `candidate`, until one fails or `is_enough`.
+    fn extend(
+        &mut self,
+        candidate: &Candidate,
+        is_enough: impl Fn(&Record, Duration) -> bool,
+    ) -> &Record {
+        let key = self.key(candidate);
+        let mut record = self.records.remove(&key).unwrap_or_default();
+        self.repeat(candidate, &mut record, |it, spent| it.has_failed() || is_enough(it, spent));
+        self.records.entry(key).insert_entry(record).into_mut()
     }
 
     /// Runs `candidate` into `record` until `is_enough`, which is also told what that has cost. The
@@ -342,37 +333,38 @@ impl<'a, 'b> Oracle<'a, 'b> {
         record: &mut Record,
         is_enough: impl Fn(&Record, Duration) -> bool,
     ) {
-        let schedule = &candidate.schedule;
+        let (schedule, world) = (&candidate.schedule, &candidate.plan.world);
         if is_enough(record, Duration::ZERO) || self.runner.prepare(schedule).is_err() {
             return;
         }
-        // The seeds follow from the schedule, so that the answers don't depend on the way here.
-        self.runner.set_seed(candidate.key.wrapping_add(record.tally.runs.into()));
-        if self.isolation >= Isolation::EachSchedule {
+        // No launch gets the seed of an earlier one, which would only repeat its outcome.
+        self.runner.set_seed(candidate.key.wrapping_add(self.runs));
+        if self.needs_fresh_ranks {
             self.runner.restart();
         }
-        record.has_run_first |= self.runner.age_for(&candidate.plan.world) == 0;
+        record.has_run_first |= self.runner.age_for(world) == 0;
         let mut spent = Duration::ZERO;
         while !self.is_halted() {
             let before = self.runner.run_time;
-            let Some(outcome) = self.run_once(schedule) else { return };
-            let is_other = outcome.as_ref().is_some_and(|it| !self.signature.looks_like(it));
-            *self.runs_by_text.entry(candidate.key).or_default() += 1;
-            record.other_failures += u32::from(is_other);
-            self.sightings += u64::from(outcome.is_some() && !is_other);
-            if let (Some(first), Some(this)) = (&record.tally.first_failure, &outcome) {
-                record.has_other_suspects |=
-                    !first.symptom.is_stop() && first.suspects != this.suspects;
-            }
-            record.tally.record(outcome.filter(|_| !is_other));
-
-            if self.isolation == Isolation::EachRun {
+            let Some(mut outcome) = self.run_once(schedule) else { return };
+            if self.needs_fresh_ranks {
                 self.runner.restart();
             }
-            spent += self.runner.run_time - before;
-            if self.runner.age_for(&candidate.plan.world) == 0 {
-                spent += self.runner.launch_cost();
+            let launches = u32::from(self.runner.age_for(world) == 0);
+            let cost = self.runner.run_time - before + launches * self.runner.launch_cost();
+            spent += cost;
+
+            let is_other = outcome.as_ref().is_some_and(|it| !self.signature.looks_like(it));
+            if is_other {
+                record.other_failure = outcome.take();
             }
+            if let Some(this) = &outcome {
+                (self.sightings, self.failure_cost) = (self.sightings + 1, cost);
+                let first = record.tally.first_failure.as_ref();
+                record.has_other_suspects |=
+                    first.is_some_and(|it| !it.symptom.is_stop() && it.suspects != this.suspects);
+            }
+            record.tally.record(outcome);
             if is_enough(record, spent) {
                 return;
             }
@@ -396,8 +388,9 @@ impl<'a, 'b> Oracle<'a, 'b> {
         None
     }
 
+    /// Answers are kept apart by the schedule's text, the variables, and how fresh the ranks are.
     fn key(&self, candidate: &Candidate) -> u64 {
-        FxBuildHasher.hash_one((candidate.key, &self.runner.switch().0))
+        FxBuildHasher.hash_one((candidate.key, &self.runner.switch().0, self.needs_fresh_ranks))
     }
 }
 

@@ -20,6 +20,8 @@ pub(crate) struct Signature {
     pub settings: Switch,
     /// Whether it depends on timing. Its measured bounds are then only where it got rare.
     pub is_flaky: bool,
+    /// Whether it takes several messages. Its conditions describe only one, so they may miss cases.
+    pub takes_several: bool,
 }
 
 impl Signature {
@@ -29,6 +31,7 @@ impl Signature {
             conditions: Conditions::default(),
             settings: Switch::default(),
             is_flaky: false,
+            takes_several: false,
         }
     }
 

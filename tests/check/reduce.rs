@@ -138,3 +138,11 @@ fn a_batch_that_matters_stays() {
     assert_snapshot("batch-of-two", &smallest);
     assert!(runs < 80, "{runs}");
 }
+
+#[test]
+fn a_collective_that_one_of_many_ranks_skips_is_cut_down_to_two() {
+    let rank =
+        |r| format!("rank {r}: buf a f32[8]; {}\n", if r == 700 { "" } else { "all_reduce a" });
+    let document = parse(format!("ranks 1000\n{}", (0..1000).map(rank).collect::<String>()));
+    assert_eq!(own_problem(&document, Profile::NCCL).unwrap().ranks.len(), 2);
+}

@@ -38,6 +38,14 @@ fn the_conditions_are_those_of_the_fault() {
 }
 
 #[test]
+fn a_size_that_must_be_a_multiple_is_one_finding_with_no_bounds() {
+    let mut backend = Scripted::sound_but_for(&["zeros if bytes%4096=0"]);
+    let summary = campaign(3000).run(&mut backend, |_| {}).unwrap();
+    let [finding] = &summary.findings[..] else { panic!("{} findings", summary.findings.len()) };
+    assert_eq!(finding.explanation.needs, ["a multiple of 4,096 bytes"]);
+}
+
+#[test]
 fn what_only_hides_a_failure_is_no_need() {
     for (fault, false_need) in [
         ("late if bytes>2216, chunks<=2", "in-flight<="),

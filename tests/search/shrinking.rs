@@ -2,17 +2,20 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::time::Duration;
 
-use p2pfuzz::Campaign;
 use p2pfuzz::campaign::Event;
 use p2pfuzz::schedule::{
-    Backend, BackendError, Capabilities, Direction, Launch, Observation, Patience, Plan,
+    Backend, BackendError, Capabilities, Direction, Launch, Observation, Patience, Plan, StopKind,
 };
+use p2pfuzz::shrink::shrink;
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::machine::Simulator;
+use p2pfuzz::{Campaign, Runner};
 
 use crate::common::{case, p2pfuzz};
 use crate::first_finding;
+use crate::scripted::{Run, Scripted, campaign, stop};
 
 /// Ranks, messages and bytes.
 type Size = (usize, usize, u64);
@@ -47,7 +50,7 @@ fn ranks_end_as_low_as_the_fault_allows() {
 }
 
 #[test]
-fn batches_and_history_keep_only_the_filler_they_need() {
+fn batches_and_history_keep_only_the_messages_they_need() {
     assert_shrinks_to("hang if batch-ops>=100, dtype=i64", (2, 100, 107));
     assert_shrinks_to("untouched if nth>=300", (2, 300, 300));
     assert_shrinks_to("zeros if nth=7, not-last", (2, 8, 8));
@@ -87,12 +90,67 @@ fn a_failure_that_needs_earlier_schedules_takes_them_along() {
     assert_eq!(finding.minimal.messages(), 2001);
 }
 
+fn sent_sizes(plan: &Plan) -> Vec<u64> {
+    plan.ops.iter().filter(|op| op.direction == Direction::Send).map(|op| op.extent.len).collect()
+}
+
+#[test]
+fn a_count_is_traded_for_size() {
+    let mut backend = Scripted::new(&[], |run, observation| {
+        let coalesced: u64 = sent_sizes(run.plan).into_iter().filter(|&size| size <= 4096).sum();
+        observation.stops.extend((coalesced > 65_536).then(|| stop(StopKind::Stuck)));
+        Ok(())
+    });
+    let rank = |op: &str| -> String {
+        (0..300)
+            .map(|n| format!("buf b{n} u8[{}]; {}\n", 100 + n, op.replace('#', &format!("b{n}"))))
+            .collect()
+    };
+    let text =
+        format!("ranks 2\nrank 0:\n{}rank 1:\n{}", rank("send # to 1"), rank("recv # from 0"));
+    let shrunk =
+        shrink(&mut Runner::new(&mut backend).unwrap(), &text.parse().unwrap(), Default::default());
+    let sizes = sent_sizes(&Plan::lower(&shrunk.unwrap().unwrap().minimal).unwrap());
+    assert_eq!(sizes, [&[1], &[4096; 16][..]].concat());
+}
+
+#[test]
+fn what_an_earlier_schedule_left_behind_is_shrunk_with_the_failure() {
+    let mut is_armed = false;
+    let mut backend = Scripted::new(&[], |run: &Run, observation: &mut Observation| {
+        is_armed &= run.age > 1;
+        let sizes = sent_sizes(run.plan);
+        is_armed |= sizes.iter().any(|&size| size > 100_000);
+        let fails = is_armed && sizes.last().is_some_and(|&size| size == 3);
+        observation.stops.extend(fails.then(|| stop(StopKind::Crash("SIGSEGV".into()))));
+        Ok(())
+    });
+    let mut campaign = campaign(5000);
+    campaign.max_findings = Some(1);
+    let finding = campaign.run(&mut backend, |_| {}).unwrap().findings.remove(0);
+    assert!(finding.is_confirmed());
+    assert_eq!(sent_sizes(&Plan::lower(&finding.minimal).unwrap()), [100_001, 3]);
+}
+
+#[test]
+fn the_b60_defect_has_one_id_whatever_the_wrong_bytes_are() {
+    let id = |(effect, seed)| {
+        first_finding(Profile::XCCL, &format!("{effect} if batched, unsynced"), seed).id()
+    };
+    let [zeros, garbage, untouched] = [("zeros", 1), ("garbage", 2), ("untouched", 3)].map(id);
+    assert_eq!([&garbage, &untouched], [&zeros; 2]);
+}
+
 /// The simulator, counting its runs of over 1,000 ops.
 struct LongRuns(Simulator, Rc<Cell<u32>>);
 
 impl Backend for LongRuns {
     fn capabilities(&self) -> Capabilities {
         self.0.capabilities()
+    }
+
+    fn virtual_time(&self) -> Option<Duration> {
+        self.0.virtual_time()
     }
 
     fn launch(&mut self, launch: &Launch) -> Result<(), BackendError> {
@@ -138,6 +196,13 @@ fn the_command_prints_the_minimal_schedule() {
     );
     assert_eq!(shrink("b60-3-halo-single").run().exits(0).logs("nothing to shrink").stdout, "");
     shrink("b60-2-shared-buffer-batched").run().exits(2).logs("race");
+}
+
+#[test]
+fn the_command_claims_nothing_if_time_runs_out_first() {
+    let shrink =
+        p2pfuzz(["shrink", &case("b60-3-halo-single"), "--backend", "sim", "--time", "0s"]);
+    assert_eq!(shrink.run().exits(3).logs("time ran out").stdout, "");
 }
 
 #[test]

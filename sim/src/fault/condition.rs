@@ -13,6 +13,8 @@ pub enum Condition {
     FlagAt(Direction, Flag),
     /// `bytes>64KiB`
     Compare(Quantity, Comparison, u64),
+    /// `bytes%4096=0`: its size is a multiple of this.
+    MultipleOf(u64),
     /// `dtype=bf16`
     Dtype(Dtype),
     /// `p=0.05`: drawn afresh for each message on every run.
@@ -33,6 +35,7 @@ impl Condition {
             Self::Compare(quantity, comparison, bound) => {
                 comparison.holds(facts.quantity(quantity), bound)
             }
+            Self::MultipleOf(bytes) => facts.bytes.is_multiple_of(bytes),
             Self::Dtype(dtype) => facts.dtype == dtype,
             Self::Chance(chance) => chance > 0.0,
             Self::Collective(kind) => facts.collective == Some(kind),

@@ -100,6 +100,12 @@ impl FromStr for Condition {
                 bound(quantity, value)?,
             ));
         }
+        if let Some(step) = name.strip_prefix("bytes%") {
+            return match (bound(Quantity::Bytes, step.trim())?, operator, value) {
+                (step @ 1.., "=" | "==", "0") => Ok(Self::MultipleOf(step)),
+                _ => Err(Invalid::new("a multiple is written as in `bytes%4096=0`")),
+            };
+        }
         match (name.as_str(), operator) {
             ("dtype", "=" | "==") => Ok(Self::Dtype(value.parse()?)),
             ("op", "=" | "==") => Ok(Self::Reduction(value.parse()?)),
@@ -228,6 +234,7 @@ impl fmt::Display for Condition {
                     .unwrap_or(("", 1));
                 write!(f, "{}{}{}{unit}", quantity.name(), comparison.symbol(), bound / scale)
             }
+            Self::MultipleOf(bytes) => write!(f, "bytes%{bytes}=0"),
             Self::Dtype(dtype) => write!(f, "dtype={dtype}"),
             Self::Reduction(op) => write!(f, "op={op}"),
             Self::Chance(chance) => write!(f, "p={chance}"),

@@ -91,12 +91,13 @@ fn remove(case: &Case, goes: &[bool], joined: &FxHashMap<OpId, OpId>) -> Schedul
     let mut schedule = cut::without_pieces(case, ops_gone.chain(calls_gone));
 
     let numbers = new_numbers(goes.iter().copied());
+    let kept = collectives::kept_members(&plan.world, |rank| !goes[rank as usize]);
     let mut calls_left = calls.filter(call_stays);
     for statement in schedule.ranks.iter_mut().flatten() {
         if let Action::Collective { collective, .. } = &mut statement.action
             && let Some(call) = calls_left.next()
         {
-            collectives::resize(collective, plan, call, |rank| !goes[rank as usize], u64::MAX);
+            collectives::resize(collective, plan, call, &kept, u64::MAX);
             collective.root = call.root.map(|root| numbers[root as usize]);
         }
     }

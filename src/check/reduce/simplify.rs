@@ -153,6 +153,7 @@ fn shorten(case: &Case, messages: &[Unit], elements: u64) -> Schedule {
     let plan = &case.plan;
     let pieces = messages.iter().flatten().copied();
     let too_long: FxHashSet<_> = pieces.filter(|&piece| length(plan, piece) > elements).collect();
+    let all_members = collectives::kept_members(&plan.world, |_| true);
     rewritten(case, |step, mut statement, list| {
         if let StepKind::Post(post) = step {
             for (transfer, op) in statement.action.transfers_mut().zip(plan[post].ops) {
@@ -165,7 +166,7 @@ fn shorten(case: &Case, messages: &[Unit], elements: u64) -> Schedule {
                 && let Some(call) = plan.collective(post)
                 && too_long.contains(&Piece::Post(post))
             {
-                collectives::resize(collective, plan, call, |_| true, elements);
+                collectives::resize(collective, plan, call, &all_members, elements);
             }
         }
         list.push(statement);

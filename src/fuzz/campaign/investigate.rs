@@ -115,9 +115,13 @@ impl State<'_> {
         if self.campaign.unpromised {
             oracle.least_soundness = Soundness::Unpromised;
         }
-        // A defect that the suspects trip can't be avoided without losing them.
-        let is_avoidable =
-            |cause: &&Cause| cause.avoided.has_workaround() || !first.is_caught_by(&cause.avoided);
+        oracle.may_change_kind = true;
+        // A defect that the suspects trip can't be avoided without losing them. And one that takes
+        // several messages is known again only by shrinking to the same case.
+        let is_avoidable = |cause: &&Cause| {
+            cause.avoided.has_workaround()
+                || !(cause.signature.takes_several || first.is_caught_by(&cause.avoided))
+        };
         let causes = self.causes.iter().filter(|it| it.signature.applies_under(&first.settings));
         oracle.avoided.extend(causes.filter(is_avoidable).map(|cause| cause.avoided.clone()));
         oracle.avoided.extend(config.exclusions.iter().cloned());
@@ -137,6 +141,7 @@ impl State<'_> {
         let mut signature = Signature::of(&case.failure);
         signature.settings = finding.settings.clone();
         signature.is_flaky = oracle.is_flaky(case);
+        signature.takes_several = case.candidate.script.as_ref().is_some_and(|it| it.ops() > 1);
         signature.conditions = conditions.clone().unwrap_or_default();
 
         let earlier = if is_rejection(&finding) {

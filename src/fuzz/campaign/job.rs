@@ -210,7 +210,7 @@ impl<'j, 'b> Job<'j, 'b> {
     fn first_failure(&mut self, failure: Failure, settings: Switch) -> Result<FirstFailure, Error> {
         let scenario = self.source.scenario.edited(|_| {});
         let candidate = Candidate::of_scenario(scenario, self.config.space.profile)?;
-        let case = Case { candidate, failure, spec: None };
+        let case = Case { candidate, failure };
         let (facts, history) = (self.source.facts.clone(), self.source.history());
         Ok(FirstFailure { case, facts, history, settings, patience: self.runner.patience })
     }

@@ -67,8 +67,9 @@ impl State<'_> {
         self.summary.schedules += 1;
         self.summary.messages += candidate.facts.len() as u64;
         match outcome {
-            Some(failure) => self
-                .investigate(runner, &FirstFailure::alone(Case { candidate, failure, spec: None })),
+            Some(failure) => {
+                self.investigate(runner, &FirstFailure::alone(Case { candidate, failure }))
+            }
             None => Ok(()),
         }
     }

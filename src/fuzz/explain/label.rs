@@ -22,7 +22,7 @@ pub(crate) fn resembles(
     profile: &'static Profile,
     environment: &Environment,
 ) -> Option<&'static Defect> {
-    let Case { candidate, failure, .. } = case;
+    let Case { candidate, failure } = case;
     let model_failure = |defect: &Defect| {
         let fault = defect.fault();
         let mut harmed = candidate.facts.iter().filter(|facts| fault.applies_to(facts));

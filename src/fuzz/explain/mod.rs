@@ -1,33 +1,30 @@
 //! Finds out, by experiment on a minimal case, what its failure needs and what makes it pass.
 //!
-//! Each experiment takes one thing away. That thing is called a need only if the experiment was
-//! seen to pass while all other needs still held. If it failed some other way, or couldn't be
-//! run, the thing is listed as untested.
+//! The claims are about one message, the *subject*. Each experiment that fails narrows what all
+//! harmed messages have in common. Each that passes shows that one of its differences from those is
+//! needed. So a need is stated where a pass differs in one thing alone. If a removal has changed
+//! another fact too, or couldn't be run, the thing is listed as untested.
 
 mod calls;
-mod content;
-mod counts;
-mod defaults;
-mod fresh;
+mod claim;
+mod conclusion;
+mod evidence;
+mod experiments;
 mod label;
-mod properties;
-mod ranks;
 mod switches;
 
-use p2pfuzz_schedule::{Direction, GroupId, Schedule};
 use p2pfuzz_sim::fault::{Condition, Conditions};
 
 pub(crate) use label::resembles;
 pub(crate) use switches::curing_switches;
 
-use crate::fuzz::candidate::{Candidate, Case};
-use crate::fuzz::compare::{Failure, Symptom};
+use crate::fuzz::candidate::Case;
+use crate::fuzz::compare::Symptom;
 use crate::fuzz::finding::{Explanation, Workaround};
 use crate::fuzz::oracle::{Answer, Oracle};
-use crate::fuzz::property::{Described, Properties, Role};
-use crate::fuzz::scenario::{Partner, Scenario, Spec};
-
-use crate::fuzz::steer::property_of;
+use crate::fuzz::scenario::{Op, Script};
+use evidence::Common;
+use experiments::Experiments;
 
 /// A change that has nothing to do with a race may still make it this many times as rare.
 const RARER_BY_CHANCE: f64 = 3.0;
@@ -35,193 +32,94 @@ const RARER_BY_CHANCE: f64 = 3.0;
 /// The explanation of `case`, and the conditions that tell which messages are at risk, if any do.
 /// Those include the untested ones, so that they claim no more messages than was shown.
 pub(crate) fn explain(oracle: &mut Oracle, case: &Case) -> (Explanation, Option<Conditions>) {
-    let (call, of_call) = calls::subject(case).unzip();
-    let (Some(scenario), Some(subject)) =
-        (&case.candidate.scenario, of_call.or_else(|| case.subject()))
-    else {
-        return (Explanation::default(), None);
+    let Some(script) = &case.candidate.script else {
+        return (Explanation { is_cut_short: oracle.is_halted(), ..Explanation::default() }, None);
     };
-    let gated = gated(oracle, case);
-    let mut experiments = Experiments {
-        lone: gated.as_ref().unwrap_or(case),
-        oracle,
-        case,
-        scenario,
-        subject,
-        needs: Vec::new(),
-        needed_properties: Properties::default(),
-        untested: Vec::new(),
-        workarounds: Vec::new(),
-    };
-    let conditions_suffice = match call {
-        Some(call) => {
-            experiments.try_call(call);
-            None
-        }
-        None => {
-            // What shrinking couldn't remove comes first: those experiments pass, and cost no launch.
-            experiments.try_properties();
-            experiments.try_lower_counts();
-            experiments.try_smaller();
-            experiments.try_defaults();
-            experiments.try_higher_counts();
-            experiments.try_fresh_schedule()
-        }
-    };
+    let said =
+        calls::explain(oracle, case, script).or_else(|| explain_message(oracle, case, script));
+    let mut said = said.unwrap_or_default();
+    let is_barrier = |op: &Op| matches!(op, Op::Barrier(_) | Op::Collective(..));
+    let without = script.edited(|script| script.lines.retain(|line| !is_barrier(&line.op)));
+    if without != *script {
+        said.test(oracle, case, without, Statement::new("a barrier", []), "no barrier");
+    }
 
-    let Experiments { oracle, needs, untested, workarounds, .. } = experiments;
-    let words = |claims: &[Claim]| claims.iter().map(|claim| claim.words.clone()).collect();
-    let at_risk = conditions_of(needs.iter().chain(&untested));
-    let explanation = Explanation {
-        needs: words(&needs),
-        untested: words(&untested),
-        conditions: conditions_of(&needs).to_string(),
-        passes_when: workarounds,
-        conditions_suffice,
-        is_cut_short: oracle.is_halted(),
+    let conditions = |statements: &[Statement]| -> Vec<_> {
+        statements.iter().flat_map(|it| it.conditions.clone()).collect()
     };
+    let words = |statements: &[Statement]| statements.iter().map(|it| it.words.clone()).collect();
+    let at_risk = Conditions([conditions(&said.needs), conditions(&said.untested)].concat());
     // No conditions at all claim every message, which only a failure of the plainest one justifies.
     let is_pinned_down =
-        !at_risk.0.is_empty() || (conditions_suffice == Some(true) && needs.is_empty());
+        !at_risk.0.is_empty() || (said.conditions_suffice == Some(true) && said.needs.is_empty());
+    let explanation = Explanation {
+        needs: words(&said.needs),
+        untested: words(&said.untested),
+        conditions: Conditions(conditions(&said.needs)).to_string(),
+        passes_when: said.workarounds,
+        conditions_suffice: said.conditions_suffice,
+        is_cut_short: oracle.is_halted(),
+    };
     (explanation, is_pinned_down.then_some(at_risk))
 }
 
-/// In a hang between a message and its mirror image, each rank is both sender and receiver, so it
-/// can't show which end needs what. The same hang at a gate can, for a few more launches.
-fn gated(oracle: &mut Oracle, case: &Case) -> Option<Case> {
-    let is_possible = oracle.limits.max_ranks > 2;
-    let is_mirrored = |spec: &&Spec| {
-        case.failure.symptom == Symptom::Hang
-            && spec.is_crossed()
-            && !matches!(spec.partner, Some(Partner::Gate(_)))
-    };
-    let mirrored = case.spec.as_ref().filter(|spec| is_possible && is_mirrored(spec))?;
-    // A subgroup that the gate's rank joins needs one more rank, to stay a part of the world.
-    let more = u32::from(mirrored.message.group != GroupId::WORLD);
-    let ranks =
-        (mirrored.world.ranks + more).min(oracle.limits.max_ranks).max(mirrored.world.ranks);
-    let mirrored = mirrored.edited(|spec| spec.world.ranks = ranks);
-    [Direction::Recv, Direction::Send].into_iter().find_map(|end| {
-        let spec = mirrored.followed_by(Partner::Gate(end), end);
-        let candidate = oracle.admit(spec.build())?;
-        let failure = oracle.fails(&candidate)?;
-        Some(Case { candidate, failure, spec: Some(spec) })
-    })
+fn explain_message(oracle: &mut Oracle, case: &Case, script: &Script) -> Option<Statements> {
+    let subject = case.subject()?;
+    let mut common = Common::of(&subject);
+    if oracle.is_flaky(case) {
+        common.ignore_what_shifts_timing(subject.facts.src > 0 || subject.facts.dst > 1);
+    }
+    if case.is_cycle() || (case.failure.symptom == Symptom::WrongMessage && script.ops() > 1) {
+        common.ignore_ends();
+    }
+    let (passes, sizes, has_unclear_dtype) = (Vec::new(), None, false);
+    let mut experiments =
+        Experiments { oracle, case, script, subject, common, passes, sizes, has_unclear_dtype };
+    experiments.run_all();
+    Some(experiments.conclude())
 }
 
 /// Something that the failure needs, or may need.
-#[derive(Clone, Debug)]
-struct Claim {
+struct Statement {
     words: String,
     /// The same in the fault language, as far as that has words for it.
     conditions: Vec<Condition>,
 }
 
-impl Claim {
+impl Statement {
     fn new(words: impl Into<String>, conditions: impl IntoIterator<Item = Condition>) -> Self {
         Self { words: words.into(), conditions: conditions.into_iter().collect() }
     }
-
-    /// A claim of a property, whose words name the ends that its conditions do.
-    fn at_ends(words: &str, conditions: Vec<Condition>) -> Self {
-        let place = match conditions[..] {
-            [Condition::FlagAt(Direction::Send, _)] => " at the sender",
-            [Condition::FlagAt(Direction::Recv, _)] => " at the receiver",
-            [_, _] => " at both ends",
-            _ => "",
-        };
-        Self::new(format!("{words}{place}"), conditions)
-    }
 }
 
-fn conditions_of<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> Conditions {
-    claims.into_iter().flat_map(|claim| claim.conditions.iter().copied()).collect()
-}
-
-enum Outcome {
-    Fails(Box<(Candidate, Failure)>),
-    /// With the number of clean runs.
-    Passes(Box<Schedule>, u32),
-    Unclear,
-    /// The change took a known need away as well, so it wasn't run.
-    Confounded,
-}
-
-impl Outcome {
-    fn passes(&self) -> bool {
-        matches!(self, Self::Passes(..))
-    }
-
-    fn fails(&self) -> bool {
-        matches!(self, Self::Fails(_))
-    }
-}
-
-struct Experiments<'e, 'a, 'b> {
-    oracle: &'e mut Oracle<'a, 'b>,
-    case: &'e Case,
-    scenario: &'e Scenario,
-    /// The same failure with no second message like the subject, where that could be had.
-    lone: &'e Case,
-    /// The message that the claims are about.
-    subject: Described,
-    needs: Vec<Claim>,
-    needed_properties: Properties,
-    untested: Vec<Claim>,
+#[derive(Default)]
+struct Statements {
+    needs: Vec<Statement>,
+    untested: Vec<Statement>,
     workarounds: Vec<Workaround>,
+    conditions_suffice: Option<bool>,
 }
 
-impl Experiments<'_, '_, '_> {
-    /// Runs the minimal scenario with `edit` made to it.
-    fn try_edit(&mut self, edit: impl FnOnce(&mut Scenario)) -> Outcome {
-        self.try_scenario(self.scenario.edited(edit))
-    }
-
-    /// Runs a scenario in which some message still has every need that is known.
-    fn try_scenario(&mut self, scenario: Scenario) -> Outcome {
-        self.try_as_rare(scenario, 1.0)
-    }
-
-    /// The needs that an experiment has to keep. A sync ends the earlier work too, and is no less a
-    /// workaround for that.
-    fn lasting_needs(&self) -> Conditions {
-        let mut needs = conditions_of(&self.needs);
-        needs.0.retain(|need| property_of(need).is_none_or(|it| it.role != Role::Timing));
-        needs
-    }
-
-    fn try_as_rare(&mut self, scenario: Scenario, rarer: f64) -> Outcome {
-        let needs = self.lasting_needs();
-        match self.oracle.admit(scenario) {
-            Some(candidate) if candidate.facts.iter().any(|facts| needs.hold(facts)) => {
-                self.run(candidate, rarer)
+impl Statements {
+    /// Runs `changed`, which differs from the case only in lacking `need`. Says whether it failed.
+    fn test(
+        &mut self,
+        oracle: &mut Oracle,
+        case: &Case,
+        changed: Script,
+        need: Statement,
+        workaround: &str,
+    ) -> bool {
+        let rate = oracle.rate / if oracle.is_flaky(case) { RARER_BY_CHANCE } else { 1.0 };
+        let candidate = oracle.admit(changed);
+        match candidate.map(|it| (oracle.prove(&it, rate, Some(case)), it.schedule)) {
+            Some((Answer::Fails(_), _)) => return true,
+            Some((Answer::Passes(runs), schedule)) => {
+                self.needs.push(need);
+                self.workarounds.push(Workaround::new(workaround, schedule, runs));
             }
-            Some(_) => Outcome::Confounded,
-            None => Outcome::Unclear,
+            _ => self.untested.push(need),
         }
-    }
-
-    /// A pass has to hold even if the change has only made the failure `rarer` times as rare.
-    fn run(&mut self, candidate: Candidate, rarer: f64) -> Outcome {
-        let rarer = if self.is_flaky() { rarer.max(RARER_BY_CHANCE) } else { rarer };
-        match self.oracle.prove(&candidate, self.oracle.rate / rarer) {
-            Answer::Fails(failure) => Outcome::Fails(Box::new((candidate, failure))),
-            Answer::Passes(runs) => Outcome::Passes(Box::new(candidate.schedule), runs),
-            Answer::Unclear => Outcome::Unclear,
-        }
-    }
-
-    /// Notes what the removal of `claim` has shown, and says whether it is a need.
-    fn conclude(&mut self, claim: Claim, workaround: impl Into<String>, outcome: Outcome) -> bool {
-        let is_need = outcome.passes();
-        match outcome {
-            Outcome::Passes(schedule, runs) => {
-                self.needs.push(claim);
-                self.workarounds.push(Workaround::new(workaround, *schedule, runs));
-            }
-            Outcome::Unclear => self.untested.push(claim),
-            Outcome::Fails(_) | Outcome::Confounded => {}
-        }
-        is_need
+        false
     }
 }

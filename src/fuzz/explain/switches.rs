@@ -27,8 +27,10 @@ pub(crate) fn curing_switches(oracle: &mut Oracle, case: &Case) -> Vec<Workaroun
     let mut cures = Vec::new();
     for switch in &switches {
         oracle.runner.set_switch(&with_settings(switch));
-        if let Answer::Passes(runs) = oracle.prove(&case.candidate, oracle.rate / rarer)
-            && busy.iter().all(|busy| matches!(oracle.prove(busy, BUSY_RATE), Answer::Passes(_)))
+        if let Answer::Passes(runs) = oracle.prove(&case.candidate, oracle.rate / rarer, None)
+            && busy
+                .iter()
+                .all(|busy| matches!(oracle.prove(busy, BUSY_RATE, None), Answer::Passes(_)))
         {
             let mut cure =
                 Workaround::new(switch.to_string(), case.candidate.schedule.clone(), runs);
@@ -46,8 +48,8 @@ pub(crate) fn curing_switches(oracle: &mut Oracle, case: &Case) -> Vec<Workaroun
 /// doesn't. It is a cure only if it passes behind such work too.
 fn with_busy_devices(oracle: &Oracle, case: &Case) -> Option<Candidate> {
     let busy = Property::of(Flag::Busy);
-    let scenario =
-        case.candidate.scenario.as_ref().filter(|_| oracle.runner.capabilities().queued)?;
-    let is_short = scenario.messages.len() <= 8;
-    is_short.then(|| oracle.admit(scenario.edited(|it| busy.edit(busy.force, it, |_| true))))?
+    let script = case.candidate.script.as_ref().filter(|it| it.ops() <= 8)?;
+    let force = |it: &mut _| busy.edit_ends(busy.force, it, busy.ends);
+    let has_queue = oracle.runner.capabilities().queued;
+    has_queue.then(|| oracle.admit(script.edited(|it| it.deliveries_mut().for_each(force))))?
 }

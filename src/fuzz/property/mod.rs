@@ -12,7 +12,7 @@ use p2pfuzz_sim::fault::{Facts, Flag};
 pub(crate) use set::{Properties, Property};
 
 use crate::fuzz::generate::Space;
-use crate::fuzz::scenario::{End, Item, Message, MessageId, Scenario, Spec, Usage};
+use crate::fuzz::scenario::{Delivery, End, Item, Message, MessageId, Scenario, Script, Usage};
 
 pub(crate) struct Row {
     /// In a campaign's coverage.
@@ -27,6 +27,8 @@ pub(crate) struct Row {
     pub remove: Edit,
     /// The ends that can have it.
     pub ends: &'static [Direction],
+    /// What an end that has it has too.
+    pub implies: &'static [Flag],
     pub scope: Scope,
     /// What the generator turns on when it aims for the property.
     pub layout: Layout,
@@ -51,9 +53,7 @@ pub(crate) enum Edit {
     /// Reorders the post that holds the end.
     Post(fn(&mut [Item])),
     /// It can't be made to one message alone.
-    Whole(fn(&mut Scenario)),
-    /// It can only be made by building the scenario anew.
-    Spec(fn(&mut Spec)),
+    Whole(fn(&mut Script)),
 }
 
 /// For what the generator draws a property.
@@ -82,8 +82,8 @@ pub(crate) enum Frequency {
 pub(crate) enum Role {
     /// It is removed unless the failure needs it.
     Ordinary,
-    /// The same, but it is first tried on wrong data, since it makes bad timing visible.
-    Watchful,
+    /// The same. It uses a buffer at the earliest moment, which shows an op that is done too early.
+    EarlyUse,
     /// The simplest message has it.
     Default,
     /// It only shifts timing, and is kept where it makes the failure more frequent.
@@ -132,9 +132,6 @@ impl Row {
     /// Makes `edit`, one of its own, to the ends that `chosen` picks. A property of a post is
     /// edited in all of that post's ends.
     pub fn edit(&self, edit: Edit, scenario: &mut Scenario, chosen: impl Fn(&End) -> bool) {
-        if let Edit::Whole(edit) = edit {
-            return edit(scenario);
-        }
         let is_chosen = |end: &End| self.ends.contains(&end.direction) && chosen(end);
         let Scenario { programs, messages, .. } = scenario;
         for post in programs.iter_mut().flat_map(|program| program.chunk_by_mut(Item::same_post)) {
@@ -156,11 +153,29 @@ impl Row {
     /// Whether shrinking takes it away. Timing is tuned by the failure's rate instead, and the
     /// simplest message has the defaults.
     pub fn is_removable(&self) -> bool {
-        matches!(self.role, Role::Ordinary | Role::Watchful)
+        matches!(self.role, Role::Ordinary | Role::EarlyUse)
     }
 
-    pub fn remove_everywhere(&self, scenario: &mut Scenario) {
-        self.edit(self.remove, scenario, |_| true);
+    /// Makes `edit`, one of its own, to those of these `ends` that can have the property.
+    pub fn edit_ends(&self, edit: Edit, delivery: &mut Delivery, ends: &[Direction]) {
+        for &end in ends.iter().filter(|end| self.ends.contains(end)) {
+            edit.apply(&mut delivery.message, &mut delivery.sides[end as usize].usage, 0);
+        }
+    }
+
+    /// Whether one end can be given it, or lose it, while the other stays as it is.
+    pub fn can_differ_by_end(&self) -> bool {
+        matches!(self.remove, Edit::End(_))
+    }
+
+    pub fn remove_from(&self, script: &mut Script) {
+        match self.remove {
+            Edit::Whole(edit) => edit(script),
+            Edit::Post(_) => {
+                *script = script.unroll().edited(|it| self.edit(self.remove, it, |_| true)).fold();
+            }
+            edit => script.deliveries_mut().for_each(|it| self.edit_ends(edit, it, self.ends)),
+        }
     }
 }
 
@@ -194,6 +209,13 @@ impl Described {
     pub fn properties(&self) -> Properties {
         self.ends[0] | self.ends[1]
     }
+
+    /// Orders messages by how much sets them apart from a plain one, wherever they stand.
+    pub fn details(&self) -> impl Ord + use<> {
+        let is_own = |it: &Property| it.scope != Scope::Layout && !it.need.is_empty();
+        let Facts { bytes, dtype, .. } = self.facts;
+        (bytes != 1, bytes, dtype, self.properties().iter().filter(is_own).count())
+    }
 }
 
 /// The scenario's messages. `facts` are all those of its plan, which come in the order of the sends.
@@ -214,15 +236,15 @@ pub(crate) fn describe(scenario: &Scenario, facts: &[Facts]) -> impl Iterator<It
 
 #[cfg(test)]
 mod tests {
-    use p2pfuzz_schedule::{Dtype, Plan};
+    use p2pfuzz_schedule::{Dtype, GroupId, Plan, World};
     use p2pfuzz_sim::Profile;
 
     use super::*;
 
-    fn subject_has(property: Property, spec: &Spec, scenario: &Scenario) -> bool {
+    fn last_has(property: Property, script: &Script) -> bool {
+        let scenario = script.unroll();
         let facts = Facts::of(&Plan::lower(&scenario.to_schedule()).unwrap(), Profile::ONECCL);
-        let subject = describe(scenario, &facts).find(|it| spec.is_subject(&it.facts));
-        subject.unwrap().properties().contains(property)
+        describe(&scenario, &facts).last().unwrap().properties().contains(property)
     }
 
     #[test]
@@ -235,13 +257,19 @@ mod tests {
     #[test]
     fn a_forced_property_is_detected_and_a_removed_one_is_not() {
         for property in Property::all().filter(|it| !matches!(it.force, Edit::None)) {
-            let mut spec = Spec::plain();
-            spec.message = Message { dtype: Dtype::F32, elements: 4, ..spec.message };
-            spec.ends[property.ends[0] as usize] |= property.into();
-            let scenario = spec.build();
-            assert!(subject_has(property, &spec, &scenario), "{}", property.name);
-            let without = scenario.edited(|it| property.remove_everywhere(it));
-            assert!(!subject_has(property, &spec, &without), "{}", property.name);
+            let message =
+                Message { dtype: Dtype::F32, elements: 4, ..Message::plain(0, 1, GroupId::WORLD) };
+            let earlier = Delivery { message, sides: Default::default(), batch: None };
+            let mut forced = earlier;
+            property.edit_ends(property.force, &mut forced, property.ends);
+            let world = World { ranks: 2, groups: Vec::new() };
+            let script = Script::new(world, [earlier.times(1), forced.times(1)]);
+            assert!(last_has(property, &script), "{}", property.name);
+            assert!(
+                !last_has(property, &script.edited(|it| property.remove_from(it))),
+                "{}",
+                property.name
+            );
         }
     }
 }

@@ -5,7 +5,9 @@ use p2pfuzz_sim::fault::Flag;
 use p2pfuzz_sim::profile::SelfSend;
 
 use super::{Detect, Edit, Frequency, Layout, Role, Row, Scope};
-use crate::fuzz::scenario::{BUSY_BYTES, DIRECTIONS, Handle, Scenario, Storage, Usage};
+use crate::fuzz::scenario::{
+    BUSY_BYTES, DIRECTIONS, Delivery, Handle, Script, Storage, Usage, Wait,
+};
 
 /// What a row is unless it says otherwise.
 const ROW: Row = Row {
@@ -16,6 +18,7 @@ const ROW: Row = Row {
     force: Edit::None,
     remove: Edit::None,
     ends: &DIRECTIONS,
+    implies: &[],
     scope: Scope::End,
     layout: Layout::empty(),
     frequency: Frequency::Common,
@@ -45,6 +48,7 @@ pub(super) static TABLE: &[Row] = &[
         need: "a receive listed before a send",
         workaround: "send listed first",
         detect: Detect::Flag(Flag::RecvFirst),
+        implies: &[Flag::NotLast, Flag::Batched],
         remove: Edit::Post(|post| post.sort_by_key(|item| item.end().map(|end| end.direction))),
         ends: RECV,
         scope: Scope::Layout,
@@ -80,6 +84,7 @@ pub(super) static TABLE: &[Row] = &[
         need: "memory right behind the previous op's",
         workaround: "a gap between the ops' memory",
         detect: Detect::Test(|_, usage| usage.storage == Storage::Adjacent),
+        implies: &[Flag::Shared],
         force: Edit::End(|usage, _| usage.storage = Storage::Adjacent),
         remove: Edit::End(|usage, _| separate(usage)),
         layout: Layout::SAME_CHANNEL.union(Layout::SAME_SIZE),
@@ -146,7 +151,7 @@ pub(super) static TABLE: &[Row] = &[
         force: Edit::End(|usage, _| usage.overwrite = true),
         remove: Edit::End(|usage, _| usage.overwrite = false),
         ends: SEND,
-        role: Role::Watchful,
+        role: Role::EarlyUse,
         ..ROW
     },
     Row {
@@ -167,7 +172,7 @@ pub(super) static TABLE: &[Row] = &[
         force: Edit::End(|usage, _| usage.read = true),
         remove: Edit::End(|usage, _| usage.read = false),
         ends: RECV,
-        role: Role::Watchful,
+        role: Role::EarlyUse,
         ..ROW
     },
     Row {
@@ -211,6 +216,7 @@ pub(super) static TABLE: &[Row] = &[
         need: "earlier work still queued on the device",
         workaround: "no earlier work on the device",
         detect: Detect::Flag(Flag::Busy),
+        implies: &[Flag::Unsynced],
         force: Edit::End(|usage, _| usage.busy = true),
         remove: Edit::End(|usage, _| usage.busy = false),
         scope: Scope::Phase,
@@ -228,7 +234,8 @@ pub(super) static TABLE: &[Row] = &[
         need: "another op after it in its batch",
         workaround: "each op in a batch of its own",
         detect: Detect::Flag(Flag::NotLast),
-        remove: Edit::Whole(Scenario::split_batches),
+        implies: &[Flag::Batched],
+        remove: Edit::Whole(split_batches),
         scope: Scope::Layout,
         layout: Layout::BATCHED,
         ..ROW
@@ -238,7 +245,8 @@ pub(super) static TABLE: &[Row] = &[
         need: "a peer whose rank in the group is not its global rank",
         workaround: "a group of all ranks",
         detect: Detect::Flag(Flag::Renumbered),
-        remove: Edit::Whole(Scenario::fill_groups),
+        implies: &[Flag::Subgroup],
+        remove: Edit::Whole(|it| it.world.groups.fill((0..it.world.ranks).collect())),
         scope: Scope::Layout,
         layout: Layout::SUBGROUP,
         allowed: |space| space.max_ranks > 2,
@@ -249,7 +257,7 @@ pub(super) static TABLE: &[Row] = &[
         need: "a subgroup",
         workaround: "in the world group",
         detect: Detect::Flag(Flag::Subgroup),
-        remove: Edit::Whole(Scenario::dissolve_groups),
+        remove: Edit::Whole(|it| (0..it.world.groups.len()).for_each(|_| it.dissolve_group(0))),
         scope: Scope::Layout,
         layout: Layout::SUBGROUP,
         ..ROW
@@ -259,9 +267,9 @@ pub(super) static TABLE: &[Row] = &[
         need: "a send to self",
         workaround: "another rank as the peer",
         detect: Detect::Flag(Flag::ToSelf),
-        remove: Edit::Spec(|spec| {
-            let source = spec.message.source;
-            spec.place(spec.world.ranks.max(2), source, u32::from(source == 0));
+        remove: Edit::Whole(|it| {
+            let has_first = it.deliveries().any(|it| it.message.source == 0);
+            it.send_to_peer(has_first.into(), true);
         }),
         scope: Scope::Layout,
         layout: Layout::TO_SELF,
@@ -273,7 +281,7 @@ pub(super) static TABLE: &[Row] = &[
         need: "unbatched",
         workaround: "each op in a batch of its own",
         detect: Detect::Flag(Flag::Single),
-        remove: Edit::Whole(Scenario::batch_singles),
+        remove: Edit::Whole(|script| script.deliveries_mut().for_each(|it| *it = it.batched(true))),
         scope: Scope::Layout,
         role: Role::Default,
         allowed: |space| space.max_ranks > 1,
@@ -284,7 +292,10 @@ pub(super) static TABLE: &[Row] = &[
         need: "batched",
         workaround: "unbatched",
         detect: Detect::Flag(Flag::Batched),
-        remove: Edit::Whole(Scenario::unbatch),
+        remove: Edit::Whole(|script| {
+            split_batches(script);
+            script.deliveries_mut().for_each(|it| *it = it.batched(false));
+        }),
         scope: Scope::Layout,
         layout: Layout::BATCHED,
         ..ROW
@@ -301,6 +312,12 @@ const LATE: Row = Row {
     role: Role::Timing,
     ..ROW
 };
+
+/// Their ops stay in flight together.
+fn split_batches(script: &mut Script) {
+    let is_in_batch = |it: &&mut Delivery| it.batch.is_some() || it.message.is_self();
+    script.deliveries_mut().filter(is_in_batch).for_each(|it| *it = it.apart(Wait::Later));
+}
 
 fn reset_handle(usage: &mut Usage, from: Handle) {
     if usage.handle == from {

@@ -186,16 +186,6 @@ impl Scenario {
         calls
     }
 
-    /// Edits every call that is equal to `like`, on all its members.
-    pub fn edit_calls(&mut self, like: Call, edit: impl Fn(&mut Call)) {
-        for item in self.programs.iter_mut().flatten() {
-            match item {
-                Item::Call(_, call) if *call == like => edit(call),
-                _ => {}
-            }
-        }
-    }
-
     /// Replaces each call of this kind by a batch that moves the same data between the ranks.
     pub fn batch_calls(&mut self, kind: CollectiveKind) {
         let Self { world, messages, programs, .. } = self;

@@ -1,6 +1,6 @@
-//! The edits that mutating, shrinking and explaining are made of.
+//! The edits that mutating and steering are made of.
 
-use p2pfuzz_schedule::{Direction, GroupId, Rank};
+use p2pfuzz_schedule::{Direction, GroupId};
 use rustc_hash::FxHashMap;
 
 use super::{Call, End, Item, MessageId, PostKey, SLEEP_MILLIS, Scenario};
@@ -44,57 +44,9 @@ impl Scenario {
         self.retain_items(|item| item.end().is_none_or(|end| keep(end.message)));
     }
 
-    /// Runs `later` after this one, in the same world, with a `sync` in between.
-    pub fn append(&mut self, later: &Self) {
-        let first_message = self.messages.len() as MessageId;
-        self.messages.extend(&later.messages);
-        for (program, more) in self.programs.iter_mut().zip(&later.programs) {
-            let mut more = more.clone();
-            more.iter_mut().filter_map(Item::end_mut).for_each(|end| end.message += first_message);
-            if let Some(first) = more.iter_mut().find_map(Item::end_mut) {
-                first.usage.synced = true;
-            }
-            extend_program(program, more);
-        }
-    }
-
-    /// Moves rank `r` to `places[r]` in a world of `ranks`. A rank with no place is removed, and
-    /// so are its messages.
-    pub fn move_ranks(&mut self, ranks: u32, places: &[Option<Rank>]) {
-        let place = |rank: Rank| places[rank as usize];
-        let stays: Vec<_> = (self.messages.iter())
-            .map(|message| place(message.source).and(place(message.destination)).is_some())
-            .collect();
-        self.retain_messages(|id| stays[id as usize]);
-        for message in &mut self.messages {
-            message.source = place(message.source).unwrap_or(0);
-            message.destination = place(message.destination).unwrap_or(0);
-        }
-        let old = std::mem::replace(&mut self.programs, vec![Vec::new(); ranks as usize]);
-        for (program, place) in old.into_iter().zip(places) {
-            if let Some(place) = *place {
-                self.programs[place as usize] = program;
-            }
-        }
-        self.world.ranks = ranks;
-        for members in &mut self.world.groups {
-            *members = members.iter().filter_map(|&rank| place(rank)).collect();
-            members.sort_unstable();
-        }
-        while let Some(empty) = self.world.groups.iter().position(Vec::is_empty) {
-            self.dissolve_group(GroupId::declared(empty));
-        }
-    }
-
-    pub fn remove_rank(&mut self, gone: Rank) {
-        let place = |rank: Rank| (rank != gone).then(|| rank - Rank::from(rank > gone));
-        let places: Vec<_> = (0..self.world.ranks).map(place).collect();
-        self.move_ranks(self.world.ranks - 1, &places);
-    }
-
     /// Moves the messages and calls of a declared group to `world`, and removes it with its other
     /// collectives.
-    pub fn dissolve_group(&mut self, gone: GroupId) {
+    fn dissolve_group(&mut self, gone: GroupId) {
         self.retain_items(|item| matches!(item, Item::Call(..)) || item.meets() != Some(gone));
         if self.world.size(gone) < self.world.ranks {
             // Some ranks of `world` don't make its calls.
@@ -120,12 +72,6 @@ impl Scenario {
         while !self.world.groups.is_empty() {
             self.dissolve_group(GroupId::declared(0));
         }
-    }
-
-    /// Makes every rank a member of every group, so that group ranks equal global ranks.
-    pub fn fill_groups(&mut self) {
-        self.remove_collectives(|group, _| group != GroupId::WORLD);
-        self.world.groups.fill((0..self.world.ranks).collect());
     }
 
     /// Removes the collectives and barriers that `remove` picks by group and position.
@@ -169,7 +115,7 @@ impl Scenario {
 
     /// Makes a post of each member of a batch, in an order that all ranks share, and waits for
     /// them where the batch was waited.
-    pub fn split_batches(&mut self) {
+    fn split_batches(&mut self) {
         self.sort_batches(|end| end.message);
         for program in &mut self.programs {
             let mut parts = FxHashMap::<PostKey, Vec<PostKey>>::default();
@@ -191,33 +137,6 @@ impl Scenario {
         self.split_batches();
         self.ends_mut().for_each(|end| end.batched = false);
     }
-
-    /// Makes a batch of each unbatched op.
-    pub fn batch_singles(&mut self) {
-        self.ends_mut().for_each(|end| end.batched = true);
-    }
-
-    /// Waits at once for the posts that `chosen` picks by rank and key.
-    pub fn wait_at_once(&mut self, chosen: impl Fn(Rank, PostKey) -> bool) {
-        for (program, rank) in self.programs.iter_mut().zip(0..) {
-            for items in std::mem::take(program).chunk_by(Item::same_post) {
-                match items[0] {
-                    Item::Wait(post) if chosen(rank, post) => {}
-                    _ => program.extend(items),
-                }
-                let posted = items[0].posted().filter(|&post| chosen(rank, post));
-                program.extend(posted.map(Item::Wait));
-            }
-        }
-    }
-}
-
-/// Appends `more` to a program whose keys ascend, with keys that follow those.
-pub(crate) fn extend_program(program: &mut Vec<Item>, mut more: Vec<Item>) {
-    let first_post = program.iter().rev().find_map(Item::posted).map_or(0, |last| last + 1);
-    renumber_posts(&mut more);
-    more.iter_mut().filter_map(post_mut).for_each(|post| *post += first_post);
-    program.append(&mut more);
 }
 
 fn post_mut(item: &mut Item) -> Option<&mut PostKey> {

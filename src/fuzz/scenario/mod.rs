@@ -1,25 +1,25 @@
-//! A schedule seen as messages rather than statements: the form that is generated and shrunk.
+//! A schedule seen as messages rather than statements: the form that is generated.
 //!
 //! In a schedule, one message is spread over two ranks' buffers, posts and reads, which must all
 //! agree. A scenario states it once, and [`Renderer`] derives the rest. No edit of a scenario can
-//! give a race, and only reordering can give a mismatch or a deadlock.
+//! give a race, and only reordering can give a mismatch or a deadlock. A [`Script`] is a
+//! scenario folded into lines with repeat counts.
 
-mod builder;
 mod call;
 mod edit;
+mod fold;
 mod lift;
 mod present;
 mod render;
-mod spec;
+mod script;
 
 use p2pfuzz_schedule::payload::GUARD_BYTES;
 use p2pfuzz_schedule::{Direction, Dtype, GroupId, Rank, Schedule, World};
 use p2pfuzz_sim::fault::Flag;
 
 pub(crate) use call::{Call, Splits};
-pub(crate) use edit::extend_program;
 pub(crate) use render::Renderer;
-pub(crate) use spec::{Partner, Spec};
+pub(crate) use script::{Delivery, Line, Op, Script, Side, Wait};
 
 /// The size of the buffer whose fill keeps a rank's device busy.
 pub(crate) const BUSY_BYTES: u64 = 2 * Flag::BUSY_BYTES;
@@ -241,11 +241,6 @@ impl Scenario {
 
     pub fn ends_mut(&mut self) -> impl Iterator<Item = &mut End> {
         self.programs.iter_mut().flatten().filter_map(Item::end_mut)
-    }
-
-    pub fn bytes(&self) -> u64 {
-        let of_calls = self.calls().map(|call| call.bytes());
-        self.messages.iter().map(Message::bytes).chain(of_calls).fold(0, u64::saturating_add)
     }
 
     /// The most memory that all its ranks together can take.

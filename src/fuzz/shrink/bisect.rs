@@ -1,32 +1,32 @@
-//! Finds where a property of a number starts to hold.
+//! Finds the least number for which something holds.
 
-/// The least number in `1..=known` that `holds`, given that `known` does and that from some
-/// number on, all do. It tries round numbers first, as real thresholds are round.
+const SMALL_PRIMES: [u64; 6] = [2, 3, 5, 7, 11, 13];
+
+/// The least number in `1..=known` that `holds`, given that `known` does.
+///
+/// That is exact if all numbers from some bound on hold. It also copes with some that don't: it
+/// subtracts powers of two, which keeps a remainder, and divides, which keeps a factor. Small
+/// numbers are asked first, since a case that passes costs less than one that fails.
 pub(crate) fn least(known: u64, mut holds: impl FnMut(u64) -> bool) -> u64 {
-    let mut holds = |number| number >= known || holds(number);
-    if let Some(small) = [1, 2].into_iter().find(|&small| holds(small)) {
-        return small.min(known);
-    }
-    let (mut below, mut above) = (1, known.next_power_of_two().ilog2());
-    while above - below > 1 {
-        let middle = (below + above) / 2;
-        *if holds(1 << middle) { &mut above } else { &mut below } = middle;
-    }
-    let mut greatest_without = 1 << below;
-    if holds(greatest_without + 1) {
-        return greatest_without + 1;
-    }
-    // Two numbers are asked, since a property such as being even may fail for one by chance.
-    let power = 1 << above;
-    if below > 4 && power <= known && !holds(power - 1) && !holds(power - 2) {
-        return power;
-    }
-    for bit in (0..below).rev() {
-        if !holds(greatest_without | 1 << bit) {
-            greatest_without |= 1 << bit;
+    let powers = (1..u64::BITS).flat_map(|bit| [1 << bit, (1 << bit) + 1]);
+    let mut round = [1].into_iter().chain(powers).take_while(|&number| number < known);
+    let mut best = round.find(|&number| holds(number)).unwrap_or(known);
+    for step in (0..best.max(1).ilog2()).rev().map(|bit| 1 << bit) {
+        while best > step && holds(best - step) {
+            best -= step;
         }
     }
-    greatest_without + 1
+    without_spare_factors(best, holds)
+}
+
+/// `number`, divided by small primes for as long as the quotient `holds`.
+pub(crate) fn without_spare_factors(mut number: u64, mut holds: impl FnMut(u64) -> bool) -> u64 {
+    for prime in SMALL_PRIMES {
+        while number >= prime && number.is_multiple_of(prime) && holds(number / prime) {
+            number /= prime;
+        }
+    }
+    number
 }
 
 #[cfg(test)]
@@ -43,30 +43,19 @@ mod tests {
     }
 
     #[test]
-    fn takes_few_questions_and_asks_none_it_knows() {
-        let (known, threshold, mut asked) = (4 << 30, 987_654_321, 0);
-        let found = least(known, |number| {
-            assert!(number < known);
-            asked += 1;
-            number >= threshold
-        });
-        assert_eq!(found, threshold);
-        assert!(asked <= 40, "{asked} questions");
+    fn a_round_threshold_takes_one_failure() {
+        for threshold in [4096, 4097] {
+            let mut failures = 0;
+            let holds = |number| (number >= threshold).then(|| failures += 1).is_some();
+            assert_eq!((least(3 << 30, holds), failures), (threshold, 1));
+        }
     }
 
     #[test]
-    fn a_power_of_two_takes_no_search_of_its_bits() {
-        let mut asked = 0;
-        let found = least(3 << 30, |number| {
-            asked += 1;
-            number >= 2 << 30
-        });
-        assert_eq!(found, 2 << 30);
-        assert!(asked <= 10, "{asked} questions");
-    }
-
-    #[test]
-    fn keeps_an_exact_value() {
-        assert_eq!(least(737, |number| number == 737), 737);
+    fn copes_with_multiples_remainders_and_exact_values() {
+        assert_eq!(least(7 << 20, |it| it % 4096 == 0 && it > 10_000), 12_288);
+        assert_eq!(least(21_000, |it| it % 3000 == 0), 3000);
+        assert_eq!(least(5007, |it| it % 8 == 7 && it > 100), 103);
+        assert_eq!(least(737, |it| it == 737), 737);
     }
 }

@@ -1,17 +1,17 @@
 //! Cuts a backend's failure down to the simplest schedule that fails the same way.
 //!
-//! Simplest means fewest ranks, then messages, then bytes; `order` settles the rest, so that one
-//! defect has one minimum. Every schedule that is tried is `ok` under the backend's profile.
+//! The failure is first made to come again, on a small guess if possible. A descent then edits that
+//! until nothing simpler fails, by a total order that gives one defect one minimum: fewest ranks,
+//! then messages, then bytes. Every schedule that is tried is `ok` under the backend's profile.
 
 pub(crate) mod bisect;
 mod confirm;
+mod descent;
+mod edits;
+mod guesses;
 mod order;
-mod passes;
-mod rebuild;
 mod reproduce;
-mod settings;
 mod shrinker;
-mod suspects;
 mod timing;
 
 use std::sync::Arc;
@@ -21,17 +21,18 @@ use std::time::{Duration, Instant};
 use p2pfuzz_schedule::{Patience, Schedule};
 use p2pfuzz_sim::Profile;
 
+pub(crate) use guesses::Suspect;
 pub(crate) use reproduce::FirstFailure;
 
 use crate::fuzz::bounds::Bounds;
 use crate::fuzz::candidate::Case;
 use crate::fuzz::compare::Failure;
-use crate::fuzz::oracle::{Isolation, Oracle};
+use crate::fuzz::oracle::Oracle;
 use crate::fuzz::runner::{Error, Runner, Tally};
-use crate::fuzz::scenario::Scenario;
+use crate::fuzz::scenario::{Scenario, Script};
 use crate::fuzz::soundness::{Soundness, require_ok};
-use confirm::Confirmation;
-use order::Complexity;
+use confirm::{Confirmation, confirm};
+use reproduce::first_failing;
 use shrinker::Shrinker;
 
 /// How long past the deadline the best case may still be confirmed.
@@ -118,53 +119,71 @@ pub fn shrink(
 }
 
 /// Reproduces, shrinks and confirms a failure. Also gives the case that `minimal` is the text of.
+///
+/// A launch takes as long as a thousand runs, so the first attempt keeps its ranks from one
+/// candidate to the next. If its result turns out to depend on that, a second one launches anew for
+/// every run.
 pub(crate) fn minimize(oracle: &mut Oracle, first: &FirstFailure) -> (Shrunk, Case) {
     oracle.least_soundness = oracle.least_soundness.min(first.case.candidate.soundness);
-    let mut best = attempt(oracle, first);
-    if let Some(isolation) = best.as_ref().and_then(|it| it.retry_with)
+    oracle.limits.max_ranks = oracle.limits.max_ranks.max(first.case.candidate.plan.world.ranks);
+    let mut best = attempt(oracle, first, None);
+    if let Some(misled) = best.as_ref().filter(|it| it.may_be_misled)
+        && !oracle.needs_fresh_ranks
         && !oracle.is_halted()
     {
         let so_far = (oracle.runner.switch().clone(), oracle.rate, oracle.proof_launches);
-        // Used ranks or a short deadline made something fail that doesn't. Allow neither now.
-        oracle.isolate(isolation);
-        oracle.forget();
-        oracle.runner.patience = Patience::Long;
+        let has_varied = oracle.has_varied;
+        (oracle.needs_fresh_ranks, oracle.rate) = (true, 1.0);
+        // What hangs by the short deadline, and never by the long one, is a slow machine.
+        if !misled.is_confirmed() && oracle.case_of(misled.case.candidate.clone()).is_some() {
+            oracle.runner.patience = Patience::Long;
+        }
+        oracle.turn_to(&first.case.failure);
         oracle.runner.set_switch(&first.settings);
-        oracle.rate = 1.0;
-        oracle.proof_launches = 1;
-        match attempt(oracle, first).filter(Attempt::is_confirmed) {
+        let is_better = |it: &Attempt| {
+            it.is_confirmed()
+                && (it.shrunk.is_minimal || !misled.is_confirmed() || misled.repeated.is_some())
+        };
+        match attempt(oracle, first, misled.repeated.clone()).filter(is_better) {
             Some(second) => best = Some(second),
             None => {
+                oracle.turn_to(&misled.case.failure);
                 oracle.runner.set_switch(&so_far.0);
-                oracle.rate = so_far.1;
-                oracle.proof_launches = so_far.2;
+                (oracle.rate, oracle.proof_launches) = (so_far.1, so_far.2);
+                (oracle.needs_fresh_ranks, oracle.has_varied) = (false, has_varied);
             }
         }
     }
-    let fresh_runs = best.as_ref().map(|it| it.shrunk.confirmation.runs);
+    let runs = best.as_ref().map_or(oracle.runs as u32, |it| it.shrunk.confirmation.runs);
     // A case that there was no time to confirm is still better than the one that was seen first.
-    let kept = best.filter(|it| it.is_confirmed() || oracle.is_halted());
+    let kept = best.filter(|it| it.is_confirmed() || oracle.limits.is_reached());
     kept.map(|it| (it.shrunk, it.case)).unwrap_or_else(|| {
-        let case = first.case.clone();
-        let runs = fresh_runs.unwrap_or_else(|| oracle.runs_of(&case.candidate));
-        let shrunk = Shrunk {
-            minimal: case.candidate.schedule.clone(),
-            failure: case.failure.clone(),
-            original: case.candidate.schedule.clone(),
-            shrink_runs: oracle.runs,
-            confirmation: Tally { runs, ..Tally::default() },
-            is_minimal: !oracle.is_halted(),
-        };
-        (shrunk, case)
+        let unconfirmed = Tally { runs, ..Tally::default() };
+        let shrunk = Shrunk::new(oracle, &first.case, &first.case);
+        (Shrunk { confirmation: unconfirmed, ..shrunk }, first.case.clone())
     })
+}
+
+impl Shrunk {
+    fn new(oracle: &Oracle, original: &Case, minimal: &Case) -> Self {
+        Self {
+            minimal: minimal.candidate.schedule.clone(),
+            failure: minimal.failure.clone(),
+            original: original.candidate.schedule.clone(),
+            shrink_runs: oracle.runs,
+            confirmation: Tally::default(),
+            is_minimal: !oracle.is_halted(),
+        }
+    }
 }
 
 struct Attempt {
     shrunk: Shrunk,
     case: Case,
-    /// If the result doesn't fail on fresh launches as it did while it was shrunk: how fresh the
-    /// ranks of another attempt have to be.
-    retry_with: Option<Isolation>,
+    /// Whether the case fails otherwise on fresh ranks than on used ones.
+    may_be_misled: bool,
+    /// If it fails only after it has been run a few times: all those runs in one script.
+    repeated: Option<Script>,
 }
 
 impl Attempt {
@@ -173,55 +192,48 @@ impl Attempt {
     }
 }
 
-fn attempt(oracle: &mut Oracle, first: &FirstFailure) -> Option<Attempt> {
-    let start = first.reproduce(oracle).or_else(|| {
+/// It starts from `hint` if that fails.
+fn attempt(oracle: &mut Oracle, first: &FirstFailure, hint: Option<Script>) -> Option<Attempt> {
+    let hinted = first_failing(oracle, hint.as_slice());
+    let start = hinted.or_else(|| first.reproduce(oracle)).or_else(|| {
+        oracle.needs_fresh_ranks = false;
         // There was no time to see it again, but there is always time to confirm it.
         oracle.is_halted().then(|| first.case.clone())
     })?;
     let mut shrinker = Shrinker::new(oracle, start.clone());
     shrinker.shrink();
     // A setting that isn't needed may have made a smaller case pass.
-    if settings::drop_unneeded(shrinker.oracle, &shrinker.best.candidate) {
+    if shrinker.drop_settings() {
         shrinker.shrink();
     }
-    let is_minimal = !shrinker.oracle.is_halted();
-    let shrink_runs = shrinker.oracle.runs;
-    let mut best = shrinker.best;
+    while shrinker.change_kind() {
+        shrinker.shrink();
+    }
+    let Shrinker { best: mut case, needs_young_ranks, .. } = shrinker;
+    let needs_history = case.candidate.facts.len() > first.case.candidate.facts.len();
+    let mut shrunk = Shrunk::new(oracle, if needs_history { &start } else { &first.case }, &case);
 
     let (deadline, effort) = (oracle.limits.deadline, oracle.limits.effort.take());
     oracle.limits.deadline = deadline.and_then(|end| end.checked_add(CONFIRMING_TIME));
-    let Confirmation { tally: confirmation, needs_repeats } = confirm::confirm(oracle, &best);
-    let retry_with = match confirmation.failures {
-        0 => Some(Isolation::EachSchedule),
-        _ => needs_repeats.then_some(Isolation::EachRun),
-    };
+    let Confirmation { tally, earlier_runs } = confirm(oracle, &case);
     (oracle.limits.deadline, oracle.limits.effort) = (deadline, effort);
-    best.failure = confirmation.first_failure.clone().unwrap_or(best.failure);
-
-    let needs_history = best.candidate.facts.len() > first.case.candidate.facts.len();
-    let original = if needs_history { &start } else { &first.case };
-    let shrunk = Shrunk {
-        minimal: best.candidate.schedule.clone(),
-        failure: best.failure.clone(),
-        original: original.candidate.schedule.clone(),
-        shrink_runs,
-        confirmation,
-        is_minimal,
-    };
-    Some(Attempt { shrunk, case: best, retry_with })
+    case.failure = tally.first_failure.clone().unwrap_or(case.failure);
+    let may_be_misled = tally.failures == 0 || earlier_runs.is_some() || needs_young_ranks;
+    (shrunk.failure, shrunk.confirmation) = (case.failure.clone(), tally);
+    let repeated = earlier_runs.zip(case.candidate.script.as_ref());
+    let repeated =
+        repeated.map(|(runs, script)| Script::joined(vec![script.clone(); runs as usize + 1]));
+    Some(Attempt { shrunk, case, may_be_misled, repeated })
 }
 
 /// Sound scenarios that are one edit simpler than `scenario`, the largest edits first.
 pub(crate) fn simpler_scenarios(scenario: &Scenario, profile: &Profile) -> Vec<Scenario> {
-    const EDITS_OF_EACH_PASS: usize = 32;
-    let edits =
-        |pass| (0..EDITS_OF_EACH_PASS).map_while(move |index| passes::apply(pass, index, scenario));
-    let halved = scenario.edited(|scenario| {
-        for message in &mut scenario.messages {
-            message.elements = message.elements.div_ceil(2);
-        }
+    const MOST: usize = 256;
+    let mut simpler = Vec::new();
+    descent::descend(scenario.fold(), &mut |script| {
+        simpler
+            .extend(Some(script.unroll()).filter(|it| it.soundness(profile) == Soundness::Sound));
+        (simpler.len() < MOST).then_some(false)
     });
-    let candidates = passes::PASSES.into_iter().flat_map(edits).chain([halved]);
-    let is_simpler = |candidate: &Scenario| Complexity::of(candidate) < Complexity::of(scenario);
-    candidates.filter(|it| is_simpler(it) && it.soundness(profile) == Soundness::Sound).collect()
+    simpler
 }

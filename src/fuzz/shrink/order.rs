@@ -1,74 +1,86 @@
-//! The total order on scenarios, which gives one defect one minimum.
+//! The total order on scripts, which gives one defect one minimum.
 
-use p2pfuzz_schedule::Rank;
+use p2pfuzz_schedule::{Dtype, Rank};
+use rustc_hash::FxHashSet;
 
-use crate::fuzz::scenario::{Item, Message, Scenario};
+use crate::fuzz::scenario::{Delivery, Line, Op, Script, Storage};
 
-/// Compared field by field. A message or an end with a property sorts after one without it.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Complexity<'a> {
-    size: Size,
-    groups: usize,
-    batched_ends: usize,
-    collectives: usize,
-    deferred_waits: usize,
-    allocate_late: bool,
-    spelling: (&'a [Vec<Rank>], &'a [Message], &'a [Vec<Item>]),
-}
-
-/// What minimal means.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Size {
-    /// A collective with one member is only a local copy.
-    has_lone_call: bool,
-    /// Libraries take other paths for these two, so a maintainer might dismiss a case with one.
+/// Compared field by field. Each number counts every copy of a line.
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Complexity {
+    /// Libraries take other paths for these three, so a maintainer might dismiss a case with one.
+    has_call_of_one: bool,
     has_self: bool,
     has_empty: bool,
     ranks: u32,
-    messages: usize,
-    /// Counting each member's.
-    calls: usize,
-    empty_messages: usize,
+    /// Counting each member's. Messages can be taken away one by one, and the parts of a call can't.
+    calls: u64,
+    messages: u64,
+    empty_messages: u64,
     bytes: u64,
+    groups: usize,
+    batched_ends: u64,
+    barriers: u64,
+    /// How many things set its messages apart from plain ones.
+    details: u64,
+    late_waits: u64,
+    channels: usize,
+    allocate_late: bool,
+    group_members: usize,
+    line_count: usize,
+    lines: Vec<Line>,
+    members: Vec<Vec<Rank>>,
 }
 
-impl Size {
-    pub fn of(scenario: &Scenario) -> Self {
-        let messages = &scenario.messages;
-        let empty_messages = messages.iter().filter(|message| message.elements == 0).count();
-        Self {
-            has_lone_call: scenario.calls().any(|call| scenario.world.size(call.group) == 1),
-            has_self: messages.iter().any(Message::is_self),
-            has_empty: empty_messages > 0,
-            ranks: scenario.world.ranks,
-            messages: messages.len(),
-            calls: scenario.calls().count(),
-            empty_messages,
-            bytes: scenario.bytes(),
-        }
-    }
-}
-
-impl<'a> Complexity<'a> {
-    /// `scenario` is normalized.
-    pub fn of(scenario: &'a Scenario) -> Self {
-        let Scenario { world, messages, programs, allocate_late, .. } = scenario;
-        Self {
-            size: Size::of(scenario),
+impl Complexity {
+    pub fn of(script: &Script) -> Self {
+        let Script { world, lines, .. } = script;
+        let channels = script.deliveries().map(|it| it.plain().message);
+        let mut sum = Self {
+            ranks: world.ranks,
             groups: world.groups.len(),
-            batched_ends: scenario.ends().filter(|end| end.batched).count(),
-            collectives: scenario.items().filter_map(Item::meets).count(),
-            deferred_waits: programs.iter().map(|program| deferred_waits(program)).sum(),
-            allocate_late: *allocate_late,
-            spelling: (&world.groups, messages, programs),
+            channels: channels.collect::<FxHashSet<_>>().len(),
+            allocate_late: script.allocate_late,
+            group_members: world.groups.iter().map(Vec::len).sum(),
+            line_count: lines.len(),
+            lines: lines.clone(),
+            members: world.groups.clone(),
+            ..Self::default()
+        };
+        for line @ &Line { op, count } in lines {
+            sum.bytes = sum.bytes.saturating_add(line.bytes().saturating_mul(count));
+            match op {
+                Op::Barrier(_) | Op::Collective(..) => sum.barriers += count,
+                Op::Call(call, wait) => {
+                    sum.has_call_of_one |= world.size(call.group) == 1;
+                    sum.calls += count * u64::from(world.size(call.group));
+                    sum.late_waits += count * wait as u64;
+                }
+                Op::Delivery(delivery @ Delivery { message, sides, .. }) => {
+                    sum.has_self |= message.is_self();
+                    sum.has_empty |= message.elements == 0;
+                    sum.messages += count;
+                    sum.empty_messages += count * u64::from(message.elements == 0);
+                    sum.details += count * details(&delivery);
+                    for side in sides {
+                        sum.batched_ends += count * u64::from(side.batched);
+                        sum.late_waits += count * side.wait as u64;
+                    }
+                }
+            }
         }
+        sum
     }
 }
 
-/// The posts that aren't followed by their wait.
-fn deferred_waits(program: &[Item]) -> usize {
-    let posts = program.chunk_by(Item::same_post).filter(|items| items[0].posted().is_some());
-    let waited_at_once =
-        program.windows(2).filter(|pair| pair[0].posted().map(Item::Wait) == Some(pair[1]));
-    posts.count() - waited_at_once.count()
+/// Sleeps and busy work aren't counted, since they are kept or dropped by the failure's rate.
+fn details(Delivery { message, sides, .. }: &Delivery) -> u64 {
+    let of_message =
+        [message.dtype != Dtype::U8, message.tag != 0, message.transposed, message.longer_receive];
+    let of_sides = sides.iter().map(|side| side.usage).flat_map(|it| {
+        let is_waited_once = it.handle == Default::default();
+        let is_fresh = it.storage == Storage::Fresh;
+        [!is_fresh, !is_waited_once, it.lead != 0, it.specials, it.read, it.overwrite, it.synced]
+    });
+    of_message.into_iter().chain(of_sides).map(u64::from).sum()
 }

@@ -1,23 +1,19 @@
 //! From a failure that was seen once to a case that fails when asked.
 
-use std::time::Duration;
-
 use p2pfuzz_schedule::{Patience, Schedule, Switch};
-use p2pfuzz_sim::fault::Facts;
+use p2pfuzz_sim::fault::{Facts, Survey};
 
 use super::Limits;
-use super::suspects::{first_failing, has_long_channel, suspect_specs};
+use super::guesses::Guesses;
 use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::compare::Symptom;
-use crate::fuzz::oracle::{Isolation, Oracle};
+use crate::fuzz::oracle::{Answer, MOST_RUNS, Oracle, QUESTION_TIME};
 use crate::fuzz::runner::{Error, Runner};
-use crate::fuzz::scenario::{Message, Scenario};
-use crate::fuzz::soundness::Soundness;
+use crate::fuzz::scenario::{Delivery, Message, Scenario, Script};
 use crate::fuzz::steer::Avoided;
 
-/// Enough runs to see a failure that comes once in 300.
-const PERSISTENT_RUNS: u32 = 2000;
-const PERSISTENT_TIME: Duration = Duration::from_secs(5);
+/// A schedule that has failed once is repeated this many times as long as any other.
+const PERSISTENCE: u32 = 5;
 
 /// A failure as it was first seen.
 #[derive(Debug)]
@@ -36,19 +32,13 @@ pub(crate) struct FirstFailure {
 impl FirstFailure {
     /// The failure of a schedule that was the first of its launch.
     pub fn alone(case: Case) -> Self {
-        let facts = case.candidate.facts.clone();
-        Self {
-            case,
-            facts,
-            history: Vec::new(),
-            settings: Switch::default(),
-            patience: Patience::Long,
-        }
+        let (facts, settings) = (case.candidate.facts.clone(), Switch::default());
+        Self { case, facts, history: Vec::new(), settings, patience: Patience::Long }
     }
 
     /// Whether a message that may be at fault is one of the `avoided`.
     pub fn is_caught_by(&self, avoided: &Avoided) -> bool {
-        let Case { candidate, failure, .. } = &self.case;
+        let Case { candidate, failure } = &self.case;
         self.facts.iter().any(|facts| avoided.holds(facts) && candidate.implicates(failure, facts))
     }
 
@@ -61,93 +51,105 @@ impl FirstFailure {
         self.case.candidate.scenario.as_ref().map_or(u64::MAX, Scenario::memory)
     }
 
-    /// Repeats `schedule` for a few seconds at most, until it fails.
+    /// Repeats `schedule` on one launch for a few seconds at most, until it fails.
     pub fn provoke(
         runner: &mut Runner,
         schedule: &Schedule,
         limits: &Limits,
     ) -> Result<Option<Self>, Error> {
         const LEAST_RUNS: u32 = 3;
-        let started = runner.now();
+        let (started, mut survey) = (runner.now(), Survey::default());
         runner.restart();
         runner.prepare(schedule)?;
-        for run in 0..PERSISTENT_RUNS {
-            let has_had_its_time = run >= LEAST_RUNS && runner.now() - started > PERSISTENT_TIME;
-            if (run > 0 && limits.is_reached()) || has_had_its_time {
+        for run in 0..MOST_RUNS {
+            let is_late = run >= LEAST_RUNS && runner.now() - started > PERSISTENCE * QUESTION_TIME;
+            if (run > 0 && limits.is_reached()) || is_late {
                 break;
             }
-            if let Some(failure) = runner.run_with_retries(schedule)? {
-                let candidate = Candidate::of_schedule(schedule.clone(), runner.profile())?;
-                return Ok(Some(Self::alone(Case { candidate, failure, spec: None })));
-            }
+            let Some(failure) = runner.run_with_retries(schedule)? else {
+                survey.skip(&runner.plan, &runner.matching);
+                continue;
+            };
+            let candidate = Candidate::of_schedule(schedule.clone(), runner.profile())?;
+            return Ok(Some(Self {
+                facts: survey.messages(&runner.plan, &runner.matching).to_vec(),
+                history: vec![Scenario::lift(&candidate.plan, runner.profile()); run as usize],
+                ..Self::alone(Case { candidate, failure })
+            }));
         }
         Ok(None)
     }
 
-    /// A case that has failed again. Small ones are tried first: a pass costs less than a failure,
-    /// and the first that fails is then nearly minimal.
+    /// A case that has failed again. The oracle is left with fresh ranks if it takes those.
     pub(super) fn reproduce(&self, oracle: &mut Oracle) -> Option<Case> {
-        let candidate = &self.case.candidate;
+        let Case { candidate, failure } = &self.case;
         let lifted = || Scenario::lift(&candidate.plan, oracle.profile());
         let scenario = candidate.scenario.clone().unwrap_or_else(lifted);
-        let specs = suspect_specs(&scenario, &self.facts, &self.case.failure);
-        let rebuilt = |oracle: &mut Oracle| first_failing(oracle, &specs, &self.case.failure);
-        let alone = |oracle: &mut Oracle, time| {
-            // A known defect may have been found since, whose workaround the schedule then needs.
-            let unchanged = oracle.admit_schedule(&candidate.schedule).map(|_| candidate.clone());
-            let candidate = unchanged.or_else(|| oracle.admit(scenario.clone()))?;
-            persist(oracle, candidate, time)
-        };
+        let guesses =
+            Guesses::new(&scenario, &self.facts, failure, oracle.runner.capabilities().queued);
+        // A known defect may have been found since, whose workaround the schedule then needs.
+        let unchanged = oracle.admit_schedule(&candidate.schedule).map(|_| candidate.clone());
+        let own = unchanged.or_else(|| oracle.admit(scenario.fold()));
 
-        // Each run of a long channel takes a launch, so first do without the earlier schedules.
-        if specs.iter().any(has_long_channel) {
-            let own = suspect_specs(&scenario, &candidate.facts, &self.case.failure);
-            let launch = oracle.runner.launch_cost();
-            let found = first_failing(oracle, &own, &self.case.failure);
-            if let Some(case) = found.or_else(|| alone(oracle, launch)) {
-                return Some(case);
-            }
-        }
-        if let Some(case) = rebuilt(oracle).or_else(|| alone(oracle, PERSISTENT_TIME)) {
+        let was_fresh = oracle.needs_fresh_ranks;
+        if !was_fresh
+            && let Some(case) =
+                first_failing(oracle, &guesses.small).or_else(|| persist(oracle, own.clone()?, 1))
+        {
             return Some(case);
         }
-        // It may be rare, and need a count that only the rebuilt cases have.
-        if self.facts.iter().any(|facts| facts.nth > 1) {
-            const RARE: f64 = 0.05;
-            oracle.rate = RARE;
-            if let Some(case) = rebuilt(oracle) {
-                return Some(case);
-            }
-        }
-        let with_history = self.after_history(&scenario, oracle)?;
-        oracle.isolate(Isolation::EachRun);
-        persist(oracle, with_history, PERSISTENT_TIME)
+        let after_history = self.after_history(&scenario, oracle.limits.max_memory);
+        let on_fresh_ranks = |oracle: &mut Oracle, rate, scripts: &[Script]| {
+            (oracle.needs_fresh_ranks, oracle.rate) = (true, rate);
+            (own.clone().and_then(|own| oracle.case_of(own)))
+                .or_else(|| first_failing(oracle, scripts))
+        };
+        let on_used_ranks = |oracle: &mut Oracle| {
+            oracle.needs_fresh_ranks = was_fresh;
+            persist(oracle, own.clone().filter(|_| !was_fresh)?, PERSISTENCE)
+        };
+        // A failure that is both rare and in need of fresh ranks takes a launch for every repeat.
+        const RARE: f64 = 0.2;
+        let likeliest = &guesses.counted[..guesses.counted.len().min(2)];
+        on_fresh_ranks(oracle, 1.0, &[likeliest, after_history.as_slice()].concat())
+            .or_else(|| on_used_ranks(oracle))
+            .or_else(|| on_fresh_ranks(oracle, 1.0, &guesses.counted))
+            .or_else(|| {
+                on_fresh_ranks(oracle, RARE, &[after_history.as_slice(), &guesses.counted].concat())
+            })
     }
 
-    /// One schedule that runs the history and then `last`.
-    fn after_history(&self, last: &Scenario, oracle: &mut Oracle) -> Option<Candidate> {
-        let mut whole = Scenario::new(self.history.first()?.world.clone());
-        self.history.iter().for_each(|earlier| whole.append(earlier));
-        let room = oracle.limits.max_memory.saturating_sub(last.memory());
-        if whole.memory() > room {
-            let largest = Message::largest_in(room / whole.messages.len() as u64);
-            for message in &mut whole.messages {
-                message.elements = message.elements.min((largest / message.dtype.size()).max(1));
-            }
+    /// One script that runs the history and then `last`, each behind a `sync`.
+    fn after_history(&self, last: &Scenario, max_memory: u64) -> Option<Script> {
+        self.history.first()?;
+        let scripts = self.history.iter().chain([last]).map(|scenario| {
+            let sync = |it: &mut Delivery| it.edit_sides(|side| side.usage.synced = true);
+            scenario.fold().edited(|script| script.edit_deliveries(0..1, sync))
+        });
+        let mut whole = Script::joined(scripts.collect());
+        let room = max_memory.saturating_sub(last.memory());
+        if self.history.iter().map(Scenario::memory).fold(0, u64::saturating_add) > room {
+            let earlier = whole.ops() - last.fold().ops();
+            let largest =
+                Message::largest_in(room / earlier.max(1) / u64::from(last.world.ranks).pow(2));
+            let lines = whole.lines_of(0..earlier);
+            whole.lines[lines]
+                .iter_mut()
+                .for_each(|line| line.resize(line.bytes().min(largest.max(1))));
         }
-        whole.append(last);
-        whole.normalize();
-        let soundness = whole.soundness(oracle.profile()).max(Soundness::Unpromised);
-        oracle.least_soundness = oracle.least_soundness.min(soundness);
-        oracle.admit(whole)
+        Some(whole)
     }
 }
 
+pub(super) fn first_failing(oracle: &mut Oracle, scripts: &[Script]) -> Option<Case> {
+    scripts.iter().find_map(|script| oracle.admit(script.clone()).and_then(|it| oracle.case_of(it)))
+}
+
 /// Repeats `candidate` until it fails, and takes the rate from how long that took.
-fn persist(oracle: &mut Oracle, candidate: Candidate, time: Duration) -> Option<Case> {
-    let runs_before = oracle.runs;
-    let failure = oracle.fails_within(&candidate, PERSISTENT_RUNS, time)?;
-    let runs = oracle.runs - runs_before;
-    oracle.rate = if runs > 1 { 1.0 / (runs + 1) as f64 } else { 1.0 };
-    Some(Case { candidate, failure, spec: None })
+fn persist(oracle: &mut Oracle, candidate: Candidate, persistence: u32) -> Option<Case> {
+    let answer = oracle.ask_within(&candidate, MOST_RUNS, persistence * QUESTION_TIME);
+    let Answer::Fails(failure) = answer else { return None };
+    let runs = oracle.runs_of(&candidate);
+    oracle.rate = if runs > 1 { 1.0 / f64::from(runs + 1) } else { 1.0 };
+    Some(Case { candidate, failure })
 }

@@ -1,0 +1,434 @@
+//! The variations on a minimal case that are run. Each aims to change one thing about its subject.
+//! What it really changes is measured, so one that misses its aim can't lead to a false need.
+
+use std::time::Duration;
+
+use p2pfuzz_schedule::{Dtype, Rank};
+use p2pfuzz_sim::fault::{Flag, Quantity};
+
+use super::evidence::{Common, Pass};
+use crate::fuzz::candidate::{Candidate, Case};
+use crate::fuzz::compare::Failure;
+use crate::fuzz::oracle::{Answer, Oracle};
+use crate::fuzz::property::{Described, Property, Role};
+use crate::fuzz::scenario::{DIRECTIONS, Delivery, Line, Message, Script, Wait};
+use crate::fuzz::shrink::bisect::{least, without_spare_factors};
+
+/// Few failures have an upper bound, so the search for one ends where a run would cost more than
+/// this. Its values grow by `GROWTH` each time.
+pub(super) const PROBE_TIME: Duration = Duration::from_millis(500);
+pub(super) const GROWTH: u64 = 16;
+/// Every pair of this many ranks is tried.
+const MOST_RANKS: u32 = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Fails,
+    Passes,
+    Unclear,
+}
+
+/// Which sizes fail, where not all do from the least one on.
+#[derive(Clone, Copy)]
+pub(super) enum Sizes {
+    MultiplesOf(u64),
+    Irregular,
+}
+
+pub(super) struct Experiments<'e, 'a, 'b> {
+    pub oracle: &'e mut Oracle<'a, 'b>,
+    pub case: &'e Case,
+    pub script: &'e Script,
+    /// The message that the claims are about.
+    pub subject: Described,
+    pub common: Common,
+    pub passes: Vec<Pass>,
+    pub sizes: Option<Sizes>,
+    /// Whether some dtype failed in another way, or couldn't be told.
+    pub has_unclear_dtype: bool,
+}
+
+impl Experiments<'_, '_, '_> {
+    pub fn is_flaky(&self) -> bool {
+        self.oracle.is_flaky(self.case)
+    }
+
+    /// What shrinking couldn't remove comes first: those experiments pass, and cost no launch.
+    pub fn run_all(&mut self) {
+        let (defaults, others): (Vec<_>, Vec<_>) =
+            self.common.properties().iter().partition(|it| it.role == Role::Default);
+        others.iter().for_each(|&property| self.remove(property));
+        let elements = self.message().elements;
+        if elements != 1 {
+            self.run(self.resized(elements.abs_diff(1)));
+        }
+        self.lower_counts();
+        self.change_all_defaults(&defaults);
+        defaults.iter().for_each(|&property| self.remove(property));
+        if !self.is_flaky() {
+            self.raise_size();
+            self.raise_counts();
+        }
+        self.change_dtype();
+        self.change_ranks();
+        self.common.properties().iter().for_each(|property| self.move_to_one_end(property));
+    }
+
+    /// Runs `script`, unless one of its messages is like those that have failed.
+    pub fn run(&mut self, script: Script) -> Outcome {
+        let Some(candidate) = self.oracle.admit(script) else { return Outcome::Unclear };
+        match candidate.described().iter().any(|message| self.common.includes(message)) {
+            true => Outcome::Fails,
+            false => self.run_candidate(candidate),
+        }
+    }
+
+    fn run_anyway(&mut self, script: Script) -> Outcome {
+        self.oracle.admit(script).map_or(Outcome::Unclear, |it| self.run_candidate(it))
+    }
+
+    fn run_candidate(&mut self, candidate: Candidate) -> Outcome {
+        match self.oracle.ask(&candidate) {
+            Answer::Fails(failure) => {
+                self.note_failure(&candidate, &failure);
+                Outcome::Fails
+            }
+            Answer::Passes(_) => {
+                let messages = candidate.described();
+                self.passes
+                    .retain(|pass| pass.candidate.key != candidate.key || pass.removal.is_some());
+                self.passes.push(Pass { candidate, messages, proof: None, removal: None });
+                Outcome::Passes
+            }
+            Answer::Unclear => Outcome::Unclear,
+        }
+    }
+
+    /// Of the messages that may be at fault, the one most like the earlier ones is taken to be.
+    pub fn note_failure(&mut self, candidate: &Candidate, failure: &Failure) {
+        let messages = candidate.described();
+        let blamed = messages.iter().filter(|it| candidate.implicates(failure, &it.facts));
+        if let Some(message) = blamed.min_by_key(|it| self.common.distance(it)) {
+            self.common.add(message);
+        }
+    }
+
+    fn edit(&mut self, edit: impl FnOnce(&mut Script)) -> Outcome {
+        self.run(self.script.edited(edit))
+    }
+
+    fn place(&self) -> u64 {
+        self.script.place_of(self.subject.message)
+    }
+
+    fn delivery(&self) -> Delivery {
+        let (mut script, place) = (self.script.clone(), self.place());
+        let line = script.lines_of(place..place + 1).start;
+        *script.lines[line].delivery().expect("the subject is a message")
+    }
+
+    fn message(&self) -> Message {
+        self.delivery().message
+    }
+
+    fn is_affordable(&self, growth: u64) -> bool {
+        self.oracle.failure_cost * growth as u32 <= PROBE_TIME
+    }
+
+    fn remove(&mut self, property: Property) {
+        if property.flag() == Some(Flag::Misaligned) {
+            // Sent from where an earlier message was, it couldn't be told from a stale copy of that.
+            self.edit(|script| {
+                let sides = script.deliveries_mut().flat_map(|it| &mut it.sides);
+                sides.for_each(|side| side.usage.lead = side.usage.lead.next_multiple_of(16));
+            });
+        }
+        if self.edit(|script| property.remove_from(script)) == Outcome::Passes {
+            self.passes.last_mut().expect("it has just passed").removal = Some(property);
+        }
+        if property.flag() == Some(Flag::NotLast) {
+            let place = self.place();
+            self.edit(|script| {
+                let own = script.lines_of(place..place + 1).start;
+                let batch = script.lines[own..].chunk_by_mut(Line::same_batch).next();
+                batch.expect("it has the subject").rotate_left(1);
+            });
+        }
+        if property.flag() == Some(Flag::Single) {
+            // Batches of one may have passed only because a library runs them one after another.
+            self.edit(|script| {
+                let copies = if script.ops() == 1 { 2 } else { 1 };
+                script.lines.iter_mut().for_each(|line| line.count *= copies);
+                script.deliveries_mut().for_each(|it| *it = in_new_batch(*it));
+            });
+        }
+    }
+
+    fn move_to_one_end(&mut self, property: Property) {
+        let (place, source) = (self.place(), self.subject.facts.src);
+        for end in DIRECTIONS {
+            if property.flag() == Some(Flag::NotLast) {
+                // What follows the subject goes the other way, so each rank can list it as it likes.
+                self.edit(|script| {
+                    script.edit_deliveries(place + 1..script.ops(), |it| {
+                        if it.message.source == source {
+                            *it = it.reversed();
+                        }
+                        it.edit_sides(|side| side.first = false);
+                        it.sides[end as usize].first = true;
+                    });
+                });
+            } else if property.can_differ_by_end() && property.ends.len() == 2 {
+                self.edit(|script| {
+                    script
+                        .deliveries_mut()
+                        .for_each(|it| property.edit_ends(property.remove, it, &[end]));
+                    script.edit_deliveries(place..place + 1, |it| {
+                        property.edit_ends(property.force, it, &[end.opposite()]);
+                    });
+                });
+            }
+        }
+    }
+
+    /// Each of these edits, made to some of the other messages, lowers some counts and keeps the rest.
+    fn lower_counts(&mut self) {
+        let edits: [fn(&mut Line); 4] = [
+            // Off the channel: fewer before it, and fewer of its own in the batch.
+            |line| match line.delivery_mut() {
+                Some(Delivery { message, .. }) if message.is_self() => {
+                    message.destination = Rank::from(message.source == 0);
+                    line.count *= 2;
+                }
+                other => other.into_iter().for_each(|it| *it = it.reversed()),
+            },
+            // Out of the batch, but still in flight.
+            |line| line.delivery_mut().into_iter().for_each(|it| *it = it.apart(Wait::Later)),
+            // Out of flight, but still on the channel.
+            |line| line.delivery_mut().into_iter().for_each(|it| *it = it.apart(Wait::Now)),
+            |line| line.count = 0,
+        ];
+        let (script, place, ops) = (self.script, self.place(), self.script.ops());
+        let max_ranks = self.oracle.limits.max_ranks;
+        let earlier = self.delivery().plain().without_timing().apart(Wait::Now);
+        // The first edit is also made with new messages in front, which keep the subject's place.
+        for (edit, keeps_place) in [(edits[0], true)].into_iter().chain(edits.map(|it| (it, false)))
+        {
+            if keeps_place && self.subject.facts.chunks < 2 {
+                continue;
+            }
+            let edited = |others: u64| {
+                let before = others.min(place);
+                script.edited(|script| {
+                    for ops in [ops - (others - before)..ops, 0..before] {
+                        let lines = script.lines_of(ops);
+                        script.lines[lines].iter_mut().for_each(edit);
+                    }
+                    script.lines.insert(0, earlier.times(if keeps_place { before } else { 0 }));
+                    script.world.ranks = script.world.ranks.max(2.min(max_ranks));
+                })
+            };
+            if ops > 1 && self.run(edited(1)) == Outcome::Fails {
+                // With most of them reversed, one of those may fail in the subject's place.
+                let all = [ops / 2, ops - 1].into_iter();
+                if let Some(most) = { all }.find(|&it| self.run(edited(it)) == Outcome::Passes) {
+                    least(most, |others| self.run(edited(others)) == Outcome::Passes);
+                }
+            }
+        }
+    }
+
+    /// Resizes the messages that are as large as the subject, since a defect may need them equal.
+    fn resized(&self, elements: u64) -> Script {
+        let own = self.message();
+        self.script.edited(|script| {
+            for Delivery { message, .. } in script.deliveries_mut() {
+                if message.elements == own.elements {
+                    message.elements = elements;
+                } else if message.bytes() == own.bytes() {
+                    message.elements = (elements * own.dtype.size()).div_ceil(message.dtype.size());
+                }
+            }
+        })
+    }
+
+    /// Even the simplest message has a size, a dtype and two ranks. A failure rarely needs those, and
+    /// each experiment that fails may cost a launch. So they are first changed all at once.
+    fn change_all_defaults(&mut self, defaults: &[Property]) {
+        if self.is_flaky() {
+            return;
+        }
+        let Message { source, destination, elements, dtype, .. } = self.message();
+        let copies = (GROWTH * 2 / self.script.ops()).max(1);
+        let mut script = self.resized(self.larger(elements, self.script.ops() * copies));
+        for line in &mut script.lines {
+            line.count *= copies;
+            let Some(delivery) = line.delivery_mut() else { continue };
+            if dtype == Dtype::U8 {
+                delivery.message.retype(Dtype::F32);
+            }
+            if self.script.ops() == 1 {
+                *delivery = in_new_batch(*delivery);
+            }
+        }
+        defaults.iter().for_each(|property| property.remove_from(&mut script));
+        if source == 0 && destination == 1 {
+            move_between(&mut script, (0, 1), (1, 0));
+        }
+        self.run(script.edited(|_| {}));
+    }
+
+    /// `elements` times a power of two, so that `ops` such messages take a few milliseconds.
+    fn larger(&self, elements: u64, ops: u64) -> u64 {
+        let room = (8 << 20) / ops / self.subject.facts.bytes.max(1);
+        elements << room.max(1).ilog2()
+    }
+
+    /// Looks for an upper bound on a number, which is `own` in the minimal case.
+    fn raise(&mut self, own: u64, first: u64, most: u64, build: impl Fn(&Self, u64) -> Script) {
+        let run = |this: &mut Self, value| this.run(build(this, value));
+        let (mut failing, mut value, passes) = (own, first, self.passes.len());
+        loop {
+            match run(self, value) {
+                Outcome::Passes => break,
+                Outcome::Fails if value < most && self.is_affordable(GROWTH) => {}
+                _ => return,
+            }
+            (failing, value) = (value, value.saturating_mul(GROWTH).min(most));
+        }
+        // The probes may have left the ranks in a state that spares everything.
+        if !self.oracle.needs_fresh_ranks
+            && self.is_affordable(1)
+            && self.oracle.sample(&self.case.candidate).failures == 0
+        {
+            (self.oracle.needs_fresh_ranks, self.oracle.has_varied) = (true, false);
+            self.passes.truncate(passes);
+            return self.raise(own, first, most, build);
+        }
+        let edge =
+            failing + least(value - failing, |more| run(self, failing + more) == Outcome::Passes);
+        // It is a bound only if nothing beyond it fails.
+        for beyond in [edge + 1, edge + 2, 2 * (edge - 1), 2 * edge - 1, 3 * (edge - 1)] {
+            if beyond > edge && run(self, beyond) == Outcome::Fails {
+                return;
+            }
+        }
+    }
+
+    fn raise_size(&mut self) {
+        let (own, width) = (self.message().elements, self.subject.facts.dtype.size());
+        if own == 0 {
+            return;
+        }
+        let most = self.oracle.limits.bounds.bytes / width;
+        let first = self.larger(own, GROWTH * 2 * self.script.ops()).max(2 * own);
+        self.raise(own, first, most, Self::resized);
+        let has_gap = own > 1
+            && self.run_anyway(self.resized(own + 1)) == Outcome::Passes
+            && self
+                .passes
+                .last()
+                .is_some_and(|it| it.messages.iter().any(|it| self.common.includes(it)));
+        if has_gap {
+            let mut fails = |elements| self.run_anyway(self.resized(elements)) == Outcome::Fails;
+            let step = without_spare_factors(own, |step| fails(own + step));
+            let is_regular = step > 1
+                && (1..=3).all(|steps| fails(own + steps * step) && !fails(own + steps * step + 1));
+            self.sizes =
+                Some(if is_regular { Sizes::MultiplesOf(step * width) } else { Sizes::Irregular });
+        }
+    }
+
+    /// Adds copies of the subject: in flight, in its batch going the other way, and on its channel.
+    fn raise_counts(&mut self) {
+        let (own, place) = (self.delivery(), self.place());
+        let batch = own.batch.or(Delivery::NEW_BATCH);
+        let is_single = self.common.properties().contains(Property::of(Flag::Single));
+        let joined = Delivery { batch, ..own.plain().batched(true) };
+        let others = [
+            (own.plain().apart(Wait::Later), Quantity::InFlight),
+            (joined.reversed(), Quantity::BatchOps),
+            (joined, Quantity::Chunks),
+            (own.plain().apart(Wait::Now).batched(false), Quantity::Nth),
+        ];
+        let most = self.oracle.limits.bounds.messages;
+        for (other, quantity) in others {
+            let is_open = self.common.range(quantity).1 <= self.subject.facts.quantity(quantity);
+            let is_due = self.is_affordable(1) || (is_open && quantity != Quantity::Nth);
+            if !is_due || (is_single && other.batch.is_some()) {
+                continue;
+            }
+            self.raise(0, GROWTH, most, |this, count| {
+                this.script.edited(|script| {
+                    let at = script.lines_of(place..place + 1).start;
+                    let subject = script.lines[at].delivery_mut().expect("it is a message");
+                    match quantity {
+                        Quantity::Nth => return script.lines.insert(0, other.times(count)),
+                        Quantity::InFlight => subject.edit_sides(|side| side.wait = Wait::Later),
+                        _ => *subject = Delivery { batch, ..subject.batched(true) },
+                    }
+                    let end = if other.batch.is_some() { at + 1 } else { script.lines.len() };
+                    script.lines.insert(end, other.times(count));
+                })
+            });
+        }
+    }
+
+    fn change_dtype(&mut self) {
+        for &dtype in Dtype::BASIC {
+            let retype = |it: &mut Delivery| it.message.retype(dtype);
+            if self.common.dtype.is_some_and(|own| own != dtype) {
+                let place = self.place();
+                // The failure may need the messages' dtypes to be the same, or to differ.
+                let outcomes = [0..self.script.ops(), place..place + 1]
+                    .map(|ops| self.edit(|script| script.edit_deliveries(ops, retype)));
+                self.has_unclear_dtype |= outcomes.contains(&Outcome::Unclear);
+            }
+        }
+    }
+
+    /// Each other world takes a launch, so more ranks are tried only if there is a sign that ranks
+    /// matter, or if it costs little.
+    fn change_ranks(&mut self) {
+        let own = (self.subject.facts.src, self.subject.facts.dst);
+        let Some([senders, _]) = &self.common.ranks else { return };
+        let mut ranks = self.script.world.ranks.max(2).min(self.oracle.limits.max_ranks);
+        let mut may_matter = own.0 > 0 || own.1 > 1;
+        if senders.len() == 1 && !may_matter {
+            let other = if own.0 == own.1 { (ranks - 1, ranks - 1) } else { (own.1, own.0) };
+            may_matter = self.edit(|it| move_between(it, own, other)) == Outcome::Passes;
+        }
+        if may_matter || self.is_affordable(1) {
+            ranks = self.oracle.limits.max_ranks.min(MOST_RANKS);
+        }
+        let mut tried: Vec<_> = (0..ranks).chain([own.0, own.1]).collect();
+        tried.sort_unstable();
+        tried.dedup();
+        let world = tried[tried.len() - 1] + 1;
+        for pair in tried.iter().flat_map(|&source| tried.iter().map(move |&to| (source, to))) {
+            if (pair.0 == pair.1) == (own.0 == own.1) {
+                self.edit(|script| {
+                    script.world.ranks = script.world.ranks.max(world);
+                    move_between(script, own, pair);
+                });
+            }
+        }
+    }
+}
+
+fn in_new_batch(delivery: Delivery) -> Delivery {
+    Delivery { batch: Delivery::NEW_BATCH, ..delivery.apart(Wait::Now).batched(true) }
+}
+
+/// Moves the two ranks of `own` to those of `other`, and the rest to the places that are left.
+fn move_between(script: &mut Script, own: (Rank, Rank), other: (Rank, Rank)) {
+    let ranks = script.world.ranks.max(other.0.max(other.1) + 1);
+    let mut free = (0..ranks).filter(|&rank| rank != other.0 && rank != other.1);
+    let place = |rank| match rank {
+        _ if rank == own.0 => Some(other.0),
+        _ if rank == own.1 => Some(other.1),
+        _ => free.next(),
+    };
+    let places: Vec<_> = (0..script.world.ranks).map(place).collect();
+    script.move_ranks(ranks, |rank| places[rank as usize]);
+}

@@ -1,0 +1,228 @@
+//! Small scripts that may fail as a large one did. They are tried before any descent.
+//!
+//! A run that passes takes a millisecond, and one that hangs takes seconds and a launch. Cutting a
+//! case down step by step fails at every step, while guesses pass until one is nearly minimal.
+
+use std::cmp::Reverse;
+
+use p2pfuzz_schedule::{Direction, GroupId, World};
+use p2pfuzz_sim::fault::{Facts, Flag};
+use rustc_hash::FxHashSet;
+
+use super::order::Complexity;
+use super::timing::timing_choices;
+use crate::fuzz::compare::Failure;
+use crate::fuzz::property::{Described, Properties, Role, describe};
+use crate::fuzz::scenario::{
+    Call, DIRECTIONS, Delivery, Line, Message, Op, Scenario, Script, Side, Storage, Wait,
+};
+
+const MOST_SUSPECTS: usize = 16;
+/// So many of them are also tried with other messages beside them.
+const LIKELIEST_SUSPECTS: usize = 4;
+
+/// A message that may be at fault, taken out of its scenario.
+#[derive(Clone)]
+pub(crate) struct Suspect {
+    pub world: World,
+    pub delivery: Delivery,
+    /// For its counts, and for whether it is last in its batch.
+    pub facts: Facts,
+}
+
+impl Suspect {
+    /// It keeps the properties that it had only through other ops, as far as one message can.
+    pub fn of(scenario: &Scenario, described: &Described) -> Self {
+        let mut delivery = Delivery {
+            message: *scenario.message(described.message),
+            sides: <[Side; 2]>::default(),
+            batch: None,
+        };
+        let message = delivery.message;
+        for end in scenario.ends().filter(|end| end.message == described.message) {
+            let properties = described.ends[end.direction as usize];
+            delivery.sides[end.direction as usize].usage.synced = true;
+            for property in properties.iter() {
+                property.edit_ends(property.force, &mut delivery, &[end.direction]);
+            }
+            let Side { batched, usage, .. } = &mut delivery.sides[end.direction as usize];
+            *batched = end.batched;
+            usage.lead = if end.usage.lead > 0 { end.usage.lead } else { usage.lead };
+            if end.usage.storage != Storage::Fresh {
+                usage.storage = end.usage.storage;
+            }
+        }
+        let (world, facts) = (scenario.world.clone(), described.facts);
+        Self { world, delivery: Delivery { message, ..delivery }, facts }
+    }
+
+    /// The same between the two ranks of a world with no groups.
+    fn between_first_ranks(&self) -> Self {
+        let mut moved = Self { world: pair_of_ranks(), ..self.clone() };
+        let message = &mut moved.delivery.message;
+        (message.source, message.destination, message.group) = (0, 1, GroupId::WORLD);
+        moved
+    }
+
+    /// `delivery` alone, in flight with copies of itself, and in a batch with a reply.
+    pub fn small_scripts(&self, delivery: Delivery) -> Vec<Script> {
+        let script = |lines: &[Line]| Script::new(self.world.clone(), lines.iter().copied());
+        let mut scripts = vec![script(&[delivery.times(1)])];
+        let together = match delivery.is_batched() {
+            true => Delivery { batch: Delivery::NEW_BATCH, ..delivery },
+            false => delivery.apart(Wait::Later),
+        };
+        let counts = 2..=u64::from(self.facts.in_flight).min(3);
+        scripts.extend(counts.map(|count| script(&[together.times(count)])));
+        scripts.extend((self.facts.nth > 1).then(|| script(&[delivery.times(2)])));
+        if self.facts.batch_ops > 1 && !delivery.message.is_self() {
+            // Both ranks list one message first, or both their receive, or both their send.
+            for first in [None, Some(Direction::Recv), Some(Direction::Send)] {
+                let mut reply = together.reversed().without_timing();
+                first.into_iter().for_each(|end| reply.sides[end as usize].first = true);
+                scripts.push(script(&[together.times(1), reply.times(1)]));
+            }
+        }
+        scripts
+    }
+
+    /// The suspect among as many copies of `other` as give it its counts. They go before it on its
+    /// channel where they can, since they then add to all the counts at once.
+    pub fn among(&self, other: Delivery) -> Script {
+        let Facts { nth, chunks, batch_ops, in_flight, .. } = self.facts;
+        let (own, other) = (self.delivery, other.without_timing());
+        let ops_each = 1 + u64::from(own.message.is_self());
+        let (chunks, batch_ops) = (u64::from(chunks).max(1), u64::from(batch_ops));
+        let replies = batch_ops.saturating_sub(chunks * ops_each);
+        let is_followed = self.facts.has(Flag::NotLast);
+        let last_replies = replies.min(is_followed.into());
+        let followers = u64::from(is_followed && replies == 0 && ops_each == 1);
+        let before = (chunks - 1).saturating_sub(followers).min(nth - 1);
+        let flying =
+            u64::from(in_flight).saturating_sub(batch_ops.max(ops_each)).div_ceil(ops_each);
+        let flying_before = flying.min(nth - 1 - before);
+
+        let mut reply = other.reversed();
+        if own.message.is_self() {
+            let mut peers = self.world.members(own.message.group);
+            let peer = peers.find(|&rank| rank != own.message.source);
+            reply.message.source = peer.unwrap_or(own.message.source);
+        }
+        let wait = if flying > flying_before { Wait::Later } else { Wait::Now };
+        let batched = |it: Delivery| Delivery { batch: Delivery::NEW_BATCH, ..it.apart(wait) };
+        let lines = [
+            other.apart(Wait::Now).times(nth - 1 - before - flying_before),
+            other.apart(Wait::Later).times(flying_before),
+            batched(reply).times(replies - last_replies),
+            batched(other).times(before),
+            batched(own).times(1),
+            batched(other).times(chunks - 1 - before),
+            batched(reply).times(last_replies),
+            other.apart(Wait::Later).times(flying - flying_before),
+        ];
+        Script::new(self.world.clone(), lines)
+    }
+
+    /// One element on the suspect's channel, in a buffer that the suspect could share.
+    pub fn neighbour(&self) -> Delivery {
+        let Message { dtype, tag, .. } = self.delivery.message;
+        let mut plain = self.delivery.plain();
+        plain.message = Message { dtype, tag, ..plain.message };
+        plain
+    }
+}
+
+fn pair_of_ranks() -> World {
+    World { ranks: 2, groups: Vec::new() }
+}
+
+pub(super) struct Guesses {
+    /// Of up to three messages, or of one call.
+    pub small: Vec<Script>,
+    /// With all the counts of a suspect.
+    pub counted: Vec<Script>,
+}
+
+impl Guesses {
+    /// `facts` are those that the scenario's messages had when it failed.
+    pub fn new(scenario: &Scenario, facts: &[Facts], failure: &Failure, has_queue: bool) -> Self {
+        let (mut small, mut counted) = (Vec::new(), Vec::new());
+        for (place, suspect) in suspects(scenario, facts, failure).into_iter().enumerate() {
+            for suspect in [suspect.between_first_ranks(), suspect] {
+                let own = suspect.delivery;
+                let mut forms = vec![own.plain().without_timing(), own.without_timing(), own];
+                if place >= LIKELIEST_SUSPECTS {
+                    let alone = |it: Delivery| Script::new(suspect.world.clone(), [it.times(1)]);
+                    small.extend(forms.into_iter().map(alone));
+                    continue;
+                }
+                if place == 0 && !failure.symptom.is_stop() {
+                    forms = with_timing(forms, has_queue);
+                }
+                small.extend(forms.into_iter().flat_map(|form| suspect.small_scripts(form)));
+                let mut own_launch = suspect.clone();
+                own_launch.facts.nth = suspect.facts.nth.min(suspect.facts.in_flight.into());
+                let others = [suspect.neighbour(), suspect.neighbour().batched(false), own];
+                counted.extend(others.map(|other| suspect.among(other)));
+                counted.push(own_launch.among(suspect.neighbour()));
+            }
+        }
+        for call in scenario.distinct_calls().into_iter().take(MOST_SUSPECTS) {
+            let moved = Call { group: GroupId::WORLD, ..call };
+            for (world, call) in [(pair_of_ranks(), moved), (scenario.world.clone(), call)] {
+                let alone = |it| {
+                    Script::new(world.clone(), [Line { op: Op::Call(it, Wait::Now), count: 1 }])
+                };
+                small.extend([Call::plain(call.kind, call.group), call].map(alone));
+            }
+        }
+        Self { small: in_order(small), counted: in_order(counted) }
+    }
+}
+
+/// The blamed messages and then the most unusual ones, less those that are like an earlier one.
+fn suspects(scenario: &Scenario, facts: &[Facts], failure: &Failure) -> Vec<Suspect> {
+    let blame: rustc_hash::FxHashMap<_, _> = failure.suspects.iter().zip(0..).collect();
+    let blame_of = |it: &Described| blame.get(&it.facts.recv).copied().unwrap_or(u32::MAX);
+    let mut messages: Vec<_> = describe(scenario, facts).collect();
+    if !failure.symptom.is_stop() && !blame.is_empty() {
+        messages.retain(|message| blame_of(message) != u32::MAX);
+    }
+    messages.sort_by_key(|it| (blame_of(it), Reverse(it.properties().iter().count())));
+    // A hang in a long run blames all of it, and its messages differ only in their counts.
+    let latest = messages.iter().max_by_key(|it| it.facts.nth).copied();
+    let widest = messages.iter().max_by_key(|it| (it.facts.in_flight, it.facts.chunks)).copied();
+    let mut seen = FxHashSet::default();
+    messages.retain(|it| seen.insert((*scenario.message(it.message), it.ends)));
+    let early = messages.len().min(LIKELIEST_SUSPECTS - 2);
+    messages.splice(early..early, latest.into_iter().chain(widest));
+    messages.iter().take(MOST_SUSPECTS).map(|message| Suspect::of(scenario, message)).collect()
+}
+
+/// Adds the first two forms under each shift of timing, with their buffers used at the earliest
+/// moment.
+fn with_timing(mut forms: Vec<Delivery>, has_queue: bool) -> Vec<Delivery> {
+    for (property, end) in timing_choices(has_queue) {
+        for mut form in [forms[0], forms[1]] {
+            property.edit_ends(property.force, &mut form, &[end]);
+            // Busy work delays what is done before a post, and a sleep what is done after it.
+            if form.sides.iter().any(|side| side.usage.late) {
+                for early_use in Properties::with_role(Role::EarlyUse).iter() {
+                    early_use.edit_ends(early_use.force, &mut form, &DIRECTIONS);
+                }
+            }
+            forms.push(form);
+        }
+    }
+    forms
+}
+
+/// The simplest first, but world by world, since each other world takes a launch.
+fn in_order(mut scripts: Vec<Script>) -> Vec<Script> {
+    scripts.sort_by_cached_key(|script| {
+        let is_slow = script.deliveries().any(Delivery::has_timing);
+        (script.world != pair_of_ranks(), script.ops(), is_slow, Complexity::of(script))
+    });
+    scripts.dedup();
+    scripts
+}
