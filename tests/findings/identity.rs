@@ -57,6 +57,18 @@ fn the_names_of_handles_and_the_place_of_an_allocation_do_not_count() {
 }
 
 #[test]
+fn streams_count_but_not_their_names() {
+    let with = |wait: &str, stream: &str, event: &str| {
+        let send = format!("stream {stream} {{ {wait} {event}; batch {{ send a to 1 }} }}");
+        of_ranks(&format!("buf a u8[1]; record {event}; {send}"), RECEIVER).id()
+    };
+    let id = with("wait_event", "side", "filled");
+    assert_eq!(id, with("wait_event", "s", "e"));
+    assert_ne!(id, with("wait_event", "default", "filled"));
+    assert_ne!(id, with("sync event", "side", "filled"));
+}
+
+#[test]
 fn each_other_defect_has_an_id_of_its_own() {
     let ids = [
         B60.into(),

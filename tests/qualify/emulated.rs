@@ -81,8 +81,8 @@ fn the_gpu_path_keeps_to_its_profile() {
     doctor.prints("finished with CCL_SYCL_PT2PT_READ=1");
 }
 
-/// The walk of docs/qualifying.md. Busy work holds the fill back, so the old release fails nearly
-/// every run, and the new one has to pass as many as that rate calls for.
+/// The walk of docs/qualifying.md. Each replay goes on until the defect shows, or has had the runs
+/// that its measured rate calls for.
 #[test]
 #[ignore = "needs oneCCL 2021.15.2 and 2021.16.1"]
 fn the_b60_defect_becomes_a_regression_test() {

@@ -159,6 +159,7 @@ fn a_damaged_finding_is_named_and_stops_no_other() {
     let damaged = [
         ("# zeros on sim\n# status: mended", "unknown variant `mended`"),
         ("# zeros on sim\n# status: fixed\n# status: open", "two statuses"),
+        ("# zeros on sim\n# id: a\n# staus: fixed", "no `# status:` line"),
         ("# zeros on sim\n# rate: often", "its rate"),
         ("# zeros on sim\nrank", "its schedule"),
         ("# zeros on sim\n# options: --fault nonsense", "options are wrong"),

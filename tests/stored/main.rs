@@ -6,6 +6,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod replayed;
 
 use std::fs;
 use std::path::PathBuf;

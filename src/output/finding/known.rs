@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use p2pfuzz_schedule::{Environment, Schedule, Switch, Transport, text};
+use p2pfuzz_schedule::{Environment, Plan, Schedule, Switch, Transport, text};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -125,8 +125,8 @@ impl Stored {
         let status = Status::deserialize(word(self.status.as_deref().unwrap_or("open")))
             .map_err(|cause| format!("its status is an {cause}"))?;
         // It would pass every replay.
-        if minimal.ranks.iter().all(Vec::is_empty) {
-            return Err("its schedule is empty".into());
+        if Plan::lower(&minimal)?.posts.is_empty() {
+            return Err("its schedule posts nothing, so it may be cut short".into());
         }
         let settings = Switch(Vec::from_iter(self.settings.unwrap_or_default()));
         if let Some((name, _)) = settings.0.iter().find(|(name, value)| !is_variable(name, value)) {

@@ -132,6 +132,9 @@ pub(super) fn read_heading(text: &str) -> Result<Stored, Reason> {
             return Err("it has two statuses".into());
         }
     }
+    if entries.contains_key("id") && !entries.contains_key("status") {
+        return Err("it has an id, but no `# status:` line".into());
+    }
     let words = |key: &str| {
         let words = shlex::split(entries.get(key).unwrap_or(&""));
         words.ok_or_else(|| format!("a quote in its `{key}` line isn't closed"))
