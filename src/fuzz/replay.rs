@@ -108,6 +108,10 @@ fn provoke(
             }
         }
     }
+    if let Some(gap) = runner.plan.uncompared.first() {
+        let reason = format!("no run failed, but nothing checked {}", gap.describe(&runner.plan));
+        return Ok(Replay::Inconclusive { reason });
+    }
     if runs >= needed {
         return Ok(Replay::NotReproduced { runs });
     }

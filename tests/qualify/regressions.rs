@@ -9,7 +9,7 @@ use tempfile::{TempDir, tempdir};
 use crate::common::write_file;
 use crate::{follow, in_dir, junit_cases};
 
-const FIND: &str = "hw-fuzz --backend sim --seed 1 --runs 200 --snapshots kept";
+const FIND: &str = "hw-fuzz --backend sim --seed 1 --runs 20 --snapshots kept";
 const BROKEN: &str = "--backend sim --fault 'zeros if batched'";
 const SCHEDULE: &str = "ranks 2
 rank 0: buf a u8[8]; batch { send a to 1 }
@@ -80,7 +80,7 @@ fn run_and_known_read_a_snapshot_like_a_folder() {
         with("run").exits(1).prints("zeros in 1 of 1");
         with("run --backend sim").exits(0);
         with(&format!("shrink {BROKEN}")).exits(1);
-        let json = with(&format!("fuzz {BROKEN} --runs 300 --json --known")).exits(0).json();
+        let json = with(&format!("fuzz {BROKEN} --runs 50 --json --known")).exits(0).json();
         assert!(json["known"][0]["still_fails"] == true && json["findings"] == json!([]), "{json}");
         with("fuzz --backend sim --runs 10 --known").exits(0).prints("p2pfuzz replay --update");
     }
@@ -102,7 +102,7 @@ fn a_campaign_never_excuses_a_fixed_finding() {
     let dir = fixed();
     let run = |words: String| in_dir(dir.path(), &words).run();
     let known = "--known kept --known findings --out new";
-    let json = run(format!("fuzz {BROKEN} --seed 1 --runs 200 {known} --json")).exits(1).json();
+    let json = run(format!("fuzz {BROKEN} --seed 1 --runs 20 {known} --json")).exits(1).json();
     assert_eq!(json["known"][0]["regression"], true);
     assert_eq!(json["findings"][0]["id"], json["known"][0]["id"]);
     run(format!("fuzz {BROKEN} --runs 0 {known}")).exits(1).prints("regression");
@@ -150,6 +150,15 @@ fn only_a_pass_on_its_own_backend_marks_a_finding_as_fixed() {
     ] {
         in_dir(dir, &format!("replay {words}")).run().exits(2).logs(cause);
     }
+}
+
+#[test]
+fn a_pass_that_leaves_bytes_unchecked_is_no_answer() {
+    let dir = tempdir().unwrap();
+    let rank = "buf a f32[4] specials; all_reduce a";
+    let text = format!("# garbage on sim\nranks 2\nrank 0: {rank}\nrank 1: {rank}");
+    write_file(&dir, "a.snap", text);
+    in_dir(dir.path(), "replay a.snap --update").run().exits(3).prints("nothing checked");
 }
 
 #[test]

@@ -51,9 +51,7 @@ fn each_snapshot_passes_on_the_simulator_and_fails_with_the_model_of_its_defect(
                 p2pfuzz(["replay", file, "--json", "--backend", "sim", "--profile", profile]);
             replay.args(faults).run().exits(0).json()["results"][0]["fails"].clone()
         };
-        assert_eq!(fails(&[]), false, "{name}");
-        // A fault acts on messages, and a reduction has none.
-        assert!(known.minimal.messages() == 0 || fails(&["--fault", fault]) == true, "{name}");
+        assert_eq!([fails(&[]), fails(&["--fault", fault])], [false, true], "{name}");
     }
 }
 
