@@ -31,9 +31,6 @@ fn symptom(program: Program) -> Value {
     program.run().json()["results"][0]["symptom"].clone()
 }
 
-/// The simulator has no model of these two, so they get their bare symptom.
-const UNMODELLED: [&str; 2] = ["intel-mpi-avx512", "oneccl-odd-all-reduce"];
-
 #[test]
 fn each_snapshot_passes_on_the_simulator_and_fails_with_the_model_of_its_defect() {
     let files = files_in("snapshots/real", "p2p");
@@ -41,10 +38,11 @@ fn each_snapshot_passes_on_the_simulator_and_fails_with_the_model_of_its_defect(
     assert_eq!(known.len(), files.len());
     for (file, known) in files.iter().zip(known) {
         let name = known.path.file_stem().unwrap().to_str().unwrap();
-        let (fault, profile) = match Defect::named(name) {
-            Some(defect) => (name, *defect.profiles.last().unwrap()),
-            None if UNMODELLED.contains(&name) => (known.symptom.name(), "oneccl"),
-            None => panic!("{name} is not in the catalogue"),
+        let (fault, profile) = match (Defect::named(name), name) {
+            (Some(defect), _) => (name, *defect.profiles.last().unwrap()),
+            (None, "intel-mpi-avx512") => ("crash if bytes>32", "oneccl"),
+            (None, "oneccl-odd-all-reduce") => ("error if all-reduce", "oneccl"),
+            (None, _) => panic!("{name} is not in the catalogue"),
         };
         let fails = |faults: &[&str]| {
             let replay =
