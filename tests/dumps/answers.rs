@@ -26,7 +26,7 @@ fn wrong_answers(variants: impl Fn(&[Value]) -> Vec<(String, Vec<Value>)>) -> Ve
     for known in JOBS {
         for (change, dumps) in variants(&dumps(known.name)) {
             let (cause, culprits) = judge(&dumps);
-            if !is_fair(known, &dumps, cause, &culprits) {
+            if !is_fair(known, cause, &culprits) {
                 wrong.push(format!("{}, {change}: {cause} {culprits:?}", known.name));
             }
         }
@@ -34,24 +34,17 @@ fn wrong_answers(variants: impl Fn(&[Value]) -> Vec<(String, Vec<Value>)>) -> Ve
     wrong
 }
 
-fn is_fair(known: &Known, dumps: &[Value], cause: Cause, culprits: &[u32]) -> bool {
+fn is_fair(known: &Known, cause: Cause, culprits: &[u32]) -> bool {
     let involved: &[u32] = match known.name {
         // A stuck link looks the same from both its ends.
         "frozen-peer" => &[0, 1, 2],
         "gloo-receive-first" => &[2, 3],
         _ => known.culprits,
     };
-    let is_culprit_missing = involved.iter().any(|&rank| dumps[rank as usize].is_null());
     let is_possible = match cause {
         Cause::Unknown => culprits.is_empty(),
         // This job did finish, and only the whole history shows its surplus send.
         Cause::None if known.name == "buffered-surplus" => true,
-        // Every op reads `completed`, so nothing is left of it without those.
-        Cause::None if known.name == "aborted" => {
-            dumps.iter().all(|dump| !dump.to_string().contains("\"completed\""))
-        }
-        // A rank at the root that leaves no dump can't be told from one that died.
-        Cause::StoppedRank if is_culprit_missing => true,
         cause => cause == known.cause,
     };
     is_possible && culprits.iter().all(|rank| involved.contains(rank))
@@ -118,7 +111,7 @@ fn a_hang_is_still_explained_with_less_to_go_on() {
     }
     for (name, gone, answer) in [
         ("stalled-rank", 0, (Cause::StoppedRank, vec![3])),
-        ("stalled-rank", 3, (Cause::StoppedRank, vec![3])),
+        ("stalled-rank", 3, (Cause::Unknown, vec![])),
         ("both-send-first", 0, (Cause::Schedule, vec![2, 3])),
         ("wrapped-buffer", 3, (Cause::Schedule, vec![1, 2])),
         ("collectives-differ", 1, (Cause::Schedule, vec![2])),
@@ -152,7 +145,8 @@ fn xccl_ops_that_are_retired_may_not_have_finished() {
     assert_eq!(on_xccl("sound", retire_at_once), (Cause::Unknown, vec![]));
     assert_eq!(on_xccl("frozen-peer", retire_at_once), (Cause::Unknown, vec![]));
     assert_eq!(on_xccl("both-send-first", retire_at_once), (Cause::Schedule, vec![2, 3]));
-    assert_eq!(on_xccl("stalled-rank", retire_at_once), (Cause::StoppedRank, vec![3]));
+    // Rank 3 would look the same if it were waiting for its last batch.
+    assert_eq!(on_xccl("stalled-rank", retire_at_once), (Cause::Unknown, vec![]));
 }
 
 /// The sound job, where its last barrier is unfinished on the ranks that have a state.

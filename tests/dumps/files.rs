@@ -1,8 +1,12 @@
 //! Finding the dumps in a folder, and refusing what is no dump.
 
 use std::fs;
+use std::io::Write;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -33,7 +37,7 @@ fn result(path: impl AsRef<Path>) -> Value {
 }
 
 /// The stalled job, with `bytes` in place of rank 0's dump.
-fn with_first(bytes: impl AsRef<[u8]>) -> TempDir {
+pub fn with_first(bytes: impl AsRef<[u8]>) -> TempDir {
     let folder = copy(|rank| format!("rank_{rank}"));
     write_file(&folder, "rank_0", bytes);
     folder
@@ -50,6 +54,79 @@ fn dumps_are_found_under_any_name_and_among_other_files() {
         write_file(&folder, "optimizer_9.pkl", b"\x80\x02ccollections\nOrderedDict\n)R.");
         let result = result(&folder);
         assert_eq!((&result["culprits"], &result["missing"]), (&json!([3]), &json!([])), "{name}");
+        assert_eq!(result["skipped"].as_array().unwrap().len(), 5, "{name}");
+    }
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn gzipped_dumps_are_read_and_one_that_is_cut_is_named() {
+    let folder = copy(|rank| format!("rank_{rank}"));
+    let zipped = gzip(&fs::read(folder.path().join("rank_0")).unwrap());
+    let file = write_file(&folder, "rank_0.gz", &zipped);
+    assert_eq!(result(&folder)["skipped"][0]["file"], "rank_0.gz");
+    check(file).exits(2).logs("one rank's Flight Recorder dump");
+    fs::remove_file(folder.path().join("rank_0")).unwrap();
+    assert_eq!(result(&folder)["missing"], json!([]));
+    write_file(&folder, "rank_0.gz", &zipped[..zipped.len() / 2]);
+    let skipped = result(&folder)["skipped"][0].take();
+    assert_eq!((&skipped["rank"], &skipped["kind"]), (&json!(0), &json!("unreadable")));
+    write_file(&folder, "rank_0.gz", gzip(&[0; 1 << 20]).repeat(257));
+    check(&folder).exits(2).logs("`rank_0.gz` is over the limit of 256 MiB");
+}
+
+#[test]
+fn a_deep_folder_is_searched_unless_it_repeats_ranks() {
+    let folder = copy(|rank| format!("{}rank_{rank}", "node/".repeat(2 * rank)));
+    fs::create_dir(folder.path().join("old")).unwrap();
+    fs::copy(&files("sound")[0], folder.path().join("old/rank_0")).unwrap();
+    symlink(folder.path(), folder.path().join("node/up")).unwrap();
+    let result = result(&folder);
+    assert_eq!((&result["culprits"], &result["missing"]), (&json!([3]), &json!([])));
+    assert_eq!(result["skipped"][0]["file"], "old/rank_0");
+}
+
+#[test]
+fn what_cannot_be_opened_is_named() {
+    let folder = copy(|rank| format!("rank_{rank}"));
+    let [first, locked] = ["rank_0", "locked"].map(|name| folder.path().join(name));
+    fs::remove_file(&first).unwrap();
+    symlink("gone", first).unwrap();
+    fs::create_dir(&locked).unwrap();
+    write_file(&locked, "notes", "text");
+    let set_mode = |mode| fs::set_permissions(&locked, fs::Permissions::from_mode(mode)).unwrap();
+    set_mode(0o000);
+    // Permissions don't bind root.
+    let is_locked = fs::read_dir(&locked).is_err();
+    let checked = p2pfuzz(["check"]).arg(folder.path()).run();
+    set_mode(0o700);
+    checked.prints("rank 0 counts as missing: `rank_0` is a link that leads nowhere").prints(
+        if is_locked {
+            "`locked`, which can't be read"
+        } else {
+            "`locked/notes`, which is not a dump"
+        },
+    );
+}
+
+#[test]
+fn an_archive_is_to_be_unpacked() {
+    let tar = [&b"dumps/rank_0"[..], &[0; 245], b"ustar\0", &[0; 249]].concat();
+    let archives =
+        [("a.tar", tar.clone()), ("a.tgz", gzip(&tar)), ("a.zip", b"PK\x03\x04\xff".into())];
+    for (name, content) in archives {
+        let folder = TempDir::new().unwrap();
+        let file = write_file(&folder, name, &content);
+        for path in [&file, folder.path()] {
+            check(path).exits(2).logs("is an archive").logs("unpack it");
+        }
+        let note = result(with_first(content))["notes"][0].take();
+        assert!(note.as_str().unwrap().contains("`rank_0` is an archive"), "{note}");
     }
 }
 
@@ -141,13 +218,16 @@ fn files_that_do_not_make_one_job_are_refused() {
     let twice = copy(|rank| format!("rank_{rank}"));
     fs::copy(&files("gloo-sound")[2], twice.path().join("gloo_2")).unwrap();
     check(&twice).exits(2).logs("`gloo_2` and `rank_2` are both dumps of rank 2");
-    fs::remove_file(twice.path().join("rank_2")).unwrap();
-    check(&twice).exits(2).logs("`rank_0` is a dump of nccl, and `gloo_2` of gloo");
+    let other_backend = dumps("stalled-rank")[0].to_string().replace("nccl:", "gloo:");
+    check(with_first(other_backend))
+        .exits(2)
+        .logs("`rank_0` is a dump of gloo, and `rank_1` of nccl");
 }
 
 #[test]
 fn logs_and_traces_are_refused_by_name() {
-    let cases: [(&str, &[u8], &str); 3] = [
+    let cases: [(&str, &[u8], &str); 4] = [
+        ("stderr", b"[rank2]: RuntimeError: Timed out waiting for recv\n", "a log"),
         ("job.out", NCCL_LOG.as_bytes(), "an NCCL log"),
         ("rank0.json", TRACE.as_bytes(), "a profiler trace"),
         ("rank0.pt.trace.json.gz", b"\x1f\x8b\x08\0\0\0", "a profiler trace"),

@@ -1,7 +1,8 @@
 //! The dumps of real four-rank jobs, and what happened in each.
 //!
-//! The NCCL jobs ran on torch 2.11 and NCCL 2.28.9. The Gloo jobs ran on torch 2.13; their dumps
-//! were pickled again by Python, with shorter paths in the stacks.
+//! The NCCL jobs ran on torch 2.11 and NCCL 2.28.9. The Gloo jobs ran on torch 2.13, or on the
+//! release in their name, for which `gloo_jobs.py` has the programs. Their dumps were pickled again
+//! by Python, with shorter paths in the stacks.
 
 use std::fs;
 use std::path::PathBuf;
@@ -27,7 +28,7 @@ pub const JOBS: &[Known] = &[
     known("sound", Cause::None, &[]),
     known("sound-json", Cause::None, &[]),
     known("every-kind", Cause::None, &[]),
-    known("gloo-sound", Cause::None, &[]),
+    known("gloo-2.16-sound", Cause::None, &[]),
     // With `device_id`, a batch met an unbatched receive, and the job finished.
     known("eager", Cause::None, &[]),
     known("both-send-first", Cause::Schedule, &[2, 3]),
@@ -45,6 +46,7 @@ pub const JOBS: &[Known] = &[
     known("gloo-groups-crossed", Cause::Schedule, &[2, 3]),
     // The others are still inside the all-reduce that rank 1 skipped, which reads `completed`.
     known("skipped-collective", Cause::Schedule, &[1]),
+    known("gloo-2.16-receive-first", Cause::Schedule, &[2, 3]),
     known("batch-meets-single", Cause::Schedule, &[0, 1]),
     // Rank 0 is connecting for a send that rank 3 never receives, which reads `completed`.
     known("blocked-connecting", Cause::Schedule, &[0, 3]),
@@ -56,10 +58,22 @@ pub const JOBS: &[Known] = &[
     known("aborted", Cause::StoppedRank, &[3]),
     known("gloo-stopped", Cause::StoppedRank, &[2]),
     known("gloo-timed-out", Cause::StoppedRank, &[2]),
+    known("gloo-2.16-stopped", Cause::StoppedRank, &[2]),
+    known("gloo-2.16-timed-out", Cause::StoppedRank, &[2]),
     // Rank 1's device is stuck.
     known("frozen-peer", Cause::Backend, &[1]),
     // Ranks 2 and 3 both receive first, which Gloo doesn't record.
     known("gloo-receive-first", Cause::Unknown, &[]),
+    // Rank 2 has stopped, and its neighbours wait for it in a batch.
+    known("gloo-2.9-stopped", Cause::Unknown, &[]),
+    // Rank 2 never joins a new group, whose members Gloo doesn't list.
+    known("gloo-2.9-timed-out", Cause::Unknown, &[]),
+    // These finished, but would look the same had they gone on to hang in receives.
+    known("gloo-sound", Cause::Unknown, &[]),
+    known("gloo-2.9-sound", Cause::Unknown, &[]),
+    // Both ends of each message are posted and read as unfinished, with no fault in Gloo.
+    known("gloo-2.16-tags-differ", Cause::Unknown, &[]),
+    known("gloo-2.16-unwaited", Cause::Unknown, &[]),
 ];
 
 /// Its folder, from the root of the checkout.

@@ -6,5 +6,7 @@ mod common;
 mod answers;
 mod command;
 mod files;
+mod generated;
 mod jobs;
 mod pipeline;
+mod releases;

@@ -12,7 +12,7 @@ const MICROBATCHES: usize = 4;
 const STEPS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Call {
+enum PipelineOp {
     World,
     Tensor,
     Send(usize),
@@ -20,28 +20,31 @@ enum Call {
 }
 
 /// All the forward passes of a step, then all the backward ones.
-fn program(rank: usize) -> Vec<Call> {
+fn program(rank: usize) -> Vec<PipelineOp> {
     let (previous, next) = (rank.checked_sub(2), Some(rank + 2).filter(|&next| next < RANKS));
     let pass = |from: Option<usize>, to: Option<usize>| {
-        let calls =
-            from.map(Call::Recv).into_iter().chain([Call::Tensor]).chain(to.map(Call::Send));
+        let calls = from
+            .map(PipelineOp::Recv)
+            .into_iter()
+            .chain([PipelineOp::Tensor])
+            .chain(to.map(PipelineOp::Send));
         calls.collect::<Vec<_>>().repeat(MICROBATCHES)
     };
-    [pass(previous, next), pass(next, previous), vec![Call::World]].concat().repeat(STEPS)
+    [pass(previous, next), pass(next, previous), vec![PipelineOp::World]].concat().repeat(STEPS)
 }
 
 /// The ranks that must all have reached `call`, each with its own call.
-fn ends(rank: usize, call: Call) -> Vec<(usize, Call)> {
+fn ends(rank: usize, call: PipelineOp) -> Vec<(usize, PipelineOp)> {
     match call {
-        Call::World => (0..RANKS).map(|member| (member, call)).collect(),
-        Call::Tensor => vec![(rank, call), (rank ^ 1, call)],
-        Call::Send(peer) => vec![(rank, call), (peer, Call::Recv(rank))],
-        Call::Recv(peer) => vec![(rank, call), (peer, Call::Send(rank))],
+        PipelineOp::World => (0..RANKS).map(|member| (member, call)).collect(),
+        PipelineOp::Tensor => vec![(rank, call), (rank ^ 1, call)],
+        PipelineOp::Send(peer) => vec![(rank, call), (peer, PipelineOp::Recv(rank))],
+        PipelineOp::Recv(peer) => vec![(rank, call), (peer, PipelineOp::Send(rank))],
     }
 }
 
 /// How many calls each device finishes, if it can't go past its limit.
-fn run(programs: &[Vec<Call>], limits: &[usize]) -> Vec<usize> {
+fn run(programs: &[Vec<PipelineOp>], limits: &[usize]) -> Vec<usize> {
     let mut finished = vec![0; RANKS];
     loop {
         let next = |rank: usize| programs[rank][..limits[rank]].get(finished[rank]).copied();
@@ -55,7 +58,7 @@ fn run(programs: &[Vec<Call>], limits: &[usize]) -> Vec<usize> {
     }
 }
 
-fn dump(rank: usize, calls: &[Call], finished: usize) -> Value {
+fn dump(rank: usize, calls: &[PipelineOp], finished: usize) -> Value {
     let names = [0, 1 + rank / 2, 1 + STAGES + rank % 2].map(|name| name.to_string());
     let members: [Vec<_>; 3] =
         [(0..RANKS).collect(), vec![rank & !1, rank | 1], (rank % 2..RANKS).step_by(2).collect()];
@@ -63,10 +66,10 @@ fn dump(rank: usize, calls: &[Call], finished: usize) -> Value {
     let (mut posted, mut completed, mut entries) = ([0; 3], [0; 3], Vec::new());
     for (index, call) in calls.iter().enumerate() {
         let (group, function) = match *call {
-            Call::World => (0, "all_reduce".to_owned()),
-            Call::Tensor => (1, "all_reduce".to_owned()),
-            Call::Send(peer) => (2, format!("send {}->{}", rank / 2, peer / 2)),
-            Call::Recv(peer) => (2, format!("recv {}<-{}", rank / 2, peer / 2)),
+            PipelineOp::World => (0, "all_reduce".to_owned()),
+            PipelineOp::Tensor => (1, "all_reduce".to_owned()),
+            PipelineOp::Send(peer) => (2, format!("send {}->{}", rank / 2, peer / 2)),
+            PipelineOp::Recv(peer) => (2, format!("recv {}<-{}", rank / 2, peer / 2)),
         };
         posted[group] += 1;
         completed[group] += usize::from(index < finished);

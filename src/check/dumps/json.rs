@@ -5,8 +5,9 @@ use p2pfuzz_sim::check::Verdict;
 use serde::Serialize;
 
 use super::report::Stack;
-use super::{Analysis, Cause, Explanation, Prose};
+use super::{Analysis, Cause, Explanation, Prose, Reading};
 use crate::check::diagnose::{CheckResult, Entry};
+use crate::input::dumps::Skipped;
 
 /// The one result of `check` on a folder of dumps.
 #[derive(Clone, Debug, Serialize)]
@@ -20,8 +21,11 @@ pub struct JobResult {
     pub culprits: Vec<Rank>,
     /// The other ranks with something unfinished.
     pub stuck: Vec<Rank>,
-    /// The ranks with no dump that could be read.
+    /// The ranks with no dump that could be used.
     pub missing: Vec<Rank>,
+    /// For `unknown`, what fits the dumps.
+    readings: Vec<Reading>,
+    skipped: Vec<Skipped>,
     stacks: Vec<Stack>,
     /// What the dumps lack, and what was assumed.
     pub notes: Vec<String>,
@@ -43,7 +47,7 @@ impl Analysis<'_> {
         let result = match &self.answer.explanation {
             Explanation::None => result(Vec::new()),
             Explanation::Problems(problems) => problems.diagnosis().results().remove(0),
-            Explanation::Prose(Prose { title, notes, help }) => {
+            Explanation::Prose(Prose { title, notes, help, .. }) => {
                 let innermost = stacks.iter().filter_map(|stack| stack.frames.first());
                 let mut origins: Vec<_> =
                     innermost.map(|at| format!("{}:{}", at.file, at.line)).collect();
@@ -65,6 +69,11 @@ impl Analysis<'_> {
             culprits: self.culprits().to_vec(),
             stuck: self.stuck(),
             missing: self.job.missing(),
+            readings: match &self.answer.explanation {
+                Explanation::Prose(prose) => prose.readings.clone(),
+                _ => Vec::new(),
+            },
+            skipped: self.job.skipped.clone(),
             stacks,
             notes: self.notes(),
         }

@@ -1,5 +1,9 @@
 //! Says why a torch job has hung, from its Flight Recorder dumps.
 //!
+//! Each cause is looked for in turn. One that the dumps prove, whatever they leave out, is the
+//! answer. One that only fits them is a [`Reading`], and so is each thing that could be true in its
+//! place. If nothing is proven, the answer is `unknown`, with all the readings.
+//!
 //! ```
 //! use p2pfuzz::dumps::{Analysis, Cause, Job};
 //!
@@ -11,6 +15,7 @@
 //! ```
 
 mod backend;
+mod gaps;
 mod json;
 mod notes;
 mod report;
@@ -27,7 +32,6 @@ pub use json::JobResult;
 pub use crate::input::dumps::Job;
 use crate::input::dumps::PostRef;
 use crate::input::dumps::excerpt::Wait;
-use crate::input::dumps::history::{History, State};
 use crate::{LoadError, words};
 
 /// Why a job has hung.
@@ -37,7 +41,7 @@ pub enum Cause {
     None,
     /// The ranks' calls mismatch or deadlock.
     Schedule,
-    /// The others wait for a rank that has stopped posting, or has died.
+    /// The others wait for a rank that has stopped posting.
     StoppedRank,
     /// Ops that wait for nothing in the schedule don't finish.
     Backend,
@@ -45,15 +49,21 @@ pub enum Cause {
     Unknown,
 }
 
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+impl Cause {
+    fn name(self) -> &'static str {
+        match self {
             Self::None => "none",
             Self::Schedule => "schedule",
             Self::StoppedRank => "stopped-rank",
             Self::Backend => "backend",
             Self::Unknown => "unknown",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
     }
 }
 
@@ -85,17 +95,50 @@ enum Explanation {
     Prose(Prose),
 }
 
+/// One account of the job that fits its dumps.
+#[derive(Clone, Debug, Serialize)]
+struct Reading {
+    cause: Cause,
+    /// Those of which one or more would be at fault, where that can be narrowed down.
+    ranks: Vec<Rank>,
+    message: String,
+    /// What would show that it is the true one.
+    test: &'static str,
+}
+
+/// What has been found that is short of proof.
+#[derive(Default)]
+struct Unproven {
+    prose: Prose,
+    places: Vec<PostRef>,
+}
+
+impl Unproven {
+    fn add(
+        &mut self,
+        cause: Cause,
+        ranks: &[Rank],
+        message: impl Into<String>,
+        test: &'static str,
+    ) {
+        let (ranks, message) = (ranks.to_vec(), message.into());
+        self.prose.readings.push(Reading { cause, ranks, message, test });
+    }
+}
+
 /// What no schedule can show.
+#[derive(Default)]
 struct Prose {
     title: String,
     notes: Vec<String>,
+    readings: Vec<Reading>,
     /// Its lines.
     help: Vec<String>,
 }
 
 impl Prose {
     fn new(title: impl Into<String>) -> Self {
-        Self { title: title.into(), notes: Vec::new(), help: Vec::new() }
+        Self { title: title.into(), ..Self::default() }
     }
 
     fn note(mut self, note: impl Into<String>) -> Self {
@@ -119,10 +162,6 @@ impl Answer {
         culprits.sort_unstable();
         culprits.dedup();
         Self { cause, culprits, places, explanation }
-    }
-
-    fn unknown(prose: Prose, places: Vec<PostRef>) -> Self {
-        Self::new(Cause::Unknown, Vec::new(), places, Explanation::Prose(prose))
     }
 }
 
@@ -151,82 +190,47 @@ fn answer(job: &Job) -> Result<Answer, LoadError> {
     if let Some(answer) = schedule::deadlock(job, Wait::AtEnd)? {
         return Ok(answer);
     }
+    let mut unproven = Unproven::default();
     if job.open_posts().next().is_none() {
-        return Ok(nothing_open(job));
-    }
-    if let Some(answer) = schedule::leftover(job)? {
+        gaps::with_nothing_open(job, &mut unproven);
+    } else if let Some(answer) = why_open(job, &mut unproven)? {
         return Ok(answer);
     }
+    let Unproven { mut prose, mut places } = unproven;
+    if prose.readings.is_empty() {
+        return Ok(Answer::new(Cause::None, Vec::new(), Vec::new(), Explanation::None));
+    }
+    prose.title = format!("the dumps fit {} readings", prose.readings.len());
+    if places.is_empty() {
+        places.extend(job.present().filter_map(|(rank, _)| waiting_post(job, rank)));
+    }
+    Ok(Answer::new(Cause::Unknown, Vec::new(), places, Explanation::Prose(prose)))
+}
+
+/// The proven cause of the open posts, if there is one.
+fn why_open(job: &Job, unproven: &mut Unproven) -> Result<Option<Answer>, LoadError> {
     let stalls = job.stalls();
-    if let Some(answer) = stopped::idle(job, &stalls).or_else(|| backend::answer(job, &stalls)) {
-        return Ok(answer);
+    let proven = schedule::leftover(job)?
+        .or_else(|| stopped::answer(job, &stalls, unproven))
+        .or_else(|| backend::answer(job, &stalls, unproven));
+    if proven.is_some() {
+        return Ok(proven);
     }
-    let deadlock = schedule::deadlock(job, Wait::AtOnce)?;
-    if let Some(answer) = stopped::missing(job, deadlock.as_ref()) {
-        return Ok(answer);
+    if let Some(deadlock) = schedule::deadlock(job, Wait::AtOnce)? {
+        if !job.could_drain(&deadlock.places, &stalls) {
+            return Ok(Some(deadlock));
+        }
+        let ranks = words::ranks(&deadlock.culprits);
+        let message = format!("{ranks} wait for each op before the next, and so for each other");
+        let test = "their lines below wait at once, with no `async_op=True`";
+        unproven.add(Cause::Schedule, &deadlock.culprits, message, test);
+        unproven.places.extend(deadlock.places);
     }
-    Ok(deadlock.filter(|_| !stopped::may_wait_for_idle(job)).unwrap_or_else(|| unsettled(job)))
+    gaps::with_open_posts(job, unproven);
+    Ok(None)
 }
 
-fn nothing_open(job: &Job) -> Answer {
-    let ranks_where = |holds: fn(&History) -> bool| -> Vec<Rank> {
-        job.present().filter(|(_, history)| holds(history)).map(|(rank, _)| rank).collect()
-    };
-    let unsure = ranks_where(|history| {
-        history.may_have_lost_open()
-            || history.posts.last().is_some_and(|p| p.state == State::Unsure)
-    });
-    let missing = job.missing();
-    let prose =
-        if ranks_where(|history| !history.posts.is_empty() || history.is_filtered).is_empty() {
-            Prose::new("the dumps hold no ops")
-                .help("run the job with TORCH_FR_BUFFER_SIZE=2000, or a larger buffer")
-        } else if !missing.is_empty() {
-            Prose::new(format!(
-                "nothing is unfinished, but there is no dump of {}",
-                words::ranks(&missing)
-            ))
-        } else if !unsure.is_empty() {
-            let title = format!(
-                "the dumps don't say whether the last ops of {} finished",
-                words::ranks(&unsure)
-            );
-            Prose::new(title).note("no mismatch or deadlock shows among the ops that they hold")
-        } else if job.pairing.contradictions > 0 {
-            Prose::new("nothing is unfinished, but some sends and receives don't line up")
-                .help(LARGER_BUFFER)
-        } else {
-            return Answer::new(Cause::None, Vec::new(), Vec::new(), Explanation::None);
-        };
-    Answer::unknown(prose, Vec::new())
-}
-
-const LARGER_BUFFER: &str =
-    "dump every entry, with a TORCH_FR_BUFFER_SIZE that holds a whole step or more";
-
-fn unsettled(job: &Job) -> Answer {
-    let mut prose = Prose::new("ops are unfinished, and the dumps don't show what holds them up");
-    let lost = job.present().filter(|(_, history)| history.may_have_lost_open());
-    let lost: Vec<_> = lost.map(|(rank, _)| rank).collect();
-    if !lost.is_empty() {
-        let ranks = words::ranks(&lost);
-        prose = prose.note(format!("the first unfinished op of {ranks} may have been overwritten"));
-    }
-    prose = if job.present().any(|(_, history)| history.is_wrapped || history.is_filtered) {
-        prose.note("the entries that would line the ranks up are gone").help(LARGER_BUFFER)
-    } else {
-        prose.note(
-            "a rank with an asynchronous op in flight may be waiting for it, or may have stopped",
-        )
-    };
-    Answer::unknown(prose.help(stopped::SEE_STACKS), first_open_posts(job))
-}
-
-/// Where each stuck rank waits, if it waits for its first op that it hasn't gone past.
-fn first_open_posts(job: &Job) -> Vec<PostRef> {
-    job.present().filter_map(|(rank, _)| waiting_post(job, rank)).collect()
-}
-
+/// Where a stuck rank waits, if it waits for its first op that it hasn't gone past.
 fn waiting_post(job: &Job, rank: Rank) -> Option<PostRef> {
     let (index, _) = job.history(rank)?.open_posts().min_by_key(|(_, post)| post.is_passed)?;
     Some(PostRef { rank, index })

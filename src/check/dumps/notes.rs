@@ -3,17 +3,52 @@
 use p2pfuzz_schedule::Rank;
 use p2pfuzz_sim::Profile;
 
-use super::{Analysis, Cause, Explanation, Job};
+use super::{Analysis, Cause, Explanation, Job, gaps};
 use crate::input::dumps::history::{History, PostKind};
+use crate::input::dumps::{Recorder, Skipped};
 use crate::words;
 
-/// How many damaged files are named.
+/// How many files are named for each reason, and how many ranks' files. The JSON has them all.
 const FILES_NAMED: usize = 20;
 
 fn ranks_where(job: &Job, holds: impl Fn(&History) -> bool) -> Option<String> {
-    let ranks = job.present().filter(|(_, history)| holds(history));
-    let ranks: Vec<Rank> = ranks.map(|(rank, _)| rank).collect();
+    let ranks = job.ranks_where(holds);
     (!ranks.is_empty()).then(|| words::ranks(&ranks))
+}
+
+/// Why each missing rank is missing, and then the other files that weren't used.
+fn files(job: &Job) -> Vec<String> {
+    let (lost, others) = job.skipped.split_at(job.skipped.partition_point(|f| f.rank.is_some()));
+    let why = |Skipped { file, rank, reason, .. }: &Skipped| {
+        Some(format!("rank {} counts as missing: `{file}` {reason}", (*rank)?))
+    };
+    let mut notes: Vec<_> = lost.iter().take(FILES_NAMED).filter_map(why).collect();
+    let unnamed: Vec<_> = lost.iter().skip(FILES_NAMED).filter_map(|file| file.rank).collect();
+    if !unnamed.is_empty() {
+        notes.push(format!(
+            "the files of {} can't be used either: see `--json`",
+            words::ranks(&unnamed)
+        ));
+    }
+    let mut absent = job.missing();
+    absent.retain(|&rank| lost.binary_search_by_key(&Some(rank), |file| file.rank).is_err());
+    if !absent.is_empty() {
+        notes.push(format!("there is no dump of {}", words::ranks(&absent)));
+    }
+    let mut others: Vec<_> = others.iter().collect();
+    others.sort_by_key(|file| &file.reason);
+    for alike in others.chunk_by(|a, b| a.reason == b.reason) {
+        let names = alike.iter().take(FILES_NAMED).map(|skipped| format!("`{}`", skipped.file));
+        let more = (alike.len() > FILES_NAMED)
+            .then(|| format!("{} more in `--json`", words::thousands(alike.len() - FILES_NAMED)));
+        let which = words::agree(alike.len(), "which", "each of which");
+        notes.push(format!(
+            "skipped {}, {which} {}",
+            words::and(names.chain(more)),
+            alike[0].reason
+        ));
+    }
+    notes
 }
 
 impl Analysis<'_> {
@@ -24,15 +59,21 @@ impl Analysis<'_> {
         notes
     }
 
+    /// The missing ranks that others wait for, where a cause is proven without them.
+    pub(super) fn unseen_suspects(&self) -> Vec<Rank> {
+        let awaited = gaps::awaited_missing(self.job).into_keys();
+        awaited.filter(|_| self.cause() != Cause::Unknown).collect()
+    }
+
     fn gaps(&self) -> Vec<String> {
         let job = self.job;
-        let lost = |(rank, loss)| format!("rank {rank} counts as missing: {loss}");
-        let mut gaps: Vec<_> = job.losses.iter().take(FILES_NAMED).map(lost).collect();
-        let named: Vec<_> = job.losses.keys().take(FILES_NAMED).collect();
-        let mut unnamed = job.missing();
-        unnamed.retain(|rank| !named.contains(&rank));
-        if !unnamed.is_empty() {
-            gaps.push(format!("there is no dump of {}", words::ranks(&unnamed)));
+        let mut gaps = files(job);
+        let suspects = self.unseen_suspects();
+        if !suspects.is_empty() {
+            gaps.push(format!(
+                "others also wait for {}, which may be at fault too",
+                words::ranks(&suspects)
+            ));
         }
         if let Some(ranks) = ranks_where(job, |history| history.is_wrapped) {
             gaps.push(format!(
@@ -44,14 +85,14 @@ impl Analysis<'_> {
                 "only unfinished ops were dumped on {ranks}, so any that a timeout aborted are gone"
             ));
         }
-        if job.profile.gpu && !["", "nccl", "xccl"].contains(&&*job.library) {
+        if job.profile.gpu && !["", "nccl", "nccl2", "nccl-lazy", "xccl"].contains(&&*job.library) {
             let library = words::shortened(&job.library, 40);
             gaps.push(format!("`{library}` is taken to follow NCCL's rules"));
         }
         gaps
     }
 
-    fn assumptions(&self) -> [(bool, &'static str); 11] {
+    fn assumptions(&self) -> [(bool, &'static str); 12] {
         let job = self.job;
         let is_stuck = job.open_posts().next().is_some();
         let problems = match &self.answer.explanation {
@@ -86,7 +127,7 @@ impl Analysis<'_> {
                 "sends and receives that have finished are taken to have met each other",
             ),
             (
-                job.profile == Profile::NCCL_EAGER,
+                job.profile == Profile::NCCL_EAGER && !job.recorder.is_hook(),
                 "unbatched ops are taken to share their group's communicator, as with `device_id`",
             ),
             (
@@ -96,15 +137,19 @@ impl Analysis<'_> {
                 "unbatched ops are taken to have communicators of their own; if the job gives `device_id`, pass `--profile nccl-eager`",
             ),
             (
-                job.library == "gloo" || hides_messages,
-                "these dumps don't record sends and receives, so a hang among those alone doesn't show",
+                job.recorder.is_hook() && job.open_posts().any(|(_, post)| post.ops.len() > 1),
+                "these dumps don't mark batches, so ops in a row are taken for one unless their stacks say otherwise",
+            ),
+            (
+                is_stuck && (job.recorder == Recorder::Gloo || hides_messages),
+                "these dumps don't record every send and receive, so a hang among those doesn't show",
             ),
             (
                 job.groups.iter().any(|group| group.is_inferred),
                 "a group whose members aren't recorded is taken to be the ranks that were seen to use it",
             ),
             (
-                job.library == "xccl" && self.cause() != Cause::None,
+                job.recorder == Recorder::Xccl && self.cause() != Cause::None,
                 "XCCL retires an op when it is posted, so one that is retired may not have finished",
             ),
             (

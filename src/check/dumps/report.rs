@@ -8,10 +8,10 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::schedule::Problems;
-use super::{Analysis, Cause, Explanation, Job, Prose};
+use super::{Analysis, Cause, Explanation, Job, Prose, Reading};
 use crate::check::diagnose::{Diagnosis, Drawing};
 use crate::input::dumps::PostRef;
-use crate::input::dumps::history::{Call, Frame, PostKind};
+use crate::input::dumps::history::{Frame, PostKind, RecordedCollective, State};
 use crate::words;
 
 /// The text has this many stacks, and of each this many frames. The JSON has them all.
@@ -33,9 +33,9 @@ pub(super) fn describe(job: &Job, at: PostRef) -> String {
             peers.dedup();
             format!("batch with {}", words::ranks(&peers))
         }
-        PostKind::Collective(Call::Known(kind, _)) => format!("{kind} #{}", post.seq),
-        PostKind::Collective(Call::Barrier) => format!("barrier #{}", post.seq),
-        PostKind::Collective(Call::Other) => format!("collective #{}", post.seq),
+        PostKind::Collective(RecordedCollective::Known(kind, _)) => format!("{kind} #{}", post.seq),
+        PostKind::Collective(RecordedCollective::Barrier) => format!("barrier #{}", post.seq),
+        PostKind::Collective(RecordedCollective::Other) => format!("collective #{}", post.seq),
     };
     let group = &job.groups[post.group as usize];
     let [name, description] =
@@ -52,7 +52,8 @@ pub(super) fn describe(job: &Job, at: PostRef) -> String {
 pub(super) struct Stack {
     rank: Rank,
     op: String,
-    finished: bool,
+    /// Null where the dump doesn't tell.
+    finished: Option<bool>,
     pub frames: Vec<Frame>,
 }
 
@@ -72,7 +73,9 @@ impl Analysis<'_> {
         let stack = |at: PostRef| Stack {
             rank: at.rank,
             op: describe(self.job, at),
-            finished: !self.job.post(at).is_open(),
+            finished: Some(self.job.post(at).state)
+                .filter(|&s| s != State::Unsure)
+                .map(|s| s == State::Finished),
             frames: self.job.stack(at).to_vec(),
         };
         places.into_iter().map(stack).collect()
@@ -91,7 +94,11 @@ impl Analysis<'_> {
     fn write_stacks(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let stacks = self.stacks();
         for Stack { rank, op, finished, frames } in stacks.iter().take(STACKS_SHOWN) {
-            let verb = if *finished { "has finished" } else { "has not finished" };
+            let verb = match finished {
+                Some(true) => "has finished",
+                Some(false) => "has not finished",
+                None => "may not have finished",
+            };
             writeln!(f, "rank {rank} {verb} its {}", printable(op))?;
             for Frame { file, line, function } in frames.iter().take(FRAMES_SHOWN) {
                 writeln!(f, "    {}:{line} in {}", printable(file), printable(function))?;
@@ -115,8 +122,10 @@ impl Analysis<'_> {
         if !stuck.is_empty() {
             let are = words::agree(stuck.len(), "is", "are");
             let behind = match self.culprits() {
-                [] => String::new(),
-                culprits => format!(" behind {}", words::ranks(culprits)),
+                culprits @ [_, ..] if self.unseen_suspects().is_empty() => {
+                    format!(" behind {}", words::ranks(culprits))
+                }
+                _ => String::new(),
             };
             writeln!(f, "{} {are} stuck{behind}", words::ranks(&stuck))?;
         }
@@ -129,10 +138,13 @@ impl Display for Analysis<'_> {
         match &self.answer.explanation {
             Explanation::None => {}
             Explanation::Problems(problems) => problems.diagnosis().write_problems(f)?,
-            Explanation::Prose(Prose { title, notes, help }) => {
+            Explanation::Prose(Prose { title, notes, readings, help }) => {
                 let mut drawing = Drawing::new(Level::ERROR, title);
                 for note in notes {
                     drawing = drawing.footer("note", &[note]);
+                }
+                for Reading { cause, message, test, .. } in readings {
+                    drawing = drawing.footer(cause.name(), &[message, &format!("to tell: {test}")]);
                 }
                 if !help.is_empty() {
                     drawing = drawing.footer("help", help);

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Answer, Cause, Explanation, Job, waiting_post};
 use crate::input::dumps::excerpt::{Excerpt, Wait};
-use crate::input::dumps::history::{Call, State};
+use crate::input::dumps::history::{RecordedCollective, State};
 use crate::input::dumps::{Meeting, PostRef};
 use crate::{Document, LoadError};
 
@@ -112,15 +112,18 @@ pub(super) fn mismatch(job: &Job) -> Result<Option<Answer>, LoadError> {
 /// The members that differ from most of the group, whatever those without an entry called. In a
 /// group of two, either may be at fault.
 fn minority(job: &Job, meeting: &Meeting) -> Vec<Rank> {
-    let signature = |at: &PostRef| job.post(*at).call().map(Call::signature);
+    let signature = |at: &PostRef| job.post(*at).collective().map(RecordedCollective::signature);
     let mut votes: FxHashMap<_, usize> = FxHashMap::default();
     meeting.posts.iter().for_each(|at| *votes.entry(signature(at)).or_default() += 1);
-    let members = job.groups[meeting.group as usize].members.len();
+    let group = &job.groups[meeting.group as usize];
+    // Any missing rank may be in a subgroup whose members aren't listed.
+    let unlisted = if group.is_inferred && !group.is_default() { job.missing().len() } else { 0 };
+    let members = group.members.len() + unlisted;
     let unseen = members.saturating_sub(meeting.posts.len());
     let most = votes.values().copied().max().unwrap_or(0);
     let is_outvoted = |at: &&PostRef| {
         let own = votes[&signature(at)];
-        members == 2 || own < most && own + unseen <= most
+        members == 2 && unlisted == 0 || own < most && own + unseen <= most
     };
     meeting.posts.iter().filter(is_outvoted).map(|at| at.rank).collect()
 }
@@ -145,6 +148,20 @@ pub(super) fn deadlock(job: &Job, wait: Wait) -> Result<Option<Answer>, LoadErro
         }
     }
     problems.keep(&is_root);
+    // But one of those is on the cycle if it has the other end that a culprit needs in its queue.
+    let roots = problems.report.problems.iter().flat_map(|problem| problems.sources(problem));
+    let roots: FxHashSet<_> = roots.filter_map(|at| job.post(at).meeting).collect();
+    let is_behind_root = |end: &PostRef| {
+        let first = waiting_post(job, end.rank).filter(|first| first.index < end.index);
+        let meeting = first.and_then(|first| job.post(first).meeting);
+        job.post(*end).is_open() && meeting.is_some_and(|number| roots.contains(&number))
+    };
+    let mut meetings = FxHashSet::default();
+    for at in Vec::from_iter(culprits.iter().filter_map(|&rank| waiting_post(job, rank))) {
+        let meeting = job.meeting_of(at).filter(|_| meetings.insert(job.post(at).meeting));
+        let ends = job.partner_posts(at).chain(meeting.into_iter().flat_map(|m| m.posts.clone()));
+        culprits.extend(ends.filter(is_behind_root).map(|end| end.rank));
+    }
     Ok(problems.into_answer(job, culprits))
 }
 

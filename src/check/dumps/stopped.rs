@@ -6,23 +6,19 @@ use p2pfuzz_schedule::Rank;
 use rustc_hash::FxHashSet;
 
 use super::report::describe;
-use super::{Answer, Cause, Explanation, Job, Prose, first_open_posts};
-use crate::input::dumps::history::{History, Partner, Post, State};
-use crate::input::dumps::{PostRef, Stall};
+use super::{Answer, Cause, Explanation, Job, Prose, Unproven, gaps};
+use crate::input::dumps::history::{History, Partner, State};
+use crate::input::dumps::{PostRef, Recorder, Stall};
 use crate::words;
 
 /// How many ranks get a line on who waits for them.
 const EXPLAINED: usize = 4;
 
-pub(super) const SEE_STACKS: &str = "`py-spy dump --pid PID` shows where a live rank is now";
-
-fn idle_ranks(job: &Job) -> FxHashSet<Rank> {
-    job.present().filter(|(_, history)| history.is_idle()).map(|(rank, _)| rank).collect()
-}
+pub(super) const IN_OWN_CODE: &str = "it has exited, or `py-spy dump` shows it outside any wait";
 
 /// The ranks that `owing` gives for the open posts, each with a post that waits for it: a running
 /// one if possible. Of a collective, only one post is asked.
-fn awaited(job: &Job, owing: impl Fn(PostRef) -> Vec<Rank>) -> BTreeMap<Rank, PostRef> {
+pub(super) fn awaited(job: &Job, owing: impl Fn(PostRef) -> Vec<Rank>) -> BTreeMap<Rank, PostRef> {
     let mut posts: Vec<_> = job.open_posts().collect();
     // Messages come first, since they show the stopped rank's own peers.
     posts.sort_by_key(|(_, post)| (!post.is_running, post.meeting.is_some()));
@@ -37,15 +33,17 @@ fn awaited(job: &Job, owing: impl Fn(PostRef) -> Vec<Rank>) -> BTreeMap<Rank, Po
     awaited
 }
 
-fn with_waiters(job: &Job, prose: Prose, awaited: &BTreeMap<Rank, PostRef>) -> Prose {
-    awaited.iter().take(EXPLAINED).fold(prose, |prose, (rank, &at)| {
-        prose.note(format!("rank {}'s {} waits for rank {rank}", at.rank, describe(job, at)))
-    })
+/// A line for each of the first few, on who waits for it.
+pub(super) fn waiters(job: &Job, awaited: &BTreeMap<Rank, PostRef>) -> Vec<String> {
+    let line = |(rank, &at): (_, &PostRef)| {
+        format!("rank {}'s {} waits for rank {rank}", at.rank, describe(job, at))
+    };
+    awaited.iter().take(EXPLAINED).map(line).collect()
 }
 
 /// Where the others wait for ranks that have nothing unfinished.
-pub(super) fn idle(job: &Job, stalls: &[Stall]) -> Option<Answer> {
-    let idle = idle_ranks(job);
+pub(super) fn answer(job: &Job, stalls: &[Stall], unproven: &mut Unproven) -> Option<Answer> {
+    let idle = FxHashSet::from_iter(job.ranks_where(History::is_idle));
     let awaited = awaited(job, |at| {
         let ops = job.owner(at).ops_of(job.post(at)).iter();
         let peers = ops.filter(|op| op.partner == Partner::Lacking).map(|op| op.peer);
@@ -65,21 +63,28 @@ pub(super) fn idle(job: &Job, stalls: &[Stall]) -> Option<Answer> {
     if culprits.is_empty() {
         return None;
     }
-    if let Some(doubt) = doubt(job, &culprits, idle.len()) {
-        let prose = Prose::new(format!("{ranks} {has} not posted what others wait for"));
-        let prose = with_waiters(job, prose, &awaited).note(doubt).help(SEE_STACKS);
-        places.extend(awaited.values());
-        return Some(Answer::unknown(prose, places));
+    add_other_readings(job, &culprits, idle.len(), unproven);
+    if !unproven.prose.readings.is_empty() {
+        unproven.add(
+            Cause::StoppedRank,
+            &culprits,
+            format!("{ranks} {has} stopped posting"),
+            IN_OWN_CODE,
+        );
+        unproven.prose.readings.rotate_right(1);
+        unproven.prose.notes.extend(waiters(job, &awaited));
+        unproven.places.extend(places.into_iter().chain(awaited.into_values()));
+        return None;
     }
-    let prose = Prose::new(format!("{ranks} {has} stopped posting, with nothing unfinished"));
-    let mut prose = with_waiters(job, prose, &awaited);
-    for stall in stalls.iter().filter(|stall| stall.is_settled) {
+    let mut prose = Prose::new(format!("{ranks} {has} stopped posting, with nothing unfinished"));
+    prose.notes = waiters(job, &awaited);
+    for stall in stalls.iter().filter(|stall| stall.doubt.is_none()) {
         let [rank] = stall.suspects[..] else { continue };
         prose = prose.note(format!("also, rank {rank} is stuck below the schedule"));
         culprits.push(rank);
         places.extend(stall.posts.iter().filter(|at| at.rank == rank));
     }
-    let unrecorded = if job.library == "gloo" {
+    let unrecorded = if job.recorder == Recorder::Gloo {
         "in a send or a receive"
     } else {
         "in setting up a communicator"
@@ -87,97 +92,43 @@ pub(super) fn idle(job: &Job, stalls: &[Stall]) -> Option<Answer> {
     let prose = prose
         .help("look at what comes after the last op: an exception, an early exit, data loading or a lock")
         .help(format!("a rank that is blocked {unrecorded}, or in another backend, looks the same"))
-        .help(SEE_STACKS);
+        .help("`py-spy dump --pid PID` shows where a live rank is now");
     Some(Answer::new(Cause::StoppedRank, culprits, places, Explanation::Prose(prose)))
 }
 
-/// Why the idle ranks that others wait for may be innocent.
-fn doubt(job: &Job, awaited: &[Rank], idle: usize) -> Option<&'static str> {
-    let is_unsure =
-        |history: &History| history.posts.last().is_some_and(|p| p.state == State::Unsure);
-    let any_unsure = awaited.iter().filter_map(|&rank| job.history(rank)).any(is_unsure);
-    let hides_messages = job.present().any(|(_, history)| history.has_unrecorded_messages);
-    let has_company = idle + job.missing().len() > 1;
-    // A filtered dump also hides an op whose call hasn't returned, so missing ranks may be alike.
+/// The ways in which the idle ranks that others wait for may be innocent.
+fn add_other_readings(job: &Job, awaited: &[Rank], idle: usize, unproven: &mut Unproven) {
+    let ranks = words::ranks(awaited);
+    let missing = job.missing().len();
+    // A filtered dump also hides an op whose call hasn't returned, so any missing rank may be alike.
     let is_filtered = job.present().any(|(_, history)| history.is_filtered);
-    let alike = awaited.len() + if is_filtered { job.missing().len() } else { 0 };
-    if alike * 2 > job.histories.len() {
-        Some("they may be most of the job, so the ranks that wait may have made a call too many")
-    } else if any_unsure && (has_company || job.library != "xccl") {
-        Some("the dumps don't say whether their last ops finished, so they may be waiting too")
-    } else if hides_messages && has_company || job.library == "gloo" && awaited.len() > 1 {
-        Some("sends and receives aren't recorded, so they may be waiting in one for another rank")
-    } else {
-        None
+    let alike = if is_filtered { missing } else { gaps::awaited_missing(job).len() };
+    if (awaited.len() + alike) * 2 > job.histories.len() {
+        let message =
+            "the ranks that wait have made a call too many, which most of the job may lack";
+        let test = "only some ranks reach the waiting line below";
+        unproven.add(Cause::Schedule, &[], message, test);
     }
-}
-
-/// Whether an unfinished op that couldn't be lined up has an idle peer, which may have stopped.
-pub(super) fn may_wait_for_idle(job: &Job) -> bool {
-    let idle = idle_ranks(job);
-    job.open_posts().any(|(at, post)| {
-        let mut ops = job.owner(at).ops_of(post).iter();
-        let is_unknown_member =
-            job.meeting_of(at).is_some_and(|m| m.tally.unknown > 0 && !idle.is_empty());
-        is_unknown_member || ops.any(|op| op.partner == Partner::Unknown && idle.contains(&op.peer))
-    })
-}
-
-/// Where the others wait for ranks that left no dump. `deadlock` is the one that would explain it
-/// instead, if ranks wait for each op at once.
-pub(super) fn missing(job: &Job, deadlock: Option<&Answer>) -> Option<Answer> {
-    let is_missing = |&rank: &Rank| job.history(rank).is_none();
-    let awaited = awaited(job, |at| match job.meeting_of(at) {
-        // One meeting of a group tells as much as all of them.
-        Some(meeting) if job.post(at).is_running && !job.has_all_dumps(meeting) => {
-            job.groups[meeting.group as usize].members.iter().copied().filter(is_missing).collect()
-        }
-        _ => {
-            job.owner(at).ops_of(job.post(at)).iter().map(|op| op.peer).filter(is_missing).collect()
-        }
-    });
-    if awaited.is_empty() {
-        return None;
+    let may_be_busy = |history: &History| {
+        history.posts.last().is_some_and(|post| post.state == State::Unsure)
+            || history.is_filtered && job.recorder == Recorder::Nccl2
+    };
+    if awaited.iter().filter_map(|&rank| job.history(rank)).any(may_be_busy) {
+        let message =
+            format!("the last op of {ranks} is stuck or has failed, which these dumps don't show");
+        let test = "`py-spy dump` shows a wait for that op, or the log an error in it";
+        unproven.add(Cause::Backend, &[], message, test);
     }
-    let culprits: Vec<_> = awaited.keys().copied().collect();
-    let title = format!("others wait for {}, which left no dump", words::ranks(&culprits));
-    let prose = with_waiters(job, Prose::new(title), &awaited);
-    let doubt = match deadlock {
-        Some(Answer { culprits, .. }) => {
-            format!("if they wait for each op at once, {} also deadlock", words::ranks(culprits))
-        }
-        None if job.missing().len() > 1 => {
-            "one missing rank may only be waiting for another".into()
-        }
-        None if has_other_suspect(job) => {
-            "that doesn't explain every rank, so it may only be waiting for another".into()
-        }
-        None => {
-            let prose =
-                prose.help("look in its log for a crash, or for a kill for lack of memory").help(
-                    "a rank that is blocked in setting up a communicator may leave no dump either",
-                );
-            let places = awaited.into_values().collect();
-            return Some(Answer::new(
-                Cause::StoppedRank,
-                culprits,
-                places,
-                Explanation::Prose(prose),
-            ));
-        }
-    };
-    let prose = prose.note(doubt).help("look in the missing ranks' logs for the first to fail");
-    Some(Answer::unknown(prose, first_open_posts(job)))
-}
-
-/// Whether some rank with a dump isn't seen to wait for another.
-fn has_other_suspect(job: &Job) -> bool {
-    let is_unexplained = |(at, post): (PostRef, &Post)| {
-        let mut ops = job.owner(at).ops_of(post).iter();
-        let is_unknown =
-            ops.any(|op| op.partner == Partner::Unknown && job.history(op.peer).is_some());
-        post.is_running && post.call().is_none() && (is_unknown || job.has_all_partners_running(at))
-    };
-    job.present().any(|(_, history)| history.is_idle() || history.may_have_lost_open())
-        || job.open_posts().any(is_unexplained)
+    if job.has_only_leftovers
+        && (job.pairing.assumes_rounds || job.pairing.assumes_quiet_collective)
+    {
+        let message = "every op has finished, and the entries that are gone would pair them all";
+        unproven.add(Cause::None, &[], message, gaps::LARGER_BUFFER);
+    }
+    // It takes a second rank that isn't seen to wait, for the first to be waiting for.
+    let hides_messages = job.present().any(|(_, history)| history.has_unrecorded_messages);
+    if idle + missing > 1 && (hides_messages || job.recorder == Recorder::Gloo) {
+        let message = format!("a send or a receive that isn't recorded holds up {ranks}");
+        unproven.add(Cause::Schedule, &[], message, gaps::IN_A_MESSAGE);
+    }
 }

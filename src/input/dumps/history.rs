@@ -6,6 +6,8 @@ use std::sync::Arc;
 use p2pfuzz_schedule::{CollectiveKind, Direction, Dtype, Rank, limits};
 use serde::Serialize;
 
+use super::recorder::Recorder;
+
 /// The name of the group of all ranks.
 pub(super) const DEFAULT_NAME: &str = "0";
 /// Its description.
@@ -16,6 +18,9 @@ pub(super) const DEFAULT_GROUP: &str = "default_pg";
 pub(crate) struct History {
     /// As in `nccl`. It is empty if there are no entries.
     pub library: String,
+    pub recorder: Recorder,
+    /// When the rank was active. It is empty if the dump doesn't tell.
+    pub active_ns: Range<u64>,
     /// In the order of posting.
     pub posts: Vec<Post>,
     /// The sends and receives of all the posts.
@@ -48,6 +53,7 @@ pub(crate) struct Post {
     /// An index into the job's groups; until the job is put together, into the rank's own.
     pub group: u32,
     /// Its number among the group's collectives, or else among this rank's other posts there.
+    /// The hook numbers each op, so there a batch has its first op's number.
     pub seq: u64,
     /// How many sends and receives the rank had posted in the group before.
     pub earlier_ops: u64,
@@ -58,7 +64,7 @@ pub(crate) struct Post {
     pub has_started: bool,
     /// A later entry was left out of the dump for having completed.
     pub precedes_gap: bool,
-    /// A later post has finished, so the rank didn't wait for this one at once.
+    /// The rank is seen to have gone on without waiting for it.
     pub is_passed: bool,
     /// It is open, and no earlier post of its rank can be holding it up.
     pub is_running: bool,
@@ -70,11 +76,12 @@ pub(crate) struct Post {
 pub(crate) enum PostKind {
     Single,
     Batch,
-    Collective(Call),
+    Collective(RecordedCollective),
 }
 
+/// What an entry tells of a collective: no root, reduce op or splits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Call {
+pub(crate) enum RecordedCollective {
     /// With the operand that is as long on every member; for an all-to-all, with its input.
     Known(CollectiveKind, Data),
     Barrier,
@@ -133,7 +140,7 @@ pub(crate) struct Frame {
 pub(crate) struct Membership {
     pub name: String,
     pub description: String,
-    /// Global ranks, in the group's order. Gloo doesn't record them.
+    /// Global ranks, in the group's order. Gloo's own recorder leaves them out.
     pub members: Option<Arc<[Rank]>>,
     /// An index into the job's groups.
     pub group: u32,
@@ -143,7 +150,7 @@ pub(crate) struct Membership {
     pub collectives: u64,
     /// The highest `p2p_seq_id` of its entries.
     pub transfer_posts: u64,
-    /// The number of its latest post, by either count.
+    /// The number of its latest post, by either count. From the hook, that post's `op_id`.
     pub last_enqueued: Option<u64>,
     /// The two counts above are final: no later post is left out.
     pub is_counted: bool,
@@ -163,6 +170,11 @@ impl History {
         (0..).zip(&self.posts).filter(|(_, post)| post.is_open())
     }
 
+    /// The `seq` of the send, receive or batch that follows `post` in its group.
+    pub fn next_seq(&self, post: &Post) -> u64 {
+        post.seq + if self.recorder.is_hook() { post.ops.len() as u64 } else { 1 }
+    }
+
     pub fn may_have_lost_open(&self) -> bool {
         self.loss != Loss::None
     }
@@ -173,12 +185,18 @@ impl History {
     }
 }
 
+impl Membership {
+    pub fn is_default(&self) -> bool {
+        self.description == DEFAULT_GROUP
+    }
+}
+
 impl Post {
     pub fn is_open(&self) -> bool {
         self.state == State::Open
     }
 
-    pub fn call(&self) -> Option<Call> {
+    pub fn collective(&self) -> Option<RecordedCollective> {
         match self.kind {
             PostKind::Collective(call) => Some(call),
             _ => None,
@@ -186,7 +204,7 @@ impl Post {
     }
 }
 
-impl Call {
+impl RecordedCollective {
     /// What all the members of a sound collective have alike.
     pub fn signature(self) -> Self {
         match self {

@@ -11,7 +11,8 @@ use rustc_hash::FxHashMap;
 use super::history::{DEFAULT_GROUP, DEFAULT_NAME, Frame, History, Membership, Post, PostKind};
 use super::meetings::{Attendance, Meeting};
 use super::messages::Pairing;
-use super::read::{self, Folder};
+use super::read::{self, Folder, Skipped};
+use super::recorder::Recorder;
 use crate::LoadError;
 
 /// The Flight Recorder dumps of one job, with their ops matched across the ranks.
@@ -21,11 +22,12 @@ pub struct Job {
     pub(crate) name: String,
     /// As in `nccl`. It is empty if no dump has an entry.
     pub(crate) library: String,
+    pub(crate) recorder: Recorder,
     pub(crate) profile: &'static Profile,
     /// By global rank. A missing rank has none.
     pub(crate) histories: Vec<Option<History>>,
-    /// What is wrong with the files of missing ranks, as in "`rank_3` is empty".
-    pub(crate) losses: BTreeMap<Rank, String>,
+    /// Those of missing ranks come first.
+    pub(crate) skipped: Vec<Skipped>,
     pub(crate) groups: Vec<Group>,
     pub(crate) meetings: Vec<Meeting>,
     pub(crate) pairing: Pairing,
@@ -88,6 +90,8 @@ impl Job {
         let possible: &[_] = match &*job.library {
             "gloo" => &[Profile::GLOO],
             "xccl" => &[Profile::XCCL],
+            "nccl-lazy" => &[Profile::NCCL],
+            _ if job.recorder.is_hook() => &[Profile::NCCL_EAGER],
             _ => &[Profile::NCCL, Profile::NCCL_EAGER],
         };
         let chosen: Vec<_> = possible.iter().copied().filter(|p| profiles.contains(p)).collect();
@@ -96,18 +100,30 @@ impl Job {
         Ok(job)
     }
 
-    fn assemble(name: &str, Folder { mut histories, losses }: Folder) -> Result<Self, Invalid> {
+    fn assemble(
+        name: &str,
+        Folder { mut histories, mut skipped }: Folder,
+    ) -> Result<Self, Invalid> {
         if histories.is_empty() {
-            let example = losses.values().next().map_or(String::new(), |loss| format!(": {loss}"));
+            let example = skipped
+                .first()
+                .map_or(String::new(), |first| format!(": `{}` {}", first.file, first.reason));
             return Err(Invalid::new(format!("none of the dumps can be read{example}")));
         }
         let library = one_library(&histories)?;
+        // A dump with few entries may not show that the hook wrote it.
+        let with_entries = histories.values().filter(|(_, history)| !history.library.is_empty());
+        let recorders = with_entries.map(|(_, history)| history.recorder);
+        let recorder = recorders.max_by_key(|recorder| recorder.is_hook()).unwrap_or_default();
         let mut groups = number_groups(&mut histories);
         let listed = groups.iter().flat_map(|group| group.members.iter());
         let last = listed.chain(histories.keys()).max().copied().unwrap_or(0);
         let is_world_listed = groups.iter().any(|group| group.is_default() && !group.is_inferred);
-        let last_lost = losses.keys().next_back().filter(|_| !is_world_listed);
-        let size = last.max(last_lost.copied().unwrap_or(0)) + 1;
+        let last_lost =
+            skipped.iter().filter_map(|file| file.rank).max().filter(|_| !is_world_listed);
+        let size = last.max(last_lost.unwrap_or(0)) + 1;
+        skipped.iter_mut().for_each(|file| file.rank = file.rank.filter(|&rank| rank < size));
+        skipped.sort_by_key(|file| (file.rank.is_none(), file.rank));
         for group in groups.iter_mut().filter(|group| group.is_default() && group.is_inferred) {
             group.members = (0..size).collect();
         }
@@ -122,9 +138,10 @@ impl Job {
         Ok(Self {
             name: name.into(),
             library,
+            recorder,
             profile: Profile::NCCL,
             histories: by_rank,
-            losses,
+            skipped,
             groups,
             meetings: Vec::new(),
             pairing: Pairing::default(),
@@ -139,6 +156,10 @@ impl Job {
     /// The ranks that have a dump.
     pub(crate) fn present(&self) -> impl Iterator<Item = (Rank, &History)> {
         (0..).zip(&self.histories).filter_map(|(rank, history)| Some((rank, history.as_ref()?)))
+    }
+
+    pub(crate) fn ranks_where(&self, holds: impl Fn(&History) -> bool) -> Vec<Rank> {
+        self.present().filter(|(_, history)| holds(history)).map(|(rank, _)| rank).collect()
     }
 
     pub(crate) fn missing(&self) -> Vec<Rank> {

@@ -4,7 +4,7 @@
 use p2pfuzz_schedule::Rank;
 use rustc_hash::FxHashMap;
 
-use super::history::{Call, History, Loss, Membership, State};
+use super::history::{Loss, Membership, RecordedCollective, State};
 use super::job::{Group, Job, PostRef};
 
 /// One collective of a group.
@@ -57,17 +57,22 @@ enum Standing {
 
 impl Attendance {
     /// `most` is the highest collective that the dumps show, if the group has had nothing else.
-    fn new(rank: Rank, history: &History, group: Option<&Membership>, most: Option<u64>) -> Self {
+    fn new(job: &Job, rank: Rank, group: Option<&Membership>, most: Option<u64>) -> Option<Self> {
+        let history = job.history(rank)?;
         let is_whole = !history.is_wrapped && !history.is_filtered;
         let shown = group.map_or(0, |group| group.collectives);
         let enqueued = group.and_then(|group| group.last_enqueued);
+        let enqueued = enqueued.map(|last| last + u64::from(job.recorder.is_hook()));
         let (posted, later) = match enqueued.zip(most) {
             _ if group.map_or(is_whole, |group| group.is_counted) => (shown, Later::None),
-            Some((enqueued, most)) if enqueued <= most => (shown.max(enqueued), Later::None),
             _ if history.loss == Loss::Any => (shown, Later::Unknown),
+            // It may still count a send or a receive that no dump holds any more.
+            Some((enqueued, most)) if enqueued <= most => {
+                (shown.max(enqueued), Later::NoneOpen(None))
+            }
             _ => (shown, Later::NoneOpen(enqueued)),
         };
-        Self { rank, posted, later, may_have_lost_open: history.may_have_lost_open() }
+        Some(Self { rank, posted, later, may_have_lost_open: history.may_have_lost_open() })
     }
 
     /// For a collective of which the member has no entry.
@@ -96,7 +101,9 @@ impl Job {
         let mut first_calls = Vec::new();
         for (rank, history) in (0..).zip(&mut self.histories) {
             for (index, post) in (0..).zip(history.iter_mut().flat_map(|h| &mut h.posts)) {
-                let Some(call) = post.call().map(Call::signature) else { continue };
+                let Some(call) = post.collective().map(RecordedCollective::signature) else {
+                    continue;
+                };
                 let number = *numbers.entry((post.group, post.seq)).or_insert_with(|| {
                     self.meetings.push(Meeting {
                         group: post.group,
@@ -111,8 +118,8 @@ impl Job {
                 });
                 let meeting = &mut self.meetings[number];
                 meeting.posts.push(PostRef { rank, index });
-                meeting.differs |=
-                    call != Call::Other && *first_calls[number].get_or_insert(call) != call;
+                meeting.differs |= call != RecordedCollective::Other
+                    && *first_calls[number].get_or_insert(call) != call;
                 post.meeting = Some(number as u32);
             }
         }
@@ -134,7 +141,7 @@ impl Job {
             let member = |&rank: &Rank| {
                 let membership = memberships.get(&(number, rank)).copied();
                 let most = most_collectives[number as usize];
-                Some(Attendance::new(rank, self.history(rank)?, membership, most))
+                Attendance::new(self, rank, membership, most)
             };
             let mut attendance: Vec<_> = group.members.iter().filter_map(member).collect();
             attendance.sort_by_key(|member| member.rank);
@@ -198,9 +205,9 @@ impl Job {
 
     /// Whether some member has finished it, which shows that all have begun it.
     pub(super) fn is_begun_by_all(&self, meeting: &Meeting) -> bool {
-        let call = self.post(meeting.posts[0]).call();
+        let call = self.post(meeting.posts[0]).collective();
         meeting.tally.finished > 0
             && meeting.tally.absent == 0
-            && call.is_some_and(Call::needs_all_members)
+            && call.is_some_and(RecordedCollective::needs_all_members)
     }
 }

@@ -107,6 +107,10 @@ impl<'a> Matcher<'a> {
 
     fn line_up(&self, channel: &Channel<'_>, pairing: &mut Pairing) -> Option<Shift> {
         let Channel { sender, receiver } = *channel;
+        // Gloo's receive from any rank may have taken any of the sends.
+        if receiver.history.has_unrecorded_messages {
+            return None;
+        }
         if sender.traffic.is_whole && receiver.traffic.is_whole {
             return Some(0);
         }
@@ -159,22 +163,25 @@ impl<'a> Matcher<'a> {
 fn traffic(job: &Job, history: &History) -> impl Iterator<Item = (u32, Traffic)> {
     let mut by_group: FxHashMap<u32, Vec<u32>> = FxHashMap::default();
     let post = |index: u32| &history.posts[index as usize];
-    for (index, next) in (0..).zip(&history.posts).filter(|(_, post)| post.call().is_none()) {
+    for (index, next) in (0..).zip(&history.posts).filter(|(_, post)| post.collective().is_none()) {
         let posts = by_group.entry(next.group).or_default();
-        if posts.last().is_some_and(|&last| post(last).seq + 1 != next.seq) {
+        if posts.last().is_some_and(|&last| history.next_seq(post(last)) != next.seq) {
             posts.clear();
         }
         posts.push(index);
     }
     history.groups.iter().map(move |group| {
         let posts = by_group.remove(&group.group).unwrap_or_default();
-        let last_seq = posts.last().map_or(0, |&last| post(last).seq);
+        let last_seq = posts.last().map_or(0, |&last| history.next_seq(post(last)) - 1);
         if !group.is_counted || last_seq != group.transfer_posts {
             return (group.group, Traffic::default());
         }
         let is_pair = job.groups[group.group as usize].members.len() == 2;
-        let round_peers = round_peers(history, &posts, is_pair).unwrap_or_default();
-        (group.group, Traffic { is_whole: posts.len() as u64 == last_seq, posts, round_peers })
+        // The hook numbers ops, which says nothing of rounds.
+        let round_peers = round_peers(history, &posts, is_pair).filter(|_| !job.recorder.is_hook());
+        let round_peers = round_peers.unwrap_or_default();
+        let is_whole = posts.first().is_none_or(|&first| post(first).seq == 1);
+        (group.group, Traffic { is_whole, posts, round_peers })
     })
 }
 

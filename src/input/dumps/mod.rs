@@ -5,6 +5,7 @@
 //! state by what their peers posted; [`excerpt`] writes the part that matters as a schedule.
 
 mod channel;
+mod drain;
 pub(crate) mod excerpt;
 pub(crate) mod history;
 mod job;
@@ -12,10 +13,12 @@ mod meetings;
 mod messages;
 mod progress;
 mod read;
+mod recorder;
 mod stalls;
 
 pub use job::Job;
 pub(crate) use job::PostRef;
 pub(crate) use meetings::Meeting;
-pub(crate) use read::{HEAD_BYTES, refusal};
-pub(crate) use stalls::Stall;
+pub(crate) use read::{HEAD_BYTES, Skipped, refusal};
+pub(crate) use recorder::Recorder;
+pub(crate) use stalls::{Doubt, Stall};

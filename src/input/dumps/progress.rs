@@ -4,21 +4,27 @@ use p2pfuzz_schedule::Direction;
 use p2pfuzz_sim::Profile;
 use rustc_hash::FxHashSet;
 
-use super::history::{Call, Op, Partner, Post, State};
+use super::history::{Op, Partner, Post, RecordedCollective, State};
 use super::job::{Job, PostRef};
 use super::messages::Matcher;
+use super::recorder::Recorder;
 
 impl Job {
     /// Pairs the messages under the one of `profiles` that fits best, and settles every state.
     pub(super) fn settle(&mut self, profiles: &[&'static Profile]) {
         self.profile = profiles[0];
+        if self.recorder == Recorder::Gloo {
+            self.doubt_last_collectives();
+        }
         self.finish_those_in_front();
         self.reopen(|job, at, post| {
-            let cannot_finish_alone = post.call().is_some_and(Call::needs_all_members);
+            let cannot_finish_alone =
+                post.collective().is_some_and(RecordedCollective::needs_all_members);
             job.lacks_member(at) && (cannot_finish_alone || post.state == State::Unsure)
         });
         self.update();
         self.pair_messages(profiles);
+        self.finish_those_with_finished_ends();
         self.reopen(|job, at, post| {
             job.lacks(at, Direction::Recv)
                 || post.state == State::Unsure && job.lacks(at, Direction::Send)
@@ -71,6 +77,27 @@ impl Job {
         let posts =
             self.posts().filter(|&(at, post)| !post.is_open() && is_unfinished(self, at, post));
         self.set_state(posts.map(|(at, _)| at).collect(), State::Open);
+    }
+
+    /// Gloo retires an op that fails, too. It has surely worked only if some member went on.
+    fn doubt_last_collectives(&mut self) {
+        let is_last = |at: &PostRef| at.index as usize + 1 == self.owner(*at).posts.len();
+        let last = self.meetings.iter().filter(|meeting| meeting.posts.iter().all(is_last));
+        let posts = last.flat_map(|meeting| meeting.posts.iter().copied());
+        self.set_state(posts.filter(|&at| !self.post(at).is_open()).collect(), State::Unsure);
+    }
+
+    /// An unsure post has finished if all its other ends have.
+    fn finish_those_with_finished_ends(&mut self) {
+        let has_finished = |op: &Op| {
+            self.partner_post(op).is_some_and(|other| self.post(other).state == State::Finished)
+        };
+        let unsure = self.posts().filter(|(_, post)| post.state == State::Unsure);
+        let finished = unsure.filter(|&(at, post)| match self.meeting_of(at) {
+            Some(meeting) => self.is_begun_by_all(meeting),
+            None => self.owner(at).ops_of(post).iter().all(has_finished),
+        });
+        self.set_state(finished.map(|(at, _)| at).collect(), State::Finished);
     }
 
     /// An unsure post has finished if a later one on its communicator has.
@@ -130,20 +157,31 @@ impl Job {
         for history in self.histories.iter_mut().flatten() {
             let last_finished =
                 history.posts.iter().rposition(|post| post.state == State::Finished);
+            // Where a wait blocks the host, posting the next op already shows that there was none.
+            let last_reached = if self.profile.waits_on_stream {
+                last_finished
+            } else {
+                history.posts.len().checked_sub(1)
+            };
             for (index, post) in history.posts.iter_mut().enumerate() {
-                post.is_passed =
-                    post.precedes_gap || last_finished.is_some_and(|last| index < last);
+                post.is_passed = post.precedes_gap || last_reached.is_some_and(|last| index < last);
                 post.is_running = false;
             }
         }
         let mut running = Vec::new();
         for (rank, history) in self.present().filter(|(_, history)| !history.may_have_lost_open()) {
             let mut busy = FxHashSet::default();
-            for (index, post) in history.open_posts() {
+            for (index, post) in (0..).zip(&history.posts) {
                 let at = PostRef { rank, index };
+                if post.state == State::Finished || post.state == State::Unsure && post.is_passed {
+                    continue;
+                }
                 // What lets a later post begin has let this one begin too.
-                let is_not_held = busy.is_empty() || post.is_passed;
-                if busy.insert(self.communicator(at)) && is_not_held {
+                let is_not_held =
+                    busy.is_empty() || post.is_passed || !self.profile.waits_on_stream;
+                let is_first = busy.insert(self.communicator(at));
+                let has_no_queue = !self.profile.posts_in_order && post.collective().is_none();
+                if post.is_open() && is_not_held && (is_first || has_no_queue) {
                     running.push(at);
                 }
             }

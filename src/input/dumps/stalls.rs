@@ -3,9 +3,10 @@
 use p2pfuzz_schedule::Rank;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::history::{Call, Partner};
+use super::history::{Op, Partner, RecordedCollective, State};
 use super::job::{Job, PostRef};
 use super::meetings::Meeting;
+use super::recorder::Recorder;
 
 /// Open posts that meet each other, with every other end either running or finished.
 #[derive(Debug)]
@@ -14,8 +15,19 @@ pub(crate) struct Stall {
     pub posts: Vec<PostRef>,
     /// The ranks of which any one, by being stuck, would explain it all. They ascend.
     pub suspects: Vec<Rank>,
-    /// Nothing that the dumps leave out could explain it instead.
-    pub is_settled: bool,
+    pub doubt: Option<Doubt>,
+}
+
+/// What the dumps leave out, that could explain a stall with no fault in the backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Doubt {
+    RootsOrSplits,
+    /// Who else is in the group, and whether a member's op has failed.
+    Members,
+    /// Which message each receive selects, and whether it has been waited for.
+    Tags,
+    /// Where one batch ends and the next begins.
+    Batches,
 }
 
 impl Job {
@@ -23,7 +35,7 @@ impl Job {
         let mut stalls = self.stalled_meetings();
         let mut visited = FxHashSet::default();
         for (at, post) in self.open_posts() {
-            if post.is_running && post.call().is_none() && visited.insert(at) {
+            if post.is_running && post.collective().is_none() && visited.insert(at) {
                 stalls.extend(self.stalled_messages(at, &mut visited));
             }
         }
@@ -47,7 +59,8 @@ impl Job {
             let first = history.open_posts().find_map(|(index, post)| {
                 let number = post.meeting?;
                 let meeting = &self.meetings[number as usize];
-                let is_stalled = self.is_begun_by_all(meeting)
+                // A member without a dump may have died halfway, after some had all they needed.
+                let is_stalled = self.is_begun_by_all(meeting) && self.has_all_dumps(meeting)
                     || post.is_running
                         && *are_running
                             .entry(number)
@@ -61,22 +74,23 @@ impl Job {
         let stall = |(number, posts): (u32, Vec<PostRef>)| {
             let meeting = &self.meetings[number as usize];
             let has_finished = meeting.tally.finished > 0;
-            // Gloo retires an op that has timed out like one that has finished.
-            let is_settled = if self.library == "gloo" {
-                !has_finished
-                    && !self.groups[meeting.group as usize].is_inferred
-                    && self.has_no_root_or_splits(meeting)
+            let is_inferred = self.groups[meeting.group as usize].is_inferred;
+            let doubt = if self.recorder == Recorder::Gloo && (has_finished || is_inferred) {
+                Some(Doubt::Members)
             } else {
-                has_finished || self.has_no_root_or_splits(meeting)
+                (!has_finished && !self.has_no_root_or_splits(meeting))
+                    .then_some(Doubt::RootsOrSplits)
             };
             let suspects = self.slowest(posts.iter().map(|at| at.rank).collect(), &posts);
-            Stall { posts, suspects, is_settled }
+            Stall { posts, suspects, doubt }
         };
         stuck.into_iter().map(stall).collect()
     }
 
     fn has_no_root_or_splits(&self, meeting: &Meeting) -> bool {
-        meeting.posts.iter().all(|&at| self.post(at).call().is_some_and(Call::needs_all_members))
+        meeting.posts.iter().all(|&at| {
+            self.post(at).collective().is_some_and(RecordedCollective::needs_all_members)
+        })
     }
 
     fn is_running_on_all(&self, meeting: &Meeting) -> bool {
@@ -103,10 +117,35 @@ impl Job {
         if !posts.iter().all(|&at| self.has_all_partners_running(at)) {
             return None;
         }
+        // Its ends may be gone only because the ranks were wrongly taken to run the same rounds.
+        let mut ops = self.owner(first).ops_of(self.post(first)).iter();
+        if self.pairing.assumes_rounds && ops.all(|op| op.partner == Partner::Gone) {
+            return None;
+        }
         posts.sort_unstable();
         let common = mentions.into_iter().filter(|&(_, count)| count == posts.len());
         let suspects = self.slowest(common.map(|(rank, _)| rank).collect(), &posts);
-        Some(Stall { posts, suspects, is_settled: true })
+        let doubt = if self.profile.tags_select {
+            Some(Doubt::Tags)
+        } else {
+            posts.iter().any(|&at| self.may_be_several_batches(at)).then_some(Doubt::Batches)
+        };
+        Some(Stall { posts, suspects, doubt })
+    }
+
+    /// The hook's ops are joined into batches by guesswork, which may hide a deadlock among them.
+    /// There is none if the same lines have got through the same ops before.
+    fn may_be_several_batches(&self, at: PostRef) -> bool {
+        let history = self.owner(at);
+        let ops = history.ops_of(self.post(at));
+        if !self.recorder.is_hook() || ops.len() == 1 {
+            return false;
+        }
+        let site = |op: &Op| (op.stack, op.direction, op.peer);
+        let finished = history.posts.iter().filter(|post| post.state == State::Finished);
+        let passed: FxHashSet<_> =
+            finished.flat_map(|post| history.ops_of(post)).map(site).collect();
+        self.stack(at).is_empty() || !ops.iter().all(|op| passed.contains(&site(op)))
     }
 
     /// The ranks whose device hasn't begun its post, where others' have; or else `suspects`.

@@ -5,7 +5,7 @@ mod text;
 use p2pfuzz_schedule::{Direction, Rank};
 use rustc_hash::FxHashSet;
 
-use super::history::{Call, Data, Frame, Op, Partner, Post, PostKind, State};
+use super::history::{Data, Frame, Op, Partner, Post, PostKind, RecordedCollective, State};
 use super::job::{Job, PostRef};
 use super::meetings::Meeting;
 use super::stalls::Stall;
@@ -26,7 +26,7 @@ struct Statement<'a> {
     kind: PostKind,
     transfers: Vec<Transfer<'a>>,
     /// For a collective, the call of its lowest member.
-    first_call: Option<Call>,
+    first_call: Option<RecordedCollective>,
     /// It is an unfinished collective on which the members agree.
     is_open_and_sound: bool,
     wait: Wait,
@@ -73,7 +73,13 @@ impl Job {
                 let (Partner::Op(other), Some(peer)) = (op.partner, self.history(op.peer)) else {
                     continue;
                 };
-                let differs = peer.ops[other as usize].data != op.data;
+                let expected = peer.ops[other as usize].data;
+                // Tags aren't recorded, and may pair the receive with another of the sends.
+                let fits = |send: &Op| {
+                    (send.direction, send.peer, send.data) == (op.direction, op.peer, expected)
+                };
+                let differs =
+                    !fits(op) && !(self.profile.tags_select && history.ops.iter().any(fits));
                 if differs && channels.insert((rank, op.peer)) {
                     ops.extend([(rank, index), (op.peer, other)]);
                 }
@@ -206,7 +212,9 @@ impl Job {
             group: post.group,
             kind: post.kind,
             transfers: transfers.collect(),
-            first_call: self.meeting_of(at).and_then(|meeting| self.post(meeting.posts[0]).call()),
+            first_call: self
+                .meeting_of(at)
+                .and_then(|meeting| self.post(meeting.posts[0]).collective()),
             is_open_and_sound: post.is_open() && self.meeting_of(at).is_some_and(|m| !m.differs),
             wait,
         }

@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use p2pfuzz_schedule::{CollectiveKind, Direction, Invalid, Rank, limits};
 
 use super::{Excerpt, Statement, Transfer, Wait};
-use crate::input::dumps::history::{Call, Data, Frame, PostKind};
+use crate::input::dumps::history::{Data, Frame, PostKind, RecordedCollective};
 use crate::{Document, LoadError};
 
 /// Characters of a group's name or description.
@@ -134,13 +134,15 @@ impl Writer<'_, '_> {
                 text + "  }"
             }
             // The language's barrier blocks the host. One that the rank went on from didn't.
-            PostKind::Collective(Call::Barrier) if is_last || !statement.is_open_and_sound => {
+            PostKind::Collective(RecordedCollective::Barrier)
+                if is_last || !statement.is_open_and_sound =>
+            {
                 return writeln!(self.f, "  barrier{in_group}{at}");
             }
-            PostKind::Collective(Call::Known(kind, data)) => {
+            PostKind::Collective(RecordedCollective::Known(kind, data)) => {
                 format!("{}{in_group}{at}", self.call(kind, data, statement.first_call, group)?)
             }
-            PostKind::Collective(Call::Barrier | Call::Other) => {
+            PostKind::Collective(RecordedCollective::Barrier | RecordedCollective::Other) => {
                 format!("collective{in_group}{at}")
             }
         };
@@ -173,12 +175,14 @@ impl Writer<'_, '_> {
         &mut self,
         kind: CollectiveKind,
         data: Data,
-        first_call: Option<Call>,
+        first_call: Option<RecordedCollective>,
         group: &Group,
     ) -> Result<String, fmt::Error> {
         let (size, root) = (group.members.len() as u64, group.members[0]);
         let share = match (kind, first_call) {
-            (CollectiveKind::AllToAll, Some(Call::Known(_, first))) => first.elements / size,
+            (CollectiveKind::AllToAll, Some(RecordedCollective::Known(_, first))) => {
+                first.elements / size
+            }
             (CollectiveKind::AllToAll, _) => data.elements / size,
             _ => data.elements,
         };

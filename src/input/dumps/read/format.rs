@@ -9,7 +9,8 @@ use p2pfuzz_schedule::{CollectiveKind, Direction, Dtype};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
 
-use crate::input::dumps::history::{Call, Data};
+use crate::input::dumps::history::{Data, RecordedCollective};
+use crate::input::dumps::recorder::Recorder;
 
 #[derive(Deserialize)]
 pub(super) struct Dump<'a> {
@@ -34,6 +35,7 @@ pub(super) struct GroupConfig<'a> {
 }
 
 /// Each is a `collective_seq_id` or a `p2p_seq_id`, whichever that op was counted by, or else -1.
+/// From the hook and from Gloo it is an `op_id`.
 #[derive(Clone, Copy, Deserialize)]
 pub(super) struct GroupStatus {
     #[serde(deserialize_with = "number_or_digits")]
@@ -118,14 +120,34 @@ pub(super) enum Function {
     },
     /// A send or a receive that doesn't say with whom.
     TransferWithoutPeer,
-    Collective(Call),
+    Collective(RecordedCollective),
     /// One of the calls that make up an uneven all-gather or reduce-scatter.
-    CollectivePart(Call),
+    CollectivePart(RecordedCollective),
     /// The end of a batch, which has the state of all its members.
     Coalesced,
 }
 
-impl Entry<'_> {
+impl Dump<'_> {
+    /// No dump names its release, and `version` is the same from torch 2.9 to 2.16.
+    pub fn recorder(&self) -> Recorder {
+        let entries = self.entries.as_deref().unwrap_or_default();
+        let any = |holds: fn(&Entry<'_>) -> bool| entries.iter().any(holds);
+        let counts_from_zero =
+            || entries.iter().all(|e| e.op_id < e.collective_seq_id + e.p2p_seq_id);
+        match entries.first().map(Entry::library) {
+            None => Recorder::default(),
+            Some("xccl") => Recorder::Xccl,
+            Some("nccl2" | "nccl-lazy") => Recorder::Nccl2,
+            Some("gloo") if any(|e| e.retired && !e.is_completed()) => Recorder::Gloo,
+            Some(_) if counts_from_zero() => Recorder::Hook,
+            Some("gloo") if any(|e| e.is_completed() || e.p2p_seq_id > 0) => Recorder::Hook,
+            Some("gloo") => Recorder::Gloo,
+            Some(_) => Recorder::Nccl,
+        }
+    }
+}
+
+impl<'a> Entry<'a> {
     /// As in `nccl`.
     pub fn library(&self) -> &str {
         self.profiling_name.split_once(':').map_or("", |(library, _)| library)
@@ -149,35 +171,52 @@ impl Entry<'_> {
             name if name.ends_with("coalesced") && self.input_sizes.is_empty() => {
                 return Function::Coalesced;
             }
-            "barrier" | "all_reduce_barrier" => return Function::Collective(Call::Barrier),
+            "barrier" | "all_reduce_barrier" => {
+                return Function::Collective(RecordedCollective::Barrier);
+            }
             "broadcast_oop" => return Function::CollectivePart(self.call(Broadcast)),
             "reduce_oop" => return Function::CollectivePart(self.call(Reduce)),
-            "all_reduce" | "allreduce_coalesced" => AllReduce,
-            "all_gather" | "all_gather_base" | "all_gather_single" => AllGather,
-            "all_gather_into_tensor_coalesced" => AllGather,
+            "all_reduce" | "allreduce" | "allreduce_coalesced" => AllReduce,
+            "all_gather" | "allgather" | "all_gather_base" | "all_gather_single" => AllGather,
+            "all_gather_into_tensor_coalesced" | "allgather_coalesced" => AllGather,
             "reduce_scatter" | "reduce_scatter_base" | "reduce_scatter_single" => ReduceScatter,
             "reduce_scatter_tensor_coalesced" => ReduceScatter,
-            "all_to_all" | "all_to_all_single" => AllToAll,
+            "all_to_all" | "alltoall" | "all_to_all_single" => AllToAll,
             "broadcast" => Broadcast,
             "reduce" => Reduce,
             "gather" => Gather,
             "scatter" => Scatter,
-            _ => return Function::Collective(Call::Other),
+            _ => return Function::Collective(RecordedCollective::Other),
         };
         Function::Collective(self.call(kind))
     }
 
-    fn call(&self, kind: CollectiveKind) -> Call {
+    fn call(&self, kind: CollectiveKind) -> RecordedCollective {
         match kind {
             CollectiveKind::ReduceScatter | CollectiveKind::Scatter => {
-                Call::Known(kind, data(&self.output_sizes, &self.output_dtypes))
+                RecordedCollective::Known(kind, data(&self.output_sizes, &self.output_dtypes))
             }
-            _ => Call::Known(kind, self.input()),
+            _ => RecordedCollective::Known(kind, self.input()),
         }
     }
 
-    pub fn input(&self) -> Data {
+    fn input(&self) -> Data {
         data(&self.input_sizes, &self.input_dtypes)
+    }
+
+    /// What a send or a receive moves.
+    pub fn message(&self) -> Data {
+        if self.input_sizes.is_empty() {
+            data(&self.output_sizes, &self.output_dtypes)
+        } else {
+            self.input()
+        }
+    }
+
+    /// The frames that called `batch_isend_irecv`, if that posted it.
+    pub fn batch_callers(&self) -> Option<&[Frame<'a>]> {
+        let batch = self.frames.iter().position(|frame| &*frame.name == "batch_isend_irecv")?;
+        Some(&self.frames[batch + 1..])
     }
 
     /// Whether its dtypes could be names in C++. One that we don't know is read as bytes.

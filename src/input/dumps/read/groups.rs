@@ -9,6 +9,7 @@ use super::Unread;
 use super::format::{Dump, Entry, Function, GroupStatus};
 use super::posts::Run;
 use crate::input::dumps::history::{DEFAULT_GROUP, DEFAULT_NAME, History, Membership};
+use crate::input::dumps::recorder::Recorder;
 
 /// Each list of members is kept once, though every member's dump has it.
 #[derive(Default)]
@@ -46,8 +47,8 @@ impl<'d> Groups<'d> {
         let mut groups = Self { memberships: Vec::new(), statuses: Vec::new(), by_name, dump };
         for (name, config) in &dump.pg_config {
             let Some(members) = lists.parse(&config.ranks)? else { continue };
-            // Gloo lists its default group before that has a name.
-            let (name, description) = if name.is_empty() {
+            // Gloo lists its default group before that has a name, and XCCL before a description.
+            let (name, description) = if name.is_empty() || &**name == DEFAULT_NAME {
                 (DEFAULT_NAME, DEFAULT_GROUP)
             } else {
                 (&**name, &*config.desc)
@@ -107,11 +108,14 @@ impl<'d> Groups<'d> {
     }
 
     pub fn finish(mut self, runs: &[Run<'_, '_>], history: &History) -> Vec<Membership> {
+        let status_number = |run: &Run<'_, '_>| {
+            if history.recorder.is_hook() { run.last().op_id } else { run.counts().0 }
+        };
         let last_seqs: FxHashMap<_, _> =
-            runs.iter().map(|run| (run.group, run.counts().0)).collect();
+            runs.iter().map(|run| (run.group, status_number(run))).collect();
         for ((number, group), status) in (0..).zip(&mut self.memberships).zip(self.statuses) {
             // Gloo's status counts in another way than its entries do.
-            let status = status.filter(|_| history.library != "gloo");
+            let status = status.filter(|_| history.recorder != Recorder::Gloo);
             group.last_enqueued = status.and_then(|s| s.last_enqueued_collective.try_into().ok());
             group.is_counted = match last_seqs.get(&number) {
                 Some(&seq) => !history.is_filtered || group.last_enqueued == Some(seq),

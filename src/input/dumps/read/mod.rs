@@ -8,8 +8,11 @@ mod pickle;
 mod posts;
 mod sniff;
 mod stacks;
+mod stale;
 mod states;
+mod walk;
 
+pub(crate) use folder::Skipped;
 pub(super) use folder::{Folder, read_files, read_folder};
 pub(crate) use sniff::{HEAD_BYTES, refusal};
 
@@ -25,10 +28,30 @@ const PICKLE_OPCODES: usize = 32_000_000;
 enum Unread {
     #[error("is empty")]
     Empty,
+    #[error("recorded nothing, as with a TORCH_FR_BUFFER_SIZE of 0")]
+    Blank,
+    #[error(
+        "is from an earlier run, or its clock is wrong: it ends {0} before the latest dumps begin"
+    )]
+    Stale(humantime::Duration),
     #[error("is cut short or damaged ({0})")]
     Damaged(String),
     #[error("can't be read ({0})")]
     Unreadable(#[from] std::io::Error),
+    #[error("is a link that leads nowhere ({0})")]
+    BrokenLink(std::io::Error),
+    #[error("is a pipe or a device")]
+    NotAFile,
+    #[error("is a folder that wasn't searched, after so many files that are no dumps")]
+    NotSearched,
+    #[error("is {0}")]
+    Foreign(sniff::Foreign),
+    #[error("is not a dump")]
+    NotADump,
+    #[error("is a dump with no rank in its name")]
+    NoRank,
+    #[error("repeats a rank, or lies among dumps that do")]
+    Surplus,
     #[error("is a pickle that names code, where a dump holds plain data; none of it was run")]
     NamesCode,
     #[error("is over the limit of {0}")]
@@ -40,9 +63,13 @@ impl Unread {
         Self::Damaged(crate::words::shortened(&how.to_string(), 120))
     }
 
-    /// Whether it is what a crash leaves, so that the file's rank counts as missing.
-    fn is_loss(&self) -> bool {
-        matches!(self, Self::Empty | Self::Damaged(_) | Self::Unreadable(_))
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Empty | Self::Blank => "empty",
+            Self::Stale(_) => "stale",
+            Self::Damaged(_) | Self::Unreadable(_) | Self::BrokenLink(_) => "unreadable",
+            _ => "other",
+        }
     }
 }
 

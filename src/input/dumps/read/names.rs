@@ -8,9 +8,9 @@ use super::sniff::Encoding;
 /// A name is searched for this many numbers, from its end.
 const NUMBERS_TRIED: usize = 6;
 
-/// What is left of `name` without its numbers. The dumps of one job have it alike.
+/// What is left of `name` without its numbers. The dumps of one job have it alike, zipped or not.
 pub(super) fn pattern(name: &str) -> Vec<&str> {
-    let words = name.split(|c: char| c.is_ascii_digit());
+    let words = name.strip_suffix(".gz").unwrap_or(name).split(|c: char| c.is_ascii_digit());
     words.filter(|word| !word.is_empty()).collect()
 }
 

@@ -1,21 +1,17 @@
-//! Whether each post has finished. An entry's own `state` is not enough:
-//!
-//! - Gloo's is always `scheduled`. It retires an entry when the op ends.
-//! - XCCL retires an entry as soon as it is posted, and never looks at its state again.
-//! - A batch's members stay `scheduled`, so a dump of only unfinished ops keeps them all.
-//! - While the host is still inside the call, the op reads `completed`.
-//! - So does an op that a timeout has aborted.
+//! Whether each post has finished. An entry's `state` is not enough: see [`Recorder`].
 
 use rustc_hash::FxHashSet;
 
 use super::format::{Dump, Entry, Function, GroupStatus};
-use super::posts::Run;
+use super::posts::{Run, may_be_in_hooks_batch};
 use crate::input::dumps::history::{Loss, State};
+use crate::input::dumps::recorder::Recorder;
 
 pub(super) struct States<'r, 'd> {
     /// The dump was made without the entries that had completed.
     pub is_filtered: bool,
     has_gaps: bool,
+    recorder: Recorder,
     dump: &'r Dump<'d>,
     entries: &'r [Entry<'d>],
     runs: &'r [Run<'d, 'd>],
@@ -30,16 +26,18 @@ pub(super) struct States<'r, 'd> {
 impl<'r, 'd> States<'r, 'd> {
     pub fn new(
         dump: &'r Dump<'d>,
+        recorder: Recorder,
         runs: &'r [Run<'d, 'd>],
         statuses: &'r [Option<GroupStatus>],
     ) -> Self {
         let entries = dump.entries.as_deref().unwrap_or_default();
         let has_gaps = entries.windows(2).any(|pair| pair[0].record_id + 1 != pair[1].record_id);
-        let has_completed = dump.pg_status.values().any(|s| s.last_completed_collective > 0);
+        let has_completed = dump.pg_status.values().any(|s| s.last_completed_collective >= 0);
         let is_filtered = has_gaps || has_completed && entries.iter().all(|entry| !entry.retired);
         let mut states = Self {
             is_filtered,
             has_gaps,
+            recorder,
             dump,
             entries,
             runs,
@@ -60,19 +58,41 @@ impl<'r, 'd> States<'r, 'd> {
     }
 
     fn is_surely_batch(&self, run: &Run<'_, '_>) -> bool {
+        if self.recorder.is_hook() {
+            return run.is_transfer() && may_be_in_hooks_batch(run.first());
+        }
         let seq = run.counts().0;
         let has_parts =
             run.members.len() > 1 || matches!(run.members[0].1, Function::CollectivePart(_));
-        let is_called_so = || run.first().frames.iter().any(|f| &*f.name == "batch_isend_irecv");
-        // An unbatched op that had finished would have been left out.
-        let is_finished_yet_kept =
-            self.may_lack_end(run) && run.is_transfer() && self.status(run) == Some((seq, seq));
-        run.end.is_some() || has_parts || is_finished_yet_kept || self.is_filtered && is_called_so()
+        let is_called_so = || run.first().batch_callers().is_some();
+        // An unbatched op that had finished would have been left out. But the status may be that of
+        // a collective with the same number.
+        let is_finished_yet_kept = self.may_be_finished_batch(run) && run.counts().1 != seq;
+        run.end.is_some()
+            || has_parts
+            || self.is_xccl_batch_without_end(run)
+            || is_finished_yet_kept
+            || self.is_filtered && is_called_so()
+    }
+
+    fn may_be_finished_batch(&self, run: &Run<'_, '_>) -> bool {
+        let seq = run.counts().0;
+        self.may_lack_end(run) && run.is_transfer() && self.status(run) == Some((seq, seq))
+    }
+
+    /// XCCL retires any other op when its call returns, and it reads `completed` until then.
+    fn is_xccl_batch_without_end(&self, run: &Run<'_, '_>) -> bool {
+        let is_untouched = !run.last().retired && !run.last().is_completed();
+        self.recorder == Recorder::Xccl && run.is_transfer() && run.end.is_none() && is_untouched
     }
 
     /// Whether a `coalesced` entry may have been left out after it.
     fn may_lack_end(&self, run: &Run<'_, '_>) -> bool {
-        self.is_filtered && run.end.is_none() && !run.is_followed && !run.first().retired
+        self.is_filtered
+            && !self.recorder.is_hook()
+            && run.end.is_none()
+            && !run.is_followed
+            && !run.first().retired
     }
 
     pub fn is_batch(&self, index: usize) -> bool {
@@ -89,18 +109,27 @@ impl<'r, 'd> States<'r, 'd> {
         let (run, is_last) = (&self.runs[index], index + 1 == self.runs.len());
         let (entry, seq) = (run.last(), run.counts().0);
         let enqueued = self.status(run).map(|(enqueued, _)| enqueued);
-        if entry.library() == "gloo" {
-            return if entry.retired { State::Finished } else { State::Open };
+        match self.recorder {
+            Recorder::Gloo => return if entry.retired { State::Finished } else { State::Open },
+            Recorder::Hook | Recorder::Nccl2 => return self.hooks_state(index),
+            Recorder::Nccl | Recorder::Xccl => {}
+        }
+        if self.is_xccl_batch_without_end(run) {
+            let is_inside_call = is_last && enqueued.is_some_and(|last| last != seq);
+            return if is_inside_call { State::Open } else { State::Unsure };
         }
         if self.may_lack_end(run) && self.is_batch(index) {
             let may_be_inside_call = is_last && enqueued.is_some_and(|last| last + 1 == seq);
             return if may_be_inside_call { State::Unsure } else { State::Finished };
         }
+        if self.may_be_finished_batch(run) && entry.frames.is_empty() {
+            return State::Unsure;
+        }
         let ended_after = |time: Option<u64>| {
             entry.completed_ns().zip(time).is_some_and(|(completed, time)| completed >= time)
         };
         match (entry.is_completed(), entry.retired) {
-            (false, true) if entry.library() == "xccl" => State::Unsure,
+            (false, true) if self.recorder == Recorder::Xccl => State::Unsure,
             (false, _) => State::Open,
             (true, true) if ended_after(self.abort_ns) => State::Open,
             (true, true) => State::Finished,
@@ -112,12 +141,23 @@ impl<'r, 'd> States<'r, 'd> {
         }
     }
 
+    fn hooks_state(&self, index: usize) -> State {
+        let entry = self.runs[index].last();
+        match (entry.is_completed(), entry.retired) {
+            (true, _) if self.recorder == Recorder::Nccl2 && self.is_batch(index) => State::Unsure,
+            (true, _) => State::Finished,
+            // Its backend doesn't report completion.
+            (false, true) => State::Unsure,
+            (false, false) => State::Open,
+        }
+    }
+
     /// Whether the first post is a batch whose first members may have been overwritten.
     pub fn is_first_cut(&self) -> bool {
         self.runs.first().is_some_and(|run| {
             let first = run.first();
             // With one op for each earlier post, none is left over to belong to this one.
-            let is_whole = run.is_transfer() && run.earlier_ops() + 1 == first.p2p_seq_id;
+            let is_whole = run.is_transfer() && run.earlier_ops + 1 == first.p2p_seq_id;
             first.record_id > 0
                 && first.record_id == self.entries[0].record_id
                 && self.is_batch(0)
@@ -145,8 +185,13 @@ impl<'r, 'd> States<'r, 'd> {
         } else {
             !self.runs.is_empty() && self.state(0) == State::Open
         };
-        if first.record_id == 0 || !starts_open {
+        if first.record_id == 0 {
             return Loss::None;
+        }
+        if !starts_open {
+            // XCCL's status never has a completed op before torch 2.13.
+            let is_lost = !self.is_filtered && self.recorder != Recorder::Xccl && has_unseen_open();
+            return if is_lost { Loss::Any } else { Loss::None };
         }
         if !self.is_filtered || starts_at_end || self.is_first_cut() {
             return Loss::Any;
@@ -166,7 +211,7 @@ impl<'r, 'd> States<'r, 'd> {
         let Some((_, completed)) = self.status(run) else { return Loss::Any };
         let (own, other) = run.counts();
         let is_other_latest = completed == other && other > 0;
-        let follows_it = if run.first().library() == "gloo" {
+        let follows_it = if self.recorder == Recorder::Gloo || self.recorder.is_hook() {
             completed + 1 >= run.first().op_id
         } else if run.is_transfer() {
             completed + 1 >= own || is_other_latest
