@@ -75,6 +75,26 @@ fn a_gloo_group_posts_from_the_host() {
 }
 
 #[test]
+fn a_gloo_post_follows_the_stream_of_a_gpu_buffer_into_a_deadlock() {
+    let document = parse(
+        "ranks 2; group meta = 0 1 on gloo
+         rank 0: buf x f32[4]; all_reduce x; record e; all_reduce x; all_reduce x in meta
+         rank 1: buf b f32[4]; buf y f32[4]; all_reduce b; all_reduce y in meta; all_reduce b",
+    );
+    assert_verdicts(&document, "nccl=deadlock");
+}
+
+#[test]
+fn nothing_is_expected_of_an_empty_buffer_until_it_is_written() {
+    let unchecked = |statements| {
+        let mut plan = parse(format!("ranks 1; rank 0: buf a f32[4] empty; {statements}")).plan;
+        p2pfuzz::sim::predict::predict(&mut plan, Profile::NCCL).unwrap();
+        plan.uncompared.len()
+    };
+    assert_eq!(["read a", "write a[0..2]; read a[0..2]"].map(unchecked), [1, 0]);
+}
+
+#[test]
 fn collectives_with_other_labels_are_a_mismatch() {
     let crossed = [
         "all_reduce a as first; all_reduce b as second",

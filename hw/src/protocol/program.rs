@@ -156,7 +156,7 @@ pub fn streams_of(plan: &Plan, rank: Rank) -> Vec<StreamId> {
 fn step(plan: &Plan, kind: StepKind) -> Step {
     match kind {
         StepKind::Alloc(slot) => {
-            let plan::Slot { bytes: len, write, replaces, is_empty: empty, .. } = plan[slot];
+            let plan::Slot { bytes: len, write, replaces, is_unfilled: empty, .. } = plan[slot];
             Step::Alloc { slot, len, front: plan[slot].front_guard_bytes(), write, replaces, empty }
         }
         StepKind::Fill(fill) => {

@@ -27,7 +27,8 @@ pub struct CollectiveCall {
     pub group_rank: u32,
     /// How many members the group has.
     pub members: u32,
-    /// Whether it is an all-to-all in which some member lists what it sends or receives.
+    /// Whether it is an all-to-all in which some member lists what it sends or receives. The splits
+    /// aren't stored: they are the lengths of its post's ops.
     pub has_splits: bool,
     /// The type of all its elements.
     pub dtype: Dtype,

@@ -135,7 +135,7 @@ impl Plan {
         let host_waits = |signal| Effect::Waits { waiter: StreamId::HOST, signal };
         match self[step].kind {
             StepKind::Alloc(slot) => {
-                let len = if self[slot].is_empty { 0 } else { self[slot].bytes };
+                let len = if self[slot].is_unfilled { 0 } else { self[slot].bytes };
                 visit(uses(Extent { len, ..whole(slot) }, Access::Write(step), true));
             }
             StepKind::Fill(fill) => visit(uses(self[fill].extent, Access::Write(step), true)),

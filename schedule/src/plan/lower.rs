@@ -41,7 +41,7 @@ impl Lowering {
             rank: 0,
             statement: 0,
             first_slot: 0,
-            has_room: None,
+            lists_messages: None,
             any_splits: false,
         };
         (0..schedule.ranks.len()).try_for_each(|rank| lowerer.lower_rank(rank as Rank))?;
@@ -142,7 +142,7 @@ pub(super) struct Lowerer<'a> {
     statement: u32,
     first_slot: usize,
     /// Whether the collectives have few enough messages to list them, once that has been asked.
-    pub has_room: Option<bool>,
+    pub lists_messages: Option<bool>,
     pub any_splits: bool,
 }
 
@@ -275,7 +275,7 @@ impl Lowerer<'_> {
     }
 
     fn allocate(&mut self, buffer: Buffer) -> Result<(), Invalid> {
-        let Buffer { name, dtype, len, specials, empty: is_empty } = buffer;
+        let Buffer { name, dtype, len, specials, empty: is_unfilled } = buffer;
         let bytes = len.saturating_mul(dtype.size());
         if bytes > limits::BUFFER_BYTES {
             let most = limits::BUFFER_BYTES >> 40;
@@ -298,7 +298,7 @@ impl Lowerer<'_> {
             bytes,
             write,
             front_guard,
-            is_empty,
+            is_unfilled,
             stream,
             replaces,
         });

@@ -95,10 +95,11 @@ impl Lowerer<'_> {
     fn has_room_for_messages(&mut self) -> bool {
         let schedule = self.schedule;
         *self
-            .has_room
+            .lists_messages
             .get_or_insert_with(|| schedule.collective_messages() <= limits::COLLECTIVE_MESSAGES)
     }
 
+    /// Adds its sends and then its receives, each by ascending peer. Matching relies on that order.
     fn messages(
         &mut self,
         call: &Collective,

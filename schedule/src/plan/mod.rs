@@ -146,7 +146,7 @@ pub struct Slot {
     /// in front, so that it starts where its allocation does, as users' tensors do.
     pub front_guard: bool,
     /// Whether it is allocated without that fill. A backend with one stream may fill it anyway.
-    pub is_empty: bool,
+    pub is_unfilled: bool,
     /// The stream that allocates it, and so frees it.
     pub stream: StreamId,
     /// The freed slot whose storage it may take: its stream's latest one that isn't taken yet.

@@ -23,8 +23,9 @@ impl<'a> Parser<'a> {
         self.scanner.expect("[")?;
         let len = self.scanner.number("a number of elements")?;
         self.scanner.expect("]")?;
+        let empty = self.scanner.eat_keyword("empty");
         let specials = self.scanner.eat_keyword("specials");
-        Ok(Buffer { name, dtype, len, specials, empty: self.scanner.eat_keyword("empty") })
+        Ok(Buffer { name, dtype, len, specials, empty: empty || self.scanner.eat_keyword("empty") })
     }
 
     /// What follows `sync`: nothing, `stream NAME` or `event NAME`.

@@ -46,7 +46,7 @@ impl CollectiveDifference {
         }
         let (a, b) = (plan.collective(a)?, plan.collective(b)?);
         let any_splits = a.has_splits || b.has_splits;
-        let (this, that) = (Signature::of(a, any_splits), Signature::of(b, any_splits));
+        let (this, that) = (CallShape::of(a, any_splits), CallShape::of(b, any_splits));
         if this.kind != that.kind {
             Some(Self::Kind)
         } else if this.root != that.root {
@@ -73,7 +73,7 @@ impl CollectiveDifference {
 
 /// What is the same on every member of a sound collective.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Signature {
+struct CallShape {
     kind: CollectiveKind,
     root: Option<Rank>,
     reduction: Option<Reduction>,
@@ -82,7 +82,7 @@ struct Signature {
     elements: Option<u64>,
 }
 
-impl Signature {
+impl CallShape {
     fn of(call: &CollectiveCall, any_splits: bool) -> Self {
         let elements = match call.kind {
             CollectiveKind::AllToAll if any_splits => None,
@@ -99,8 +99,8 @@ pub(super) fn mismatch(plan: &Plan, posts: &[PostId]) -> Option<Problem> {
     let calls: Vec<_> = posts.iter().filter_map(|&post| plan.collective(post)).collect();
     let any_splits = calls.iter().any(|call| call.has_splits);
     let labels = posts.iter().filter_map(|&post| Some((post, plan[post].label?)));
-    let signatures = calls.iter().map(|call| (call.post, Signature::of(call, any_splits)));
-    let (odd, other) = minority(labels).or_else(|| minority(signatures)).or_else(|| {
+    let shapes = calls.iter().map(|call| (call.post, CallShape::of(call, any_splits)));
+    let (odd, other) = minority(labels).or_else(|| minority(shapes)).or_else(|| {
         odd_splits(plan, &calls).map(|(odd, other)| (calls[odd].post, calls[other].post))
     })?;
     let difference = CollectiveDifference::between(plan, odd, other)?;

@@ -13,7 +13,7 @@ const NOT_CONTIGUOUS: &str = "the view is not contiguous";
 
 impl Execution<'_> {
     /// Removes one of the blockers of `post`, and starts it if none is left.
-    pub fn open_post(&mut self, post: PostId) {
+    pub fn unblock_post(&mut self, post: PostId) {
         let blockers = &mut self.state.posts[post.index()].blockers;
         *blockers -= 1;
         if *blockers == 0 {
@@ -27,7 +27,7 @@ impl Execution<'_> {
         if self.plan[post].is_collective() {
             self.start_collective(post);
         } else {
-            self.plan[post].ops.iter().for_each(|op| self.open_op(op));
+            self.plan[post].ops.iter().for_each(|op| self.unblock_op(op));
         }
     }
 
@@ -38,7 +38,7 @@ impl Execution<'_> {
         while let Some(startable) = self.state.startable.pop() {
             match startable {
                 Startable::Post(post) => self.start(post),
-                Startable::Op(op) => self.open_op(op),
+                Startable::Op(op) => self.unblock_op(op),
             }
         }
     }
@@ -51,7 +51,7 @@ impl Execution<'_> {
             return self.kill(post, StopKind::Error(NOT_CONTIGUOUS.to_owned()));
         }
         if !self.reduces(post) {
-            plan[post].ops.iter().for_each(|op| self.open_op(op));
+            plan[post].ops.iter().for_each(|op| self.unblock_op(op));
         }
         self.join_collective(post);
     }
@@ -71,7 +71,7 @@ impl Execution<'_> {
             self.data.reduce(members);
             for &member in members {
                 if self.reduces(member) {
-                    self.plan[member].ops.iter().for_each(|op| self.open_op(op));
+                    self.plan[member].ops.iter().for_each(|op| self.unblock_op(op));
                 }
                 self.count_done(member);
             }
@@ -79,7 +79,7 @@ impl Execution<'_> {
     }
 
     #[inline]
-    fn open_op(&mut self, op: OpId) {
+    fn unblock_op(&mut self, op: OpId) {
         let state = &mut self.state.ops[op.index()];
         state.blockers -= 1;
         if state.blockers > 0 {

@@ -78,7 +78,7 @@ impl Execution<'_> {
                 _ if stream != own => {}
                 StepKind::Post(post) => {
                     self.state.stream(rank, own).step = StepId(step.0 + 1);
-                    self.open_post(post);
+                    self.unblock_post(post);
                     yields = self.rank(rank).dead || self.yields(post, step);
                 }
                 StepKind::Wait(post) if self.state.is_done(post) => {}
@@ -87,12 +87,18 @@ impl Execution<'_> {
                 StepKind::WaitEvent(event) if self.has_happened(rank, event) => {}
                 StepKind::WaitStream(other) if self.state.has_reached(rank, other, step) => {}
                 StepKind::WaitEvent(_) | StepKind::WaitStream(_) => break,
-                StepKind::Alloc(slot) if plan[slot].is_empty => {}
-                StepKind::Alloc(slot) if self.is_working(rank, own, plan[slot].bytes) => break,
+                StepKind::Alloc(slot) if plan[slot].is_unfilled => {}
+                StepKind::Alloc(slot) if self.advance_slow_fill(rank, own, plan[slot].bytes) => {
+                    break;
+                }
                 StepKind::Alloc(_) | StepKind::Fill(_) | StepKind::Read(_)
                     if self.is_worst_case => {}
                 StepKind::Alloc(slot) => self.data.allocate(slot),
-                StepKind::Fill(fill) if self.is_working(rank, own, plan[fill].extent.len) => break,
+                StepKind::Fill(fill)
+                    if self.advance_slow_fill(rank, own, plan[fill].extent.len) =>
+                {
+                    break;
+                }
                 StepKind::Fill(fill) => self.data.fill(fill),
                 StepKind::Read(read) => self.data.read(read),
                 StepKind::Free(_)
@@ -114,9 +120,9 @@ impl Execution<'_> {
         }
     }
 
-    /// Whether the stream must spend time on a fill of `bytes` first. Only other streams can tell.
+    /// Starts or finishes a large fill, and says whether it still lasts. Only other streams can tell.
     #[inline]
-    fn is_working(&mut self, rank: Rank, stream: StreamId, bytes: u64) -> bool {
+    fn advance_slow_fill(&mut self, rank: Rank, stream: StreamId, bytes: u64) -> bool {
         if bytes < Flag::BUSY_BYTES || self.plan.ranks[rank as usize].streams == 1 {
             return false;
         }

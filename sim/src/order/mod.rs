@@ -40,7 +40,7 @@ pub struct Order<'a> {
     streams: Vec<VectorId>,
     /// By the rank's post.
     posts: Vec<PostOrder>,
-    /// Waits for a post on streams that didn't yet know of its first.
+    /// The waits for a post by streams that aren't ordered after its first wait.
     further_waits: FxHashMap<PostId, SmallVec<[Moment; 2]>>,
     /// By communicator: the latest post on it, if posts run in order there.
     latest_posts: Vec<Option<PostId>>,
@@ -61,8 +61,8 @@ struct PostOrder {
 pub(crate) enum Chain {
     /// A stream's own work, and the posts that only it waits for.
     Stream(StreamId),
-    /// The posts on a communicator that several streams wait for. Only where posts run in order
-    /// does a wait leave the host free, and so the other streams unaware of it.
+    /// A communicator's posts that several streams wait for independently. That happens only where
+    /// posts run in order, so they end in the order that they were posted in.
     Comm(CommId),
 }
 
@@ -209,7 +209,7 @@ impl<'a> Order<'a> {
     }
 
     /// Waits for every stream, and for the rank's posts from its `first` on.
-    fn drain(&mut self, mut at: Moment, first: usize, whatever_the_profile: bool) {
+    fn drain(&mut self, mut at: Moment, first: usize, completes_all_posts: bool) {
         if self.has_streams() {
             for stream in (0..self.rank.streams).map(StreamId) {
                 self.learn(at, self.now(Moment { stream, ..at }));
@@ -219,7 +219,7 @@ impl<'a> Order<'a> {
         }
         let posts = &self.plan.posts[self.rank.posts.indices()];
         for (order, post) in self.posts[first..].iter_mut().zip(&posts[first..]) {
-            if whatever_the_profile || self.matching.profile().for_post(post).sync_completes {
+            if completes_all_posts || self.matching.profile().for_post(post).sync_completes {
                 order.done.get_or_insert(at);
             }
         }

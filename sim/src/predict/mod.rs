@@ -16,7 +16,7 @@ mod reductions;
 use std::ops::Range;
 
 use p2pfuzz_schedule::payload::{Run, Write};
-use p2pfuzz_schedule::plan::{OpId, ReadId, StepKind, Uncompared};
+use p2pfuzz_schedule::plan::{Extent, OpId, ReadId, StepKind, Uncompared};
 use p2pfuzz_schedule::{Direction, Invalid, Plan};
 
 pub use operands::can_compare;
@@ -180,6 +180,10 @@ impl Predictor {
         self.found_by_read.clear();
         for step in &plan.steps {
             match step.kind {
+                StepKind::Alloc(slot) if plan[slot].is_unfilled => {
+                    self.memory
+                        .fill(Extent { slot, offset: 0, len: plan[slot].bytes }, Write::UNKNOWN);
+                }
                 StepKind::Fill(fill) => self.memory.fill(plan[fill].extent, plan[fill].write),
                 StepKind::Read(read) => {
                     let start = self.found.len() as u32;
@@ -197,7 +201,7 @@ impl Predictor {
                         self.check_room(self.found.len())?;
                     }
                 }
-                // A slot holds its first fill from the start, and ordering changes no bytes.
+                // Any other slot holds its first fill from the start, and ordering changes no bytes.
                 StepKind::Alloc(_)
                 | StepKind::Free(_)
                 | StepKind::Wait(_)

@@ -1,13 +1,14 @@
 //! Explains a race: the two uses, the rule that leaves them unordered, and what would order them.
 
 use p2pfuzz_schedule::Plan;
-use p2pfuzz_schedule::plan::{Access, StepId, StepKind, StreamId};
+use p2pfuzz_schedule::plan::{Access, Effect, Signal, StepId, StepKind, StreamId};
 use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::check::{Race, Site};
 use p2pfuzz_sim::profile::Rule;
 
 use super::description::Description;
 use super::places::Places;
+use super::words;
 
 pub(super) fn description(places: &Places<'_>, race: Race) -> Description {
     let (plan, Race { earlier, later, until }) = (places.plan, race);
@@ -45,7 +46,7 @@ pub(super) fn rules(places: &Places<'_>, profile: &Profile, race: Race) -> Vec<S
         ];
     }
     if is_between_streams(plan, race) {
-        return stream_rules(plan, race);
+        return stream_rules(places, race);
     }
     let mut rules = vec!["an op owns its elements from its post until it is waited".to_owned()];
     if race.later.post(plan) == race.earlier.post(plan) {
@@ -83,10 +84,13 @@ fn between_streams(places: &Places<'_>, Race { earlier, later, until }: Race) ->
     let object = if is_reused { format!(" of {earlier_buffer}") } else { String::new() };
     let elements = if is_reused { "reused storage" } else { "elements" };
     let is_post = earlier.post(plan).is_some();
-    let what =
-        if is_post { format!("{noun}{object} that is waited") } else { format!("{noun}{object}") };
+    let what = if is_post {
+        format!("{noun}{object}, which is waited only")
+    } else {
+        format!("{noun}{object}")
+    };
     let title =
-        format!("rank {rank} {verb} {buffer} {here}, with no order after the {what} {there}");
+        format!("rank {rank} {verb} {buffer} {here}, without waiting for the {what} {there}");
     let blame = format!("{verb} {elements} that the {} may still be using", places.name(owner));
     let description = Description::new(title).blame(later.into(), blame);
     let missing = format!("{there}, and nothing {here} waits for that");
@@ -98,7 +102,8 @@ fn between_streams(places: &Places<'_>, Race { earlier, later, until }: Race) ->
     }
 }
 
-fn stream_rules(plan: &Plan, Race { earlier, later, .. }: Race) -> Vec<String> {
+fn stream_rules(places: &Places<'_>, Race { earlier, later, .. }: Race) -> Vec<String> {
+    let plan = places.plan;
     let rules = [
         (true, "streams are ordered only by `wait_stream`, `wait_event` and `sync`"),
         (earlier.post(plan).is_some(), "a `wait` orders only the stream that it is on"),
@@ -108,7 +113,23 @@ fn stream_rules(plan: &Plan, Race { earlier, later, .. }: Race) -> Vec<String> {
         ),
         (later.slot(plan) != earlier.slot(plan), "a stream reuses freed storage without waiting"),
     ];
-    rules.into_iter().filter(|&(applies, _)| applies).map(|(_, rule)| rule.into()).collect()
+    let rules = rules.into_iter().filter(|&(applies, _)| applies).map(|(_, rule)| rule.into());
+    rules.chain(unrecorded_event(places, later.step(plan))).collect()
+}
+
+/// Names an event that the rank waits for before `step` with no `record`, as a typo would have it.
+fn unrecorded_event(places: &Places<'_>, step: StepId) -> Option<String> {
+    let (plan, mut unrecorded) = (places.plan, None);
+    for earlier in plan.ranks[plan.rank_of(step) as usize].steps.iter().take_while(|&it| it < step)
+    {
+        plan.effects(earlier, |effect| {
+            if let Effect::Waits { signal: Signal::Event(event), .. } = effect {
+                unrecorded = plan[event].step.is_none().then_some(plan[event].name).or(unrecorded);
+            }
+        });
+    }
+    let event = words::quote(&places.document.schedule.names.event(unrecorded?));
+    Some(format!("{event} is waited for before it is recorded, which orders nothing"))
 }
 
 /// "on stream `s`", or "on the host"

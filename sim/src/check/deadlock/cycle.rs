@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use p2pfuzz_schedule::plan::PostId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::events::{Events, Why};
+use super::milestones::{Milestones, Why};
 use super::waits::{Node, Waits};
 use super::{Hold, Hop, Meeting};
 use crate::check::{Checker, Site};
@@ -15,14 +15,14 @@ use crate::check::{Checker, Site};
 const SEARCH_EDGES: usize = 4_000_000;
 
 pub(super) struct CycleSearch<'a> {
-    events: Events<'a>,
+    milestones: Milestones<'a>,
     waits: &'a Waits,
     edges_left: usize,
 }
 
 impl<'a> CycleSearch<'a> {
-    pub fn new(events: Events<'a>, waits: &'a Waits) -> Self {
-        Self { events, waits, edges_left: SEARCH_EDGES }
+    pub fn new(milestones: Milestones<'a>, waits: &'a Waits) -> Self {
+        Self { milestones, waits, edges_left: SEARCH_EDGES }
     }
 
     /// The cycle with the fewest hops in `component`.
@@ -79,7 +79,7 @@ impl<'a> CycleSearch<'a> {
 
     /// Puts a cycle of edges in the user's terms, starting from its lowest rank.
     fn hops(&self, mut cycle: Vec<Why>) -> Vec<Hop> {
-        let Checker { plan, matching, .. } = self.events.checker;
+        let Checker { plan, matching, .. } = self.milestones.checker;
         let first = cycle.iter().position(|&why| starts_hop(why)).unwrap_or(0);
         cycle.rotate_left(first);
         let mut hops: Vec<Hop> = Vec::new();
@@ -116,8 +116,8 @@ impl<'a> CycleSearch<'a> {
 
     /// A post that `awaited` connects with, unless `waiter` is one.
     fn link(&self, awaited: PostId, waiter: Site) -> Option<PostId> {
-        let Checker { plan, matching, .. } = self.events.checker;
-        let connection = |post: PostId| self.events.dependencies.posts[post.index()].connection;
+        let Checker { plan, matching, .. } = self.milestones.checker;
+        let connection = |post: PostId| self.milestones.dependencies.posts[post.index()].connection;
         let mut linked = (plan[awaited].transfers().iter())
             .filter_map(|op| Some(plan[matching.partner(op)?].post))
             .filter(|&post| post != awaited && connection(post) == connection(awaited));

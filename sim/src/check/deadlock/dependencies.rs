@@ -7,7 +7,7 @@ use p2pfuzz_schedule::{Direction, Plan};
 use smallvec::SmallVec;
 
 use super::Meeting;
-use super::events::Event;
+use super::milestones::Milestone;
 use crate::check::Checker;
 
 /// Names a [`Rendezvous`].
@@ -60,8 +60,8 @@ pub(super) struct Dependencies {
     pub steps: Vec<StepDependencies>,
     /// By post.
     pub posts: Vec<PostDependencies>,
-    /// By op: the event with which it starts.
-    pub starts: Vec<Event>,
+    /// By op: the milestone with which it starts.
+    pub starts: Vec<Milestone>,
     pub rendezvous: Vec<Rendezvous>,
     pub rounds: Vec<Round>,
 }
@@ -77,7 +77,7 @@ impl Dependencies {
             rounds: Vec::new(),
         };
         for post in plan.post_ids() {
-            dependencies.starts.extend(plan[post].ops.iter().map(|_| Event::Started(post)));
+            dependencies.starts.extend(plan[post].ops.iter().map(|_| Milestone::Started(post)));
         }
         dependencies.add_collectives(checker);
         dependencies.add_communicators(checker);
@@ -176,7 +176,7 @@ impl Dependencies {
                 let round = |k: usize| [sends, receives].map(|ops| ops.get(k).map(|op| op.2));
                 for k in 1..sends.len().max(receives.len()) {
                     for op in round(k).into_iter().flatten() {
-                        self.starts[op.index()] = Event::Round(self.rounds.len() as u32);
+                        self.starts[op.index()] = Milestone::Round(self.rounds.len() as u32);
                     }
                     self.rounds.push(Round { post, after: round(k - 1) });
                 }

@@ -1,12 +1,12 @@
 //! What never completes, and why.
 //!
 //! Every rule of execution has the form "this happens once all of those have". So a plan is a
-//! graph of [`events`], and it finishes under every timing or under none. Where it doesn't, the
+//! graph of [`milestones`], and it finishes under every timing or under none. Where it doesn't, the
 //! ranks all stop in the same places, and [`waits`] has who is waiting for whom there.
 
 mod cycle;
 mod dependencies;
-mod events;
+mod milestones;
 mod progress;
 mod root;
 mod roots;
@@ -16,19 +16,19 @@ use std::cell::LazyCell;
 
 use super::Checker;
 use dependencies::Dependencies;
-use events::{Assumptions, Events};
+use milestones::{Assumptions, Milestones};
 use progress::Progress;
 pub use root::{Deadlock, HiddenBy, Hold, Hop, Meeting, Root};
 
 pub(super) fn finishes(checker: Checker<'_>) -> bool {
     let dependencies = Dependencies::new(checker);
-    Progress::of(Events::new(checker, &dependencies, Assumptions::worst(checker.matching)))
+    Progress::of(Milestones::new(checker, &dependencies, Assumptions::worst(checker.matching)))
         .finishes()
 }
 
 pub(super) fn deadlocks(checker: Checker<'_>) -> Vec<Deadlock> {
     let dependencies = Dependencies::new(checker);
-    let run = |assumptions| Progress::of(Events::new(checker, &dependencies, assumptions));
+    let run = |assumptions| Progress::of(Milestones::new(checker, &dependencies, assumptions));
     let worst = Assumptions::worst(checker.matching);
     let mut deadlocks = roots::find(&run(worst));
 
@@ -56,7 +56,8 @@ pub(super) fn deadlocks(checker: Checker<'_>) -> Vec<Deadlock> {
 pub(super) fn cycles_in_one_order(checker: Checker<'_>) -> impl Iterator<Item = Vec<Hop>> {
     let dependencies = Dependencies::new(checker);
     let assumptions = Assumptions { one_order: true, ..Assumptions::worst(checker.matching) };
-    let deadlocks = roots::find(&Progress::of(Events::new(checker, &dependencies, assumptions)));
+    let deadlocks =
+        roots::find(&Progress::of(Milestones::new(checker, &dependencies, assumptions)));
     deadlocks.into_iter().filter_map(|deadlock| match deadlock.root {
         Root::Cycle(hops) => Some(hops),
         _ => None,

@@ -1,11 +1,11 @@
-//! Which events ever happen.
+//! Which milestones ever happen.
 
 use p2pfuzz_schedule::plan::PostId;
 
-use super::events::{Event, Events};
+use super::milestones::{Milestone, Milestones};
 
 /// The walk starts from this many posts of each rank in turn. That keeps all ranks at about the
-/// same place in their lists, so that the events being visited fit in the CPU's caches.
+/// same place in their lists, so that the milestones being visited fit in the CPU's caches.
 const POSTS_IN_A_TURN: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,20 +19,21 @@ enum State {
 
 /// How far a plan gets.
 pub(super) struct Progress<'a> {
-    pub events: Events<'a>,
-    /// By [`Events::index`].
+    pub milestones: Milestones<'a>,
+    /// By [`Milestones::index`].
     states: Vec<State>,
     is_any_stuck: bool,
 }
 
 impl<'a> Progress<'a> {
     /// One depth-first walk, which looks at each need at most twice.
-    pub fn of(events: Events<'a>) -> Self {
-        let mut states = vec![State::Unseen; events.count()];
-        states[events.index(Event::Never)] = State::Stuck;
-        let mut progress = Self { events, states, is_any_stuck: false };
+    pub fn of(milestones: Milestones<'a>) -> Self {
+        let mut states = vec![State::Unseen; milestones.count()];
+        states[milestones.index(Milestone::Never)] = State::Stuck;
+        let mut progress = Self { milestones, states, is_any_stuck: false };
         let mut stack = Vec::with_capacity(64);
-        let mut ranks: Vec<_> = events.checker.plan.ranks.iter().map(|r| r.posts.iter()).collect();
+        let mut ranks: Vec<_> =
+            milestones.checker.plan.ranks.iter().map(|r| r.posts.iter()).collect();
         while !ranks.is_empty() {
             ranks.retain_mut(|posts| {
                 posts.take(POSTS_IN_A_TURN).for_each(|post| progress.walk(post, &mut stack));
@@ -42,27 +43,27 @@ impl<'a> Progress<'a> {
         progress
     }
 
-    fn walk(&mut self, post: PostId, stack: &mut Vec<Event>) {
-        stack.push(Event::Done(post));
-        while let Some(&event) = stack.last() {
-            if self.settle(event, stack) {
+    fn walk(&mut self, post: PostId, stack: &mut Vec<Milestone>) {
+        stack.push(Milestone::Done(post));
+        while let Some(&milestone) = stack.last() {
+            if self.settle(milestone, stack) {
                 stack.pop();
             }
         }
     }
 
-    /// Decides `event` if it can, or else pushes the needs that must be decided first.
+    /// Decides `milestone` if it can, or else pushes the needs that must be decided first.
     #[inline]
-    fn settle(&mut self, event: Event, stack: &mut Vec<Event>) -> bool {
-        let Self { events, states, is_any_stuck } = self;
-        let (index, depth) = (events.index(event), stack.len());
+    fn settle(&mut self, milestone: Milestone, stack: &mut Vec<Milestone>) -> bool {
+        let Self { milestones, states, is_any_stuck } = self;
+        let (index, depth) = (milestones.index(milestone), stack.len());
         let mut outcome = State::Happens;
         match std::mem::replace(&mut states[index], State::Open) {
             decided @ (State::Happens | State::Stuck) => outcome = decided,
             // Its needs have all been decided by now, and none can be stuck.
             State::Open if !*is_any_stuck => {}
-            State::Unseen | State::Open => events.needs(event, &mut |need, _| {
-                match states[events.index(need)] {
+            State::Unseen | State::Open => milestones.needs(milestone, &mut |need, _| {
+                match states[milestones.index(need)] {
                     State::Unseen => stack.push(need),
                     State::Open | State::Stuck => (outcome, *is_any_stuck) = (State::Stuck, true),
                     State::Happens => {}
@@ -78,8 +79,8 @@ impl<'a> Progress<'a> {
     }
 
     /// Only meaningful for the `Done` of a post, and for what that needs, directly or not.
-    pub fn happens(&self, event: Event) -> bool {
-        self.states[self.events.index(event)] == State::Happens
+    pub fn happens(&self, milestone: Milestone) -> bool {
+        self.states[self.milestones.index(milestone)] == State::Happens
     }
 
     pub fn finishes(&self) -> bool {
@@ -88,7 +89,9 @@ impl<'a> Progress<'a> {
 
     /// By rank: whether it finishes.
     pub fn finishers(&self) -> Vec<bool> {
-        let ranks = self.events.checker.plan.ranks.iter();
-        ranks.map(|rank| rank.posts.iter().all(|post| self.happens(Event::Done(post)))).collect()
+        let ranks = self.milestones.checker.plan.ranks.iter();
+        ranks
+            .map(|rank| rank.posts.iter().all(|post| self.happens(Milestone::Done(post))))
+            .collect()
     }
 }

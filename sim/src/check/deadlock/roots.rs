@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cycle::CycleSearch;
 use super::dependencies::Rendezvous;
-use super::events::{Event, Why};
+use super::milestones::{Milestone, Why};
 use super::progress::Progress;
 use super::waits::{NEVER, Node, Waits};
 use super::{Deadlock, Meeting, Root};
@@ -19,7 +19,7 @@ pub(super) fn find(progress: &Progress<'_>) -> Vec<Deadlock> {
     if progress.finishes() {
         return Vec::new();
     }
-    let plan = progress.events.checker.plan;
+    let plan = progress.milestones.checker.plan;
     let waits = Waits::new(progress);
     let mut roots = Roots::new(progress);
     let causes = roots.trace(&waits);
@@ -52,7 +52,7 @@ struct Roots<'a> {
 
 impl<'a> Roots<'a> {
     fn new(progress: &'a Progress<'a>) -> Self {
-        let Checker { plan, matching, .. } = progress.events.checker;
+        let Checker { plan, matching, .. } = progress.milestones.checker;
         let mut unmatched: FxHashMap<_, VecDeque<_>> = FxHashMap::default();
         for id in
             plan.posts.iter().flat_map(Post::transfers).filter(|&op| matching.partner(op).is_none())
@@ -65,7 +65,7 @@ impl<'a> Roots<'a> {
 
     /// Finds the roots. Gives, by node, the index of one that it is part of or stuck behind.
     fn trace(&mut self, waits: &Waits) -> Vec<usize> {
-        let mut search = CycleSearch::new(self.progress.events, waits);
+        let mut search = CycleSearch::new(self.progress.milestones, waits);
         let mut causes = vec![0; waits.len()];
         waits.for_each_component(|component: &[Node]| {
             let edges = || component.iter().flat_map(|&node| waits.edges(node));
@@ -90,7 +90,7 @@ impl<'a> Roots<'a> {
         match why {
             Why::Message(op) => Some(self.no_partner(op)),
             Why::Lacking(id) => {
-                self.lacking(&self.progress.events.dependencies.rendezvous[id.index()])
+                self.lacking(&self.progress.milestones.dependencies.rendezvous[id.index()])
             }
             _ => None,
         }
@@ -100,7 +100,7 @@ impl<'a> Roots<'a> {
         if let Some(&index) = self.reported.get(&id) {
             return index;
         }
-        let op = &self.progress.events.checker.plan[id];
+        let op = &self.progress.milestones.checker.plan[id];
         let near_miss = (self.unmatched.get_mut(&(op.peer, op.rank, op.direction.opposite())))
             .and_then(|ops| {
                 std::iter::from_fn(|| ops.pop_front()).find(|op| !self.reported.contains_key(op))
@@ -112,7 +112,7 @@ impl<'a> Roots<'a> {
 
     /// The root of a rendezvous that lacks a member. If some op in it has no partner, that is the root.
     fn lacking(&mut self, &Rendezvous { meeting, ref posts, .. }: &Rendezvous) -> Option<usize> {
-        let Checker { plan, matching, .. } = self.progress.events.checker;
+        let Checker { plan, matching, .. } = self.progress.milestones.checker;
         let is_absent = |rank| posts.binary_search_by_key(&rank, |&post| plan[post].rank).is_err();
         let mut channels_seen = FxHashSet::default();
         let mut cause = None;
@@ -133,6 +133,6 @@ impl<'a> Roots<'a> {
     }
 
     fn first_to_wait(&self, posts: &[PostId], meeting: Meeting) -> Option<PostId> {
-        posts.iter().copied().find(|&post| self.progress.happens(Event::arrival(post, meeting)))
+        posts.iter().copied().find(|&post| self.progress.happens(Milestone::arrival(post, meeting)))
     }
 }

@@ -1,19 +1,19 @@
 //! Who is waiting for whom, once nothing more can happen.
 //!
-//! This is a small part of the graph of events. A host stands at one step, and an op waits for
+//! This is a small part of the graph of milestones. A host stands at one step, and an op waits for
 //! its other end only once it has itself started. So every cycle here is one that a debugger
 //! would find, and a fault further down a rank's list doesn't show.
 
 use p2pfuzz_schedule::plan::PostId;
 use rustc_hash::FxHashMap;
 
-use super::events::{Event, Why};
+use super::milestones::{Milestone, Why};
 use super::progress::Progress;
 
-/// An event that something waits for, and that never happens.
+/// A milestone that something waits for, and that never happens.
 pub(super) type Node = u32;
 
-/// The node of [`Event::Never`].
+/// The node of [`Milestone::Never`].
 pub(super) const NEVER: Node = 0;
 
 #[derive(Clone, Copy)]
@@ -32,23 +32,23 @@ pub(super) struct Waits {
 
 impl Waits {
     pub fn new(progress: &Progress<'_>) -> Self {
-        let mut events = vec![Event::Never];
-        let mut nodes = FxHashMap::from_iter([(Event::Never, NEVER)]);
-        let mut node_of = |event, events: &mut Vec<Event>| {
-            *nodes.entry(event).or_insert_with(|| {
-                events.push(event);
-                events.len() as Node - 1
+        let mut milestones = vec![Milestone::Never];
+        let mut nodes = FxHashMap::from_iter([(Milestone::Never, NEVER)]);
+        let mut node_of = |milestone, milestones: &mut Vec<Milestone>| {
+            *nodes.entry(milestone).or_insert_with(|| {
+                milestones.push(milestone);
+                milestones.len() as Node - 1
             })
         };
-        let posts = progress.events.checker.plan.post_ids().iter();
+        let posts = progress.milestones.checker.plan.post_ids().iter();
         let waiters = posts
-            .filter_map(|post| Some((post, node_of(waits_for(progress, post)?, &mut events))))
+            .filter_map(|post| Some((post, node_of(waits_for(progress, post)?, &mut milestones))))
             .collect();
         let (mut edges, mut edge_starts) = (Vec::new(), vec![0]);
-        while let Some(&event) = events.get(edge_starts.len() - 1) {
-            progress.events.needs(event, &mut |need, why| {
+        while let Some(&milestone) = milestones.get(edge_starts.len() - 1) {
+            progress.milestones.needs(milestone, &mut |need, why| {
                 if !progress.happens(need) {
-                    edges.push(Edge { to: node_of(need, &mut events), why });
+                    edges.push(Edge { to: node_of(need, &mut milestones), why });
                 }
                 progress.happens(need)
             });
@@ -104,11 +104,11 @@ impl Waits {
     }
 }
 
-/// The event that `post` is stuck on, if its own rank has done its part and it waits for others.
-fn waits_for(progress: &Progress<'_>, post: PostId) -> Option<Event> {
+/// The milestone that `post` is stuck on, if its own rank has done its part and it waits for others.
+fn waits_for(progress: &Progress<'_>, post: PostId) -> Option<Milestone> {
     let stages = [
-        (Event::Reached(post), progress.events.posted(post)),
-        (Event::Started(post), Event::Done(post)),
+        (Milestone::Reached(post), progress.milestones.posted(post)),
+        (Milestone::Started(post), Milestone::Done(post)),
     ];
     let stuck =
         stages.into_iter().find(|&(from, to)| progress.happens(from) && !progress.happens(to));

@@ -87,8 +87,8 @@ fn contended_uses(
     let first = rank.slots.start().index();
     slots.clear();
     for id in rank.slots {
-        // An empty buffer has no fill to come between its uses and those of the storage's last owner.
-        let earlier = plan[id].replaces.filter(|_| plan[id].is_empty && rank.streams > 1);
+        // An `empty` buffer isn't filled, so its uses can race with the storage's previous owner's.
+        let earlier = plan[id].replaces.filter(|_| plan[id].is_unfilled && rank.streams > 1);
         let storage = earlier.map_or(id, |it| slots[it.index() - first].storage);
         slots.push(SlotUse { storage, reads_end: None, writes_end: None, is_contended: false });
     }

@@ -73,7 +73,7 @@ impl Follower<'_> {
     }
 
     pub(super) fn is_for_any_stream(&self, slot: SlotId) -> bool {
-        self.plan[slot].is_empty && self.plan.ranks[self.rank as usize].streams > 1
+        self.plan[slot].is_unfilled && self.plan.ranks[self.rank as usize].streams > 1
     }
 
     /// A statement on `len` bytes of the allocation of `slot`, from byte `offset` on.

@@ -1,4 +1,4 @@
-//! The rules of execution: what each event needs before it can happen.
+//! The rules of execution: what each milestone needs before it can happen.
 
 use p2pfuzz_schedule::Direction;
 use p2pfuzz_schedule::plan::{OpId, PostId, StepId, StepKind};
@@ -10,7 +10,7 @@ use crate::check::Checker;
 
 /// Something that happens at most once in a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Event {
+pub(super) enum Milestone {
     /// The host has come to the post.
     Reached(PostId),
     /// The post's set-up is over.
@@ -30,16 +30,16 @@ pub(super) enum Event {
     Never,
 }
 
-impl Event {
-    /// The event with which `post` comes to a rendezvous.
+impl Milestone {
+    /// The milestone with which `post` comes to a rendezvous.
     pub fn arrival(post: PostId, meeting: Meeting) -> Self {
         if meeting == Meeting::Collective { Self::Started(post) } else { Self::Reached(post) }
     }
 }
 
-const EVENTS_OF_A_POST: usize = 6;
+const MILESTONES_OF_A_POST: usize = 6;
 
-/// Why one event needs another. Each edge of the graph has one.
+/// Why one milestone needs another. Each edge of the graph has one.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Why {
     /// It is an earlier stage of the same thing.
@@ -81,22 +81,22 @@ impl Assumptions {
     }
 }
 
-/// Is called with each event that another needs. It returns false to skip the needs that only arise
-/// once that event has happened.
-pub(super) trait Need: FnMut(Event, Why) -> bool {}
+/// Is called with each milestone that another needs. It returns false to skip the needs that only arise
+/// once that milestone has happened.
+pub(super) trait Need: FnMut(Milestone, Why) -> bool {}
 
-impl<F: FnMut(Event, Why) -> bool> Need for F {}
+impl<F: FnMut(Milestone, Why) -> bool> Need for F {}
 
-/// The graph of a plan's events. Its edges are worked out when asked for, and never stored.
+/// The graph of a plan's milestones. Its edges are worked out when asked for, and never stored.
 #[derive(Clone, Copy)]
-pub(super) struct Events<'a> {
+pub(super) struct Milestones<'a> {
     pub checker: Checker<'a>,
     pub dependencies: &'a Dependencies,
     assumptions: Assumptions,
     all_posts_block: bool,
 }
 
-impl<'a> Events<'a> {
+impl<'a> Milestones<'a> {
     pub fn new(
         checker: Checker<'a>,
         dependencies: &'a Dependencies,
@@ -108,62 +108,64 @@ impl<'a> Events<'a> {
     }
 
     pub fn count(&self) -> usize {
-        self.index(Event::Never) + 1
+        self.index(Milestone::Never) + 1
     }
 
-    /// A number below [`Events::count`] that no other event has.
+    /// A number below [`Milestones::count`] that no other milestone has.
     #[inline]
-    pub fn index(&self, event: Event) -> usize {
+    pub fn index(&self, milestone: Milestone) -> usize {
         let Dependencies { steps, posts, rounds, rendezvous, .. } = self.dependencies;
-        let of_posts = posts.len() * EVENTS_OF_A_POST;
-        match event {
-            Event::Reached(post) => post.index() * EVENTS_OF_A_POST,
-            Event::SetUp(post) => post.index() * EVENTS_OF_A_POST + 1,
-            Event::Streamed(post) => post.index() * EVENTS_OF_A_POST + 2,
-            Event::Started(post) => post.index() * EVENTS_OF_A_POST + 3,
-            Event::Done(post) => post.index() * EVENTS_OF_A_POST + 4,
-            Event::Drained(post) => post.index() * EVENTS_OF_A_POST + 5,
-            Event::Round(round) => of_posts + round as usize,
-            Event::Met(id) => of_posts + rounds.len() + id.index(),
-            Event::Passed(step) => of_posts + rounds.len() + rendezvous.len() + step.index(),
-            Event::Never => of_posts + rounds.len() + rendezvous.len() + steps.len(),
+        let of_posts = posts.len() * MILESTONES_OF_A_POST;
+        match milestone {
+            Milestone::Reached(post) => post.index() * MILESTONES_OF_A_POST,
+            Milestone::SetUp(post) => post.index() * MILESTONES_OF_A_POST + 1,
+            Milestone::Streamed(post) => post.index() * MILESTONES_OF_A_POST + 2,
+            Milestone::Started(post) => post.index() * MILESTONES_OF_A_POST + 3,
+            Milestone::Done(post) => post.index() * MILESTONES_OF_A_POST + 4,
+            Milestone::Drained(post) => post.index() * MILESTONES_OF_A_POST + 5,
+            Milestone::Round(round) => of_posts + round as usize,
+            Milestone::Met(id) => of_posts + rounds.len() + id.index(),
+            Milestone::Passed(step) => of_posts + rounds.len() + rendezvous.len() + step.index(),
+            Milestone::Never => of_posts + rounds.len() + rendezvous.len() + steps.len(),
         }
     }
 
-    /// Tells `need` what `event` needs.
+    /// Tells `need` what `milestone` needs.
     #[inline]
-    pub fn needs(&self, event: Event, need: &mut impl Need) {
-        match event {
-            Event::Reached(post) => self.reached(post, need),
-            Event::SetUp(post) => self.set_up(post, need),
-            Event::Streamed(post) => self.streamed(post, need),
-            Event::Passed(step) => self.passed(step, need),
-            Event::Started(post) => self.started(post, need),
-            Event::Done(post) => self.done(post, need),
-            Event::Drained(post) => {
-                if self.before(post).is_none_or(|before| need(Event::Drained(before), Why::Stage))
+    pub fn needs(&self, milestone: Milestone, need: &mut impl Need) {
+        match milestone {
+            Milestone::Reached(post) => self.reached(post, need),
+            Milestone::SetUp(post) => self.set_up(post, need),
+            Milestone::Streamed(post) => self.streamed(post, need),
+            Milestone::Passed(step) => self.passed(step, need),
+            Milestone::Started(post) => self.started(post, need),
+            Milestone::Done(post) => self.done(post, need),
+            Milestone::Drained(post) => {
+                if self
+                    .before(post)
+                    .is_none_or(|before| need(Milestone::Drained(before), Why::Stage))
                     && self.checker.profile_of(post).sync_completes
                 {
-                    need(Event::Done(post), Why::Stage);
+                    need(Milestone::Done(post), Why::Stage);
                 }
             }
-            Event::Round(round) => {
+            Milestone::Round(round) => {
                 let round = &self.dependencies.rounds[round as usize];
-                if need(Event::Started(round.post), Why::Stage) {
+                if need(Milestone::Started(round.post), Why::Stage) {
                     round.after.into_iter().flatten().for_each(|op| self.complete(op, need));
                 }
             }
-            Event::Met(id) => self.met(id, need),
-            Event::Never => {}
+            Milestone::Met(id) => self.met(id, need),
+            Milestone::Never => {}
         }
     }
 
-    /// The event after which the host has handed `post` over.
+    /// The milestone after which the host has handed `post` over.
     #[inline]
-    pub fn posted(&self, post: PostId) -> Event {
+    pub fn posted(&self, post: PostId) -> Milestone {
         let dependencies = &self.dependencies.posts[post.index()];
         let has_set_up = dependencies.creation.is_some() || dependencies.connection.is_some();
-        if has_set_up { Event::SetUp(post) } else { Event::Reached(post) }
+        if has_set_up { Milestone::SetUp(post) } else { Milestone::Reached(post) }
     }
 
     fn reached(&self, post: PostId, need: &mut impl Need) {
@@ -173,7 +175,7 @@ impl<'a> Events<'a> {
             return;
         }
         let may_block = self.blocks_host(before) && plan[before].handle.is_some();
-        if may_block && !need(Event::Done(before), Why::Held(Hold::BlockingPost)) {
+        if may_block && !need(Milestone::Done(before), Why::Held(Hold::BlockingPost)) {
             return;
         }
         let blocks = |waited: PostId| {
@@ -181,14 +183,14 @@ impl<'a> Events<'a> {
         };
         self.steps_between(before, post).all(|(step, kind)| match kind {
             StepKind::Wait(waited) if blocks(waited) => {
-                need(Event::Done(waited), Why::Held(Hold::Wait(step)))
+                need(Milestone::Done(waited), Why::Held(Hold::Wait(step)))
             }
             StepKind::Sync if matching.any_profile(|profile| profile.sync_completes) => {
-                need(Event::Drained(before), Why::Held(Hold::Sync(step)))
+                need(Milestone::Drained(before), Why::Held(Hold::Sync(step)))
             }
             _ => match self.dependencies.steps.get(step.index()) {
                 Some(&StepDependencies { awaited: Some(awaited), holds_host: true, .. }) => {
-                    need(Event::Passed(awaited), Why::HostWaits(step))
+                    need(Milestone::Passed(awaited), Why::HostWaits(step))
                 }
                 _ => true,
             },
@@ -203,9 +205,9 @@ impl<'a> Events<'a> {
     fn set_up(&self, post: PostId, need: &mut impl Need) {
         let dependencies = &self.dependencies.posts[post.index()];
         let connection = dependencies.connection.filter(|_| self.assumptions.connecting);
-        if need(Event::Reached(post), Why::Stage) {
+        if need(Milestone::Reached(post), Why::Stage) {
             let mut rendezvous = dependencies.creation.into_iter().chain(connection);
-            rendezvous.all(|id| need(Event::Met(id), Why::Joins(post)));
+            rendezvous.all(|id| need(Milestone::Met(id), Why::Joins(post)));
         }
     }
 
@@ -213,10 +215,10 @@ impl<'a> Events<'a> {
         let StepDependencies { previous_on_stream, awaited, holds_host } =
             self.dependencies.steps[step.index()];
         let mut earlier = previous_on_stream.into_iter().chain(awaited.filter(|_| !holds_host));
-        if earlier.all(|earlier| need(Event::Passed(earlier), Why::Stage))
+        if earlier.all(|earlier| need(Milestone::Passed(earlier), Why::Stage))
             && let StepKind::Wait(waited) = self.checker.plan[step].kind
         {
-            need(Event::Done(waited), Why::Held(Hold::Wait(step)));
+            need(Milestone::Done(waited), Why::Held(Hold::Wait(step)));
         }
     }
 
@@ -224,11 +226,13 @@ impl<'a> Events<'a> {
         if !self.dependencies.steps.is_empty() {
             return self.passed(self.checker.plan[post].step, need);
         }
-        // One stream needs no event for each step: only the waits since the previous post hold it.
+        // One stream needs no milestone for each step: only the waits since the previous post hold it.
         let Some(before) = self.before(post) else { return };
-        if need(Event::Streamed(before), Why::Stage) {
+        if need(Milestone::Streamed(before), Why::Stage) {
             self.steps_between(before, post).all(|(step, kind)| match kind {
-                StepKind::Wait(waited) => need(Event::Done(waited), Why::Held(Hold::Wait(step))),
+                StepKind::Wait(waited) => {
+                    need(Milestone::Done(waited), Why::Held(Hold::Wait(step)))
+                }
                 _ => true,
             });
         }
@@ -240,7 +244,10 @@ impl<'a> Events<'a> {
         if !need(self.posted(post), Why::Held(Hold::SetUp)) || self.all_posts_block {
             return;
         }
-        if profile.gpu && !need(Event::Streamed(post), Why::Stage) {
+        // On a rank with streams, Gloo too follows the stream where it is given a GPU's buffer.
+        let Checker { plan, .. } = self.checker;
+        let follows_stream = profile.gpu || plan.ranks[plan[post].rank as usize].streams > 1;
+        if follows_stream && !need(Milestone::Streamed(post), Why::Stage) {
             return;
         }
         let previous = if self.assumptions.one_order && profile.gpu {
@@ -251,16 +258,16 @@ impl<'a> Events<'a> {
             distance.filter(|_| profile.posts_in_order).map(|back| PostId(post.0 - back.get()))
         };
         if let Some(previous) = previous {
-            need(Event::Done(previous), Why::Held(Hold::Order));
+            need(Milestone::Done(previous), Why::Held(Hold::Order));
         }
     }
 
     fn done(&self, post: PostId, need: &mut impl Need) {
-        if !need(Event::Started(post), Why::Stage) {
+        if !need(Milestone::Started(post), Why::Stage) {
             return;
         }
         if let Some(id) = self.dependencies.posts[post.index()].collective {
-            need(Event::Met(id), Why::Joins(post));
+            need(Milestone::Met(id), Why::Joins(post));
         }
         self.checker.plan[post].transfers().iter().for_each(|op| self.complete(op, need));
     }
@@ -270,13 +277,13 @@ impl<'a> Events<'a> {
     fn complete(&self, op: OpId, need: &mut impl Need) {
         let Checker { plan, matching, .. } = self.checker;
         let start = self.dependencies.starts[op.index()];
-        if matches!(start, Event::Round(_)) && !need(start, Why::Stage) {
+        if matches!(start, Milestone::Round(_)) && !need(start, Why::Stage) {
             return;
         }
         if !(self.assumptions.sends_buffered && plan[op].direction == Direction::Send) {
             let other_end =
                 matching.partner(op).map(|partner| self.dependencies.starts[partner.index()]);
-            need(other_end.unwrap_or(Event::Never), Why::Message(op));
+            need(other_end.unwrap_or(Milestone::Never), Why::Message(op));
         }
     }
 
@@ -284,11 +291,11 @@ impl<'a> Events<'a> {
         let Rendezvous { meeting, ref posts, is_complete } =
             self.dependencies.rendezvous[id.index()];
         if !is_complete {
-            need(Event::Never, Why::Lacking(id));
+            need(Milestone::Never, Why::Lacking(id));
             return;
         }
         for &post in posts {
-            need(Event::arrival(post, meeting), Why::Member(post, meeting));
+            need(Milestone::arrival(post, meeting), Why::Member(post, meeting));
         }
     }
 
