@@ -14,7 +14,7 @@ from torch import Tensor
 
 from . import collectives
 from .link import Link
-from .messages import Collective, Diff, Formula, GuardHit, Op, Run, Step, Trouble, Write
+from .messages import Collective, Diff, Formula, GuardHit, Op, Operand, Run, Step, Trouble, Write
 from .payload import SHORT_BYTES, Payload
 from .streams import HOST, Streams
 from .verify import Guards, Snapshot, Verifier
@@ -149,7 +149,7 @@ class Execution:
         if call is None:
             handle = dist.all_reduce(self._resources.operands[group], group=members, async_op=True)
         else:
-            source, target = (op and self._tensor(op) for op in (call["input"], call["output"]))
+            source, target = (it and self._flat(it) for it in (call["input"], call["output"]))
             handle = collectives.start(call, source, target, members)
         self._handles[post] = [handle]
 
@@ -234,12 +234,15 @@ class Execution:
         buffer = self._buffers[slot]
         return buffer if length == buffer.numel() else buffer[offset : offset + length]
 
-    def _tensor(self, op: Op) -> Tensor:
-        data = self._bytes(op["slot"], op["offset"], op["len"])
-        tensor = data.view(self._resources.dtypes[op["dtype"]])
+    def _flat(self, operand: Operand) -> Tensor:
+        data = self._bytes(operand["slot"], operand["offset"], operand["len"])
+        tensor = data.view(self._resources.dtypes[operand["dtype"]])
         if self._resources.no_floats and tensor.is_floating_point():
             raise Trouble("refused", f"{self._resources.no_floats}\nunset it, or send integers")
-        view = op["view"]
+        return tensor
+
+    def _tensor(self, op: Op) -> Tensor:
+        tensor, view = self._flat(op), op["view"]
         if view is None:
             return tensor
         if self._resources.no_views:

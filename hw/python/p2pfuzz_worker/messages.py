@@ -24,12 +24,15 @@ class View(TypedDict):
     strides: list[int]
 
 
-class Op(TypedDict):
-    send: bool
+class Operand(TypedDict):
     slot: int
     offset: int
     len: int
     dtype: str
+
+
+class Op(Operand):
+    send: bool
     peer: int
     tag: int
     view: View | None
@@ -37,8 +40,8 @@ class Op(TypedDict):
 
 class Collective(TypedDict):
     kind: str
-    input: Op | None
-    output: Op | None
+    input: Operand | None
+    output: Operand | None
     root: int | None
     reduction: str | None
     sending: list[int] | None

@@ -10,7 +10,7 @@ use p2pfuzz_schedule::{
 use super::RELEASE_2022;
 use super::buffers::Buffers;
 use super::posting::datatype;
-use crate::protocol::{self, Op};
+use crate::protocol;
 
 /// How oneCCL turns down an average that none of its GPU kernels takes. Which ones they do depends
 /// on the size, the alignment and the settings.
@@ -94,8 +94,8 @@ impl<'a> Member<'a> {
     /// part. `own` is each member's operand, and `all` the root's long one.
     fn gather_or_scatter(
         &self,
-        own: &Op,
-        all: &Op,
+        own: &protocol::Operand,
+        all: &protocol::Operand,
         root: u32,
         is_gather: bool,
     ) -> Result<Request, Error> {
@@ -114,24 +114,31 @@ impl<'a> Member<'a> {
         Ok(request)
     }
 
-    /// A send or a receive for each member's part of `op`.
-    fn parts(&self, op: &Op, counts: &[u64], send: bool) -> Vec<Transfer<'a>> {
-        let (mut parts, mut offset) = (Vec::new(), op.offset);
+    /// A send or a receive for each member's part of `operand`.
+    fn parts(&self, operand: &protocol::Operand, counts: &[u64], send: bool) -> Vec<Transfer<'a>> {
+        let (mut parts, mut offset) = (Vec::new(), operand.offset);
         for (count, peer) in counts.iter().zip(0..) {
-            let len = count * op.dtype.size();
-            parts.push(self.transfer(op, offset, len, send, peer));
+            let len = count * operand.dtype.size();
+            parts.push(self.transfer(operand, offset, len, send, peer));
             offset += len;
         }
         parts
     }
 
-    fn transfer(&self, op: &Op, offset: u64, len: u64, send: bool, peer: u32) -> Transfer<'a> {
-        let (memory, bytes) = self.buffers.locate(op.slot, offset, len);
-        Transfer { send, memory, bytes, datatype: datatype(op.dtype), peer }
+    fn transfer(
+        &self,
+        operand: &protocol::Operand,
+        offset: u64,
+        len: u64,
+        send: bool,
+        peer: u32,
+    ) -> Transfer<'a> {
+        let (memory, bytes) = self.buffers.locate(operand.slot, offset, len);
+        Transfer { send, memory, bytes, datatype: datatype(operand.dtype), peer }
     }
 
-    fn operand(&self, op: &Op) -> Operand<'a> {
-        let (memory, bytes) = self.buffers.locate(op.slot, op.offset, op.len);
+    fn operand(&self, operand: &protocol::Operand) -> Operand<'a> {
+        let (memory, bytes) = self.buffers.locate(operand.slot, operand.offset, operand.len);
         Operand::new(memory, bytes)
     }
 }

@@ -113,15 +113,15 @@ pub struct Op {
     pub view: Option<View>,
 }
 
-/// A collective with operands. Each operand is flat: a dense view is given as its storage.
+/// A collective with operands.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Collective {
     /// Which collective it is.
     pub kind: CollectiveKind,
     /// Its input, or its one operand if it works in place. Only a scatter's root has one.
-    pub input: Option<Op>,
+    pub input: Option<Operand>,
     /// Its output, unless it works in place. Only a gather's root has one.
-    pub output: Option<Op>,
+    pub output: Option<Operand>,
     /// The global rank of its root.
     pub root: Option<Rank>,
     /// The number that the group gives the root.
@@ -132,6 +132,16 @@ pub struct Collective {
     pub sending: Option<Vec<u64>>,
     /// Those that it receives from each. All members have both lists, or neither.
     pub receiving: Option<Vec<u64>>,
+}
+
+/// A tensor that a collective is given. A dense view is given as its storage.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Operand {
+    pub slot: SlotId,
+    pub offset: u64,
+    pub len: u64,
+    pub dtype: Dtype,
 }
 
 /// The shape and strides of an op, in elements.
@@ -211,10 +221,8 @@ fn op(plan: &Plan, op: &plan::Op) -> Op {
 impl Collective {
     fn new(plan: &Plan, call: &plan::CollectiveCall) -> Self {
         let flat = |id: OperandId| {
-            let plan::Operand { extent: Extent { slot, offset, len }, is_written, .. } = plan[id];
-            let (peer, group_peer) = (plan[call.post].rank, call.group_rank);
-            let (send, dtype) = (!is_written, call.dtype);
-            Op { send, slot, offset, len, dtype, peer, group_peer, tag: 0, view: None }
+            let Extent { slot, offset, len } = plan[id].extent;
+            Operand { slot, offset, len, dtype: call.dtype }
         };
         let operand = |operands: Ids<OperandId>| operands.iter().next().map(flat);
         let members = || 0..call.members;
