@@ -65,8 +65,8 @@ fn sound_on(profile: &str) -> BTreeMap<String, serde_json::Value> {
 fn assert_conforms(profile: &str, backend: &[&str], repeat: &str, known: &[KnownDefect]) {
     let mut expected = BTreeMap::new();
     let mut met = 0;
-    // Gloo and host memory have no queues.
-    let has_streams = !backend.contains(&"torch:gloo") && !backend.contains(&"host");
+    // Host memory has no queues.
+    let has_streams = Profile::named(profile).unwrap().gpu && !backend.contains(&"host");
     for (file, checked) in sound_on(profile) {
         // No backend mixes profiles.
         if lower(&file).posts.iter().filter_map(|post| post.profile).any(|it| it.name() != profile)

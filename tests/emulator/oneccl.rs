@@ -101,3 +101,15 @@ fn the_size_overflow_shows_in_a_program_of_its_own() {
         .exits(1)
         .prints("FAIL: sent 1 and 1 at the ends, got 1 and -1");
 }
+
+#[test]
+#[ignore = "needs oneCCL: just hw-setup"]
+fn streams_keep_their_order_and_a_missing_wait_shows() {
+    const STREAMS: &str = "examples/conformance/streams-and-events.p2p";
+    for as_torch in [&[][..], &["--as-torch"]] {
+        run(&release_16(), STREAMS).args(as_torch).args(["--repeat", "3"]).run().exits(0);
+    }
+    let (dir, text) = (tempdir().unwrap(), fs::read_to_string(root().join(STREAMS)).unwrap());
+    let unordered = write_file(&dir, "unordered.p2p", text.replace("wait_event filled;", ""));
+    assert!(failures(run(&release_16(), unordered).args(["--force", "--as-torch"])) > 0);
+}

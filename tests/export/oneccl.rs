@@ -79,6 +79,7 @@ fn the_conformance_suite_passes() {
         let has_batch = case.plan.posts.iter().any(|post| post.kind == PostKind::Batch);
         let is_grouped = has_batch || case.name.contains("gather-and-scatter");
         let device = if is_grouped { "host" } else { device };
+        let device = if case.plan.has_streams() { "cpu" } else { device };
         let device: &[&str] = if device == "gpu" { &[] } else { &["--device", device] };
         export(&case.text, &[&["--to", "oneccl", "--profile", profile.name], device].concat())
     });

@@ -37,6 +37,8 @@ fn run_all(programs: &[(String, u32)]) -> Finished {
 fn the_conformance_suite_passes() {
     let mut suite = conformance(Profile::GLOO);
     suite.retain(|document| !trips(document, Profile::GLOO, "gloo-second-wait"));
+    // Gloo has no streams.
+    suite.retain(|document| !document.plan.has_streams());
     let programs: Vec<_> =
         suite.iter().map(|case| (program(&case.text), case.plan.world.ranks)).collect();
     let run = run_all(&programs);
