@@ -27,13 +27,17 @@ enum Kind {
 }
 
 /// Any effect, under one to three conditions of different kinds. Nothing may be able to trip it.
+/// Streams are left out, since the model of true minima has none.
 pub fn fault(random: &mut impl Rng) -> Fault {
-    let flags = Flag::ALL.iter().map(|&flag| (Kind::Flag(flag), 1));
+    let flags =
+        Flag::ALL.iter().filter(|flag| !flag.needs_streams()).map(|&flag| (Kind::Flag(flag), 1));
     // There are fewer quantities than flags, and more ways to get each wrong.
     let quantities = Quantity::ALL.iter().map(|&quantity| (Kind::Quantity(quantity), 2));
     let kinds: Vec<_> =
         flags.chain(quantities).chain([(Kind::Dtype, 2), (Kind::Chance, 2)]).collect();
-    let effect = pick(Effect::ALL, random);
+    let effects: Vec<_> =
+        Effect::ALL.iter().copied().filter(|&it| it != Effect::SkipWait).collect();
+    let effect = pick(&effects, random);
     let count = random.random_range(1..=3);
     let chosen = kinds.choose_multiple_weighted(random, count, |&(_, weight)| weight);
     let chosen: Vec<_> = chosen.expect("the weights are positive").collect();

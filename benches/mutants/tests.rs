@@ -46,7 +46,7 @@ fn every_flag_and_quantity_is_drawn() {
             _ => condition.to_string(),
         })
         .collect();
-    for flag in Flag::ALL {
+    for flag in Flag::ALL.iter().filter(|flag| !flag.needs_streams()) {
         for end in ["", "send.", "recv."] {
             assert!(names.contains(&format!("{end}{}", flag.name())), "{end}{flag:?}");
         }

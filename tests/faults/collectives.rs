@@ -74,8 +74,8 @@ fn each_effect_shows_its_symptom_in_the_call() {
          h = all_to_all a into x; g = all_to_all b into y; wait h g; write a",
     );
     // One message that holds back others makes no cycle here, and a call isn't done before all its
-    // receives have started.
-    let harmless = [Effect::Serial, Effect::SerialRecv, Effect::EarlySend];
+    // receives have started. Nor is there a stream to wait for.
+    let harmless = [Effect::Serial, Effect::SerialRecv, Effect::EarlySend, Effect::SkipWait];
     for effect in Effect::ALL.iter().filter(|effect| !harmless.contains(effect)) {
         let failures = trial.failures(&[&format!("{effect} if all-to-all, src=0, dst=1")]);
         let shows = |failure: &crate::Failure| {

@@ -72,10 +72,25 @@ fn each_condition_holds_of_the_right_messages() {
         assert_eq!(sizes, expected, "{text}");
         assert_eq!(conditions.to_string(), text);
     }
-    let flags = Flag::ALL.iter().map(|flag| flag.name());
+    let flags = Flag::ALL.iter().filter(|flag| !flag.needs_streams()).map(|flag| flag.name());
     for name in flags.chain(Quantity::ALL.iter().map(|quantity| quantity.name())) {
         assert!(HOLDS_OF.iter().any(|(text, _)| text.contains(name)), "{name} is not tested");
     }
+}
+
+#[test]
+fn the_conditions_on_streams_hold_of_the_right_messages() {
+    let text = "ranks 2
+        rank 0: buf a u8[4]; record e
+          stream s { wait_event e; send a[0..1] to 1; h = send a[0..2] to 1 }; wait h
+          wait_event e; h = send a[0..3] to 1; stream s { wait h }
+        rank 1: buf x u8[4]; recv x[0..1] from 0; recv x[0..2] from 0; recv x[0..3] from 0";
+    let trial = Trial::new(Profile::NCCL, text);
+    let messages = Facts::of(&trial.plan, trial.profile);
+    let holding = Flag::ALL.iter().filter(|flag| flag.needs_streams()).map(|&flag| {
+        Vec::from_iter(messages.iter().filter(|it| it.send_flags.has(flag)).map(|it| it.bytes))
+    });
+    assert_eq!(Vec::from_iter(holding), [vec![1, 2], vec![1], vec![1, 3]]);
 }
 
 #[test]

@@ -26,6 +26,12 @@ fn stage_for(effect: Effect, buffer: &str) -> String {
             "send a to 1; g = send b to 1; h = send c to 1; wait g h",
             "recv a from 0; sleep 10ms; recv b from 0; recv c from 0",
         ),
+        Effect::SkipWait => (
+            &*format!(
+                "send a to 1; buf busy u8[16777216]; buf d {buffer}; stream s {{ wait_stream default; send d to 1 }}"
+            ),
+            "recv a from 0; recv b from 0",
+        ),
         Effect::Late => ("send a to 1; sleep 10ms; send b to 1", "recv a from 0; recv b from 0"),
         Effect::Serial | Effect::SerialRecv => (
             "batch { send a to 1; recv a2 from 1 }; batch { recv c from 1; send b to 1 }",

@@ -16,6 +16,7 @@ mod run;
 mod scripted;
 mod settings;
 mod shrinking;
+mod streams;
 
 use p2pfuzz::Campaign;
 use p2pfuzz::finding::Finding;

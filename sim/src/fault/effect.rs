@@ -15,6 +15,7 @@ pub enum Effect {
     Swap,
     Late,
     EarlySend,
+    SkipWait,
     Serial,
     SerialRecv,
     Hang,
@@ -36,6 +37,7 @@ impl Effect {
         Self::Swap,
         Self::Late,
         Self::EarlySend,
+        Self::SkipWait,
         Self::Serial,
         Self::SerialRecv,
         Self::Hang,
@@ -58,6 +60,7 @@ impl Effect {
         match self {
             Self::Scatter => "garbage",
             Self::Truncate => "truncated",
+            Self::SkipWait => "zeros",
             Self::Stale | Self::Swap | Self::EarlySend => "wrong-message",
             Self::Serial | Self::SerialRecv => "hang",
             _ => self.name(),
@@ -90,6 +93,11 @@ impl Effect {
             Self::EarlySend => (
                 "early-send",
                 "Reports the send done at once, and reads its buffer when the receive starts",
+            ),
+            Self::SkipWait => (
+                "skip-wait",
+                "Starts it without the events and streams that its stream has waited for since its \
+                 previous post",
             ),
             Self::Serial => {
                 ("serial", "Holds back the ops listed after it in its batch, at both ends")

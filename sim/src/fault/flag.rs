@@ -2,7 +2,7 @@
 
 use std::ops::BitOr;
 
-use p2pfuzz_schedule::plan::{OpId, PostKind};
+use p2pfuzz_schedule::plan::{OpId, PostKind, StreamId};
 use p2pfuzz_schedule::{GroupId, Plan};
 
 const ALIGNMENT: u64 = 16;
@@ -29,6 +29,9 @@ pub enum Flag {
     Renumbered,
     Unsynced,
     Busy,
+    SideStream,
+    AfterEvent,
+    SideWait,
 }
 
 impl Flag {
@@ -52,6 +55,9 @@ impl Flag {
         Self::Renumbered,
         Self::Unsynced,
         Self::Busy,
+        Self::SideStream,
+        Self::AfterEvent,
+        Self::SideWait,
     ];
 
     /// The smallest fill that makes a rank [busy](Flag::Busy).
@@ -67,6 +73,11 @@ impl Flag {
         self.words().1
     }
 
+    /// Whether only a schedule with streams can have it.
+    pub fn needs_streams(self) -> bool {
+        matches!(self, Self::SideStream | Self::AfterEvent | Self::SideWait)
+    }
+
     /// Whether it can be seen from the op alone, as [`Flags::plain`] does.
     pub(super) fn is_plain(self) -> bool {
         !matches!(
@@ -78,6 +89,8 @@ impl Flag {
                 | Self::Shared
                 | Self::Unsynced
                 | Self::Busy
+                | Self::AfterEvent
+                | Self::SideWait
         )
     }
 
@@ -109,6 +122,11 @@ impl Flag {
                 ("unsynced", "Its rank has filled or read memory since its last `sync`")
             }
             Self::Busy => ("busy", "That includes 16 MiB or more of another buffer"),
+            Self::SideStream => ("side-stream", "It is posted on a stream other than `default`"),
+            Self::AfterEvent => {
+                ("after-event", "That stream has waited for an event since its previous post")
+            }
+            Self::SideWait => ("side-wait", "It is waited on a stream other than `default`"),
         }
     }
 }
@@ -132,6 +150,7 @@ impl Flags {
             .with(Flag::NotLast, id.0 + 1 < post.transfers().end().0)
             .with(Flag::Reused, slot.replaces.is_some())
             .with(Flag::Strided, op.layout.is_some())
+            .with(Flag::SideStream, plan[post.step].stream != StreamId::DEFAULT)
             .with(Flag::Tagged, op.tag != 0)
             .with(Flag::Specials, slot.write.specials.is_some())
             .with(Flag::Renumbered, op.group_peer != op.peer)

@@ -1,6 +1,8 @@
 //! Works out the facts of every message of a plan, in linear time.
 
-use p2pfuzz_schedule::plan::{OpId, Post, PostId, PostKind, RankPlan, SlotId, StepId, StepKind};
+use p2pfuzz_schedule::plan::{
+    OpId, Post, PostId, PostKind, RankPlan, SlotId, Step, StepId, StepKind, StreamId,
+};
 use p2pfuzz_schedule::{Direction, Plan};
 
 use super::{Facts, Flag, Flags};
@@ -25,6 +27,8 @@ pub struct Survey {
     chunks: Vec<[u32; 2]>,
     flight: Flight,
     queued: Queued,
+    /// By stream: whether it has waited for an event since its last post.
+    after_event: Vec<bool>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +41,8 @@ struct End {
 struct PostUse {
     waits: u32,
     dropped: bool,
+    is_after_event: bool,
+    is_waited_aside: bool,
     /// The step at which it is no longer in flight, and the most ops in flight until then.
     completed: Option<(u32, u32)>,
     /// The rank's previous post on the same communicator.
@@ -166,11 +172,13 @@ impl Survey {
         self.flight.unsynced = rank.posts.start().0;
         let mut posted = self.flight.unsynced;
         self.queued = Queued::default();
+        refill(&mut self.after_event, rank.streams.into(), false);
         for step in rank.steps {
-            if plan[step].kind == StepKind::Sync {
+            let Step { kind, stream, .. } = plan[step];
+            if matches!(kind, StepKind::Sync | StepKind::SyncEvent(_) | StepKind::SyncStream(_)) {
                 self.queued = Queued::default();
             }
-            match plan[step].kind {
+            match kind {
                 StepKind::Alloc(slot) => self.queued.add(slot, plan[slot].bytes),
                 StepKind::Fill(fill) => {
                     let extent = plan[fill].extent;
@@ -180,17 +188,23 @@ impl Survey {
                 StepKind::Read(_) => self.queued.any = true,
                 StepKind::Free(slot) => self.change(slot, step.0),
                 StepKind::Post(post) => {
+                    self.posts[post.index()].is_after_event =
+                        std::mem::take(&mut self.after_event[stream.index()]);
                     self.start_flight(post, plan, matching);
                     self.describe_ops(post, plan, matching);
                     posted = post.0 + 1;
                 }
                 StepKind::Wait(post) => {
                     self.posts[post.index()].waits += 1;
+                    self.posts[post.index()].is_waited_aside |= stream != StreamId::DEFAULT;
                     let mut next = Some(post);
                     while let Some(post) = next.filter(|&post| self.end_flight(post, step.0, plan))
                     {
                         next = self.posts[post.index()].previous;
                     }
+                }
+                StepKind::WaitEvent(_) => {
+                    self.after_event[stream.index()] = stream != StreamId::DEFAULT
                 }
                 StepKind::Drop(post) => self.posts[post.index()].dropped = true,
                 StepKind::Sync if !matching.profile().sync_completes => {}
@@ -200,7 +214,6 @@ impl Survey {
                     }
                 }
                 StepKind::Record(_)
-                | StepKind::WaitEvent(_)
                 | StepKind::WaitStream(_)
                 | StepKind::SyncEvent(_)
                 | StepKind::SyncStream(_)
@@ -291,10 +304,13 @@ impl Survey {
     #[inline]
     fn end(&self, id: OpId, plan: &Plan) -> (Flags, u32, u32) {
         let op = &plan[id];
-        let PostUse { waits, dropped, completed, .. } = self.posts[op.post.index()];
+        let PostUse { waits, dropped, completed, is_after_event, is_waited_aside, .. } =
+            self.posts[op.post.index()];
         let (completed_at, in_flight) = completed.unwrap_or_default();
         let changed = self.slots[op.extent.slot.index()].last_change > completed_at;
         let flags = (self.ends[id.index()].flags)
+            .with(Flag::AfterEvent, is_after_event)
+            .with(Flag::SideWait, is_waited_aside)
             .with(Flag::SecondWait, waits > 1)
             .with(Flag::Dropped, dropped && waits == 0)
             .with(Flag::Overwritten, changed && op.direction == Direction::Send);

@@ -54,6 +54,7 @@ pub(super) struct Data<'a> {
     matching: &'a Matching,
     storage: &'a mut Storage,
     corrupter: Corrupter<'a>,
+    fills_late: bool,
     results: Results<'a>,
     pub diffs: Vec<Diff>,
     pub guard_hits: Vec<GuardHit>,
@@ -74,6 +75,14 @@ impl<'a> Data<'a> {
         if tracks_sends || plan.collectives.iter().any(|call| call.kind.reduces()) {
             link_sends(&mut storage.sends, plan, matching);
         }
+        // With streams, a fault can let a message overtake the first fill of its buffer.
+        let fills_late = tracks_sends && plan.has_streams();
+        for (slot, id) in
+            plan.slots.iter().zip(0..).filter(|(slot, _)| fills_late && !slot.is_unfilled)
+        {
+            let all = Extent { slot: SlotId(id), offset: 0, len: slot.bytes };
+            storage.memory.store(all, Piece::whole(Source::Byte(0), 0, slot.bytes));
+        }
         let corrupter = Corrupter::new(plan, matching);
         let results = Results::new(plan);
         Self {
@@ -81,17 +90,21 @@ impl<'a> Data<'a> {
             matching,
             storage,
             corrupter,
+            fills_late,
             results,
             diffs: Vec::new(),
             guard_hits: Vec::new(),
         }
     }
 
-    /// Every slot already has its first content. This overwrites the freed slot whose storage it
+    /// As a rule, every slot already has its first content. This overwrites the freed slot whose storage it
     /// takes, so that a send which reads that slot too late gets wrong data.
     #[inline]
     pub fn allocate(&mut self, slot: SlotId) {
         let new = &self.plan[slot];
+        if self.fills_late {
+            self.storage.memory.fill(Extent { slot, offset: 0, len: new.bytes }, new.write);
+        }
         if let Some(freed) = new.replaces.filter(|_| !self.storage.sends.is_empty()) {
             let len = new.bytes.min(self.plan[freed].bytes);
             self.storage.memory.fill(Extent { slot: freed, offset: 0, len }, new.write);

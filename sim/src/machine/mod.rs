@@ -120,8 +120,12 @@ impl Backend for Simulator {
         capabilities.simulated = true;
         capabilities.queued = true;
         capabilities.survives_wrong_data = true;
-        capabilities.features =
-            Feature::all().filter(|it| !matches!(it, Feature::GroupProfile(_))).collect();
+        let has = |feature: &Feature| match feature {
+            Feature::GroupProfile(_) => false,
+            Feature::Streams => self.profile.gpu,
+            _ => true,
+        };
+        capabilities.features = Feature::all().filter(has).collect();
         capabilities
     }
 
@@ -144,6 +148,9 @@ impl Backend for Simulator {
         }
         self.state.reset(plan, &self.matching);
         let any_faulty = self.inject(plan);
+        if any_faulty && plan.has_streams() {
+            self.state.skip_waits(plan);
+        }
         self.state.hold_back(plan, &self.matching, any_faulty);
 
         let remembers = self.faults.iter().any(|fault| fault.effect == Effect::Stale);

@@ -1,6 +1,6 @@
 //! How far each rank, post and op of a run has got.
 
-use p2pfuzz_schedule::plan::{OpId, PostId, StepId, StreamId};
+use p2pfuzz_schedule::plan::{OpId, PostId, StepId, StepKind, StreamId};
 use p2pfuzz_schedule::{Plan, Rank, Stop};
 
 use super::holds::Holds;
@@ -171,6 +171,23 @@ impl State {
     pub fn inject(&mut self, message: &Facts, effect: Effect) {
         self.ops[message.send.index()].effects.insert(effect);
         self.ops[message.recv.index()].effects.insert(effect);
+    }
+
+    /// Finds the waits that lead up to a post which skips them, once the faults have been injected.
+    pub fn skip_waits(&mut self, plan: &Plan) {
+        refill(&mut self.skipped, plan.steps.len(), false);
+        for rank in &plan.ranks {
+            // By stream: whether its next post skips them.
+            let mut skips = vec![false; rank.streams.into()];
+            for step in rank.steps.iter().rev() {
+                let skips = &mut skips[plan[step].stream.index()];
+                if let StepKind::Post(post) = plan[step].kind {
+                    let ops = &self.ops[plan[post].ops.indices()];
+                    *skips = ops.iter().any(|op| op.effects.has(Effect::SkipWait));
+                }
+                self.skipped[step.index()] = *skips;
+            }
+        }
     }
 
     /// Orders the ops within each batch, once the faults have been injected.

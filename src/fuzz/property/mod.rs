@@ -73,7 +73,7 @@ pub(crate) enum Frequency {
     Common,
     /// It hides other defects, by ordering the ranks or by failing first.
     Rare,
-    /// It takes milliseconds on a real backend.
+    /// It takes milliseconds on a real backend, or needs something that does.
     Slow,
 }
 

@@ -1,12 +1,12 @@
 //! The properties of a message. To add one, add a row.
 
-use p2pfuzz_schedule::Direction;
+use p2pfuzz_schedule::{Direction, Feature};
 use p2pfuzz_sim::fault::Flag;
 use p2pfuzz_sim::profile::SelfSend;
 
 use super::{Detect, Edit, Frequency, Layout, Role, Row, Scope};
 use crate::fuzz::scenario::{
-    BUSY_BYTES, DIRECTIONS, Delivery, Handle, Script, Storage, Usage, Wait,
+    BUSY_BYTES, DIRECTIONS, Delivery, Handle, PostedOn, Script, Storage, Usage, Wait,
 };
 
 /// What a row is unless it says otherwise.
@@ -212,6 +212,55 @@ pub(super) static TABLE: &[Row] = &[
         ..ROW
     },
     Row {
+        name: "waited on a side stream",
+        need: "its wait on a side stream",
+        workaround: "waited on the default stream",
+        detect: Detect::Flag(Flag::SideWait),
+        force: Edit::End(|usage, _| usage.waited_aside = true),
+        remove: Edit::End(|usage, _| usage.waited_aside = false),
+        ..OF_STREAMS
+    },
+    Row {
+        name: "after a sync of a stream or an event",
+        need: "a host that waits for a stream or an event",
+        workaround: "the side stream ordered by `wait_stream`",
+        detect: Detect::Test(|_, usage| usage.posted_on.is_after_sync()),
+        implies: &[Flag::SideStream],
+        force: Edit::End(|usage, variety| {
+            let ways = [PostedOn::SideAfterStreamSync, PostedOn::SideAfterEventSync];
+            usage.posted_on = ways[usize::from(variety % 2)];
+        }),
+        remove: Edit::End(|usage, _| {
+            if usage.posted_on.is_after_sync() {
+                usage.posted_on = PostedOn::Side;
+            }
+        }),
+        ..OF_STREAMS
+    },
+    Row {
+        name: "after an event",
+        need: "a side stream that waits for an event",
+        workaround: "the side stream ordered by `wait_stream`",
+        detect: Detect::Flag(Flag::AfterEvent),
+        implies: &[Flag::SideStream],
+        force: Edit::End(|usage, _| usage.posted_on = PostedOn::SideAfterEvent),
+        remove: Edit::End(|usage, _| {
+            if usage.posted_on == PostedOn::SideAfterEvent {
+                usage.posted_on = PostedOn::Side;
+            }
+        }),
+        ..OF_STREAMS
+    },
+    Row {
+        name: "posted on a side stream",
+        need: "a post on a side stream",
+        workaround: "posted on the default stream",
+        detect: Detect::Flag(Flag::SideStream),
+        force: Edit::End(|usage, _| usage.posted_on = usage.posted_on.max(PostedOn::Side)),
+        remove: Edit::End(|usage, _| usage.posted_on = PostedOn::Default),
+        ..OF_STREAMS
+    },
+    Row {
         name: "behind earlier work on its device",
         need: "earlier work still queued on the device",
         workaround: "no earlier work on the device",
@@ -301,6 +350,14 @@ pub(super) static TABLE: &[Row] = &[
         ..ROW
     },
 ];
+
+/// Streams are drawn together with slow work, which is what shows a lost dependency.
+const OF_STREAMS: Row = Row {
+    scope: Scope::Post,
+    frequency: Frequency::Slow,
+    allowed: |space| space.features.contains(&Feature::Streams),
+    ..ROW
+};
 
 /// A sleep is never called a need: a slow rank has the same effect.
 const LATE: Row = Row {

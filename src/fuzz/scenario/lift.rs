@@ -3,13 +3,15 @@
 //! Posts, waits and messages carry over exactly. Which ops share which memory carries over only
 //! roughly, so a scenario lifted from a failing schedule has to be run to see if it still fails.
 
-use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, SlotId, StepKind};
+use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, SlotId, StepKind, StreamId};
 use p2pfuzz_schedule::{Direction, Plan};
 use p2pfuzz_sim::fault::Flag;
 use p2pfuzz_sim::{Matching, Profile};
 
 use super::render::ALIGNMENT;
-use super::{Call, End, Handle, Item, Message, MessageId, PostKey, Scenario, Storage, Usage};
+use super::{
+    Call, End, Handle, Item, Message, MessageId, PostKey, PostedOn, Scenario, Storage, Usage,
+};
 
 impl Scenario {
     /// Ops with no partner are left out, and a collective that no [`Call`] expresses becomes bare.
@@ -77,6 +79,10 @@ impl Lifter<'_> {
             match plan[step].kind {
                 StepKind::Post(post) => {
                     posts.push((program.len(), false));
+                    self.pending.posted_on = match plan[step].stream {
+                        StreamId::DEFAULT => PostedOn::Default,
+                        _ => self.pending.posted_on.max(PostedOn::Side),
+                    };
                     self.lift_post(post, key(post), &mut program);
                 }
                 kind @ (StepKind::Wait(post) | StepKind::Drop(post)) => {
@@ -89,6 +95,7 @@ impl Lifter<'_> {
                     };
                     if let Some(end) = program.get_mut(*start).and_then(Item::end_mut) {
                         end.usage.handle = handle;
+                        end.usage.waited_aside |= plan[step].stream != StreamId::DEFAULT;
                     }
                     if !std::mem::replace(is_handled, true) {
                         program.push(Item::Wait(key(post)));
@@ -106,11 +113,13 @@ impl Lifter<'_> {
                     self.edit_last_user(slot, &mut program, |it| it.overwrite = true);
                 }
                 StepKind::Alloc(slot) => self.note_fill(slot, plan[slot].bytes, &program),
-                StepKind::Sync | StepKind::SyncEvent(_) | StepKind::SyncStream(_) => {
-                    self.pending.synced = true
-                }
+                StepKind::Sync => self.pending.synced = true,
                 StepKind::Sleep(_) => self.pending.late = true,
-                StepKind::Record(_) | StepKind::WaitEvent(_) | StepKind::WaitStream(_) => {}
+                StepKind::Record(_) => {}
+                StepKind::WaitStream(_) => self.pending.posted_on = PostedOn::Side,
+                StepKind::WaitEvent(_) => self.pending.posted_on = PostedOn::SideAfterEvent,
+                StepKind::SyncStream(_) => self.pending.posted_on = PostedOn::SideAfterStreamSync,
+                StepKind::SyncEvent(_) => self.pending.posted_on = PostedOn::SideAfterEventSync,
                 StepKind::Finish => break,
             }
         }

@@ -12,6 +12,7 @@ mod lift;
 mod present;
 mod render;
 mod script;
+mod streams;
 
 use p2pfuzz_schedule::payload::GUARD_BYTES;
 use p2pfuzz_schedule::{Direction, Dtype, GroupId, Rank, Schedule, World};
@@ -20,6 +21,7 @@ use p2pfuzz_sim::fault::Flag;
 pub(crate) use call::{Call, Splits};
 pub(crate) use render::Renderer;
 pub(crate) use script::{Delivery, Line, Op, Script, Side, Wait};
+pub(crate) use streams::PostedOn;
 
 /// The size of the buffer whose fill keeps a rank's device busy.
 pub(crate) const BUSY_BYTES: u64 = 2 * Flag::BUSY_BYTES;
@@ -103,6 +105,9 @@ pub(crate) struct Usage {
     pub busy: bool,
     /// The rank sleeps before the post.
     pub late: bool,
+    pub posted_on: PostedOn,
+    /// The wait, and what follows it at once, are on a side stream. Ignored for a dropped handle.
+    pub waited_aside: bool,
 }
 
 /// What becomes of a post's handle.

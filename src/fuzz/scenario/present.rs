@@ -38,7 +38,7 @@ fn fold_immediate_waits(statements: &mut Vec<Statement>) {
     }
     statements.dedup_by(|next, post| match (&next.action, post.action.handle_mut()) {
         (Action::Wait(waited), Some(handle))
-            if *handle == Some(*waited) && mentions[waited] == 1 =>
+            if *handle == Some(*waited) && mentions[waited] == 1 && post.stream == next.stream =>
         {
             *handle = None;
             true

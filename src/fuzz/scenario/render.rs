@@ -3,11 +3,14 @@
 use std::ops::Range;
 
 use p2pfuzz_schedule::{
-    Action, Buffer, Direction, Dtype, Group, Member, Name, Part, Rank, Ref, Schedule, Statement,
-    Transfer, View,
+    Action, Buffer, Direction, Dtype, Group, Member, Name, Names, Part, Rank, Ref, Schedule,
+    Statement, Transfer, View,
 };
 
-use super::{BUSY_BYTES, Call, End, Handle, Item, PostKey, Scenario, Storage, Usage, is_busy};
+use super::streams::SideStreams;
+use super::{
+    BUSY_BYTES, Call, End, Handle, Item, PostKey, PostedOn, Scenario, Storage, Usage, is_busy,
+};
 
 /// How many ends back to look for a buffer to share or to free.
 const RECENT_ENDS: usize = 8;
@@ -77,6 +80,7 @@ impl Renderer {
                 state: self,
                 scenario,
                 out,
+                names: &mut schedule.names,
                 allocates_late,
                 has_busy_buffer,
                 synced_until,
@@ -90,6 +94,7 @@ struct RankRenderer<'a> {
     state: &'a mut Renderer,
     scenario: &'a Scenario,
     out: &'a mut Vec<Statement>,
+    names: &'a mut Names,
     allocates_late: bool,
     has_busy_buffer: bool,
     /// No fill before this statement is still queued.
@@ -169,7 +174,10 @@ impl RankRenderer<'_> {
         } else {
             Action::Single { handle, transfer: self.transfer(start) }
         };
-        self.emit(action);
+        match usage.posted_on {
+            PostedOn::Default => self.emit(action),
+            side => SideStreams { out: self.out, names: self.names }.post(action, side),
+        }
         for index in ends.clone() {
             let End { direction, usage, .. } = self.state.placed[index].end;
             if direction == Direction::Send && usage.read {
@@ -214,6 +222,7 @@ impl RankRenderer<'_> {
     fn wait(&mut self, post: PostKey) {
         let ends = std::mem::take(&mut self.state.in_flight[post as usize]);
         let usage = post_usage(self.state.placed[ends.clone()].iter().map(|placed| &placed.end));
+        let first_statement = self.out.len();
         if usage.handle == Handle::Dropped {
             self.emit(Action::Drop(Name::numbered(post)));
             if !usage.overwrite {
@@ -244,6 +253,9 @@ impl RankRenderer<'_> {
             if usage.overwrite && self.state.buffers[buffer].ops_in_flight == 0 {
                 self.emit(Action::Write(self.elements(index)));
             }
+        }
+        if usage.waited_aside && usage.handle != Handle::Dropped {
+            SideStreams { out: self.out, names: self.names }.move_wait(first_statement);
         }
     }
 
@@ -403,6 +415,8 @@ fn post_usage<'a>(ends: impl Iterator<Item = &'a End>) -> Usage {
         post.synced |= usage.synced;
         post.busy |= usage.busy;
         post.late |= usage.late;
+        post.posted_on = post.posted_on.max(usage.posted_on);
+        post.waited_aside |= usage.waited_aside;
     }
     post
 }

@@ -3,7 +3,7 @@
 use p2pfuzz_schedule::{Dtype, Rank};
 use rustc_hash::FxHashSet;
 
-use crate::fuzz::scenario::{Delivery, Line, Op, Script, Storage};
+use crate::fuzz::scenario::{Delivery, Line, Op, PostedOn, Script, Storage};
 
 /// Compared field by field. Each number counts every copy of a line.
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,7 +80,11 @@ fn details(Delivery { message, sides, .. }: &Delivery) -> u64 {
     let of_sides = sides.iter().map(|side| side.usage).flat_map(|it| {
         let is_waited_once = it.handle == Default::default();
         let is_fresh = it.storage == Storage::Fresh;
+        let of_streams =
+            [it.posted_on > PostedOn::Default, it.posted_on > PostedOn::Side, it.waited_aside];
         [!is_fresh, !is_waited_once, it.lead != 0, it.specials, it.read, it.overwrite, it.synced]
+            .into_iter()
+            .chain(of_streams)
     });
     of_message.into_iter().chain(of_sides).map(u64::from).sum()
 }
