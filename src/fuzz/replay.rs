@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, fmt};
 
-use p2pfuzz_schedule::{BackendError, Invalid, Patience, Plan, Switch};
+use p2pfuzz_schedule::{BackendError, Invalid, Patience, Plan, Schedule, Switch};
 use serde::Serialize;
 
 use crate::fuzz::compare::Symptom;
@@ -122,16 +122,17 @@ fn provoke(
 /// Gives later launches the variables of `known`. Anyone may have written its file, so only the
 /// settings that the backend documents are taken from there.
 pub(crate) fn set_variables(known: &Known, runner: &mut Runner) -> Result<(), Error> {
+    if runner.capabilities().settings.is_empty() && !runner.capabilities().simulated {
+        // A backend that isn't installed lists no settings or features. A launch says what is missing.
+        runner.run(&Schedule::new(known.minimal.ranks.len() as u32))?;
+        runner.restart();
+    }
     let capabilities = runner.capabilities();
     let documented = |name: &str| capabilities.settings.iter().find(|it| it.name == name);
     let mut variables = known.settings.0.clone();
     variables.retain(|(name, value)| env::var(name).as_ref() != Ok(value));
     variables.retain(|(name, _)| !capabilities.simulated || documented(name).is_some());
     if let Some((name, value)) = variables.iter().find(|(name, _)| documented(name).is_none()) {
-        if capabilities.settings.is_empty() {
-            // A backend that isn't installed lists no settings. A run says what is missing.
-            runner.run(&known.minimal)?;
-        }
         let why = match env::var_os(name) {
             Some(_) => "you have set that variable otherwise",
             None => "a file may give only documented settings; set it yourself if you trust it",

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
 
-use crate::common::write_file;
+use crate::common::{root, write_file};
 use crate::{follow, in_dir, junit_cases};
 
 const FIND: &str = "hw-fuzz --backend sim --seed 1 --runs 20 --snapshots kept";
@@ -190,6 +190,13 @@ fn a_damaged_finding_is_named_and_stops_no_other() {
     in_dir(dir, &format!("{FIND} --known kept")).run().exits(3).prints("kept/0.snap");
     write_snapshot(kept, "back.snap", "# zeros on sim\n# status: fixed\n# options: --fault zeros");
     in_dir(dir, "replay kept").run().exits(1);
+}
+
+#[test]
+fn a_missing_install_is_named_whatever_the_finding_needs() {
+    let needs_setting_and_collective = root().join("snapshots/real/oneccl-one-way-all-to-all.p2p");
+    let replay = in_dir(root(), "replay --ccl-root /no/oneccl").arg(needs_setting_and_collective);
+    replay.run().exits(3).prints("no usable oneCCL");
 }
 
 #[test]
