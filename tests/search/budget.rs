@@ -1,11 +1,12 @@
 //! No one failure takes a campaign's time from the search.
 
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use p2pfuzz::Campaign;
 use p2pfuzz::campaign::Event;
-use p2pfuzz::schedule::{Backend, Dtype, StopKind};
+use p2pfuzz::schedule::{Backend, StopKind};
 
 use crate::scripted::{Scripted, campaign, stop};
 
@@ -44,21 +45,26 @@ fn failures_that_never_come_back_leave_half_of_the_time_to_the_search() {
     assert!((1..15).contains(&tries.get()), "{} tries", tries.get());
 }
 
-/// No condition speaks of the message before.
+/// No condition speaks of the message before, so the campaign keeps meeting this defect.
 #[test]
-fn failures_that_shrink_to_one_schedule_are_one_finding() {
+fn failures_that_shrink_to_one_schedule_are_explained_once_and_are_one_finding() {
     let mut backend = Scripted::new(&[], |run, observation| {
-        let dtypes = run.plan.ops.windows(2).filter(|ops| ops[0].rank == ops[1].rank);
-        let fails = { dtypes }.any(|ops| (ops[0].dtype, ops[1].dtype) == (Dtype::F32, Dtype::I8));
+        let mut pairs = run.plan.ops.windows(2).filter(|ops| ops[0].rank == ops[1].rank);
+        let fails = pairs.any(|ops| ops[0].dtype.size() > ops[1].dtype.size());
         observation.stops.extend(fails.then(|| stop(StopKind::Error("bad dtype".into()))));
         Ok(())
     });
-    let findings = campaign(1500).run(&mut backend, |_| {}).unwrap().findings;
-    let mut ids: Vec<_> = findings.iter().map(|finding| finding.id()).collect();
-    ids.sort();
-    ids.dedup();
+    let (mut shrunk, mut explained) = (0, Vec::new());
+    let summary = campaign(300).run(&mut backend, |event| match event {
+        Event::Shrinking(_) => shrunk += 1,
+        Event::Explaining(minimal) => explained.push(minimal.to_string()),
+        _ => {}
+    });
+    let findings = summary.unwrap().findings;
+    let ids: HashSet<_> = findings.iter().map(|finding| finding.id()).collect();
     assert_eq!(ids.len(), findings.len());
-    assert!(findings.iter().any(|finding| finding.duplicates > 0));
+    assert_eq!(HashSet::<_>::from_iter(&explained).len(), explained.len());
+    assert!(shrunk > explained.len(), "{shrunk} shrunk: {}", explained.join("\n"));
 }
 
 #[test]

@@ -61,3 +61,16 @@ fn a_fault_of_one_way_splits_is_shrunk_to_two_ranks_whichever_had_them() {
         assert_eq!(finding.explanation.needs, ["all-to-all", "uneven splits"], "seed {seed}");
     }
 }
+
+#[test]
+fn a_short_campaign_finds_a_spoiled_reduction_and_goes_on_around_it() {
+    for fault in ["bitflip if all-reduce, op=max", "zeros if reduce-scatter, bytes<=16"] {
+        let mut backend = Scripted::sound_but_for(&[fault]).with_collectives();
+        let summary = campaign(1000).run(&mut backend, |_| {}).unwrap();
+        let conditions =
+            Vec::from_iter(summary.findings.iter().map(|it| &it.explanation.conditions));
+        let [finding] = &summary.findings[..] else { panic!("{fault}: {conditions:?}") };
+        assert!(finding.found_after <= 200, "{fault}: {}", finding.found_after);
+        assert!(finding.duplicates <= 4, "{fault}: {} of {conditions:?}", finding.duplicates);
+    }
+}

@@ -94,8 +94,8 @@ fn ranks_that_are_disturbed_hide_no_defect_and_make_none() {
         _ => Ok(()),
     });
     let summary = campaign(200).run(&mut backend, |_| {}).unwrap();
-    let [finding] = &summary.findings[..] else { panic!("{} findings", summary.findings.len()) };
-    assert_eq!(finding.explanation.conditions, "bytes>100");
+    let conditions = Vec::from_iter(summary.findings.iter().map(|it| &it.explanation.conditions));
+    assert_eq!(conditions, ["bytes>100"]);
     assert!(
         summary.notes[0].starts_with("rank 1 was killed from outside ("),
         "{:?}",

@@ -6,6 +6,7 @@ use p2pfuzz::Campaign;
 use p2pfuzz::schedule::plan::StepKind;
 use p2pfuzz::schedule::{Backend, Feature, Plan, Reduction};
 use p2pfuzz::sim::Profile;
+use p2pfuzz::sim::predict::can_compare;
 
 use crate::scripted::{Scripted, campaign};
 
@@ -93,12 +94,13 @@ fn large_tags_and_groups_in_opposite_orders_are_tried_where_the_profile_allows()
             let ops = ops.iter().filter(move |op| (op.rank, op.peer) == (rank, peer));
             ops.map(|op| run.plan[op.post].group)
         };
-        has_opposite_orders |= !groups_of(0, 1).eq(groups_of(1, 0));
+        let is_crossed = |one, other| !groups_of(one, other).eq(groups_of(other, one));
+        has_opposite_orders |= (0..4).any(|one| (0..one).any(|other| is_crossed(one, other)));
         Ok(())
     });
     assert!(campaign(1500).run(&mut backend, |_| {}).unwrap().findings.is_empty());
     drop(backend);
-    assert!(has_large_tag && has_opposite_orders);
+    assert_eq!((has_large_tag, has_opposite_orders), (true, true));
 }
 
 #[test]
@@ -109,7 +111,9 @@ fn a_short_campaign_tries_each_reduction_on_few_elements_and_on_every_size_of_gr
         Ok(())
     })
     .with_collectives();
-    let is_listed = |op, dtype: p2pfuzz::schedule::Dtype| op <= Reduction::Avg && dtype.is_basic();
+    let is_listed = |op, dtype: p2pfuzz::schedule::Dtype| {
+        op <= Reduction::Avg && dtype.is_basic() && can_compare(op, dtype, 4)
+    };
     let features = &mut backend.capabilities.features;
     features.retain(|it| !matches!(*it, Feature::Reduction(op, dtype) if !is_listed(op, dtype)));
     let listed: HashSet<_> = backend.capabilities().features.into_iter().collect();
@@ -129,4 +133,6 @@ fn a_short_campaign_tries_each_reduction_on_few_elements_and_on_every_size_of_gr
         seen.iter().map(|(_, it)| (it.kind, it.members)).collect::<HashSet<_>>().len(),
         3 * 4
     );
+    let places: HashSet<_> = seen.iter().map(|(_, it)| (it.kind, it.outputs.is_empty())).collect();
+    assert_eq!(places.len(), 5, "in place and not, but for reduce-scatter");
 }

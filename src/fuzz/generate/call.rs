@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use p2pfuzz_schedule::{CollectiveKind, Dtype, Feature, GroupId, Reduction, World};
+use p2pfuzz_sim::predict::can_compare;
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
@@ -16,6 +17,9 @@ pub(super) struct Calls {
     /// Those with the most algorithms are listed twice.
     pub kinds: Vec<CollectiveKind>,
     pub reductions: Vec<(Reduction, Dtype)>,
+    /// Those of them whose results are exact only on small groups.
+    limited: Vec<(Reduction, Dtype)>,
+    out_of_place: bool,
 }
 
 impl Calls {
@@ -25,13 +29,19 @@ impl Calls {
             _ => None,
         };
         let mut reductions: Vec<_> = space.features.iter().filter_map(reduction).collect();
-        reductions.retain(|&(_, it)| it.is_basic() || space.features.contains(&Feature::Dtype(it)));
+        reductions.retain(|&(op, dtype)| {
+            can_compare(op, dtype, 2)
+                && (dtype.is_basic() || space.features.contains(&Feature::Dtype(dtype)))
+        });
+        let is_limited = |&(op, dtype): &_| !can_compare(op, dtype, space.max_ranks);
         let kinds =
             Call::KINDS.into_iter().chain([CollectiveKind::AllToAll, CollectiveKind::AllReduce]);
         let kinds = kinds.filter(|&kind| space.features.contains(&Feature::Collective(kind)));
         Self {
             kinds: kinds.filter(|kind| !kind.reduces() || !reductions.is_empty()).collect(),
+            limited: reductions.iter().copied().filter(is_limited).collect(),
             reductions,
+            out_of_place: space.features.contains(&Feature::OutOfPlace),
         }
     }
 
@@ -48,6 +58,13 @@ impl Calls {
         let mut call = Call { dtype: draw_dtype(random), ..Call::plain(kind, group) };
         if kind.reduces() {
             (call.reduction, call.dtype) = *self.reductions.choose(random)?;
+            if self.limited.contains(&(call.reduction, call.dtype))
+                && !can_compare(call.reduction, call.dtype, world.size(group))
+            {
+                return None;
+            }
+            let has_a_choice = self.out_of_place && kind != CollectiveKind::ReduceScatter;
+            call.out_of_place = has_a_choice && random.random();
         }
         if kind.has_root() {
             call.root = random.random_range(0..members) as u8;

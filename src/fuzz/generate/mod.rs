@@ -106,7 +106,7 @@ impl Space {
     }
 
     pub(crate) fn has_collectives(&self) -> bool {
-        !call::Calls::of(self).kinds.is_empty()
+        self.features.iter().any(|feature| matches!(feature, Feature::Collective(_)))
     }
 
     /// Why it holds no schedule with a message, if it doesn't.
@@ -192,12 +192,13 @@ impl Generator {
 
     /// Replaces [`Space::max_memory`].
     pub fn limit_memory(&mut self, bytes: u64) {
-        self.space.max_memory = bytes;
-        self.options = Options::of(&self.space);
+        if std::mem::replace(&mut self.space.max_memory, bytes) != bytes {
+            self.options = Options::of(&self.space);
+        }
     }
 
     /// A variation of `base` that is as sound as it is.
     pub fn mutate(&mut self, base: &Scenario) -> Scenario {
-        mutate::mutate(base, base.soundness(self.space.profile), &self.space, &mut self.random)
+        mutate::mutate(base, &self.space, &mut self.random)
     }
 }

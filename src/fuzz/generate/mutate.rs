@@ -1,4 +1,4 @@
-//! Variations on given schedules. Unlike a composed one, each has to be checked.
+//! Variations on given schedules. Unlike a composed one, one that is reordered has to be checked.
 
 use p2pfuzz_schedule::{Direction, GroupId, Plan, World};
 use rand::Rng;
@@ -13,66 +13,81 @@ use crate::fuzz::scenario::{End, Item, Message, MessageId, PostKey, Scenario, Us
 use crate::fuzz::soundness::Soundness;
 use crate::input::workload::{self, Pattern};
 
-type Mutation = fn(&mut Scenario, &Space, &mut Random);
-
-const MUTATIONS: [Mutation; 9] = [
-    resize,
-    thin_out,
-    reorder_batches,
-    force_a_property,
-    force_a_property,
-    force_a_property,
-    |scenario, _, _| scenario.unbatch(),
-    |scenario, _, _| scenario.allocate_late ^= true,
-    |scenario, _, _| scenario.remove_collectives(|_, _| true),
+/// Ways to post the same messages otherwise. They can make a deadlock.
+const REORDERINGS: [fn(&mut Scenario); 5] = [
+    |scenario| scenario.list_first(Direction::Send),
+    |scenario| scenario.list_first(Direction::Recv),
+    |scenario| scenario.sort_batches(|end| end.message),
+    Scenario::unbatch,
+    |scenario| scenario.remove_collectives(|_, _| true),
 ];
 
-/// Real programs' patterns, by their place in [`Pattern::ALL`], ranks and rounds. To build one takes
-/// far longer than to vary it. Those that can't be built, or aren't sound, are `None`.
+/// Real programs' patterns, by their place in [`Pattern::ALL`], ranks, rounds and reordering. To
+/// build and check one takes far longer than to run it. Those that aren't sound are `None`.
 #[derive(Debug, Default)]
-pub(super) struct Workloads(FxHashMap<(usize, u32, u32), Option<Scenario>>);
+pub(super) struct Workloads(FxHashMap<(usize, u32, u32, usize), Option<Scenario>>);
 
 impl Workloads {
-    /// One of them in `world`, with random sizes and a few mutations.
+    /// One of them in `world`, with random sizes and a few variations.
     pub fn draw(&mut self, space: &Space, world: &World, random: &mut Random) -> Option<Scenario> {
         const MOST_RANKS: u32 = 16;
         let ranks = Some(world.ranks).filter(|ranks| (2..=MOST_RANKS).contains(ranks))?;
         let (pattern, rounds) =
             (random.random_range(0..Pattern::ALL.len()), random.random_range(1..=2));
+        let order = random.random_range(0..2 * REORDERINGS.len()).min(REORDERINGS.len());
         let build = || {
             let schedule =
                 Pattern::ALL[pattern].build(&workload::Options::new(ranks, rounds)).ok()?;
             let mut scenario = Scenario::lift(&Plan::lower(&schedule).ok()?, space.profile);
             scenario.retain_items(|item| !matches!(item, Item::Call(..)));
-            let scenario = scenario.edited(Scenario::dissolve_groups);
+            scenario.dissolve_groups();
+            REORDERINGS.get(order).inspect(|reorder| reorder(&mut scenario));
+            scenario.normalize();
             (scenario.soundness(space.profile) >= soundness_wanted(space)).then_some(scenario)
         };
-        let mut scenario = self.0.entry((pattern, ranks, rounds)).or_insert_with(build).clone()?;
-        scenario.world = world.clone();
+        let mut scenario =
+            self.0.entry((pattern, ranks, rounds, order)).or_insert_with(build).clone()?;
+        scenario.world.clone_from(world);
         resize(&mut scenario, space, random);
-        let fits = scenario.memory() <= space.max_memory;
-        fits.then(|| mutate(&scenario, Soundness::Sound, space, random))
+        let is_sound = vary(&mut scenario, space, random)
+            || is_within(&scenario, space, soundness_wanted(space));
+        (is_sound && scenario.memory() <= space.max_memory).then_some(scenario)
     }
 }
 
-/// `base` with a few mutations. It may be as unpromised as `own` says that `base` is.
-pub(super) fn mutate(
-    base: &Scenario,
-    own: Soundness,
-    space: &Space,
-    random: &mut Random,
-) -> Scenario {
-    let least = soundness_wanted(space).min(own);
-    let mutants = (1..=random.random_range(1..=3)).rev().map(|mutations| {
-        let mut mutant = base.clone();
-        for _ in 0..mutations {
-            MUTATIONS[random.random_range(0..MUTATIONS.len())](&mut mutant, space, random);
-            mutant.normalize();
-        }
-        mutant
+/// A variation of `base` that is as sound as it is.
+pub(super) fn mutate(base: &Scenario, space: &Space, random: &mut Random) -> Scenario {
+    const ATTEMPTS: usize = 4;
+    let least = soundness_wanted(space).min(base.soundness(space.profile));
+    let mutants = std::iter::repeat_with(|| {
+        base.edited(|scenario| {
+            REORDERINGS
+                .get(random.random_range(0..2 * REORDERINGS.len()))
+                .inspect(|reorder| reorder(scenario));
+            vary(scenario, space, random);
+        })
     });
-    let is_fit = |it: &Scenario| !it.messages.is_empty() && is_within(it, space, least);
-    { mutants }.find(is_fit).unwrap_or_else(|| base.clone())
+    mutants.take(ATTEMPTS).find(|it| is_within(it, space, least)).unwrap_or_else(|| base.clone())
+}
+
+/// Makes a few changes, and says whether they are sure to have left it as sound as it was.
+fn vary(scenario: &mut Scenario, space: &Space, random: &mut Random) -> bool {
+    let messages = scenario.messages.len();
+    for _ in 0..random.random_range(1..=3) {
+        match random.random_range(0..6) {
+            0 => resize(scenario, space, random),
+            1 => scenario.allocate_late ^= true,
+            2 => {
+                let stays: Vec<_> =
+                    scenario.messages.iter().map(|_| random.random_ratio(3, 4)).collect();
+                scenario.retain_messages(|id| stays[id as usize]);
+                scenario.normalize();
+            }
+            _ => force_a_property(scenario, space, random),
+        }
+    }
+    // A rank that has lost its part in a batch may no longer help to create a communicator.
+    scenario.messages.len() == messages
 }
 
 /// Appends two messages between one pair of ranks, on two groups, that the two post in opposite
@@ -133,7 +148,9 @@ fn soundness_wanted(space: &Space) -> Soundness {
 }
 
 fn is_within(scenario: &Scenario, space: &Space, least: Soundness) -> bool {
-    scenario.memory() <= space.max_memory && scenario.soundness(space.profile) >= least
+    !scenario.messages.is_empty()
+        && scenario.memory() <= space.max_memory
+        && scenario.soundness(space.profile) >= least
 }
 
 /// Gives all messages a new size, and keeps their proportions.
@@ -147,18 +164,6 @@ fn resize(scenario: &mut Scenario, space: &Space, random: &mut Random) {
     for message in &mut scenario.messages {
         let scaled = u128::from(message.elements) * u128::from(new_largest);
         (message.dtype, message.elements) = (dtype, scaled.div_ceil(old_largest.into()) as u64);
-    }
-}
-
-fn thin_out(scenario: &mut Scenario, _: &Space, random: &mut Random) {
-    let stays: Vec<_> = scenario.messages.iter().map(|_| random.random_ratio(3, 4)).collect();
-    scenario.retain_messages(|id| stays[id as usize]);
-}
-
-fn reorder_batches(scenario: &mut Scenario, _: &Space, random: &mut Random) {
-    match [Some(Direction::Send), Some(Direction::Recv), None][random.random_range(0..3)] {
-        Some(first) => scenario.list_first(first),
-        None => scenario.sort_batches(|end| end.message),
     }
 }
 

@@ -14,6 +14,9 @@ use super::{
 
 /// How many ends back to look for a buffer to share or to free.
 const RECENT_ENDS: usize = 8;
+/// Only so many batches, of so many ops, are used again. Otherwise each would in time grow to the
+/// widest.
+const MOST_SPARE: usize = 64;
 /// Libraries tell addresses apart modulo this.
 pub(super) const ALIGNMENT: u64 = 16;
 /// The name of the buffer whose fill keeps a device busy. Other buffers are numbered from 1.
@@ -65,7 +68,9 @@ impl Renderer {
         schedule.ranks.resize_with(scenario.programs.len(), Vec::new);
         for ((program, out), rank) in scenario.programs.iter().zip(&mut schedule.ranks).zip(0..) {
             for statement in out.iter_mut() {
-                if let Action::Batch { members, .. } = &mut statement.action {
+                if let Action::Batch { members, .. } = &mut statement.action
+                    && members.capacity().max(self.spare_batches.len()) <= MOST_SPARE
+                {
                     self.spare_batches.push(std::mem::take(members));
                 }
             }
