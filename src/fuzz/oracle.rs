@@ -150,8 +150,9 @@ impl<'a, 'b> Oracle<'a, 'b> {
 
     /// Once this holds nothing more is run, and every new answer is [`Answer::Unclear`].
     pub fn is_halted(&self) -> bool {
-        let is_spent = |effort| {
-            (self.runner.now() - self.started).div_f64(1.0 + self.sightings as f64) >= effort
+        let is_spent = |effort: Duration| {
+            self.sightings < 2
+                && self.runner.now() - self.started >= effort * (1 + self.sightings as u32)
         };
         self.error.is_some() || self.limits.is_reached() || self.limits.effort.is_some_and(is_spent)
     }

@@ -49,8 +49,8 @@ pub struct Limits {
     pub max_ranks: u32,
     /// The most bytes that all its ranks may take together.
     pub max_memory: u64,
-    /// How long to try to see the failure again, on the backend's clock. Each time that it is seen
-    /// earns as much again.
+    /// How long to try to see the failure again, on the backend's clock. One sighting doubles it,
+    /// and a second lifts it.
     pub(crate) effort: Option<Duration>,
     pub(crate) bounds: Bounds,
 }
