@@ -91,7 +91,7 @@ pub fn run(args: Args) -> Result<Outcome, Error> {
         None if !has_evidence && !damaged.is_empty() => {
             Err(Error::Tester("a damaged finding was not replayed".into()))
         }
-        None => Ok(Outcome::of(has_evidence, args.expect_failure)),
+        None => Ok(Outcome::of_partial(has_evidence, !summary.uncompared.is_empty(), args.expect_failure)),
     }
 }
 
@@ -114,6 +114,7 @@ fn to_json(
         "findings": saved.iter().map(|saved| &saved.entry).collect::<Vec<_>>(),
         "unsaved": unsaved.collect::<Vec<_>>(),
         "known": retests,
+        "uncompared": summary.uncompared,
         "coverage": summary.coverage,
         "interrupted": summary.interrupted,
         "notes": summary.notes,
@@ -148,6 +149,9 @@ fn to_text(
     for note in summary.notes.iter().map(String::as_str).chain(emulated) {
         text += &format!("note: {}\n", escape::line(note));
     }
+    for what in &summary.uncompared {
+        text += &format!("uncompared: {what}\n");
+    }
     for (finding, saved) in summary.findings.iter().zip(saved) {
         text += &format!("\n{}\n", report::summary(finding, saved).trim_end());
     }
@@ -165,7 +169,8 @@ fn to_text(
             ["p2pfuzz".into(), "fuzz".into()].into_iter().chain(args.backend.target().arguments);
         let longer = escape::command(words.chain(["--time".into(), "10m".into()]));
         let new = if campaign.known.is_empty() { "" } else { " new" };
-        text += &format!("\nnothing{new} found. To search for longer: {longer}\n");
+        let but = if summary.uncompared.is_empty() { "" } else { ", but not all was compared" };
+        text += &format!("\nnothing{new} found{but}. To search for longer: {longer}\n");
     }
     text
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
-use p2pfuzz_schedule::{BackendError, Lines, Plan, Switch};
+use p2pfuzz_schedule::{BackendError, Lines, Switch};
 use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::check::{Verdict, check};
 use serde::Serialize;
@@ -91,7 +91,7 @@ pub fn run(mut args: Args) -> Result<Outcome, Error> {
             finding.iter().try_for_each(|known| set_variables(known, &mut runner))?;
             tally = repeat(&mut runner, document, &args)?;
             if tally.runs > 0 {
-                uncompared = list_uncompared(document, &runner.plan);
+                uncompared = list_uncompared(document, &runner);
             }
             if !args.json {
                 output::print(describe(document, verdict, &tally, &uncompared, &args))?;
@@ -161,10 +161,10 @@ fn repeat(runner: &mut Runner, document: &Document, args: &Args) -> Result<Tally
     Ok(tally)
 }
 
-/// A sentence for each kind of thing that `plan` leaves unchecked, with the first place it is in.
-fn list_uncompared(document: &Document, plan: &Plan) -> Vec<String> {
-    let mut steps = BTreeMap::<_, Vec<_>>::new();
-    for uncompared in &plan.uncompared {
+/// A sentence for each kind of thing that the last run left unchecked, with the first place it is in.
+fn list_uncompared(document: &Document, runner: &Runner) -> Vec<String> {
+    let (plan, mut steps) = (&runner.plan, BTreeMap::<_, Vec<_>>::new());
+    for uncompared in runner.uncompared() {
         steps.entry(uncompared.describe(plan)).or_default().push(uncompared.step(plan));
     }
     let lines = LazyCell::new(|| Lines::new(&document.text));

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use p2pfuzz_schedule::plan::Lowering;
+use p2pfuzz_schedule::plan::{Lowering, Uncompared};
 use p2pfuzz_schedule::{
     Backend, BackendError, Capabilities, Exclusion, Invalid, Launch, Patience, Plan, Schedule,
     Switch, World,
@@ -236,6 +236,12 @@ impl<'a> Runner<'a> {
             tally.record(self.run_prepared(schedule)?);
         }
         Ok(tally)
+    }
+
+    /// What the last schedule ran without its bytes being checked, with what it never read.
+    pub(crate) fn uncompared(&self) -> Vec<Uncompared> {
+        let unread = self.predictor.unread(&self.plan, &self.matching);
+        self.plan.uncompared.iter().copied().chain(unread.map(Uncompared::Unread)).collect()
     }
 
     /// Makes `plan` and `matching` those of `schedule`.

@@ -70,6 +70,7 @@ impl LayerRun<'_> {
         self.stage.messages = summary.messages;
         self.stage.coverage = (summary.schedules > 0).then_some(summary.coverage);
         self.stage.notes = summary.notes;
+        self.stage.uncompared = Vec::from_iter(summary.uncompared);
 
         error.map_or(Ok(()), Err)?;
         if summary.interrupted {
@@ -78,7 +79,11 @@ impl LayerRun<'_> {
         if summary.schedules == 0 {
             return Err(LayerError::Failed("no schedule was run, so nothing was tested".into()));
         }
-        if saved.is_empty() {
+        if !self.stage.uncompared.is_empty() {
+            let lines: Vec<_> =
+                self.stage.uncompared.iter().map(|it| format!("uncompared: {it}")).collect();
+            self.stage.checks.push(Check::new("campaign", Status::Unfinished, lines.join("\n")));
+        } else if saved.is_empty() {
             let check = Check::new("campaign", Status::Passed, "no new finding");
             self.stage.checks.push(check.took(searched));
         }

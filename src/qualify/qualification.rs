@@ -76,6 +76,7 @@ impl Qualification {
     /// The object that `--json` prints.
     pub fn to_json(&self) -> Value {
         let notes: Vec<_> = self.stages.iter().flat_map(|stage| &stage.notes).collect();
+        let uncompared: BTreeSet<_> = self.stages.iter().flat_map(|it| &it.uncompared).collect();
         json!({
             "version": 1,
             "verdict": self.verdict(),
@@ -87,6 +88,7 @@ impl Qualification {
             "messages": self.stages.iter().map(|stage| stage.messages).sum::<u64>(),
             "findings": self.findings,
             "known": Vec::from_iter(self.retests().map(|(_, retest)| retest)),
+            "uncompared": uncompared,
             "notes": notes,
             "gpus": self.gpus,
             "layers": self.stages,

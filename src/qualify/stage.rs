@@ -26,6 +26,8 @@ pub struct Stage {
     pub schedules: u64,
     /// The messages in them.
     pub messages: u64,
+    /// What they ran without its bytes being checked.
+    pub uncompared: Vec<String>,
     /// What those messages were like, if it had a campaign.
     pub coverage: Option<Coverage>,
     /// What its ranks ran on.

@@ -113,3 +113,18 @@ fn streams_keep_their_order_and_a_missing_wait_shows() {
     let unordered = write_file(&dir, "unordered.p2p", text.replace("wait_event filled;", ""));
     assert!(failures(run(&release_16(), unordered).args(["--force", "--as-torch"])) > 0);
 }
+
+#[test]
+#[ignore = "needs oneCCL: just hw-setup"]
+fn small_all_reduces_overrun_their_buffer_and_divide_an_average_twice_on_2021_16() {
+    let dir = tempdir().unwrap();
+    for (statements, symptom) in [
+        ("buf a f32[1]; all_reduce a", Some("overrun")),
+        ("buf a f32[4]; all_reduce a op avg", Some("wrong-result")),
+        ("buf a f32[8]; all_reduce a op avg", None),
+    ] {
+        let text = format!("ranks 2; rank 0: {statements}\nrank 1: {statements}");
+        let json = run(&release_16(), write_file(&dir, "small.p2p", text)).run().json();
+        assert_eq!(json["results"][0]["symptom"].as_str(), symptom, "{statements}");
+    }
+}

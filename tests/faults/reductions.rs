@@ -332,3 +332,41 @@ fn run_fails_wrong_sums_and_does_not_pass_what_it_left_uncompared() {
     assert_eq!(run(inexact, &["--json"]).exits(3).json()["results"][0]["uncompared"][0], what);
     run(inexact, &["--fault", "hang if all-reduce"]).exits(1);
 }
+
+#[test]
+fn data_that_no_read_sees_is_uncompared() {
+    for (rest, code) in
+        [("free x", 3), ("write x", 3), ("read x; free x", 0), ("all_reduce x in own", 0)]
+    {
+        let text = format!(
+            "ranks 2; group own = 1
+             rank 0: buf a u8[4]; send a to 1
+             rank 1: buf x u8[4]; recv x from 0; {rest}"
+        );
+        p2pfuzz(["run", "-", "--backend", "sim"]).stdin(text).run().exits(code);
+    }
+}
+
+#[test]
+fn a_campaign_does_not_pass_what_it_left_uncompared() {
+    let dir = tempdir().unwrap();
+    let inexact = "buf a f32[4] specials; all_reduce a";
+    write_file(
+        &dir,
+        "case.p2p",
+        pair(&format!("{inexact}; send a to 1"), &format!("{inexact}; recv a from 0")),
+    );
+    for command in ["fuzz", "hw-fuzz"] {
+        let run = |options: &[&str]| {
+            p2pfuzz([command, "--backend", "sim", "--seed", "1"])
+                .args(options)
+                .dir(dir.path())
+                .run()
+        };
+        let generated = run(&["--runs", "200", "--ranks", "8", "--json"]).exits(0).json();
+        assert_eq!(generated["uncompared"], serde_json::json!([]));
+        let given = ["--runs", "1", "--from", "case.p2p", "--json"];
+        run(&given[..4]).exits(3).prints("uncompared: `all_reduce op sum` of `f32`");
+        assert_eq!(run(&given).exits(3).json()["uncompared"].as_array().unwrap().len(), 1);
+    }
+}

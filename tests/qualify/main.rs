@@ -7,6 +7,7 @@ mod emulated;
 mod evidence;
 mod hardware;
 mod litmus;
+mod reductions;
 mod regressions;
 mod replay;
 mod sequence;

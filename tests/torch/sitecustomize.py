@@ -67,6 +67,25 @@ def receives():
     dist.irecv = Handle
 
 
+def reduce_wrongly(is_spoiled):
+    real_all_reduce, ops = dist.all_reduce, dist.ReduceOp
+
+    def all_reduce(tensor, op=ops.SUM, **options):
+        if is_spoiled(tensor, op):
+            op = ops.MAX if op == ops.MIN else ops.MIN
+        return real_all_reduce(tensor, op, **options)
+
+    dist.all_reduce = all_reduce
+
+
+def wrong_maximum():
+    reduce_wrongly(lambda _, op: op == dist.ReduceOp.MAX)
+
+
+def wrong_small_sizes():
+    reduce_wrongly(lambda tensor, _: tensor.numel() <= 4)
+
+
 def bad_arithmetic():
     torch.clamp_min = lambda tensor, _, out: out.copy_(tensor)
 

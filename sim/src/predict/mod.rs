@@ -12,11 +12,12 @@ mod exact;
 mod operands;
 mod provenance;
 mod reductions;
+mod unchecked;
 
 use std::ops::Range;
 
 use p2pfuzz_schedule::payload::{Run, Write};
-use p2pfuzz_schedule::plan::{Extent, OpId, ReadId, StepKind, Uncompared};
+use p2pfuzz_schedule::plan::{Extent, OpId, StepKind, Uncompared};
 use p2pfuzz_schedule::{Direction, Invalid, Plan};
 
 pub use operands::can_compare;
@@ -125,28 +126,6 @@ impl Predictor {
             self.choose_operands(plan);
         }
         Ok(())
-    }
-
-    /// The reads that should have checked bytes which may hold anything. A buffer that merely ends
-    /// with such bytes is no loss, unless a message brought them.
-    fn undefined_reads(&self, plan: &Plan, matching: &Matching) -> Vec<ReadId> {
-        let mut reads = Vec::new();
-        for rank in &plan.ranks {
-            let finish = rank.steps.iter().rfind(|&step| plan[step].kind == StepKind::Finish);
-            reads.extend(rank.reads.iter().filter(|&read| {
-                let mut is_undefined = false;
-                for piece in &self.found[indices(&self.found_by_read[read.index()])] {
-                    if Some(plan[read].step) < finish || matches!(piece.source, Writer::Receive(_))
-                    {
-                        self.expand(piece, matching, |it| {
-                            is_undefined |= it.source == Write::UNKNOWN
-                        });
-                    }
-                }
-                is_undefined
-            }));
-        }
-        reads
     }
 
     /// Notes what each read, each send and perhaps each receive finds, and what each send carries.

@@ -1,5 +1,6 @@
 //! Runs one shard after another on one backend.
 
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -46,6 +47,7 @@ impl<'j, 'b> Job<'j, 'b> {
             shard,
             schedules: 0,
             messages: 0,
+            uncompared: BTreeSet::new(),
             time: Duration::ZERO,
             duplicates: Vec::new(),
             failure: None,
@@ -107,6 +109,8 @@ impl<'j, 'b> Job<'j, 'b> {
             self.setbacks = 0;
             report.schedules += 1;
             report.messages += self.source.count(&mut report.shard.coverage);
+            let plan = &self.runner.plan;
+            report.uncompared.extend(plan.uncompared.iter().map(|it| it.describe(plan)));
 
             let has_failed = outcome.is_some();
             if let Some(failure) = outcome {

@@ -10,6 +10,7 @@ mod shard;
 mod source;
 mod state;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -93,6 +94,8 @@ pub struct Summary {
     pub schedules: u64,
     /// The messages in them.
     pub messages: u64,
+    /// Each kind of thing that they ran without its bytes being checked. As a rule there is none.
+    pub uncompared: BTreeSet<String>,
     /// What those messages were like.
     pub coverage: Coverage,
     /// The new findings, one for each cause.

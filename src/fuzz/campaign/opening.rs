@@ -65,6 +65,9 @@ impl State<'_> {
         let lifted = Scenario::lift(&candidate.plan, runner.profile());
         self.summary.coverage.record(&lifted, &candidate.facts);
         self.summary.schedules += 1;
+        self.summary
+            .uncompared
+            .extend(runner.uncompared().iter().map(|it| it.describe(&runner.plan)));
         self.summary.messages += candidate.facts.len() as u64;
         match outcome {
             Some(failure) => {

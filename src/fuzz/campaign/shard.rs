@@ -1,6 +1,7 @@
 //! A shard is a run of schedules that one job makes by itself. What it does follows from its number
 //! and its inputs alone, so any job may take it. Each kind of shard gets a share of the time.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -126,6 +127,8 @@ pub(super) struct Report {
     pub shard: Shard,
     pub schedules: u64,
     pub messages: u64,
+    /// What they ran without its bytes being checked.
+    pub uncompared: BTreeSet<String>,
     /// What its runs and launches cost.
     pub time: Duration,
     /// One entry for each failure that a known cause accounts for.

@@ -1,5 +1,6 @@
 //! What a campaign has learned so far. It gives each job its next shard, and merges the reports.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -76,6 +77,7 @@ impl<'a> State<'a> {
         let summary = Summary {
             schedules: 0,
             messages: 0,
+            uncompared: BTreeSet::new(),
             coverage: Coverage::new(&config.space),
             findings: Vec::new(),
             known: vec![Recurrence { replay, sightings: 0 }; campaign.known.len()],
@@ -169,8 +171,9 @@ impl<'a> State<'a> {
 
     /// Takes in a shard's report, and gives the new failure that ended it.
     pub fn merge(&mut self, report: Report) -> Option<FirstFailure> {
-        let Report { shard, schedules, messages, time, duplicates, failure, setbacks, error } =
-            report;
+        let Report {
+            shard, schedules, messages, time, duplicates, failure, setbacks, error, ..
+        } = report;
         self.merged += 1;
         self.schedules_out -= shard.schedules;
         self.window = if failure.is_some() { 1 } else { (self.window + 1).min(WIDEST_WINDOW) };
@@ -184,6 +187,7 @@ impl<'a> State<'a> {
 
         self.summary.schedules += schedules;
         self.summary.messages += messages;
+        self.summary.uncompared.extend(report.uncompared);
         self.summary.coverage.merge(&shard.coverage);
         duplicates.into_iter().for_each(|owner| self.count_duplicate(owner));
         self.note_setbacks(setbacks);

@@ -16,12 +16,14 @@ const DIFFS_PER_RANK: usize = 8;
 const MOST_DIFFS: usize = 64;
 
 pub(super) fn diagnose(case: &Case) -> Option<Diagnosis> {
-    if let Some(hit) = case.observation.guard_hits.first() {
-        return Some(guard_hit(case, hit));
+    let diffs = &case.observation.diffs;
+    let overrun = case.observation.guard_hits.first().map(|hit| guard_hit(case, hit));
+    // A write past a buffer doesn't account for a wrong result within it.
+    if overrun.is_some() && diffs.iter().all(|diff| result::in_numbers(case.plan, diff).is_none()) {
+        return overrun;
     }
     let provenance = Provenance::new(case.plan, case.matching).ok();
     let reader = Reader::new(case, provenance.as_ref());
-    let diffs = &case.observation.diffs;
     let readings =
         earliest_diffs(case).into_iter().map(|index| (index, reader.read(&diffs[index])));
     let (index, reading) = readings.min_by_key(|(_, reading)| {
@@ -31,8 +33,12 @@ pub(super) fn diagnose(case: &Case) -> Option<Diagnosis> {
     })?;
 
     let read = &case.plan[diffs[index].read];
-    let summary = summary(case, &diffs[index], &reading);
-    let Reading { cause, alternatives, suspects, .. } = reading;
+    let mut summary = summary(case, &diffs[index], &reading);
+    let Reading { cause, mut alternatives, suspects, .. } = reading;
+    if let Some(overrun) = overrun {
+        alternatives.push(overrun.symptom);
+        summary += &format!("; and {}", overrun.summary);
+    }
     let (symptom, rank) = (cause.symptom(), case.plan[read.extent.slot].rank);
     let rank = suspects.first().map_or(rank, |&recv| case.plan[recv].rank);
     let (step, diff) = (Some(read.step), Some(index));
