@@ -354,7 +354,7 @@ fn a_campaign_does_not_pass_what_it_left_uncompared() {
     write_file(
         &dir,
         "case.p2p",
-        pair(&format!("{inexact}; send a to 1"), &format!("{inexact}; recv a from 0")),
+        pair(&format!("{inexact}; send a to 1"), &format!("{inexact}; read a; recv a from 0")),
     );
     for command in ["fuzz", "hw-fuzz"] {
         let run = |options: &[&str]| {
