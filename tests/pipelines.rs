@@ -5,7 +5,8 @@ mod common;
 use std::fs;
 
 use common::{files_in, p2pfuzz, pipeline, root, write_file};
-use p2pfuzz::schedule::{Schedule, Span};
+use p2pfuzz::import::Cell;
+use p2pfuzz::schedule::Schedule;
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::check::{Verdict, check};
 use p2pfuzz::{Document, Format};
@@ -82,7 +83,8 @@ fn files_read_the_same_however_they_were_saved() {
 #[test]
 fn a_statement_knows_its_cell_counting_idle_cells_and_blank_lines() {
     let document = parse("0F0,0SEND_F0\n\n,\"1RECV_F0\",, (1F0;1W0)OVERLAP_F_B\n");
-    let cell = |index: usize| document.cell(document.schedule.ranks[1][index].source.span);
+    let cell =
+        |index: usize| Cell::at(&document.text, document.schedule.ranks[1][index].source.span);
     assert_eq!(cell(1).unwrap().to_string(), "`1RECV_F0` (row 3, column 2)");
     assert_eq!(cell(2).unwrap().to_string(), "`(1F0;1W0)OVERLAP_F_B` (row 3, column 4)");
 }
@@ -91,7 +93,7 @@ fn a_statement_knows_its_cell_counting_idle_cells_and_blank_lines() {
 fn content_decides_the_format() {
     assert_eq!(Document::parse("-", SMALL).unwrap().format, Format::Pipeline);
     let misnamed = parse("# no pipeline\nranks 1\n");
-    assert_eq!((misnamed.format, misnamed.cell(Span::of(0..1))), (Format::Schedule, None));
+    assert_eq!(misnamed.format, Format::Schedule);
 }
 
 #[test]

@@ -87,15 +87,12 @@ pub fn oneccl() -> Result {
         let mut oneccl = OneCcl::new(device);
         oneccl.root = Some(in_checkout(".hw/oneccl")?);
         oneccl.transport = Some(Transport::Ofi);
-        let standalone = oneccl.standalone()?;
         if !program.exists() {
-            measure(
-                standalone.compile(&in_checkout("benches/speed/bare.cpp")?, &program)?.arg("-O2"),
-            )?;
+            measure(oneccl.compile(&in_checkout("benches/speed/bare.cpp")?, &program)?.arg("-O2"))?;
         }
         let backend = || Supervisor::new(oneccl.clone(), Options::new(BINARY));
         compare(&format!("oneCCL on `{}`", device.name()), backend, |exchanges| {
-            let mut bare = standalone.mpiexec(RANKS, &program)?;
+            let mut bare = oneccl.mpiexec(RANKS, &program)?;
             bare.arg(exchanges).arg(device.name());
             Ok(bare)
         })?;

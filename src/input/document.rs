@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use p2pfuzz_schedule::{Invalid, Plan, Schedule, Span, limits, text};
+use p2pfuzz_schedule::{Invalid, Plan, Schedule, limits, text};
 
 use crate::input::dumps::{self, Job};
-use crate::input::import::{self, Cell};
+use crate::input::import;
 
 /// The file in a finding's folder that holds its minimal schedule.
 pub const MINIMAL_FILE: &str = "minimal.p2p";
@@ -112,11 +112,6 @@ impl Document {
     /// A schedule built in Rust, with its canonical text. Its plan's ids stay as they were.
     pub fn of(name: impl Into<String>, schedule: &Schedule) -> Result<Self, LoadError> {
         Self::parse(name, schedule.to_string())
-    }
-
-    /// In a pipeline, the cell that a statement with this span came from.
-    pub fn cell(&self, span: Span) -> Option<Cell<'_>> {
-        (self.format == Format::Pipeline).then(|| Cell::at(&self.text, span))?
     }
 }
 

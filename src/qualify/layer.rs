@@ -12,10 +12,10 @@ pub trait Layer {
     /// Its name in the summary, such as `torch:xccl over mpi`.
     fn name(&self) -> String;
 
-    /// Whether a box may lack it, as it may lack MPI.
+    /// Whether a box can pass without it, as one without MPI can.
     fn is_optional(&self) -> bool;
 
-    /// Whether its messages travel through oneCCL without this tool calling that itself.
+    /// Whether it uses oneCCL through something else, as torch's XCCL does.
     fn is_above_oneccl(&self) -> bool;
 
     /// Whether an earlier finding may have been made on its backend, under any transport.

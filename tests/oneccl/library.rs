@@ -149,14 +149,14 @@ fn a_batch_waits_for_earlier_fills_only_after_a_sync() {
 #[test]
 #[ignore = "needs oneCCL"]
 fn without_p2pfuzz_a_grouped_send_overtakes_its_queue() {
-    let standalone = oneccl(Device::Cpu, Transport::Ofi).standalone().unwrap();
+    let oneccl = oneccl(Device::Cpu, Transport::Ofi);
     let scratch = tempfile::tempdir().unwrap();
     let (source, program) =
         (root().join("examples/oneccl-group-skips-queue.cpp"), scratch.path().join("repro"));
-    assert!(standalone.compile(&source, &program).unwrap().status().unwrap().success());
+    assert!(oneccl.compile(&source, &program).unwrap().status().unwrap().success());
     for (way, verdict) in [("grouped", "FAIL: expected 2, got 1"), ("ungrouped", "ok: expected 2")]
     {
-        let mut ranks = standalone.mpiexec(2, &program).unwrap();
+        let mut ranks = oneccl.mpiexec(2, &program).unwrap();
         let output = ranks.arg(way).current_dir(&scratch).output().unwrap();
         assert!(String::from_utf8_lossy(&output.stdout).contains(verdict), "{way}: {output:?}");
     }

@@ -11,7 +11,6 @@ mod settings;
 mod streams;
 pub(crate) mod worker;
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -61,13 +60,6 @@ struct Config {
     as_torch: Option<TorchRelease>,
 }
 
-/// How to build and run a C++ program of one's own as this backend's ranks would run.
-#[derive(Clone, Debug)]
-pub struct Standalone {
-    install: Install,
-    recipe: Recipe,
-}
-
 impl Config {
     /// The C API picks its device among the GPUs, so the CPU stays with the C++ API.
     fn uses_c_api(&self) -> bool {
@@ -88,8 +80,15 @@ impl OneCcl {
         Ok(install)
     }
 
-    /// The way to run another program on this machine with this install, device and transport.
-    pub fn standalone(&self) -> Result<Standalone, BackendError> {
+    /// The command that builds a C++ program of one's own against this install.
+    pub fn compile(&self, source: &Path, executable: &Path) -> Result<Command, BackendError> {
+        let mut command = find_compiler().map_err(backend_error)?;
+        command.arg("-o").args([executable, source]).args(self.install()?.compiler_arguments());
+        Ok(command)
+    }
+
+    /// The command that runs such a program under Intel's `mpiexec`, with this backend's variables.
+    pub fn mpiexec(&self, ranks: u32, executable: &Path) -> Result<Command, BackendError> {
         let (install, mut recipe) = (self.install()?, Recipe::default());
         self.set_environment(
             &mut recipe,
@@ -97,7 +96,10 @@ impl OneCcl {
             self.transport.unwrap_or(Transport::Ofi),
             true,
         )?;
-        Ok(Standalone { install, recipe })
+        let words = Launcher::hydra(find_mpiexec(install.mpi_root())?).words(ranks);
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).arg(executable).envs(recipe.environment);
+        Ok(command)
     }
 
     fn emulator(&self) -> Option<&emulator::Options> {
@@ -229,33 +231,6 @@ pub fn find_mpiexec(
                 .into(),
         )
     })
-}
-
-impl Standalone {
-    /// The install that it uses.
-    pub fn install(&self) -> &Install {
-        &self.install
-    }
-
-    /// The variables that the program needs on top of the user's, other than each rank's own.
-    pub fn environment(&self) -> impl Iterator<Item = (&String, &OsString)> {
-        self.recipe.environment.iter()
-    }
-
-    /// The command that builds `source` as `executable`.
-    pub fn compile(&self, source: &Path, executable: &Path) -> Result<Command, BackendError> {
-        let mut command = find_compiler().map_err(backend_error)?;
-        command.arg("-o").args([executable, source]).args(self.install.compiler_arguments());
-        Ok(command)
-    }
-
-    /// The command that runs `ranks` copies of `executable` under Intel's `mpiexec`.
-    pub fn mpiexec(&self, ranks: u32, executable: &Path) -> Result<Command, BackendError> {
-        let words = Launcher::hydra(find_mpiexec(self.install.mpi_root())?).words(ranks);
-        let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).arg(executable).envs(self.environment());
-        Ok(command)
-    }
 }
 
 impl From<oneccl_sys::Error> for Trouble {

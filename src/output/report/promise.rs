@@ -36,29 +36,30 @@ pub(super) fn section(finding: &Finding, plan: &Plan) -> Vec<Block> {
     blocks
 }
 
+/// The most specific promise that fits the symptom, the schedule and its workarounds.
 fn broken_by(finding: &Finding, plan: &Plan) -> Promise {
     let matching = Matching::new(plan, finding.profile);
     let sends = transfers(plan).filter(|&op| plan[op].direction == Direction::Send);
     let shares_a_channel = sends.clone().count() > matching.channels().len();
     let is_sent = |slot| sends.clone().any(|op| plan[op].extent.slot == slot);
-    let reuses_a_send = has_step(plan, |kind| match kind {
+    let reuses_a_send_buffer = has_step(plan, |kind| match kind {
         StepKind::Fill(fill) => is_sent(plan[fill].extent.slot),
         StepKind::Free(slot) => is_sent(slot),
         _ => false,
     });
-    let has_real_batch = plan.posts.iter().any(|post| post.transfers().len() > 1);
+    let has_batch_of_several = plan.posts.iter().any(|post| post.transfers().len() > 1);
     let resembled = finding.resembles.and_then(Defect::named);
     let resembles_a_swap = resembled.is_some_and(|defect| defect.fault().effect == Effect::Swap);
     let first_suspect = finding.failure.suspects.first().and_then(|op| plan.ops.get(op.index()));
-    let has_calls = !plan.collectives.is_empty();
-    let is_in_a_call = match first_suspect {
+    let has_collectives = !plan.collectives.is_empty();
+    let is_in_a_collective = match first_suspect {
         Some(op) => plan.collective(op.post).is_some(),
-        None => has_calls && transfers(plan).next().is_none(),
+        None => has_collectives && transfers(plan).next().is_none(),
     };
     match finding.failure.symptom {
         symptom if symptom.is_stop() && waits_twice(plan) => Promise::SecondWait,
-        _ if is_in_a_call && !passes_with_a_sync(finding, plan) => Promise::Collective,
-        Symptom::Hang if has_real_batch => Promise::BatchProgress,
+        _ if is_in_a_collective && !passes_with_a_sync(finding, plan) => Promise::Collective,
+        Symptom::Hang if has_batch_of_several => Promise::BatchProgress,
         // Messages of unequal sizes that trade places make a library abort.
         Symptom::Crash | Symptom::Error if resembles_a_swap => Promise::Order,
         symptom if symptom.is_stop() => Promise::Completion,
@@ -66,7 +67,7 @@ fn broken_by(finding: &Finding, plan: &Plan) -> Promise {
         Symptom::Late => Promise::ReceiveIsDone,
         _ if passes_with_a_sync(finding, plan) => Promise::QueueOrder,
         Symptom::Untouched => Promise::ReceiveIsDone,
-        Symptom::WrongMessage if reuses_a_send => Promise::SendIsDone,
+        Symptom::WrongMessage if reuses_a_send_buffer => Promise::SendIsDone,
         Symptom::WrongMessage if shares_a_channel => Promise::Order,
         _ => Promise::Delivery,
     }
@@ -92,7 +93,7 @@ fn batching(plan: &Plan) -> Batching {
     }
 }
 
-/// What else the schedule relies on that no library promises in so many words.
+/// Other things in the schedule that libraries accept, but don't document.
 fn other_conventions(plan: &Plan, promise: Promise) -> Vec<&'static str> {
     let drops = has_step(plan, |kind| matches!(kind, StepKind::Drop(_)));
     let conventions = [

@@ -15,7 +15,7 @@ use p2pfuzz_sim::predict::predict;
 use p2pfuzz_sim::{Matching, Profile};
 use serde::Serialize;
 
-use self::table::{Litmus, Sign};
+use self::table::{Litmus, PassesIf};
 use super::retry::is_outside_cause;
 
 /// What one experiment showed about one rule.
@@ -88,7 +88,7 @@ pub fn readings(
     table::ALL.iter().map(move |litmus| {
         let experiment = Experiment::new(litmus, profile);
         match experiment.read(backend, Patience::Normal)? {
-            // A slow machine looks like a hang, so a contradiction has to survive more patience.
+            // A slow machine looks like a hang, so a contradiction is tried again with a long deadline.
             first if first.agreement == Agreement::Contradicts => {
                 experiment.read(backend, Patience::Long)
             }
@@ -117,7 +117,8 @@ impl<'a> Experiment<'a> {
     fn new(litmus: &'a Litmus, profile: &'a Profile) -> Self {
         let (schedule, mut plan) =
             text::parse_and_lower(&litmus.text()).expect("litmus schedules are valid");
-        // A pass delivers what the most permissive profile does: tags select, and tails are kept.
+        // The expected data is that of the most permissive profile, on which tags select messages
+        // and a receive may be longer than its message.
         predict(&mut plan, Profile::MPI).expect("litmus schedules are small");
         Self { litmus, profile, schedule, plan }
     }
@@ -127,7 +128,7 @@ impl<'a> Experiment<'a> {
         let (rule, promised) = (question.text(), question.answer(self.profile));
         let mask = masked_by.filter(|other| other.holds(self.profile));
         let should_pass = promised == pass_means;
-        let (observed, agreement, note) = match self.run_and_rule_out(backend, patience)? {
+        let (observed, agreement, note) = match self.run_with_switches(backend, patience)? {
             Run::Passed(seen) if should_pass => (Some(pass_means), Agreement::Agrees, seen.into()),
             Run::Passed(seen) if may_pass_anyway => {
                 (Some(pass_means), Agreement::Allowed, format!("{seen}, which isn't promised"))
@@ -148,9 +149,9 @@ impl<'a> Experiment<'a> {
         Ok(Reading { rule, promised, observed, agreement, note, schedule })
     }
 
-    /// No setting gives or takes away a communicator, so a failure that a setting cures has
-    /// another cause than the one that is asked about.
-    fn run_and_rule_out(
+    /// Runs it, and tries the backend's switches on an unexpected failure between a batched and an
+    /// unbatched op. If one cures that, the two do share a communicator: no setting changes that.
+    fn run_with_switches(
         &self,
         backend: &mut dyn Backend,
         patience: Patience,
@@ -189,12 +190,14 @@ impl<'a> Experiment<'a> {
             Err(cause) if is_outside_cause(&cause) => return Ok(Run::Unclear(cause.to_string())),
             seen => seen?,
         };
-        Ok(match (self.litmus.sign, seen.stops.first()) {
-            (Sign::HostPasses(statements), _) => self.host_progress(&seen, statements),
+        Ok(match (self.litmus.passes_if, seen.stops.first()) {
+            (PassesIf::HostPasses(statements), _) => self.host_progress(&seen, statements),
             (_, Some(stop)) => Run::Failed(describe(&stop.kind)),
-            (Sign::Finishes, None) => Run::Passed("finished"),
-            (Sign::Delivers, None) if seen.is_clean() => Run::Passed("delivered the right data"),
-            (Sign::Delivers, None) => Run::Failed("delivered wrong data".into()),
+            (PassesIf::Finishes, None) => Run::Passed("finished"),
+            (PassesIf::Delivers, None) if seen.is_clean() => {
+                Run::Passed("delivered the right data")
+            }
+            (PassesIf::Delivers, None) => Run::Failed("delivered wrong data".into()),
         })
     }
 

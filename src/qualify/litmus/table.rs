@@ -17,7 +17,7 @@ pub struct Litmus {
     /// Whether it sends a batched op to an unbatched one. A library may fail at that with one
     /// communicator too, as oneCCL's GPU path does by copying the two in opposite directions.
     pub mixes_batching: bool,
-    pub sign: Sign,
+    pub passes_if: PassesIf,
     /// Statements that come first, so that set-up can't be what fails.
     pub warm_up: [&'static str; 2],
     pub groups: &'static str,
@@ -57,7 +57,7 @@ impl Question {
 
 /// What counts as a pass.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sign {
+pub enum PassesIf {
     /// Every rank finishes.
     Finishes,
     /// Every rank finishes, with the right data.
@@ -82,7 +82,7 @@ const PLAIN: Litmus = Litmus {
     may_pass_anyway: false,
     masked_by: None,
     mixes_batching: false,
-    sign: Sign::Finishes,
+    passes_if: PassesIf::Finishes,
     warm_up: [""; 2],
     groups: "",
     ranks: &[],
@@ -90,14 +90,14 @@ const PLAIN: Litmus = Litmus {
 
 /// For something that a profile either allows or refuses. A refused op may still work.
 const ALLOWED: Litmus =
-    Litmus { pass_means: true, may_pass_anyway: true, sign: Sign::Delivers, ..PLAIN };
+    Litmus { pass_means: true, may_pass_anyway: true, passes_if: PassesIf::Delivers, ..PLAIN };
 
 // Where a send must stay unfinished it has 32 MiB, since NCCL buffers small ones.
 pub const ALL: &[Litmus] = &[
     Litmus {
         question: Question::Holds(Rule::TagsSelect),
         pass_means: true,
-        sign: Sign::Delivers,
+        passes_if: PassesIf::Delivers,
         ranks: &[
             "buf a f32[64]; buf b f32[64]; s = send a to 1 tag 1; t = send b to 1 tag 2; wait s t",
             "buf x f32[64]; buf y f32[64]
@@ -154,7 +154,7 @@ pub const ALL: &[Litmus] = &[
     Litmus {
         question: Question::Holds(Rule::PostsMayBlock),
         may_pass_anyway: true,
-        sign: Sign::HostPasses(2),
+        passes_if: PassesIf::HostPasses(2),
         warm_up: CONNECT_UNBATCHED,
         ranks: &["buf a f32[8388608]; buf x f32[64]; s = send a to 1; r = recv x from 1", ""],
         ..PLAIN
@@ -162,7 +162,7 @@ pub const ALL: &[Litmus] = &[
     Litmus {
         question: Question::Holds(Rule::WaitsOnStream),
         pass_means: true,
-        sign: Sign::HostPasses(1),
+        passes_if: PassesIf::HostPasses(1),
         warm_up: CONNECT_UNBATCHED,
         ranks: &["buf x f32[64]; r = recv x from 1; wait r", ""],
         ..PLAIN
@@ -170,21 +170,21 @@ pub const ALL: &[Litmus] = &[
     Litmus {
         question: Question::WaitHoldsOtherStreams,
         masked_by: Some(Rule::PostsMayBlock),
-        sign: Sign::HostPasses(2),
+        passes_if: PassesIf::HostPasses(2),
         warm_up: CONNECT_UNBATCHED,
         ranks: &["buf x f32[64]; r = recv x from 1; stream s { wait r }; sync stream default", ""],
         ..PLAIN
     },
     Litmus {
         question: Question::StreamSyncBlocks,
-        sign: Sign::HostPasses(2),
+        passes_if: PassesIf::HostPasses(2),
         warm_up: CONNECT_UNBATCHED,
         ranks: &["buf x f32[64]; r = recv x from 1; stream s { wait r }; sync stream s", ""],
         ..PLAIN
     },
     Litmus {
         question: Question::Holds(Rule::SyncCompletes),
-        sign: Sign::HostPasses(1),
+        passes_if: PassesIf::HostPasses(1),
         warm_up: CONNECT_UNBATCHED,
         ranks: &["buf x f32[64]; r = recv x from 1; sync", ""],
         ..PLAIN
@@ -192,7 +192,7 @@ pub const ALL: &[Litmus] = &[
     Litmus {
         question: Question::Holds(Rule::MustWait),
         may_pass_anyway: true,
-        sign: Sign::Delivers,
+        passes_if: PassesIf::Delivers,
         warm_up: CONNECT_UNBATCHED,
         ranks: &[
             "buf a f32[64]; s = send a to 1; drop s",
