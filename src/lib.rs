@@ -74,3 +74,4 @@ pub use fuzz::runner::{Error, Runner, Tally};
 pub use fuzz::{compare, finding, generate, shrink};
 pub use input::document::{Document, Format, LoadError};
 pub use input::{import, record, workload};
+pub use output::export;

@@ -73,7 +73,7 @@ pub struct Commands {
 
 impl Setup {
     /// The machine that `library`'s ranks ran on, with the settings that a program has to repeat.
-    pub fn of(library: &Library, environment: &Environment) -> Self {
+    pub(crate) fn of(library: &Library, environment: &Environment) -> Self {
         let facts = environment.facts.clone();
         let mut setup = Self {
             device: facts.device.or((library.torch_device == Some("cpu")).then_some(Device::Cpu)),

@@ -1,6 +1,6 @@
 //! What is written for people: reports, pictures, exported programs and a finding's folder.
 
-pub(crate) mod export;
+pub mod export;
 pub mod finding;
 pub(crate) mod picture;
 pub mod report;

@@ -1,4 +1,18 @@
 //! Standalone programs that run a schedule with torch or oneCCL alone, and check every byte.
+//!
+//! ```
+//! use p2pfuzz::export::{Language, Options, reproducer};
+//! use p2pfuzz::sim::Profile;
+//!
+//! let schedule = "
+//!     ranks 2
+//!     rank 0: buf a f32[64]; send a to 1
+//!     rank 1: buf x f32[64]; recv x from 0
+//! ";
+//! let program = reproducer(&schedule.parse()?, &Options::new(Language::Python, Profile::GLOO))?;
+//! assert!(program.source.contains("dist.isend(a, 1).wait()"));
+//! # Ok::<(), p2pfuzz::schedule::Invalid>(())
+//! ```
 
 mod cpp;
 mod follow;
