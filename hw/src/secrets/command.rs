@@ -23,7 +23,7 @@ const OPTIONS_WITH_VALUE: &str = "N f m n x bind-to bootstrap configfile cpu-bin
 const SHORT_FLAGS: &str = "envall genvall prepend-rank oversubscribe";
 const SHELL_PUNCTUATION: [char; 8] = ['\'', '"', ';', '&', '|', '(', ')', '`'];
 
-/// `words` without what may be a credential, and the texts that were withheld.
+/// `words` without what may be a credential, and the texts to keep out of any output too.
 pub(crate) fn redact_command(words: &[String]) -> (Vec<String>, Vec<String>) {
     let mut redactor = Redactor::default();
     let shown = words.iter().enumerate().map(|(at, word)| match at {
@@ -92,7 +92,14 @@ impl Redactor {
             _ => {
                 // Unless it is an option's value, it may be another program.
                 self.is_in_launcher &= last.starts_with('-') && last != "-c" || is_harmless(text);
-                self.unless_harmless(text)
+                // A bare word such as `partition` is hidden here, but would garble the ranks' output.
+                let is_prose =
+                    !last.starts_with('-') && text.bytes().all(|it| it.is_ascii_lowercase());
+                if is_prose && !is_harmless(text) {
+                    REDACTED.into()
+                } else {
+                    self.unless_harmless(text)
+                }
             }
         }
     }

@@ -37,8 +37,10 @@ static WITHHELD: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// Keeps `texts` out of all free text from now on.
 pub(crate) fn withhold_everywhere(texts: Vec<String>) {
-    let long_enough = texts.into_iter().filter(|text| text.len() >= SHORTEST_SECRET);
-    WITHHELD.lock().unwrap_or_else(PoisonError::into_inner).extend(long_enough);
+    // Free text loses the value of `token=VALUE` anyway, and may keep the name.
+    let is_named = |text: &str| text.split_once('=').is_some_and(|(name, _)| is_secret_name(name));
+    let texts = texts.into_iter().filter(|text| text.len() >= SHORTEST_SECRET && !is_named(text));
+    WITHHELD.lock().unwrap_or_else(PoisonError::into_inner).extend(texts);
 }
 
 fn has(list: &str, word: &str) -> bool {
