@@ -69,7 +69,6 @@ class Payload:
             size = self._dtypes[dtype].itemsize
             twice = [_signed(value, size) for value in bits * 2]
             self._specials[dtype] = torch.tensor(twice, dtype=_INTEGERS[size], device=device)
-        self._self_test(config)
 
     def prepare(self, runs: Iterable[Run]) -> None:
         """Makes short runs all at once, which costs less than making two of them one by one.
@@ -156,7 +155,7 @@ class Payload:
             )
         return self._scratches[words]
 
-    def _self_test(self, config: Config) -> None:
+    def self_test(self, config: Config) -> None:
         """Holds the device's arithmetic to the test vectors, at each alignment.
 
         That also loads the kernels of fills and reads. Loading one in mid-run would wait for the

@@ -51,6 +51,7 @@ class Rank:
         world.set_environment(backend, start, link.address)
         device = world.choose_device(backend, start)
         payload = Payload(device, config)
+        payload.self_test(config)
         groups = world.join(backend, device, start, link)
         sizes = [start["world"]["ranks"], *map(len, start["world"]["groups"])]
         self._facts = world.transport_facts(backend)

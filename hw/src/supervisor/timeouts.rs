@@ -3,8 +3,8 @@
 //! The clock runs from the last time that any rank reached another step or any queue moved, so a
 //! long schedule needs no longer deadline than a short one.
 //!
-//! What one step may take follows the bytes to be moved, the
-//! communicators to be made, and the longest standstills of recent runs that finished.
+//! What one step may take follows the bytes to be moved, the communicators and streams to be
+//! made, and the longest standstills of recent runs that finished.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -26,6 +26,8 @@ const LONG_WORK_FACTOR: u32 = 2;
 const LONGEST_LONG: Duration = Duration::from_secs(60);
 /// A batch is one step however wide it is, so each of its ops counts as work.
 const TIME_PER_OP: Duration = Duration::from_millis(2);
+/// A rank makes a stream, and its scratch memory, before the first run that names it.
+const TIME_PER_STREAM: Duration = Duration::from_millis(500);
 /// A tenth of what a slow machine fills, moves and compares.
 const BYTES_PER_SECOND: f64 = 100e6;
 /// The share of a standstill that is remembered one run later.
@@ -43,6 +45,8 @@ pub(super) struct Timeouts {
     lazy_setup: Duration,
     /// The paths that this launch has used.
     warm: HashSet<Path>,
+    /// How many streams each rank of this launch has made.
+    streams: Vec<u16>,
 }
 
 /// What the steps of one plan may take on a machine that nothing else slows down.
@@ -64,6 +68,7 @@ impl Timeouts {
         self.standstill = self.standstill.max(took / LAUNCH_SHARE);
         self.lazy_setup = lazy_setup;
         self.warm.clear();
+        self.streams.clear();
     }
 
     /// The work of the plan that is about to run.
@@ -72,7 +77,19 @@ impl Timeouts {
         let is_cold = !self.lazy_setup.is_zero() && self.warm_up(plan);
         let widest = plan.posts.iter().map(|post| post.ops.len()).max().unwrap_or(0);
         let posting = TIME_PER_OP * widest as u32;
-        Work(moving + posting + if is_cold { self.lazy_setup } else { Duration::ZERO })
+        let making = TIME_PER_STREAM * u32::from(self.new_streams(plan));
+        Work(moving + posting + making + if is_cold { self.lazy_setup } else { Duration::ZERO })
+    }
+
+    /// The most streams that one rank must make for the plan.
+    fn new_streams(&mut self, plan: &Plan) -> u16 {
+        self.streams.resize(self.streams.len().max(plan.ranks.len()), 1);
+        let new = self.streams.iter_mut().zip(plan.ranks.iter()).map(|(made, rank)| {
+            let new = rank.streams.saturating_sub(*made);
+            *made += new;
+            new
+        });
+        new.max().unwrap_or(0)
     }
 
     /// Whether the plan uses a path for the first time.
@@ -163,6 +180,18 @@ mod tests {
         let work = timeouts.work(&plan);
         timeouts.note_run(work, Duration::from_secs(6));
         assert_eq!(timeouts.timeout(work, Patience::Long).standstill.as_secs(), 60);
+    }
+
+    #[test]
+    fn streams_get_their_time_once_a_launch() {
+        let text = "ranks 2; rank 1: stream side { buf a u8[1] }";
+        let plan = Plan::lower(&text.parse().unwrap()).unwrap();
+        let mut timeouts = Timeouts::default();
+        for _ in 0..2 {
+            timeouts.note_launch(Duration::ZERO, Duration::ZERO);
+            assert!(normal(&mut timeouts, &plan) > SHORTEST + TIME_PER_STREAM);
+            assert!(normal(&mut timeouts, &plan) < SHORTEST + TIME_PER_STREAM);
+        }
     }
 
     #[test]
