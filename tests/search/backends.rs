@@ -20,7 +20,8 @@ fn a_machine_too_slow_for_short_deadlines_does_not_mislead_the_shrinker() {
     });
     let mut campaign = campaign(100);
     campaign.max_findings = Some(1);
-    let minimal = campaign.run(&mut backend, |_| {}).unwrap().findings[0].minimal.to_string();
+    let findings = campaign.run(&mut backend, |_| {}).unwrap().findings;
+    let minimal = findings.iter().find(|it| it.is_evidence()).unwrap().minimal.to_string();
     assert!(minimal.contains("u8[1001]"), "{minimal}");
 }
 

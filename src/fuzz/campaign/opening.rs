@@ -37,12 +37,13 @@ impl State<'_> {
         Ok(())
     }
 
-    /// Notes whether an earlier finding still fails. An open one is steered around unless it passed.
+    /// Notes whether an earlier finding still fails. An open one is steered around, unless it
+    /// passed or failed in another way, which steering would hide.
     fn replay(&mut self, index: usize, known: &Known, runner: &mut Runner) {
         let replay = Replay::of(known, runner, REPLAY_TIME, &self.campaign.interrupt);
         if let Ok(conditions) = known.conditions.parse()
             && !known.conditions.is_empty()
-            && replay.fails() != Some(false)
+            && !matches!(replay, Replay::NotReproduced { .. } | Replay::FailedOtherwise { .. })
             && self.campaign.excuses(known)
         {
             let mut signature = Signature::new(known.symptom);
