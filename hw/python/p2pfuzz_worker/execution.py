@@ -210,7 +210,7 @@ class Execution:
         """Has the supervisor told once all that was queued so far has finished."""
         device = self._resources.device
         if device.type == "cpu":
-            self._resources.link.expect(lambda: True)
+            self._resources.link.note_progress()
         else:
             event = torch.get_device_module(device).Event()
             event.record()

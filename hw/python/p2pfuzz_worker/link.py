@@ -78,6 +78,10 @@ class Link:
         """Counts it as progress when some queued work finishes while the host waits."""
         self._queued.add(is_finished)
 
+    def note_progress(self) -> None:
+        """Counts as progress what the host has just done within one step."""
+        self.expect(_at_once)
+
     def receive(self) -> tuple[str, Any]:
         (length,) = _HEADER.unpack(self._read(_HEADER.size))
         ((name, fields),) = json.loads(self._read(length)).items()
@@ -155,6 +159,10 @@ class Link:
                 _end()
             data += more
         return data
+
+
+def _at_once() -> bool:
+    return True
 
 
 def _end() -> NoReturn:

@@ -61,7 +61,7 @@ class Rank:
             dtypes={name: getattr(torch, long) for name, long in config["dtypes"].items()},
             payload=payload,
             streams=Streams(payload, config),
-            verifier=Verifier(payload, config),
+            verifier=Verifier(payload, config, link.note_progress),
             # oneCCL 2021 writes past an all-reduce with under 16 bytes for each member.
             operands=[torch.zeros(4 * size, device=device) for size in sizes],
             link=link,

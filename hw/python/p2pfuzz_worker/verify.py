@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -38,8 +38,10 @@ class Guards(NamedTuple):
 class Verifier:
     """Compares on the device, and brings only what differs to the host."""
 
-    def __init__(self, payload: Payload, config: Config) -> None:
+    def __init__(self, payload: Payload, config: Config, on_progress: Callable[[], None]) -> None:
         self._payload = payload
+        self._on_progress = on_progress
+        """Each comparison waits for the device, and thousands of them would look like a hang."""
         self._config = config
         self._guard_byte = config["guard_byte"]
         shape = (config["guard_bytes"],)
@@ -83,6 +85,7 @@ class Verifier:
         """How a snapshot differs from what was expected, if it does."""
         first, last, wrong_bytes = -1, -1, 0
         for start, wanted in self._chunks(snapshot.expected):
+            self._on_progress()
             seen = snapshot.seen[start : start + wanted.numel()]
             if not _same(seen, wanted) and len(wrong := (seen != wanted).nonzero()):
                 first = start + int(wrong[0]) if first < 0 else first
@@ -115,6 +118,7 @@ class Verifier:
             start += run["len"]
 
     def _guard_hit(self, guards: Guards) -> GuardHit | None:
+        self._on_progress()
         wrong = (torch.cat([guards.front, guards.back]) != self._guard_byte).nonzero()
         if len(wrong) == 0:
             return None
