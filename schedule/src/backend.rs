@@ -30,6 +30,12 @@ pub trait Backend {
         Vec::new()
     }
 
+    /// The most of the host's memory that the last launch's ranks would hold in a run of `plan`:
+    /// what that takes, and what earlier runs have left in caches.
+    fn host_memory(&self, _plan: &Plan) -> u64 {
+        0
+    }
+
     /// For a backend that takes no real time: how long its launches and runs so far would have
     /// taken. The search then budgets by this clock, and so is the same on any machine.
     fn virtual_time(&self) -> Option<Duration> {

@@ -122,6 +122,8 @@ pub struct Runner<'a> {
     age: u32,
     /// Whether to go on with the same ranks after wrong data, where the backend allows it.
     pub(crate) keeps_ranks: bool,
+    /// The most of the host's memory that the ranks may hold. Fresh ones have nothing in caches.
+    pub(crate) max_memory: u64,
     /// Why runs had to be tried again, for the campaign's summary.
     pub(crate) setbacks: Vec<String>,
 }
@@ -147,6 +149,7 @@ impl<'a> Runner<'a> {
             launches: 0,
             age: 0,
             keeps_ranks: false,
+            max_memory: u64::MAX,
             setbacks: Vec::new(),
         })
     }
@@ -257,10 +260,16 @@ impl<'a> Runner<'a> {
         const LAST_FIRST_WRITE: u32 = 1 << 30;
         self.capabilities.admit(&self.plan)?;
         let usable = self.next_write.take().filter(|&next| next <= LAST_FIRST_WRITE);
-        let first_write = match usable.filter(|_| self.launch.world == self.plan.world) {
+        let first_write = match usable
+            .filter(|_| self.launch.world == self.plan.world && self.fits_in_memory())
+        {
             Some(next) => next,
             None => {
                 self.launch_ranks()?;
+                if !self.fits_in_memory() {
+                    let cause = "a schedule's buffers and their copies take more than is allowed";
+                    return Err(BackendError::OutOfMemory(cause.into()).into());
+                }
                 1
             }
         };
@@ -300,6 +309,10 @@ impl<'a> Runner<'a> {
 
     pub(crate) fn note_setback(&mut self, cause: &str) {
         self.setbacks.push(cause.lines().next().unwrap_or_default().into());
+    }
+
+    fn fits_in_memory(&self) -> bool {
+        self.max_memory == u64::MAX || self.backend.host_memory(&self.plan) <= self.max_memory
     }
 
     fn launch_ranks(&mut self) -> Result<(), BackendError> {

@@ -3,6 +3,7 @@
 //! Two failures are the same if they are of one kind, and a suspect of one meets the other's
 //! conditions. All wrong data is one kind, because its look depends on what the memory held: one
 //! race shows as zeros, as garbage or as an old message. A hang, a crash and an error are a kind each.
+//! But no content of the memory turns a reduction's wrong result into an overrun, so those differ.
 
 use p2pfuzz_schedule::Switch;
 use p2pfuzz_sim::fault::{Comparison, Condition, Conditions, Facts};
@@ -48,7 +49,12 @@ impl Signature {
 
     fn shares_kind(&self, other: &Self) -> bool {
         let kind = |symptom: &Symptom| symptom.is_stop().then_some(*symptom);
-        self.symptoms.iter().any(|own| other.symptoms.iter().any(|its| kind(own) == kind(its)))
+        let shown = [self.symptoms[0], other.symptoms[0]];
+        !(shown.contains(&Symptom::WrongResult) && shown.contains(&Symptom::Overrun))
+            && self
+                .symptoms
+                .iter()
+                .any(|own| other.symptoms.iter().any(|its| kind(own) == kind(its)))
     }
 
     /// Whether the defect can act in a launch with these variables.

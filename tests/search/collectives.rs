@@ -74,3 +74,17 @@ fn a_short_campaign_finds_a_spoiled_reduction_and_goes_on_around_it() {
         assert!(finding.duplicates <= 4, "{fault}: {} of {conditions:?}", finding.duplicates);
     }
 }
+
+/// As on oneCCL 2021.17, where every average that is divided twice also overruns.
+#[test]
+fn a_wrong_result_is_found_beside_an_overrun_that_always_comes_with_it() {
+    let faults = ["overrun if all-reduce, bytes<32", "garbage if all-reduce, op=avg, bytes<32"];
+    let faults = faults.map(|fault| fault.parse().unwrap()).into();
+    let mut backend = Simulator::new(Profile::XCCL, faults);
+    let mut campaign = p2pfuzz::Campaign::new(1);
+    (campaign.runs, campaign.max_findings) = (Some(1500), Some(2));
+    let findings = campaign.run(&mut backend, |_| {}).unwrap().findings;
+    let mut symptoms: Vec<_> = findings.iter().map(|it| it.failure.symptom.name()).collect();
+    symptoms.sort_unstable();
+    assert_eq!(symptoms, ["overrun", "wrong-result"]);
+}

@@ -54,6 +54,21 @@ fn an_overflow_at_two_gibibytes_is_found_given_the_memory() {
     assert!(summary.findings[0].minimal.to_string().contains("u8[2147483648]"));
 }
 
+#[test]
+fn ranks_are_replaced_before_their_caches_pass_the_memory_limit() {
+    let mut oldest = 0;
+    let mut backend = Scripted::new(&[], |run, _| {
+        oldest = oldest.max(run.age);
+        Ok(())
+    });
+    backend.cached_per_run = 100 << 20;
+    let mut campaign = campaign(100);
+    campaign.max_memory = 256 << 20;
+    campaign.run(&mut backend, |_| {}).unwrap();
+    drop(backend);
+    assert_eq!(oldest, 3);
+}
+
 /// The most collectives that a rank posts before its first wait.
 fn queued_collectives(plan: &Plan) -> usize {
     let queued = plan.ranks.iter().map(|rank| {

@@ -29,6 +29,8 @@ pub struct Scripted<S = fn(&Run, &mut Observation) -> Result<(), BackendError>> 
     pub refuses_launch: fn(&Launch) -> bool,
     pub launches: u32,
     pub environment: Environment,
+    /// The memory that each run leaves in a cache.
+    pub cached_per_run: u64,
     simulator: Simulator,
     script: S,
     launch: Launch,
@@ -48,6 +50,7 @@ impl<S: Script> Scripted<S> {
             refuses_launch: |_| false,
             launches: 0,
             environment: Environment::default(),
+            cached_per_run: 0,
             simulator: Simulator::new(profile, faults),
             script,
             launch: Launch::new(World::default(), 0),
@@ -74,6 +77,10 @@ impl Scripted {
 impl<S: Script> Backend for Scripted<S> {
     fn capabilities(&self) -> Capabilities {
         self.capabilities.clone()
+    }
+
+    fn host_memory(&self, _: &Plan) -> u64 {
+        u64::from(self.age) * self.cached_per_run
     }
 
     fn environment(&self) -> Environment {

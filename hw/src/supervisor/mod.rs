@@ -146,7 +146,16 @@ impl Backend for Supervisor {
         let mut run = Run::new(setup, team, plan, &mut self.timeouts, patience);
         let result = run.watch();
         self.failure_outputs = run.failure_outputs;
+        if team.library_bytes.is_none() {
+            team.library_bytes =
+                Some(team.resident_bytes().saturating_sub(setup.most_host_bytes(plan)));
+        }
         result
+    }
+
+    fn host_memory(&self, plan: &Plan) -> u64 {
+        let (Some(team), Some(setup)) = (&self.team, self.setup.get()) else { return 0 };
+        setup.most_host_bytes(plan).saturating_add(team.cached_bytes())
     }
 
     fn environment(&self) -> Environment {

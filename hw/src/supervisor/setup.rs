@@ -124,6 +124,14 @@ impl Setup {
         slots.chain(reads).fold(0, u64::saturating_add)
     }
 
+    /// The same, with the copies that wait on a queue to be written into those buffers.
+    pub fn most_host_bytes(&self, plan: &Plan) -> u64 {
+        let slots = plan.slots.iter().map(|slot| slot.guarded_bytes());
+        let writes = slots.chain(plan.fills.iter().map(|fill| fill.extent.len));
+        let copies = writes.filter(|_| self.recipe.queued && self.recipe.uses_host_memory);
+        copies.fold(self.host_bytes(plan), u64::saturating_add)
+    }
+
     /// The kernel would grant too much memory, and then kill a rank.
     pub fn check_memory(&self, bytes: u64) -> Result<(), BackendError> {
         let needed = bytes / MIB;

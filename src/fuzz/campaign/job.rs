@@ -36,6 +36,9 @@ pub(super) struct Job<'j, 'b> {
 
 impl<'j, 'b> Job<'j, 'b> {
     pub fn new(config: &'j Config, runner: &'j mut Runner<'b>) -> Self {
+        // The schedule of `--from` is run whatever it takes, and its estimate may be low.
+        let of_base = config.base.as_ref().map_or(0, |base| base.memory().saturating_mul(2));
+        runner.max_memory = config.space.max_memory.max(of_base);
         Self { config, runner, source: Source::new(config), setbacks: 0, max_memory: u64::MAX }
     }
 
@@ -138,7 +141,12 @@ impl<'j, 'b> Job<'j, 'b> {
 
     /// What the shard's schedule at `index` is to be like.
     fn shape(&self, shard: &Shard, index: u64) -> Shape {
+        let is_of_collective = |it: &Cause| it.signature.conditions.collective().is_some();
         match shard.kind {
+            // Avoiding a collective's defect may take all of its calls out of the other shards.
+            Kind::Unsteered if index % 4 != 3 && shard.causes.iter().any(is_of_collective) => {
+                Shape::Collectives
+            }
             Kind::First | Kind::Ordinary => Shape::Sweep(shard.earlier.schedules + index),
             Kind::Focused | Kind::Cold | Kind::Unsteered => Shape::Mixed,
             Kind::Collectives => Shape::Collectives,

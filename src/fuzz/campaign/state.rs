@@ -134,7 +134,13 @@ impl<'a> State<'a> {
         if is_over || start >= config.runs || self.handed_out - self.merged >= self.window {
             return None;
         }
+        // Avoiding a collective's defect may leave none of its calls, so look past it at once.
+        const UNSTEERED_PER_COLLECTIVE: u64 = 4;
+        let causes = self.causes.iter().filter(|it| it.signature.conditions.collective().is_some());
+        let owed = UNSTEERED_PER_COLLECTIVE * causes.count() as u64;
+        let owes_unsteered = self.accounts.of(Kind::Unsteered).shards < owed;
         let kind = self.accounts.most_due(|kind| match kind {
+            _ if owes_unsteered => kind == Kind::Unsteered,
             Kind::Unsteered => !self.causes.is_empty(),
             _ if config.base.is_some() => matches!(kind, Kind::Ordinary | Kind::Cold),
             Kind::Collectives => config.space.has_collectives(),

@@ -119,6 +119,7 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
                 let other = self
                     .oracle
                     .other_failure(&candidate)
+                    .filter(|it| it.symptom.is_stop() || self.best.failure.symptom.is_stop())
                     .map(|failure| Case { candidate, failure });
                 self.other_kind = self.other_kind.take().or(other);
             }

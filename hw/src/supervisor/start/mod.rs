@@ -69,6 +69,7 @@ pub(super) fn start_team(
             hosts,
             memory,
             peak_bytes: 0,
+            library_bytes: None,
             start_time: began.elapsed(),
             can_run_again: true,
         }),
