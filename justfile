@@ -37,7 +37,7 @@ b60 *ARGS:
 # Replay oneCCL's defects on four releases, which are installed at 2 GB each
 defects *ARGS:
     cargo run --release --quiet -- replay snapshots/real/oneccl-* snapshots/real/intel-mpi-* "$@" \
-        $(for release in 2021.15.2 2021.16.1 2021.17.2 2022.1.2; do echo --ccl-root "$(scripts/hw-setup --path $release)"; done)
+        $(for release in 2021.15.2 2021.16.1 2021.17.2 2022.1.2 2022.2.0; do echo --ccl-root "$(scripts/hw-setup --path $release)"; done)
 
 # Run the tests that need a real backend, one at a time, since ranks compete for cores
 hw-test *ARGS:

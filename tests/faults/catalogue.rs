@@ -53,6 +53,11 @@ fn in_group(first: u32, second: u32) -> String {
     )
 }
 
+fn reducing(floats: u32, operands: &str) -> String {
+    let program = format!("buf a f32[{floats}]; all_reduce {operands}");
+    pair(&program, &program)
+}
+
 /// The symptom, the schedule that shows it, and one that only just doesn't.
 fn example(name: &str) -> (Symptom, String, String) {
     let late_receiver = "buf x f32[4]; sleep 10ms; batch { recv x from 0 }";
@@ -83,6 +88,11 @@ fn example(name: &str) -> (Symptom, String, String) {
             let call = "buf a u8[1]; buf x u8[2]; all_gather a into x";
             (Symptom::Hang, pair(call, call), sends_first())
         }
+        "oneccl-all-reduce-overrun" => (Symptom::Overrun, reducing(7, "a"), reducing(8, "a")),
+        "oneccl-double-average" => {
+            (Symptom::WrongResult, reducing(7, "a op avg"), reducing(8, "a op avg"))
+        }
+        "oneccl-always-sum" => (Symptom::WrongResult, reducing(8, "a op max"), reducing(8, "a")),
         "oneccl-lost-ack" => (
             Symptom::WrongMessage,
             pair("buf a f32[4]; batch { send a to 1 }; write a", late_receiver),
@@ -119,7 +129,9 @@ fn is_warned_of(defect: &Defect, trial: &Trial) -> bool {
 fn each_defect_is_tripped_with_its_symptom_and_warned_of() {
     for defect in catalogue() {
         let (symptom, text, _) = example(defect.name);
-        assert_eq!(defect.fault().effect.symptom(), symptom.name());
+        // In a reduction, garbage is called a wrong result.
+        let of_effect = if symptom == Symptom::WrongResult { Symptom::Garbage } else { symptom };
+        assert_eq!(defect.fault().effect.symptom(), of_effect.name());
         for profile in defect.profiles {
             let trial = Trial::new(Profile::named(profile).unwrap(), &text);
             assert_eq!(trial.symptoms(defect.name), [symptom], "{} on {profile}", defect.name);

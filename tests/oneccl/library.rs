@@ -11,7 +11,7 @@ use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::check::check;
 use p2pfuzz::sim::predict::predict;
 
-use crate::common::{BINARY, case, ccl_root, root};
+use crate::common::{BINARY, case, ccl_root, installed, root};
 
 /// Every statement, on ranks and in orders that no known defect touches.
 const EVERY_STATEMENT: &str = "
@@ -114,6 +114,8 @@ fn every_statement_runs_on_emulated_gpus() {
     {
         let mut oneccl = oneccl(Device::Emulated, transport);
         oneccl.as_torch = as_torch;
+        // On Arc, 2021.16.1 has no all-reduce for three ranks, and so no barrier as torch makes it.
+        oneccl.root = Some(installed(".hw/oneccl-2021.15.2").into());
         let mut ranks = Launched::new(oneccl, EVERY_STATEMENT, Switch::default());
         assert_eq!(ranks.run(Patience::Long), Observation::default(), "{transport:?}");
         assert!(ranks.backend.environment().is_emulated());

@@ -31,6 +31,19 @@ fn symptom(program: Program) -> Value {
     program.run().json()["results"][0]["symptom"].clone()
 }
 
+/// The fault language or the generator lacks what these need, so they aren't in the catalogue.
+const UNMODELLED: [(&str, &str); 9] = [
+    ("intel-mpi-avx512", "crash if bytes>32"),
+    ("oneccl-misaligned-all-reduce", "error if all-reduce, misaligned"),
+    ("oneccl-odd-all-reduce", "error if all-reduce"),
+    ("oneccl-odd-ring", "hang if all-gather"),
+    ("oneccl-reduce-divides-everywhere", "garbage if reduce"),
+    ("oneccl-send-flips-buffer", "hang"),
+    ("oneccl-shared-counter", "hang if all-reduce"),
+    ("oneccl-stale-flags", "garbage if all-reduce"),
+    ("oneccl-uneven-work-group", "error if reduce-scatter"),
+];
+
 #[test]
 fn each_snapshot_passes_on_the_simulator_and_fails_with_the_model_of_its_defect() {
     let files = files_in("snapshots/real", "p2p");
@@ -38,11 +51,9 @@ fn each_snapshot_passes_on_the_simulator_and_fails_with_the_model_of_its_defect(
     assert_eq!(known.len(), files.len());
     for (file, known) in files.iter().zip(known) {
         let name = known.path.file_stem().unwrap().to_str().unwrap();
-        let (fault, profile) = match (Defect::named(name), name) {
-            (Some(defect), _) => (name, *defect.profiles.last().unwrap()),
-            (None, "intel-mpi-avx512") => ("crash if bytes>32", "oneccl"),
-            (None, "oneccl-odd-all-reduce") => ("error if all-reduce", "oneccl"),
-            (None, _) => panic!("{name} is not in the catalogue"),
+        let (fault, profile) = match Defect::named(name) {
+            Some(defect) => (name, *defect.profiles.last().unwrap()),
+            None => (UNMODELLED.iter().find(|it| it.0 == name).expect(name).1, "oneccl"),
         };
         let fails = |faults: &[&str]| {
             let replay =

@@ -158,7 +158,7 @@ impl Driver for OneCcl {
         }
         if !device.is_gpu() && install.release() >= RELEASE_2022 {
             recipe.caveat = Some(format!(
-                "oneCCL {} is known to fail without a GPU; use 2021.16 or 2021.17",
+                "oneCCL {} is known to fail without a GPU; use --device emulated, or 2021.17",
                 install.release()
             ));
         }
