@@ -100,8 +100,8 @@ impl Bytes {
     /// Adds to the number that they hold, and gives the old one. It is atomic if it is aligned.
     pub fn add(self, number: u64) -> u64 {
         match (self.len, self.at(0, self.len)) {
-            // SAFETY: as in `load`.
             (4, (at, true)) => {
+                // SAFETY: as in `load`.
                 unsafe { AtomicU32::from_ptr(at.cast()) }.fetch_add(number as u32, SeqCst).into()
             }
             // SAFETY: as in `load`.
