@@ -1,5 +1,6 @@
 //! A schedule that is ready to be tried, and one that has failed.
 
+use std::cmp::Reverse;
 use std::hash::BuildHasher;
 
 use p2pfuzz_schedule::plan::Extent;
@@ -101,7 +102,13 @@ impl Case {
     pub fn subject(&self) -> Option<Described> {
         self.candidate.described().into_iter().max_by_key(|it| {
             let is_implicated = self.candidate.implicates(&self.failure, &it.facts);
-            (is_implicated, it.details(), it.facts.nth, it.properties().iter().count())
+            (
+                is_implicated,
+                it.details(),
+                it.facts.nth,
+                it.properties().iter().count(),
+                Reverse(it.facts.src),
+            )
         })
     }
 }

@@ -90,7 +90,7 @@ pub(crate) struct Oracle<'a, 'b> {
     pub runs: u64,
     /// How many of them showed the failure.
     pub sightings: u64,
-    /// What the last of those cost, with the launch that it made necessary.
+    /// What the last of those cost, with any launch that a pass would have saved.
     pub failure_cost: Duration,
     /// What the ranks ran on and printed, when the failure was last seen in a sample.
     pub environment: Environment,
@@ -260,7 +260,8 @@ impl<'a, 'b> Oracle<'a, 'b> {
         };
         let mut answer = self.ask_within(candidate, SPARE_RUNS, SPARE_TIME);
         let control = control.filter(|it| {
-            self.failure_cost < self.runner.launch_cost()
+            !self.needs_fresh_ranks
+                && self.failure_cost < self.runner.launch_cost()
                 && it.candidate.plan.world == candidate.plan.world
         });
         if let (Some(Case { candidate: control, .. }), Answer::Passes(runs)) = (control, &answer) {
@@ -297,7 +298,7 @@ impl<'a, 'b> Oracle<'a, 'b> {
             (tally.is_steady() && tally.runs >= FEW_RUNS)
                 || tally.failures >= 4 * FEW_RUNS
                 || tally.runs >= MOST_RUNS
-                || (spent > time && (!is_fresh || has_a_rate || tally.runs >= SPARE_RUNS))
+                || (spent > time && (!is_fresh || has_a_rate || tally.runs >= 2 * RUNS_FOR_A_RATE))
         });
         self.has_varied |= record.has_other_suspects || !record.tally.is_steady();
         if record.tally.failures > 0 {
@@ -352,7 +353,8 @@ impl<'a, 'b> Oracle<'a, 'b> {
                 self.runner.restart();
             }
             let launches = u32::from(self.runner.age_for(world) == 0);
-            let cost = self.runner.run_time - before + launches * self.runner.launch_cost();
+            let run_time = self.runner.run_time - before;
+            let cost = run_time + launches * self.runner.launch_cost();
             spent += cost;
 
             let is_other = outcome.as_ref().is_some_and(|it| !self.signature.looks_like(it));
@@ -360,7 +362,8 @@ impl<'a, 'b> Oracle<'a, 'b> {
                 record.other_failure = outcome.take();
             }
             if let Some(this) = &outcome {
-                (self.sightings, self.failure_cost) = (self.sightings + 1, cost);
+                self.sightings += 1;
+                self.failure_cost = if self.needs_fresh_ranks { run_time } else { cost };
                 let first = record.tally.first_failure.as_ref();
                 record.has_other_suspects |=
                     first.is_some_and(|it| !it.symptom.is_stop() && it.suspects != this.suspects);

@@ -61,6 +61,7 @@ fn a_pass_on_used_ranks_shows_no_need() {
         }
         Ok(())
     });
+    backend.capabilities.survives_wrong_data = true;
     let mut campaign = campaign(1000);
     campaign.max_findings = Some(1);
     let finding = &campaign.run(&mut backend, |_| {}).unwrap().findings[0];

@@ -75,7 +75,7 @@ fn rare_failures_shrink_as_far_as_steady_ones() {
 #[test]
 fn a_sleep_is_added_only_where_it_raises_the_rate() {
     for (fault, has_sleep) in
-        [("late", true), ("early-send if src=2", true), ("zeros if p=0.3", false)]
+        [("late if recv.not-last", true), ("early-send if src=2", true), ("zeros if p=0.3", false)]
     {
         let finding = first_finding(Profile::XCCL, fault, 1);
         assert_eq!(finding.minimal.to_string().contains("sleep"), has_sleep, "{}", finding.minimal);

@@ -178,7 +178,12 @@ impl Experiments<'_, '_, '_> {
                 Some(Flag::RecvFirst) => trades_places || self.case.is_cycle() || self.is_flaky(),
                 _ => false,
             },
-            Claim::Above(Quantity::Chunks | Quantity::BatchOps, 1) => trades_places,
+            Claim::Above(Quantity::Chunks | Quantity::BatchOps, 1) if trades_places => true,
+            // The op that has taken its place is a receive, and waiting for that hides an early send.
+            Claim::Above(Quantity::Chunks, _) => {
+                self.is_flaky()
+                    && self.subject.properties().iter().any(|it| it.role == Role::EarlyUse)
+            }
             Claim::NotRank(..) => self.case.is_cycle(),
             _ => false,
         }

@@ -3,6 +3,8 @@
 //! A script can't say exactly when a post is waited for, nor give each rank any order of its own in
 //! a batch. So a script folded from a failing scenario has to be run to see if it still fails.
 
+use std::cmp::Reverse;
+
 use p2pfuzz_schedule::GroupId;
 use rustc_hash::FxHashMap;
 
@@ -84,7 +86,7 @@ impl Folder<'_> {
             self.next[rank] += 1;
             let linked = self.take_linked((rank, index));
             linked.iter().for_each(|&place| self.fold_before(place));
-            self.add_lines(&linked);
+            self.add_lines(linked);
         }
     }
 
@@ -101,9 +103,22 @@ impl Folder<'_> {
         linked
     }
 
-    fn add_lines(&mut self, linked: &[Place]) {
+    fn add_lines(&mut self, mut linked: Vec<Place>) {
+        // The largest batch gives the order of the lines, and so is listed exactly as it was.
+        linked.sort_by_key(|&(rank, index)| {
+            (Reverse(self.posts[rank][index].items.len()), rank, index)
+        });
+        let mut order = FxHashMap::default();
+        for end in linked
+            .iter()
+            .flat_map(|&(rank, index)| self.posts[rank][index].items)
+            .filter_map(Item::end)
+        {
+            let next = order.len();
+            order.entry(end.message).or_insert(next);
+        }
         let mut ends = Vec::new();
-        for &(rank, index) in linked {
+        for (rank, index) in linked {
             let Post { items, wait, .. } = self.posts[rank][index];
             let op = match items[0] {
                 Item::Barrier(group) => Op::Barrier(group),
@@ -112,7 +127,8 @@ impl Folder<'_> {
                 Item::Wait(_) => unreachable!("a wait is no post"),
                 Item::End(head) => {
                     let own = || items.iter().filter_map(Item::end);
-                    let is_in_order = own().is_sorted_by_key(|end| (end.message, end.direction));
+                    let is_in_order =
+                        own().is_sorted_by_key(|end| (order[&end.message], end.direction));
                     for end in own() {
                         let first = !is_in_order && end.direction == head.direction;
                         let side = Side { batched: end.batched, wait, first, usage: end.usage };
@@ -123,7 +139,7 @@ impl Folder<'_> {
             };
             return self.lines.push(Line { op, count: 1 });
         }
-        ends.sort_unstable();
+        ends.sort_unstable_by_key(|&(message, direction, _)| (order[&message], direction));
         let batch = Some(self.lines.len() as u32);
         for pair in ends.chunks_exact(2) {
             let (message, sides) = (*self.scenario.message(pair[0].0), [pair[0].2, pair[1].2]);

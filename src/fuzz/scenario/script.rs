@@ -8,7 +8,8 @@ use std::ops::Range;
 use p2pfuzz_schedule::{GroupId, Rank, World};
 
 use super::{
-    Call, DIRECTIONS, End, Item, Message, MessageId, PostKey, SLEEP_MILLIS, Scenario, Usage,
+    Call, DIRECTIONS, End, Item, Message, MessageId, PostKey, SLEEP_MILLIS, Scenario, Storage,
+    Usage,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -198,6 +199,18 @@ impl Script {
                     *batch = batch.map(|number| number + whole.lines.len() as u32);
                 }
                 whole.lines.append(&mut script.lines);
+            }
+        })
+    }
+
+    /// The same with each message in a buffer that takes the place of a freed one, as the buffers of
+    /// one schedule do with those of the last.
+    pub fn reusing_memory(&self) -> Self {
+        self.edited(|script| {
+            for Side { usage, .. } in script.deliveries_mut().flat_map(|it| &mut it.sides) {
+                if usage.storage == Storage::Fresh {
+                    usage.storage = Storage::Reused;
+                }
             }
         })
     }

@@ -34,7 +34,7 @@ const COARSE: [fn(&mut Descent); 6] = [
 ];
 
 /// As soon as one of these gets further, the coarse ones have their turn again.
-const FINE: [fn(&mut Descent); 7] = [
+const FINE: [fn(&mut Descent); 8] = [
     |it| it.remove_lines(8 * MOST_SINGLED_OUT),
     |it| it.simplify_lines(),
     |it| it.simplify_some_copies(),
@@ -42,6 +42,7 @@ const FINE: [fn(&mut Descent); 7] = [
     |it| it.rearrange_ranks(),
     |it| it.move_between_lines(),
     |it| it.replace_calls(),
+    |it| it.trade_op_for_sleep(),
 ];
 
 /// `start` is known to fail. The last script for which `fails` said so is the simplest.
@@ -339,6 +340,19 @@ impl Descent<'_> {
             if self.steps > before {
                 return;
             }
+        }
+    }
+
+    /// An op may be there only to hold a rank back, which a sleep does too.
+    fn trade_op_for_sleep(&mut self) {
+        for (end, is_first) in [(1, true), (1, false), (0, true), (0, false)] {
+            self.attempt(|script| {
+                let gone =
+                    if is_first { script.lines.first_mut() } else { script.lines.last_mut() };
+                gone.into_iter().for_each(|line| line.count -= 1);
+                script.lines.retain(|line| line.count > 0);
+                script.edit_deliveries(0..1, |it| it.sides[end].usage.late = true);
+            });
         }
     }
 

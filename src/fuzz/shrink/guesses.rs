@@ -151,13 +151,17 @@ impl Guesses {
             for suspect in [suspect.between_first_ranks(), suspect] {
                 let own = suspect.delivery;
                 let mut forms = vec![own.plain().without_timing(), own.without_timing(), own];
+                let alone = |it: Delivery| Script::new(suspect.world.clone(), [it.times(1)]);
                 if place >= LIKELIEST_SUSPECTS {
-                    let alone = |it: Delivery| Script::new(suspect.world.clone(), [it.times(1)]);
                     small.extend(forms.into_iter().map(alone));
                     continue;
                 }
                 if place == 0 && !failure.symptom.is_stop() {
-                    forms = with_timing(forms, has_queue);
+                    // Each of these is slow, so only the plain message gets company.
+                    small.extend(with_timing(forms[1], has_queue).map(alone));
+                    if suspect.world == pair_of_ranks() {
+                        forms.extend(with_timing(forms[0], has_queue));
+                    }
                 }
                 small.extend(forms.into_iter().flat_map(|form| suspect.small_scripts(form)));
                 let mut own_launch = suspect.clone();
@@ -199,22 +203,18 @@ fn suspects(scenario: &Scenario, facts: &[Facts], failure: &Failure) -> Vec<Susp
     messages.iter().take(MOST_SUSPECTS).map(|message| Suspect::of(scenario, message)).collect()
 }
 
-/// Adds the first two forms under each shift of timing, with their buffers used at the earliest
-/// moment.
-fn with_timing(mut forms: Vec<Delivery>, has_queue: bool) -> Vec<Delivery> {
-    for (property, end) in timing_choices(has_queue) {
-        for mut form in [forms[0], forms[1]] {
-            property.edit_ends(property.force, &mut form, &[end]);
-            // Busy work delays what is done before a post, and a sleep what is done after it.
-            if form.sides.iter().any(|side| side.usage.late) {
-                for early_use in Properties::with_role(Role::EarlyUse).iter() {
-                    early_use.edit_ends(early_use.force, &mut form, &DIRECTIONS);
-                }
+/// `delivery` under each shift of timing. Behind a sleep, its buffers are used at the earliest moment.
+fn with_timing(delivery: Delivery, has_queue: bool) -> impl Iterator<Item = Delivery> {
+    timing_choices(has_queue).into_iter().map(move |(property, end)| {
+        let mut form = delivery;
+        property.edit_ends(property.force, &mut form, &[end]);
+        if form.sides.iter().any(|side| side.usage.late) {
+            for early_use in Properties::with_role(Role::EarlyUse).iter() {
+                early_use.edit_ends(early_use.force, &mut form, &DIRECTIONS);
             }
-            forms.push(form);
         }
-    }
-    forms
+        form
+    })
 }
 
 /// The simplest first, but world by world, since each other world takes a launch.

@@ -144,7 +144,8 @@ pub(crate) fn minimize(oracle: &mut Oracle, first: &FirstFailure) -> (Shrunk, Ca
             it.is_confirmed()
                 && (it.shrunk.is_minimal || !misled.is_confirmed() || misled.repeated.is_some())
         };
-        match attempt(oracle, first, misled.repeated.clone()).filter(is_better) {
+        let confirmed = misled.case.candidate.script.clone().filter(|_| misled.is_confirmed());
+        match attempt(oracle, first, misled.repeated.clone().or(confirmed)).filter(is_better) {
             Some(second) => best = Some(second),
             None => {
                 oracle.turn_to(&misled.case.failure);
@@ -194,11 +195,13 @@ impl Attempt {
 
 /// It starts from `hint` if that fails.
 fn attempt(oracle: &mut Oracle, first: &FirstFailure, hint: Option<Script>) -> Option<Attempt> {
-    let hinted = first_failing(oracle, hint.as_slice());
+    let is_first_attempt = !oracle.needs_fresh_ranks;
+    let hints: Vec<_> = hint.into_iter().flat_map(|it| [it.clone(), it.reusing_memory()]).collect();
+    let hinted = first_failing(oracle, &hints);
     let start = hinted.or_else(|| first.reproduce(oracle)).or_else(|| {
         oracle.needs_fresh_ranks = false;
         // There was no time to see it again, but there is always time to confirm it.
-        oracle.is_halted().then(|| first.case.clone())
+        (is_first_attempt && oracle.is_halted()).then(|| first.case.clone())
     })?;
     let mut shrinker = Shrinker::new(oracle, start.clone());
     shrinker.shrink();

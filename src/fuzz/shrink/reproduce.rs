@@ -9,7 +9,7 @@ use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::compare::Symptom;
 use crate::fuzz::oracle::{Answer, MOST_RUNS, Oracle, QUESTION_TIME};
 use crate::fuzz::runner::{Error, Runner};
-use crate::fuzz::scenario::{Delivery, Message, Scenario, Script};
+use crate::fuzz::scenario::{Delivery, Line, Scenario, Script};
 use crate::fuzz::steer::Avoided;
 
 /// A schedule that has failed once is repeated this many times as long as any other.
@@ -101,8 +101,10 @@ impl FirstFailure {
         let after_history = self.after_history(&scenario, oracle.limits.max_memory);
         let on_fresh_ranks = |oracle: &mut Oracle, rate, scripts: &[Script]| {
             (oracle.needs_fresh_ranks, oracle.rate) = (true, rate);
-            (own.clone().and_then(|own| oracle.case_of(own)))
-                .or_else(|| first_failing(oracle, scripts))
+            let alone = own.clone().and_then(|own| oracle.case_of(own));
+            // That may have been a race's luck, and a launch for every run is dear.
+            oracle.needs_fresh_ranks = was_fresh || alone.is_none();
+            alone.or_else(|| first_failing(oracle, scripts))
         };
         let on_used_ranks = |oracle: &mut Oracle| {
             oracle.needs_fresh_ranks = was_fresh;
@@ -119,25 +121,33 @@ impl FirstFailure {
             })
     }
 
-    /// One script that runs the history and then `last`, each behind a `sync`.
-    fn after_history(&self, last: &Scenario, max_memory: u64) -> Option<Script> {
-        self.history.first()?;
-        let scripts = self.history.iter().chain([last]).map(|scenario| {
+    /// Scripts that run the history and then `last`, each behind a `sync`: with only the earlier
+    /// messages of the rank that failed, with all, and with all in reused memory.
+    fn after_history(&self, last: &Scenario, max_memory: u64) -> Vec<Script> {
+        if self.history.is_empty() {
+            return Vec::new();
+        }
+        let synced = |scenario: &Scenario| {
             let sync = |it: &mut Delivery| it.edit_sides(|side| side.usage.synced = true);
             scenario.fold().edited(|script| script.edit_deliveries(0..1, sync))
-        });
-        let mut whole = Script::joined(scripts.collect());
+        };
+        let (whole, rank) =
+            (Script::joined(self.history.iter().map(synced).collect()), self.case.failure.rank);
+        let is_elsewhere =
+            |it: &Delivery| it.message.source != rank && it.message.destination != rank;
+        let own =
+            whole.edited(|it| it.lines.retain(|line| !line.delivery().is_some_and(is_elsewhere)));
         let room = max_memory.saturating_sub(last.memory());
-        if self.history.iter().map(Scenario::memory).fold(0, u64::saturating_add) > room {
-            let earlier = whole.ops() - last.fold().ops();
-            let largest =
-                Message::largest_in(room / earlier.max(1) / u64::from(last.world.ranks).pow(2));
-            let lines = whole.lines_of(0..earlier);
-            whole.lines[lines]
-                .iter_mut()
-                .for_each(|line| line.resize(line.bytes().min(largest.max(1))));
-        }
-        Some(whole)
+        let [own, whole] = [own, whole].map(|mut earlier| {
+            // One schedule holds the memory of all, so the largest messages may have to be cut.
+            let mut largest = earlier.lines.iter().map(Line::bytes).max().unwrap_or(0);
+            while largest > 1 && earlier.unroll().memory() > room {
+                largest /= 2;
+                earlier.lines.iter_mut().for_each(|line| line.resize(line.bytes().min(largest)));
+            }
+            Script::joined(vec![earlier, synced(last)])
+        });
+        vec![own, whole.clone(), whole.reusing_memory()]
     }
 }
 
