@@ -63,6 +63,8 @@ fn give(mut chosen: [Flags; 2], flag: Flag, end: usize) -> Option<[Flags; 2]> {
         Batched | Single | ToSelf | Subgroup | Renumbered | NotLast | RecvFirst => {}
         Strided | Tagged => chosen = chosen.map(|flags| flags.with(flag, true)),
         Overwritten if end == RECV => return None,
+        // The model has no streams.
+        SideStream | AfterEvent | SideWait => return None,
         Busy => chosen[end] = chosen[end].with(Busy, true).with(Unsynced, true),
         Misaligned | Reused | SecondWait | Dropped | Overwritten | Specials | Shared | Unsynced => {
             chosen[end] = chosen[end].with(flag, true);
