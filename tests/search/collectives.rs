@@ -1,6 +1,6 @@
 //! Faults that only collectives suffer.
 
-use p2pfuzz::schedule::Backend;
+use p2pfuzz::schedule::{Backend, CollectiveKind};
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::fault::Facts;
 use p2pfuzz::sim::machine::Simulator;
@@ -45,7 +45,11 @@ fn a_fault_of_one_way_splits_is_shrunk_to_two_ranks_whichever_had_them() {
     for seed in 1..=8 {
         let mut backend = Scripted::new(&["zeros if all-to-all"], |run, observation| {
             let messages = Facts::of(run.plan, Profile::ONECCL);
-            let parts = || messages.iter().filter(|it| it.collective.is_some() && it.bytes > 0);
+            let parts = || {
+                messages
+                    .iter()
+                    .filter(|it| it.collective == Some(CollectiveKind::AllToAll) && it.bytes > 0)
+            };
             let has_reply = |it: &Facts| parts().any(|to| (to.src, to.dst) == (it.dst, it.src));
             if run.number > 1 && parts().all(has_reply) {
                 observation.diffs.clear();

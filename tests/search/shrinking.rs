@@ -79,7 +79,7 @@ fn a_sleep_is_added_only_where_it_raises_the_rate() {
     {
         let finding = first_finding(Profile::XCCL, fault, 1);
         assert_eq!(finding.minimal.to_string().contains("sleep"), has_sleep, "{}", finding.minimal);
-        assert_eq!(finding.failures == finding.runs, has_sleep, "{fault}");
+        assert_eq!(finding.failures * 10 >= finding.runs * 9, has_sleep, "{fault}");
     }
 }
 
@@ -128,7 +128,7 @@ fn what_an_earlier_schedule_left_behind_is_shrunk_with_the_failure() {
     let mut campaign = campaign(5000);
     campaign.max_findings = Some(1);
     let finding = campaign.run(&mut backend, |_| {}).unwrap().findings.remove(0);
-    assert!(finding.is_confirmed());
+    assert!(finding.is_confirmed() && finding.is_minimal);
     assert_eq!(sent_sizes(&Plan::lower(&finding.minimal).unwrap()), [100_001, 3]);
 }
 

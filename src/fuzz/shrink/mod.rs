@@ -203,6 +203,10 @@ fn attempt(oracle: &mut Oracle, first: &FirstFailure, hint: Option<Script>) -> O
         // There was no time to see it again, but there is always time to confirm it.
         (is_first_attempt && oracle.is_halted()).then(|| first.case.clone())
     })?;
+    if oracle.needs_fresh_ranks {
+        // Until it has come back twice, it isn't worth the many launches that a descent takes.
+        oracle.sample(&start.candidate);
+    }
     let mut shrinker = Shrinker::new(oracle, start.clone());
     shrinker.shrink();
     // A setting that isn't needed may have made a smaller case pass.

@@ -35,7 +35,13 @@ pub(super) fn tune(oracle: &mut Oracle, best: &mut Case, tally: &mut Tally) {
             continue;
         }
         let Some(candidate) = oracle.admit(changed) else { continue };
-        let new = oracle.sample(&candidate);
+        let mut new = oracle.sample(&candidate);
+        // A sample of slow runs is short, and may be too short to show that none would pass.
+        for _ in 0..2 {
+            if adds && new.is_steady() && !is_higher(&new, tally) {
+                new.merge(oracle.sample(&candidate));
+            }
+        }
         let is_kept = if adds { is_higher(&new, tally) } else { !is_higher(tally, &new) };
         if let Some(failure) = new.first_failure.clone().filter(|_| is_kept) {
             (*best, *tally) = (Case { candidate, failure }, new);
