@@ -24,6 +24,26 @@ macro_rules! bugs {
 }
 
 bugs! {
+    /// The header's tag is a signed 16-bit field, so tags from 32,768 on match nothing.
+    // Nothing fails without a message.
+    TagSignExtended: 1, "ranks 2
+        rank 0: buf a u8[1]; send a to 1 tag 32768
+        rank 1: buf x u8[1]; recv x from 0 tag 32768";
+
+    /// Matching ignores the group, so two groups that are used in opposite orders cross.
+    // It takes two to cross.
+    MatchOmitsGroup: 2, "ranks 2; group g = 0 1
+        rank 0: buf a u8[1]; buf b u8[1]; h = send a to 1; send b to 1 in g; wait h
+        rank 1: buf x u8[1]; buf y u8[1]; recv y from 0 in g; recv x from 0";
+
+    /// A receive takes the newest unexpected message that matches.
+    // With one, the newest is the oldest.
+    UnexpectedNewestFirst: 2, received_late(&["u8[1]"; 2]);
+
+    /// A matched receive's place in the queue goes to the last one.
+    // Two must be left to be out of order.
+    PostedQueueSwapRemoves: 3, batched(&["u8[1]"; 3]);
+
     /// Unexpected eager messages get 16 KiB, and no more.
     // Four of the longest take 16,256 bytes.
     UnexpectedPoolNeverGrows: 5, received_late(&["u8[4064]"; 5]);
@@ -31,6 +51,10 @@ bugs! {
     /// The eager limit is a slot's size, with no room left for the header.
     // Nothing fails without a message.
     EagerLimitOmitsHeader: 1, one_by_one(&["u8[4065]"]);
+
+    /// Offsets into a batch's gathered bytes have 16 bits.
+    // The last must start at 65,536 or later, and 16 eager messages reach only 65,024.
+    GatherOffsetWraps: 18, batched(&["u8[4064]"; 18]);
 
     /// A batch rings the doorbells of its first two peers only.
     // One for each of three peers.
@@ -62,6 +86,10 @@ bugs! {
     // One leaves the descriptor, and one uses it.
     DescriptorKeepsDtype: 2, one_by_one(&["u8[1]", "f32[1]"]);
 
+    /// The sender starts with nine credits for eight slots.
+    // The ninth frame overwrites the first.
+    OneCreditTooMany: 9, received_late(&["u8[1]"; 9]);
+
     /// An eager frame with no bytes doesn't return its credit.
     // Eight use up the credits, and the ninth waits.
     EmptyFrameKeepsCredit: 9, one_by_one(&["u8[0]"; 9]);
@@ -80,15 +108,33 @@ bugs! {
         rank 0: buf a u8[1]; buf x u8[1]; batch { send a to 1; recv x from 1 }
         rank 1: buf a u8[1]; buf x u8[1]; batch { send a to 0; recv x from 0 }";
 
+    /// Closing a connection resets only the sender's sequence number.
+    // The third peer evicts the first, which is then used again.
+    ReconnectKeepsSequence: 4, "ranks 4
+        rank 0: buf a u8[1]; send a to 1; send a to 2; send a to 3; sleep 1ms; send a to 1
+        rank 1: buf x u8[1]; recv x from 0; recv x from 0
+        rank 2: buf x u8[1]; recv x from 0
+        rank 3: buf x u8[1]; recv x from 0";
+
     /// `DONE` is addressed by the sender's number in the group.
     // Nothing fails without a message.
     DoneSentToGroupRank: 1, "ranks 3; group g = 1 2
         rank 1: buf a u8[4065]; send a to 2 in g
         rank 2: buf x u8[4065]; recv x from 1 in g";
 
+    /// `DONE` completes the oldest offer, and not the one that it names.
+    // With one, that is the oldest.
+    DoneRetiresOldest: 2, "ranks 2
+        rank 0: buf a u8[4065]; h = send a to 1; send a to 1 tag 1; wait h
+        rank 1: buf x u8[4065]; recv x from 0 tag 1; recv x from 0";
+
     /// Cookies go round four values, whether or not they are still in use.
     // The fifth offer is the first to repeat one.
     CookieReusedTooSoon: 5, received_late(&["u8[4065]"; 5]);
+
+    /// The last chunk's length is the remainder, which is 0 for a multiple of a chunk.
+    // Nothing fails without a message.
+    LastChunkIsRemainder: 1, one_by_one(&["u8[16384]"]);
 
     /// The staging buffer keeps the size that its first message needed.
     // One sizes it, and a longer one doesn't fit.
@@ -99,6 +145,10 @@ bugs! {
     SourceRoundedDown: 1, "ranks 2
         rank 0: buf a u8[4066]; send a[1..4066] to 1
         rank 1: buf x u8[4065]; recv x from 0";
+
+    /// The copy kernel for `f32` is built with fast math, and turns -0 into 0.
+    // Nothing fails without a message.
+    KernelDropsSignOfZero: 1, one_by_one(&["f32[1017] specials"]);
 
     /// A registration outlives its buffer, and serves the next one at that address.
     // One registers the old pages, and one reads them.

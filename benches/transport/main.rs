@@ -13,7 +13,18 @@ use bugs::Bug;
 use host::Transport;
 
 /// The bugs that whoever works on the search must not see, and that only `--held-out` runs.
-pub const HELD_OUT: &[Bug] = &[];
+pub const HELD_OUT: &[Bug] = &[
+    Bug::TagSignExtended,
+    Bug::MatchOmitsGroup,
+    Bug::UnexpectedNewestFirst,
+    Bug::PostedQueueSwapRemoves,
+    Bug::GatherOffsetWraps,
+    Bug::OneCreditTooMany,
+    Bug::ReconnectKeepsSequence,
+    Bug::DoneRetiresOldest,
+    Bug::LastChunkIsRemainder,
+    Bug::KernelDropsSignOfZero,
+];
 
 /// Runs a campaign for each planted bug and seed, and scores its findings
 #[derive(Parser)]

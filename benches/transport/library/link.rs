@@ -88,7 +88,8 @@ pub struct Link {
 
 impl Link {
     pub fn new(bug: Option<Bug>) -> Self {
-        Self { bug, credits: SLOTS, ..Self::default() }
+        let credits = if bug == Some(Bug::OneCreditTooMany) { SLOTS + 1 } else { SLOTS };
+        Self { bug, credits, ..Self::default() }
     }
 
     /// Sets the copy engine up for `op`, unless it already is, and says how many bytes it moves.
@@ -142,14 +143,18 @@ impl Link {
     }
 
     pub fn retire(&mut self, cookie: u64) -> Result<Offer, &'static str> {
+        if self.bug == Some(Bug::DoneRetiresOldest) {
+            return self.offers.pop_first().map(|(_, offer)| offer).ok_or("unknown cookie");
+        }
         self.offers.remove(&cookie).ok_or("unknown cookie")
     }
 
     /// The next connection numbers its frames from 0.
     pub fn disconnect(&mut self) {
         self.next_sequence = 0;
-
-        self.expected_sequence = 0;
+        if self.bug != Some(Bug::ReconnectKeepsSequence) {
+            self.expected_sequence = 0;
+        }
     }
 
     /// The sender fills the ring, and the receiver takes a frame out and returns its credit.

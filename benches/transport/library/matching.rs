@@ -30,8 +30,12 @@ pub struct Matcher {
 }
 
 impl Matcher {
-    pub fn post(&mut self, recv: Request) -> Match {
-        let found = self.unexpected.iter().position(|message| matches(&recv, message));
+    pub fn post(&mut self, recv: Request, bug: Option<Bug>) -> Match {
+        let is_match = |message| matches(&recv, message, bug);
+        let found = match bug {
+            Some(Bug::UnexpectedNewestFirst) => self.unexpected.iter().rposition(is_match),
+            _ => self.unexpected.iter().position(is_match),
+        };
         let Some(index) = found else {
             self.posted.push_back(recv);
             return None;
@@ -40,7 +44,7 @@ impl Matcher {
     }
 
     pub fn arrive(&mut self, message: Message, bug: Option<Bug>) -> Result<Match, &'static str> {
-        let Some(index) = self.posted.iter().position(|recv| matches(recv, &message)) else {
+        let Some(index) = self.posted.iter().position(|recv| matches(recv, &message, bug)) else {
             self.unexpected.push_back(message);
             if bug == Some(Bug::UnexpectedPoolNeverGrows) {
                 let eager =
@@ -51,11 +55,15 @@ impl Matcher {
             }
             return Ok(None);
         };
-        Ok(self.posted.remove(index).map(|recv| (recv, message)))
+        let recv = match bug {
+            Some(Bug::PostedQueueSwapRemoves) => self.posted.swap_remove_back(index),
+            _ => self.posted.remove(index),
+        };
+        Ok(recv.map(|recv| (recv, message)))
     }
 }
 
-fn matches(recv: &Request, message: &Message) -> bool {
-    (recv.group, recv.op.peer, recv.op.tag)
-        == (message.header.group, message.source, message.header.tag)
+fn matches(recv: &Request, message: &Message, bug: Option<Bug>) -> bool {
+    (recv.op.peer, recv.op.tag) == (message.source, message.header.tag)
+        && (recv.group == message.header.group || bug == Some(Bug::MatchOmitsGroup))
 }

@@ -113,7 +113,7 @@ impl Library {
             let Op { rank, peer, direction, tag, dtype, .. } = request.op;
             let endpoint = &mut self.endpoints[rank as usize];
             if direction == Direction::Recv {
-                if let Some((recv, message)) = endpoint.matcher.post(request) {
+                if let Some((recv, message)) = endpoint.matcher.post(request, bug) {
                     self.receive(recv, message)?;
                 }
                 continue;
@@ -121,11 +121,13 @@ impl Library {
             let link = &mut endpoint.links[peer as usize];
             let len = link.describe(&request.op);
             request.buffer.len = len;
+            let tag = if bug == Some(Bug::TagSignExtended) { tag as i16 as u32 } else { tag };
             let header = Header { group: request.group, tag, dtype, len, cookie: 0 };
             let limit =
                 if bug == Some(Bug::EagerLimitOmitsHeader) { SLOT_BYTES } else { EAGER_BYTES };
             if len <= limit {
                 let at = gathered.len();
+                let at = if bug == Some(Bug::GatherOffsetWraps) { at as u16 as usize } else { at };
                 gathered.extend_from_slice(&request.buffer.bytes());
                 link.send_eager(header, &gathered[at..at + len], self.posts);
                 request.handle.complete();
@@ -219,7 +221,7 @@ impl Library {
                 let registrations = &self.endpoints[source as usize].registrations;
                 registrations.read(key, &remote, into, bug).map_err(fail)?;
             } else {
-                self.endpoints[rank as usize].staging.copy(&remote, into, bug);
+                self.endpoints[rank as usize].staging.copy(&remote, into, header.dtype, bug);
             }
             let sender =
                 if bug == Some(Bug::DoneSentToGroupRank) { recv.op.group_peer } else { source };

@@ -1,6 +1,8 @@
 //! How a receiver pulls a rendezvous message: in chunks through a staging buffer, or, if it is
 //! long enough to be worth registering, directly from the sender's pages.
 
+use p2pfuzz::schedule::Dtype;
+
 use super::Buffer;
 use crate::bugs::Bug;
 
@@ -15,7 +17,7 @@ const CACHED: usize = 4;
 pub struct Staging(Vec<u8>);
 
 impl Staging {
-    pub fn copy(&mut self, remote: &Buffer, into: &mut [u8], bug: Option<Bug>) {
+    pub fn copy(&mut self, remote: &Buffer, into: &mut [u8], dtype: Dtype, bug: Option<Bug>) {
         let needed = remote.len.min(CHUNK_BYTES);
         if self.0.len() < needed && (self.0.is_empty() || bug != Some(Bug::StagingSizedOnce)) {
             self.0.resize(needed, 0);
@@ -24,11 +26,26 @@ impl Staging {
         let start =
             if bug == Some(Bug::SourceRoundedDown) { remote.start & !15 } else { remote.start };
         for at in (0..remote.len).step_by(CHUNK_BYTES) {
-            let len = (remote.len - at).min(self.0.len());
+            let len = match remote.len - at {
+                rest if rest > CHUNK_BYTES => CHUNK_BYTES,
+                _ if bug == Some(Bug::LastChunkIsRemainder) => remote.len % CHUNK_BYTES,
+                rest => rest,
+            };
+            let len = len.min(self.0.len());
             let chunk = &mut self.0[..len];
             chunk.copy_from_slice(&pages[start + at..][..len]);
-            into[at..][..len].copy_from_slice(chunk);
+            copy_kernel(dtype, chunk, &mut into[at..][..len], bug);
         }
+    }
+}
+
+/// Moves whole elements, as a kernel for their dtype would.
+fn copy_kernel(dtype: Dtype, from: &[u8], into: &mut [u8], bug: Option<Bug>) {
+    let len = from.len() - from.len() % dtype.size() as usize;
+    into[..len].copy_from_slice(&from[..len]);
+    if bug == Some(Bug::KernelDropsSignOfZero) && dtype == Dtype::F32 {
+        let elements = into.as_chunks_mut().0.iter_mut();
+        elements.filter(|bytes| f32::from_le_bytes(**bytes) == 0.0).for_each(|zero| zero.fill(0));
     }
 }
 
