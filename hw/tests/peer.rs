@@ -8,8 +8,7 @@ use p2pfuzz_schedule::BackendError;
 
 /// Two GPUs, unless `change` says otherwise.
 fn open(change: impl FnOnce(&mut Options)) -> Result<LevelZero, BackendError> {
-    let mut options = Options::default();
-    options.gpus = 2;
+    let mut options = Options { gpus: 2, ..Options::default() };
     change(&mut options);
     LevelZero::open_emulated(&options)
 }

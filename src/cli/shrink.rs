@@ -103,11 +103,13 @@ fn backends_failure(document: &Document, args: &Args) -> Result<Option<Minimal>,
     let mut runner = Runner::new(&mut *backend)?;
     run::require_ok(document, runner.profile())?;
     run::refuse_excluded(document, &runner)?;
-    let mut limits = Limits::default();
-    limits.deadline = args.time.and_then(|time| Instant::now().checked_add(time));
-    limits.interrupt = interrupt::flag();
     let own = document.plan.peak_memory().saturating_mul(2 * document.plan.ranks.len() as u64);
-    limits.max_memory = default_memory(1).max(own);
+    let limits = Limits {
+        deadline: args.time.and_then(|time| Instant::now().checked_add(time)),
+        interrupt: interrupt::flag(),
+        max_memory: default_memory(1).max(own),
+        ..Limits::default()
+    };
     let Some(shrunk) = shrink(&mut runner, &document.schedule, limits.clone())? else {
         if limits.interrupt.load(std::sync::atomic::Ordering::Relaxed) {
             return Err(BackendError::Interrupted.into());

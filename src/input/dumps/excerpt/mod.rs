@@ -78,9 +78,9 @@ impl Job {
                 let fits = |send: &Op| {
                     (send.direction, send.peer, send.data) == (op.direction, op.peer, expected)
                 };
-                let differs =
-                    !fits(op) && !(self.profile.tags_select && history.ops.iter().any(fits));
-                if differs && channels.insert((rank, op.peer)) {
+                let has_match =
+                    fits(op) || (self.profile.tags_select && history.ops.iter().any(fits));
+                if !has_match && channels.insert((rank, op.peer)) {
                     ops.extend([(rank, index), (op.peer, other)]);
                 }
             }
