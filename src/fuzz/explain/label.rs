@@ -42,7 +42,7 @@ pub(crate) fn resembles(
             && defect.known != Known::Reported
             && count_missing(&own, needs) == 0;
         let is_alike =
-            has_symptom || (may_look_otherwise && Signature::of(failure).looks_like(&modelled));
+            (has_symptom || may_look_otherwise) && Signature::of(failure).looks_like(&modelled);
         let distance = (!defect.affects(profile), count_missing(needs, &own), !has_symptom);
         is_alike.then_some((distance, defect))
     });
