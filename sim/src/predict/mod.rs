@@ -21,7 +21,7 @@ use p2pfuzz_schedule::plan::{Extent, OpId, StepKind, Uncompared};
 use p2pfuzz_schedule::{Direction, Invalid, Plan};
 
 pub use operands::can_compare;
-pub use provenance::{Likeness, Provenance, Rival, Stage};
+pub use provenance::{Provenance, Source, Stage, Substitute};
 
 use self::reductions::Reductions;
 use crate::memory::{self, Memory, Piece};

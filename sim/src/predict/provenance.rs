@@ -11,15 +11,15 @@ use crate::memory::{self, Piece};
 
 /// How many forwardings of a byte are followed back.
 const MOST_STAGES: usize = 32;
-/// How many rivals of one kind are offered for each byte compared. With many rivals, a few bytes
+/// How many substitutes of one kind are offered for each byte compared. With many substitutes, a few bytes
 /// would match one by chance, so a short message is only compared with its nearest neighbours.
-const RIVALS_PER_BYTE: usize = 4;
+const SUBSTITUTES_PER_BYTE: usize = 4;
 
 /// How other bytes could have got where the right ones belong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Likeness {
+pub enum Source {
     /// They were there before the receive.
-    Displaced,
+    Old,
     /// They are those of this other send of the channel.
     Neighbour(OpId),
     /// This step put them in the send's buffer, after the send.
@@ -27,14 +27,14 @@ pub enum Likeness {
     /// They continue the message of this receive, which ends just before them.
     Spill(OpId),
     /// This receive brought them, though it was over before the right ones were written.
-    Straggler(OpId),
+    LateReceive(OpId),
 }
 
 /// Bytes that a [`Stage`]'s window could hold instead of the right ones.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rival {
+pub struct Substitute {
     /// How they would have got there.
-    pub likeness: Likeness,
+    pub source: Source,
     /// As many as the window has.
     pub bytes: Vec<u8>,
 }
@@ -49,7 +49,7 @@ pub struct Stage {
     /// The receive that put them there; none if compute did.
     pub recv: Option<OpId>,
     /// What a fault at this stage could have left, the likeliest first.
-    pub rivals: Vec<Rival>,
+    pub substitutes: Vec<Substitute>,
 }
 
 /// A step that changes bytes of a slot.
@@ -118,8 +118,8 @@ impl<'a> Provenance<'a> {
             let place = Extent { slot: extent.slot, offset: extent.offset + at - before, len };
             let right = piece.clip(&(at - before..at - before + len));
             let recv = Change { step, offset: 0, content: right }.receive();
-            let rivals = self.rivals(place, step, Piece { start: 0, ..right });
-            stages.push(Stage { window: window.clone(), place, recv, rivals });
+            let substitutes = self.substitutes(place, step, Piece { start: 0, ..right });
+            stages.push(Stage { window: window.clone(), place, recv, substitutes });
 
             let moved = recv.filter(|&recv| self.plan.reduction_of(recv).is_none());
             let Some(send) = moved.and_then(|recv| self.matching.partner(recv)) else { break };
@@ -166,43 +166,55 @@ impl<'a> Provenance<'a> {
         let extent = self.plan[recv].extent;
         let place = Extent { offset: extent.offset + at, len: 1, ..extent };
         let right = Piece::whole(Writer::Receive(recv), at, 1);
-        let rivals = self.rivals(place, StepId(u32::MAX), right);
-        rivals.iter().map(|rival| rival.bytes[0]).collect()
+        let substitutes = self.substitutes(place, StepId(u32::MAX), right);
+        substitutes.iter().map(|substitute| substitute.bytes[0]).collect()
     }
 
     /// What `place`, which should hold `right` at `step`, could hold instead.
-    fn rivals(&self, place: Extent, step: StepId, right: Piece<Writer>) -> Vec<Rival> {
+    fn substitutes(&self, place: Extent, step: StepId, right: Piece<Writer>) -> Vec<Substitute> {
         let mut expected = vec![0; place.len as usize];
         self.paint(&mut expected, 0, &[right]);
-        let mut rivals = Vec::new();
+        let mut substitutes = Vec::new();
         if let Writer::Receive(recv) = right.source {
-            self.channel_rivals(recv, right.offset, expected.len(), &mut rivals);
-            self.rewrite_rivals(recv, right.offset, &expected, &mut rivals);
-            self.older_rivals(recv, place, &mut rivals);
+            self.channel_substitutes(recv, right.offset, expected.len(), &mut substitutes);
+            self.rewrite_substitutes(recv, right.offset, &expected, &mut substitutes);
+            self.older_substitutes(recv, place, &mut substitutes);
         }
-        self.buffer_rivals(place, step, right.source, &expected, &mut rivals);
-        rivals
+        self.buffer_substitutes(place, step, right.source, &expected, &mut substitutes);
+        substitutes
     }
 
     /// For `len` bytes of the message of `recv`, from `from` on.
-    fn channel_rivals(&self, recv: OpId, from: u64, len: usize, rivals: &mut Vec<Rival>) {
-        let mut displaced = vec![0; len];
-        self.paint(&mut displaced, from, self.found_by(recv));
-        rivals.push(Rival { likeness: Likeness::Displaced, bytes: displaced.clone() });
+    fn channel_substitutes(
+        &self,
+        recv: OpId,
+        from: u64,
+        len: usize,
+        substitutes: &mut Vec<Substitute>,
+    ) {
+        let mut old = vec![0; len];
+        self.paint(&mut old, from, self.found_by(recv));
+        substitutes.push(Substitute { source: Source::Old, bytes: old.clone() });
 
         let sends = &self.sends[self.matching.channel_index(recv)];
         let own = sends.partition_point(|&send| Some(send) < self.matching.partner(recv));
-        let nearest_first = (1..=RIVALS_PER_BYTE * len)
+        let nearest_first = (1..=SUBSTITUTES_PER_BYTE * len)
             .flat_map(|distance| [own.checked_sub(distance), Some(own + distance)])
             .filter_map(|index| sends.get(index?));
         for &send in nearest_first {
-            let mut bytes = displaced.clone();
+            let mut bytes = old.clone();
             self.paint(&mut bytes, from, self.found_by(send));
-            rivals.push(Rival { likeness: Likeness::Neighbour(send), bytes });
+            substitutes.push(Substitute { source: Source::Neighbour(send), bytes });
         }
     }
 
-    fn rewrite_rivals(&self, recv: OpId, from: u64, expected: &[u8], rivals: &mut Vec<Rival>) {
+    fn rewrite_substitutes(
+        &self,
+        recv: OpId,
+        from: u64,
+        expected: &[u8],
+        substitutes: &mut Vec<Substitute>,
+    ) {
         let Some(send) = self.matching.partner(recv) else { return };
         let extent = self.plan[send].extent;
         let source = Extent { offset: extent.offset + from, len: expected.len() as u64, ..extent };
@@ -211,19 +223,20 @@ impl<'a> Provenance<'a> {
         let mut bytes = expected.to_vec();
         let mut relevant = later.iter().filter(|change| overlap(change.bytes(), source.range()));
         let last = relevant.next_back();
-        for change in relevant.take(RIVALS_PER_BYTE * expected.len()).chain(last) {
+        for change in relevant.take(SUBSTITUTES_PER_BYTE * expected.len()).chain(last) {
             self.paint_change(&mut bytes, source.offset, change);
-            rivals.push(Rival { likeness: Likeness::Rewritten(change.step), bytes: bytes.clone() });
+            substitutes
+                .push(Substitute { source: Source::Rewritten(change.step), bytes: bytes.clone() });
         }
     }
 
     /// What `place` would still hold if the receives into it before `recv` had left it alone too.
-    fn older_rivals(&self, recv: OpId, place: Extent, rivals: &mut Vec<Rival>) {
+    fn older_substitutes(&self, recv: OpId, place: Extent, substitutes: &mut Vec<Substitute>) {
         let changes = &self.changes[place.slot.index()];
         let earlier = changes[..changes.partition_point(|c| c.step < self.step_of(recv))].iter();
         let covering = earlier.rev().filter(|change| overlap(change.bytes(), place.range()));
-        let mut bytes = rivals[0].bytes.clone();
-        for other in covering.map_while(Change::receive).take(RIVALS_PER_BYTE * bytes.len()) {
+        let mut bytes = substitutes[0].bytes.clone();
+        for other in covering.map_while(Change::receive).take(SUBSTITUTES_PER_BYTE * bytes.len()) {
             let start = self.plan[other].extent.offset;
             let skipped = start.saturating_sub(place.offset) as usize;
             self.paint(
@@ -231,24 +244,24 @@ impl<'a> Provenance<'a> {
                 place.offset.saturating_sub(start),
                 self.found_by(other),
             );
-            rivals.push(Rival { likeness: Likeness::Displaced, bytes: bytes.clone() });
+            substitutes.push(Substitute { source: Source::Old, bytes: bytes.clone() });
         }
     }
 
     /// What other receives into the same slot could have done to `place`.
-    fn buffer_rivals(
+    fn buffer_substitutes(
         &self,
         place: Extent,
         step: StepId,
         writer: Writer,
         expected: &[u8],
-        rivals: &mut Vec<Rival>,
+        substitutes: &mut Vec<Substitute>,
     ) {
         let changes = &self.changes[place.slot.index()];
         let earlier = changes[..changes.partition_point(|change| change.step < step)].iter().rev();
         let others = earlier.filter(|change| change.content.source != writer);
         let receives = others.filter_map(|change| Some((change.receive()?, change)));
-        let most = RIVALS_PER_BYTE * expected.len();
+        let most = SUBSTITUTES_PER_BYTE * expected.len();
 
         let spills = receives.clone().filter_map(|(recv, _)| {
             let end = self.plan[recv].extent.range().end;
@@ -260,14 +273,14 @@ impl<'a> Provenance<'a> {
         for (recv, spill) in spills.take(if reachable { most } else { 0 }) {
             let mut bytes = expected.to_vec();
             self.paint(&mut bytes, place.offset, spill.as_slice());
-            rivals.push(Rival { likeness: Likeness::Spill(recv), bytes });
+            substitutes.push(Substitute { source: Source::Spill(recv), bytes });
         }
         if let Writer::Compute(_) = writer {
             let covering = receives.filter(|(_, change)| overlap(change.bytes(), place.range()));
             for (recv, change) in covering.take(most) {
                 let mut bytes = expected.to_vec();
                 self.paint_change(&mut bytes, place.offset, change);
-                rivals.push(Rival { likeness: Likeness::Straggler(recv), bytes });
+                substitutes.push(Substitute { source: Source::LateReceive(recv), bytes });
             }
         }
     }

@@ -8,12 +8,12 @@ use std::ops::Range;
 
 use p2pfuzz_schedule::plan::{OpId, ReadId};
 use p2pfuzz_schedule::{Diff, Direction, payload};
-use p2pfuzz_sim::predict::{Likeness, Provenance, Rival, Stage};
+use p2pfuzz_sim::predict::{Provenance, Source, Stage, Substitute};
 use rustc_hash::FxHashMap;
 
 use super::{Case, Symptom, foreign, result};
 
-/// If this many wrong bytes agree with an explanation, that is no coincidence.
+/// If this many wrong bytes agree with an source, that is no coincidence.
 const CONVINCING_BYTES: usize = 4;
 /// How far the right bytes before a sample are taken into account.
 const LEAD_BYTES: u64 = 32;
@@ -87,7 +87,7 @@ struct View<'a> {
     focus: usize,
 }
 
-/// An explanation that the bytes agree with.
+/// An source that the bytes agree with.
 struct Fit {
     cause: Cause,
     recv: OpId,
@@ -176,31 +176,31 @@ impl<'a> Reader<'a> {
 
     fn fits(&self, stage: &Stage, sample: &Sample) -> Vec<Fit> {
         let view = sample.view(&stage.window);
-        let fit = |Rival { likeness, bytes }: &Rival| {
+        let fit = |Substitute { source, bytes }: &Substitute| {
             let is_whole = bytes == view.found;
             let is_tail = bytes[view.focus..] == view.found[view.focus..];
             let is_enough = is_whole || view.convinces(bytes);
-            let (cause, recv) = match (*likeness, stage.recv) {
-                (Likeness::Displaced, Some(recv)) if is_enough || is_tail => {
-                    (self.displaced(recv, stage, view, bytes), recv)
+            let (cause, recv) = match (*source, stage.recv) {
+                (Source::Old, Some(recv)) if is_enough || is_tail => {
+                    (self.cause_of_old(recv, stage, view, bytes), recv)
                 }
                 _ if !is_enough => return None,
-                (Likeness::Neighbour(send), Some(recv)) => {
+                (Source::Neighbour(send), Some(recv)) => {
                     let is_later = Some(send) > self.case.matching.partner(recv);
                     (Cause::Neighbour { send, is_later }, recv)
                 }
-                (Likeness::Rewritten(_), Some(recv)) => (Cause::Rewritten, recv),
-                (Likeness::Spill(recv), _) => (Cause::Spill, recv),
-                (Likeness::Straggler(recv), _) => (Cause::Late, recv),
+                (Source::Rewritten(_), Some(recv)) => (Cause::Rewritten, recv),
+                (Source::Spill(recv), _) => (Cause::Spill, recv),
+                (Source::LateReceive(recv), _) => (Cause::Late, recv),
                 _ => return None,
             };
             Some(Fit { cause, recv, is_whole })
         };
-        stage.rivals.iter().filter_map(fit).collect()
+        stage.substitutes.iter().filter_map(fit).collect()
     }
 
     /// Why `recv` still has the `old` bytes of its buffer, from the first wrong one on.
-    fn displaced(&self, recv: OpId, stage: &Stage, view: View, old: &[u8]) -> Cause {
+    fn cause_of_old(&self, recv: OpId, stage: &Stage, view: View, old: &[u8]) -> Cause {
         let plan = self.case.plan;
         let byte = stage.place.offset + view.focus as u64;
         let saw_it = |read: ReadId| {
@@ -234,8 +234,8 @@ impl<'a> Reader<'a> {
 
     fn foreign_cause(&self, view: View, stage: Option<&Stage>) -> Option<Cause> {
         let plan = self.case.plan;
-        let old = stage.and_then(|stage| stage.rivals.first());
-        let old = old.filter(|rival| rival.likeness == Likeness::Displaced);
+        let old = stage.and_then(|stage| stage.substitutes.first());
+        let old = old.filter(|substitute| substitute.source == Source::Old);
         let common_tail = |other: &[u8]| {
             let pairs = view.found[view.focus..].iter().rev().zip(other.iter().rev());
             pairs.take_while(|(found, other)| found == other).count()
@@ -310,9 +310,10 @@ impl View<'_> {
         pairs.filter(|(found, expected)| found != expected)
     }
 
-    /// Whether `rival` goes on from the first wrong byte as the sample does, beyond chance.
-    fn convinces(&self, rival: &[u8]) -> bool {
-        let agreeing = (self.focus..rival.len()).take_while(|&at| rival[at] == self.found[at]);
+    /// Whether `substitute` goes on from the first wrong byte as the sample does, beyond chance.
+    fn convinces(&self, substitute: &[u8]) -> bool {
+        let agreeing =
+            (self.focus..substitute.len()).take_while(|&at| substitute[at] == self.found[at]);
         agreeing.filter(|&at| self.found[at] != self.expected[at]).count() >= CONVINCING_BYTES
     }
 }
