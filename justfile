@@ -34,7 +34,7 @@ b60 *ARGS:
     cargo build --release
     scripts/b60 target/release/p2pfuzz "$@"
 
-# Replay oneCCL's defects on four releases, which are installed at 2 GB each
+# Replay oneCCL's defects on five releases, which are installed at 2 GB each
 defects *ARGS:
     cargo run --release --quiet -- replay snapshots/real/oneccl-* snapshots/real/intel-mpi-* "$@" \
         $(for release in 2021.15.2 2021.16.1 2021.17.2 2022.1.2 2022.2.0; do echo --ccl-root "$(scripts/hw-setup --path $release)"; done)

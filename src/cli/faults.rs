@@ -43,6 +43,7 @@ fn conditions() -> impl Iterator<Item = (String, &'static str)> {
     let quantities = (Quantity::ALL.iter())
         .map(|quantity| (format!("{}>=N", quantity.name()), quantity.description()));
     let others = [
+        ("bytes%N=0".to_owned(), "Its size is a multiple of N bytes"),
         ("dtype=T".to_owned(), "The send's dtype"),
         ("op=OP".to_owned(), "It is the result of a collective that reduces with this op"),
         ("p=0.05".to_owned(), "A chance, drawn afresh for each message on every run"),

@@ -36,7 +36,7 @@ Exit codes:
   0  nothing wrong
   1  a problem or a finding
   2  bad usage or input
-  3  the backend could not be started, or the tester itself failed";
+  3  not tested: no backend, stopped early, unconfirmed or uncompared, or the tester failed";
 
 /// Is it my schedule, or is it the backend? Finds the smallest case that tells.
 #[derive(Parser)]

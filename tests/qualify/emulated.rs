@@ -42,7 +42,7 @@ fn assert_reproduces_the_report(options: &str) {
 
     let folder = dir.path().join(finding["dir"].as_str().unwrap());
     let report = fs::read_to_string(folder.join("report.md")).unwrap();
-    assert!(report.contains("synchronize before the batch"), "{report}");
+    assert!(report.contains("synchronize before posting"), "{report}");
     assert!(report.contains("--device emulated"), "{report}");
     assert!(folder.join("repro.cpp").exists() && folder.join("workaround.cpp").exists());
 }

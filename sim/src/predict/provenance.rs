@@ -11,7 +11,7 @@ use crate::memory::{self, Piece};
 
 /// How many forwardings of a byte are followed back.
 const MOST_STAGES: usize = 32;
-/// How many substitutes of one kind are offered for each byte compared. With many substitutes, a few bytes
+/// How many substitutes of one kind are offered for each byte compared. With many, a few bytes
 /// would match one by chance, so a short message is only compared with its nearest neighbours.
 const SUBSTITUTES_PER_BYTE: usize = 4;
 

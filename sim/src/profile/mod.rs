@@ -137,7 +137,7 @@ impl Profile {
     /// oneCCL, called directly.
     pub const ONECCL: &Self = &Self {
         name: "oneccl",
-        releases: "oneCCL 2021.15 to 2022.1",
+        releases: "oneCCL 2021.15 to 2022.2",
         pair_communicators: false,
         lazy_communicators: false,
         posts_in_order: false,

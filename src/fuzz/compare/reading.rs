@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Case, Symptom, foreign, result};
 
-/// If this many wrong bytes agree with an source, that is no coincidence.
+/// If this many wrong bytes agree with an explanation, that is no coincidence.
 const CONVINCING_BYTES: usize = 4;
 /// How far the right bytes before a sample are taken into account.
 const LEAD_BYTES: u64 = 32;
@@ -87,7 +87,7 @@ struct View<'a> {
     focus: usize,
 }
 
-/// An source that the bytes agree with.
+/// An explanation that the bytes agree with.
 struct Fit {
     cause: Cause,
     recv: OpId,

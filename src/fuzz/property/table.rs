@@ -35,7 +35,7 @@ pub(super) static TABLE: &[Row] = &[
     Row {
         name: "no sync before it",
         need: "no synchronization before the post",
-        workaround: "synchronize before the batch",
+        workaround: "synchronize before posting",
         detect: Detect::Flag(Flag::Unsynced),
         force: Edit::End(|usage, _| usage.synced = false),
         remove: Edit::End(|usage, _| usage.synced = true),

@@ -23,7 +23,7 @@ MESSAGE_CHARS = 300
 DEFAULT_CPU_STREAM = torch.cpu.current_stream()
 
 # p2pfuzz knows these two by how they start: see notes.rs.
-USER_STREAM = "user streams are not modelled; everything is listed as if on one stream"
+USER_STREAM = "user streams are not recorded; everything is listed as if on one stream"
 OTHER_THREAD = "several threads communicate; their ops are listed in the order seen"
 
 
