@@ -20,8 +20,8 @@ use clap::Parser;
 
 fn main() -> ExitCode {
     match run::run(&options::Options::parse()) {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::FAILURE,
+        Ok(figures) if figures.iter().all(|figure| figure.is_met) => ExitCode::SUCCESS,
+        Ok(_) => ExitCode::FAILURE,
         Err(error) => {
             eprintln!("error: {error}");
             ExitCode::from(2)

@@ -15,7 +15,7 @@ const MOST_LINES_SHOWN: usize = 60;
 /// One of the four headline figures.
 pub struct Figure {
     label: &'static str,
-    percent: f64,
+    pub percent: f64,
     count: String,
     target: &'static str,
     pub is_met: bool,

@@ -11,8 +11,8 @@ use crate::options::Options;
 use crate::report::{self, Figure};
 use crate::score::{Score, Trial};
 
-/// Prints the misses as they come, and then the totals. Says whether every target is met.
-pub fn run(options: &Options) -> Result<bool, String> {
+/// Prints the misses as they come, and then the totals. Gives the headline figures.
+pub fn run(options: &Options) -> Result<[Figure; 4], String> {
     let start = Instant::now();
     let Selection { mutants, rejected } = Selection::new(options)?;
     let drawing = start.elapsed();
@@ -46,5 +46,5 @@ pub fn run(options: &Options) -> Result<bool, String> {
     if scores.iter().flat_map(|score| &score.trials).any(Trial::refutes_model) {
         return Err("a finding is below its true minimum, so the model is wrong".to_owned());
     }
-    Ok(Figure::all(&scores).iter().all(|figure| figure.is_met))
+    Ok(Figure::all(&scores))
 }

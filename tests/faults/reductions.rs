@@ -261,7 +261,8 @@ fn an_average_that_is_divided_twice_is_told_in_numbers() {
 #[test]
 fn each_effect_shows_its_symptom_in_a_reduction() {
     // A reduction has one message on a member, which nothing can overtake or hold back.
-    let harmless = [Effect::Swap, Effect::SerialRecv, Effect::EarlySend];
+    // And these are on one stream, with no wait between streams to skip.
+    let harmless = [Effect::Swap, Effect::SerialRecv, Effect::EarlySend, Effect::SkipWait];
     for (kind, call) in [
         ("all-reduce", "all_reduce a[0..64]"),
         ("reduce-scatter", "reduce_scatter a into x"),

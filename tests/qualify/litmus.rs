@@ -50,7 +50,9 @@ fn a_backend_that_follows_another_profile_contradicts_the_rules_that_differ() {
         Rule::WaitsOnStream,
         Rule::SyncCompletes,
     ];
-    assert_eq!(contradicted(Profile::NCCL_EAGER, Profile::GLOO), of_streams.map(Rule::text));
+    let mut of_streams = of_streams.map(Rule::text).to_vec();
+    of_streams.insert(5, "`wait` holds up more than the stream that it is on");
+    assert_eq!(contradicted(Profile::NCCL_EAGER, Profile::GLOO), of_streams);
 }
 
 #[test]

@@ -75,7 +75,8 @@ fn a_short_campaign_finds_a_spoiled_reduction_and_goes_on_around_it() {
             Vec::from_iter(summary.findings.iter().map(|it| &it.explanation.conditions));
         let [finding] = &summary.findings[..] else { panic!("{fault}: {conditions:?}") };
         assert!(finding.found_after <= 200, "{fault}: {}", finding.found_after);
-        assert!(finding.duplicates <= 4, "{fault}: {} of {conditions:?}", finding.duplicates);
+        // The few shards that are left unsteered, to look for a second defect, meet it again.
+        assert!(finding.duplicates <= 20, "{fault}: {} of {conditions:?}", finding.duplicates);
     }
 }
 

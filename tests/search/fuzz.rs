@@ -149,7 +149,10 @@ fn wait_for_finding(out: &Path) {
 fn a_signal_ends_the_campaign_with_its_summary() {
     for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
         let out = tempdir().unwrap();
-        let running = fuzz(out.path(), &["zeros if batched"]).args(["--time", "10m"]).spawn();
+        // The tests themselves may run under `nohup`.
+        let script = r#"exec env --default-signal=HUP "$@""#;
+        let program = fuzz_from(script, out.path(), "zeros if batched");
+        let running = program.args(["--time", "10m"]).spawn();
         wait_for_finding(out.path());
         running.signal(signal);
         running.wait().exits(1).prints("interrupted").prints("batch { send a to 1 }");

@@ -113,7 +113,11 @@ impl Experiments<'_, '_, '_> {
                     Claim::Has(..) => own == other,
                     _ => other.implies(own),
                 };
-                if !rivals.iter().all(|rival| claim.holds(rival)) || self.may_need_neighbour(claim)
+                // Larger values aren't tried on a race, and may fail again.
+                let is_unprobed = self.is_flaky() && matches!(claim, Claim::Below(..));
+                if !rivals.iter().all(|rival| claim.holds(rival))
+                    || self.may_need_neighbour(claim)
+                    || is_unprobed
                 {
                     doubtful.extend((!doubtful.contains(&claim)).then_some(claim));
                 } else if !shown.iter().any(|old| is_weaker(claim, old.claim)) {
