@@ -192,9 +192,12 @@ fn describe(
     let runs = count(runs, "run");
     let uncompared: String = uncompared.iter().map(|it| format!("  uncompared: {it}\n")).collect();
     let Some(failure) = &tally.first_failure else {
-        return match uncompared.is_empty() {
-            true => format!("{name}: passed {runs}\n"),
-            false => format!("{name}: not proven: no failure in {runs}\n{uncompared}"),
+        return match (verdict, uncompared.is_empty()) {
+            (Verdict::Ok, true) => format!("{name}: passed {runs}\n"),
+            (_, true) => {
+                format!("{name}: no failure in {runs}, but its own verdict is {verdict}\n")
+            }
+            (_, false) => format!("{name}: not proven: no failure in {runs}\n{uncompared}"),
         };
     };
     let advice = if verdict == Verdict::Ok {

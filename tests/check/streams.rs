@@ -95,6 +95,23 @@ fn nothing_is_expected_of_an_empty_buffer_until_it_is_written() {
 }
 
 #[test]
+fn an_empty_buffer_may_get_any_part_of_any_freed_one() {
+    let with = |before: &str, order: &str| {
+        let own = format!("{before}; buf z f32[8] empty; {order}; stream s {{ recv z from 0 }}");
+        schedule(&["send a to 1", &format!("sync; {own}")])
+    };
+    for before in [
+        "write x; free x; free y",
+        "write x; free x; buf k u8[1] empty",
+        "buf k f32[16]; sync; write k[8..16]; free k",
+    ] {
+        assert_verdicts(&with(before, "read a"), "nccl=race xccl=race");
+        assert_verdicts(&with(before, "stream s { wait_stream default }"), "nccl=ok xccl=ok");
+    }
+    assert_verdicts(&with("free x; write y", "free y"), "nccl=ok xccl=ok");
+}
+
+#[test]
 fn collectives_with_other_labels_are_a_mismatch() {
     let crossed = [
         "all_reduce a as first; all_reduce b as second",

@@ -153,6 +153,16 @@ fn only_a_pass_on_its_own_backend_marks_a_finding_as_fixed() {
 }
 
 #[test]
+fn an_update_keeps_what_a_pending_snapshot_says() {
+    let dir = tempdir().unwrap();
+    write_snapshot(dir.path(), "a.snap", "# zeros on sim");
+    write_snapshot(dir.path(), "a.snap.new", "# zeros on sim\n# not reviewed yet");
+    in_dir(dir.path(), "replay a.snap --update").run().exits(0);
+    let pending = std::fs::read_to_string(dir.path().join("a.snap.new")).unwrap();
+    assert!(pending.contains("not reviewed yet") && pending.contains("fixed"), "{pending}");
+}
+
+#[test]
 fn a_pass_that_leaves_bytes_unchecked_is_no_answer() {
     let dir = tempdir().unwrap();
     let rank = "buf a f32[4] specials; all_reduce a";

@@ -38,4 +38,7 @@ fn a_faulty_schedule_is_refused_with_its_verdict_unless_forced() {
 
     let forced = run(&["send-first-blocking"]).arg("--force").run();
     forced.exits(1).prints("hang").prints("says nothing about the backend");
+    let lucky = run(&["b60-2-shared-buffer-batched"]).args(["--force", "--repeat", "1"]).run();
+    assert!(!lucky.stdout.contains("passed"), "{}", lucky.stdout);
+    lucky.prints("own verdict is race");
 }

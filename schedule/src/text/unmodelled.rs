@@ -2,8 +2,12 @@
 
 use crate::Invalid;
 
-const FEATURES: [(&str, &str); 3] =
-    [("thread", "threads are"), ("graph", "graph capture is"), ("capture", "graph capture is")];
+const FEATURES: [(&str, &str); 4] = [
+    ("thread", "threads are"),
+    ("graph", "graph capture is"),
+    ("capture", "graph capture is"),
+    ("streambegincapture", "graph capture is"),
+];
 
 /// The refusal for `text` that didn't parse, if it speaks of such a feature.
 pub(super) fn refusal(text: &str) -> Option<Invalid> {
@@ -12,6 +16,10 @@ pub(super) fn refusal(text: &str) -> Option<Invalid> {
         let mut words = lowercase.split(|c: char| !c.is_ascii_alphabetic());
         words.any(|word| word.trim_start_matches("cuda").trim_end_matches('s') == feature)
     };
+    if lowercase.contains("record_stream") {
+        let help = "write `wait_stream` for that stream before the `free`";
+        return Some(Invalid::new("`record_stream` is not modelled yet").help(help));
+    }
     if speaks_of("stream") {
         return Some(stream_outside_block());
     }

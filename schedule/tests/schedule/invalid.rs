@@ -139,6 +139,8 @@ fn what_is_not_modelled_is_refused_by_name() {
         ("rank 1 thread 0:", "thread", "threads"),
         ("g = cuda_graph { }", "cuda_graph", "graph capture"),
         ("begin capture", "begin", "graph capture"),
+        ("cudaStreamBeginCapture s", "cudaStreamBeginCapture", "graph capture"),
+        ("record_stream a s", "record_stream", "`record_stream` is not"),
     ]);
 }
 

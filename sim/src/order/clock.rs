@@ -71,4 +71,11 @@ impl Vectors {
         }
         joined
     }
+
+    /// The vector that knows of every step up to and including `step`, on all streams.
+    pub fn everything_up_to(&mut self, step: StepId) -> VectorId {
+        let start = self.entries.len();
+        self.entries.resize(start + self.streams, step.0 + 1);
+        VectorId(start)
+    }
 }

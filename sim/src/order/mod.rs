@@ -211,9 +211,7 @@ impl<'a> Order<'a> {
     /// Waits for every stream, and for the rank's posts from its `first` on.
     fn drain(&mut self, mut at: Moment, first: usize, completes_all_posts: bool) {
         if self.has_streams() {
-            for stream in (0..self.rank.streams).map(StreamId) {
-                self.learn(at, self.now(Moment { stream, ..at }));
-            }
+            self.streams[at.stream.index()] = self.vectors.everything_up_to(at.step);
         } else {
             at.stream = StreamId::DEFAULT;
         }

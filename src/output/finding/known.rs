@@ -296,7 +296,10 @@ pub fn mark_fixed(known: &Known) -> Result<PathBuf, KnownError> {
         } else {
             let is_pending = snapshot::is_pending(path);
             let file = if is_pending { path.clone() } else { path.with_added_extension("new") };
-            (file, snapshot::as_fixed(&read_text(path)?))
+            // A pending one may hold changes that nobody has reviewed yet.
+            let latest = if file.exists() { &file } else { path };
+            let text = snapshot::as_fixed(&read_text(latest)?);
+            (file, text)
         };
         write_whole(&file, text)?;
         Ok(file)

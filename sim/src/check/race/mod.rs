@@ -4,11 +4,10 @@
 //! ignores offsets, and clears most buffers. Only the rest are compared range by range.
 
 mod claims;
+mod reuse;
 
 use p2pfuzz_schedule::Plan;
-use p2pfuzz_schedule::plan::{
-    Access, OpId, PostId, PostKind, RankPlan, SlotId, StepId, StepKind, Use,
-};
+use p2pfuzz_schedule::plan::{Access, OpId, PostId, PostKind, RankPlan, StepId, StepKind, Use};
 
 use super::{Checker, Problem, Race, Site};
 use crate::order::{Moment, Order};
@@ -25,6 +24,7 @@ pub(super) fn races(checker: Checker<'_>) -> Vec<Problem> {
         for of_slot in uses.chunk_by(|a, b| a.slot == b.slot) {
             races.extend(compare_ranges(checker, &order, of_slot));
         }
+        races.extend(reuse::races(plan, rank, &order));
     }
     races.sort_by_key(|race| statement_of(plan, race.later));
     races.dedup_by_key(|race| statement_of(plan, race.later));
@@ -67,10 +67,8 @@ fn never_waited(checker: Checker<'_>) -> impl Iterator<Item = (PostId, Option<St
 }
 
 /// What the first pass knows of a slot.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct SlotUse {
-    /// The slot that its uses count as those of.
-    storage: SlotId,
     /// When all its reads so far are over.
     reads_end: Option<Moment>,
     writes_end: Option<Moment>,
@@ -85,18 +83,10 @@ fn contended_uses(
     slots: &mut Vec<SlotUse>,
 ) -> Vec<Use> {
     let first = rank.slots.start().index();
-    slots.clear();
-    for id in rank.slots {
-        // An `empty` buffer isn't filled, so its uses can race with the storage's previous owner's.
-        let earlier = plan[id].replaces.filter(|_| plan[id].is_unfilled && rank.streams > 1);
-        let storage = earlier.map_or(id, |it| slots[it.index() - first].storage);
-        slots.push(SlotUse { storage, reads_end: None, writes_end: None, is_contended: false });
-    }
-    let storage = |slots: &[SlotUse], used: &Use| slots[used.slot.index() - first].storage;
+    crate::refill(slots, rank.slots.len(), SlotUse::default());
     for step in rank.steps {
         plan.uses(step, |used| {
-            let index = storage(slots, &used).index() - first;
-            let (slot, end) = (&mut slots[index], order.end(used.access));
+            let (slot, end) = (&mut slots[used.slot.index() - first], order.end(used.access));
             let is_over = |end: Option<Moment>| end.is_none_or(|it| order.has_passed(it, step));
             slot.is_contended |= !is_over(slot.writes_end);
             if used.writes {
@@ -115,9 +105,8 @@ fn contended_uses(
     if slots.iter().any(|slot| slot.is_contended) {
         for step in rank.steps {
             plan.uses(step, |used| {
-                let slot = storage(slots, &used);
-                if slots[slot.index() - first].is_contended && !used.bytes.is_empty() {
-                    uses.push(Use { slot, ..used });
+                if slots[used.slot.index() - first].is_contended && !used.bytes.is_empty() {
+                    uses.push(used);
                 }
             });
         }
@@ -159,8 +148,7 @@ fn compare_ranges(
                 });
             }
             let (own_chain, place) = order.chain(access);
-            // A `free` must come after every use, but does nothing that a later owner could meet.
-            if (!writes, own_chain) == (of_reads, chain) && !matches!(access, Access::Free(_)) {
+            if (!writes, own_chain) == (of_reads, chain) {
                 let comm = access.post(plan).map(|post| matching.comm(post));
                 claims.add(cells, Claim { place, step: access.step(plan), access, comm });
             }

@@ -105,7 +105,9 @@ impl<'a> Fixer<'a> {
     }
 
     fn spend(&mut self, plan: &Plan) -> Option<()> {
-        self.effort_left = self.effort_left.checked_sub(plan.steps.len() + plan.ops.len())?;
+        // The search for races may pass over a rank's steps once for each stream.
+        let steps = plan.ranks.iter().map(|rank| rank.steps.len() * usize::from(rank.streams));
+        self.effort_left = self.effort_left.checked_sub(steps.sum::<usize>() + plan.ops.len())?;
         Some(())
     }
 
