@@ -27,11 +27,9 @@ struct Bundle {
 impl Bundle {
     /// Builds with the commands of the first program.
     fn build(sources: Vec<String>) -> Self {
-        let mut text: String = sources[0]
-            .lines()
-            .filter(|l| l.starts_with("#include"))
-            .map(|l| format!("{l}\n"))
-            .collect();
+        let lines = sources.iter().flat_map(|source| source.lines());
+        let mut text: String =
+            lines.filter(|l| l.starts_with("#include")).map(|l| format!("{l}\n")).collect();
         for (index, source) in sources.iter().enumerate() {
             text += &format!("namespace program{index} {{\n{source}}}\n");
         }

@@ -57,6 +57,11 @@ pub(super) fn mark_cycle(
             };
             description = description.mention(wait, format!("is where rank {rank}{stream} stops"));
         }
+        if let Some(wait) = hop.stream_waits {
+            let (stream, blocker) = (places.stream_of(wait), places.name(next.waiter));
+            let label = format!("holds rank {rank}'s {stream} until the {blocker} completes");
+            description = description.mention(Site::Step(wait), label);
+        }
         if let Some(sync) = hop.host_waits {
             let label = format!(
                 "blocks rank {rank}'s host until the {} completes",

@@ -103,7 +103,10 @@ fn probably_needed(case: &Case, problem: &Problem) -> Vec<Span> {
         && let Root::Cycle(hops) = &deadlock.root
     {
         sites.extend(
-            hops.iter().flat_map(|hop| [hop.hold.step(), hop.host_waits]).flatten().map(Site::Step),
+            hops.iter()
+                .flat_map(|hop| [hop.hold.step(), hop.host_waits, hop.stream_waits])
+                .flatten()
+                .map(Site::Step),
         );
     }
     let posts = sites.iter().filter_map(|&site| match site {

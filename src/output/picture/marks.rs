@@ -203,6 +203,9 @@ impl Marks {
             self.place(hop.awaited, format!("can't start this: {}", holding(hop.hold)));
             self.links.push((hop.awaited, next.waiter));
         }
+        if let Some(wait) = hop.stream_waits {
+            self.place(Site::Step(wait), "holds its stream here");
+        }
         if let Some(sync) = hop.host_waits {
             self.place(Site::Step(sync), "blocks its host here");
         }

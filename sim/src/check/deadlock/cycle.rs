@@ -90,6 +90,7 @@ impl<'a> CycleSearch<'a> {
             awaited,
             hold: Hold::Round,
             host_waits: None,
+            stream_waits: None,
             via: None,
         };
         for why in cycle {
@@ -105,6 +106,7 @@ impl<'a> CycleSearch<'a> {
                     }
                 }
                 (Why::HostWaits(step), Some(last)) => last.host_waits = Some(step),
+                (Why::StreamWaits(step), Some(last)) => last.stream_waits = Some(step),
                 (Why::Held(hold), Some(last)) => last.hold = hold,
                 _ => {}
             }

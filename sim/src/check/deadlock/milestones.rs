@@ -48,6 +48,8 @@ pub(super) enum Why {
     Held(Hold),
     /// The host waits for it in this `sync stream` or `sync event`.
     HostWaits(StepId),
+    /// Another stream waits for it in this `wait_stream` or `wait_event`.
+    StreamWaits(StepId),
     /// This op needs its other end.
     Message(OpId),
     /// This post waits in a rendezvous.
@@ -214,8 +216,9 @@ impl<'a> Milestones<'a> {
     fn passed(&self, step: StepId, need: &mut impl Need) {
         let StepDependencies { previous_on_stream, awaited, holds_host } =
             self.dependencies.steps[step.index()];
-        let mut earlier = previous_on_stream.into_iter().chain(awaited.filter(|_| !holds_host));
-        if earlier.all(|earlier| need(Milestone::Passed(earlier), Why::Stage))
+        let awaited = awaited.filter(|_| !holds_host);
+        if previous_on_stream.is_none_or(|it| need(Milestone::Passed(it), Why::Stage))
+            && awaited.is_none_or(|it| need(Milestone::Passed(it), Why::StreamWaits(step)))
             && let StepKind::Wait(waited) = self.checker.plan[step].kind
         {
             need(Milestone::Done(waited), Why::Held(Hold::Wait(step)));

@@ -55,6 +55,8 @@ pub struct Hop {
     pub hold: Hold,
     /// The `sync stream` or `sync event` in which that hold reaches the host.
     pub host_waits: Option<StepId>,
+    /// The `wait_stream` or `wait_event` in which that hold first reaches another stream.
+    pub stream_waits: Option<StepId>,
     /// In a connection, a post that `awaited` is linked to, where `waiter` isn't one itself.
     pub via: Option<PostId>,
 }
