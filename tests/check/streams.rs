@@ -59,7 +59,7 @@ fn a_host_that_waits_for_a_stream_or_an_event_can_be_on_a_cycle() {
     }
     let through_an_event = with("stream s { wait h; record e }; wait_event e");
     let text = plain(Diagnosis::new(&through_an_event, &[&eager]));
-    assert!(text.contains("default stream until the receive on line 3 completes"), "{text}");
+    assert!(text.contains("stream `default` until the receive on line 3 completes"), "{text}");
 }
 
 #[test]
