@@ -40,7 +40,7 @@ fn torch_is_imported_again_only_for_a_setting_that_the_import_may_read() {
         assert_eq!(has_proto, settings.contains(&proto));
     }
     let imports = std::fs::read_to_string(dir.path().join("records/imports")).unwrap();
-    assert_eq!(imports, "- -\n- 1\n");
+    assert_eq!(imports, "- -\n- 1\n- -\n");
 }
 
 #[test]
