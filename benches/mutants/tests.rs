@@ -116,10 +116,12 @@ fn no_generated_schedule_beats_the_model() {
 
 fn judge(fault: &str, conditions: &str, needs: &[&str]) -> (usize, usize) {
     let fault: Fault = fault.parse().unwrap();
-    let mut explanation = Explanation::default();
-    explanation.conditions = conditions.to_owned();
-    explanation.needs = needs.iter().map(|&need| need.to_owned()).collect();
-    explanation.untested = vec!["a tag".to_owned()];
+    let explanation = Explanation {
+        conditions: conditions.to_owned(),
+        needs: needs.iter().map(|&need| need.to_owned()).collect(),
+        untested: vec!["a tag".to_owned()],
+        ..Explanation::default()
+    };
     let judgement = Judgement::new(&fault, &explanation).unwrap();
     (judgement.missing.len(), judgement.false_needs.len())
 }
