@@ -1,7 +1,7 @@
 //! Says why a torch job has hung, from its Flight Recorder dumps.
 //!
 //! Each cause is looked for in turn. One that the dumps prove, whatever they leave out, is the
-//! answer. One that only fits them is a [`Reading`], and so is each thing that could be true in its
+//! answer. One that only fits them is a *reading*, and so is each thing that could be true in its
 //! place. If nothing is proven, the answer is `unknown`, with all the readings.
 //!
 //! ```
