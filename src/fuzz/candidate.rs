@@ -11,16 +11,16 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::fuzz::compare::{Failure, Symptom};
 use crate::fuzz::property::{Described, describe};
-use crate::fuzz::scenario::{Scenario, Script};
+use crate::fuzz::scenario::{Message, Scenario};
 use crate::fuzz::soundness::Soundness;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Candidate {
     pub schedule: Schedule,
-    /// What the schedule was rendered from. A user's schedule has none.
+    /// What was asked for. A user's schedule has none.
     pub scenario: Option<Scenario>,
-    /// What that was unrolled from, once shrinking has begun.
-    pub script: Option<Script>,
+    /// What the schedule was rendered from: that, with any barriers in front and any workarounds.
+    pub rendered: Option<Scenario>,
     pub plan: Plan,
     /// Of each message, on a fresh launch.
     pub facts: Vec<Facts>,
@@ -39,24 +39,27 @@ impl Candidate {
             key: FxBuildHasher.hash_one(schedule.to_string()),
             schedule,
             scenario: None,
-            script: None,
+            rendered: None,
             plan,
         })
     }
 
     pub fn of_scenario(scenario: Scenario, profile: &Profile) -> Result<Self, Invalid> {
         let candidate = Self::of_schedule(scenario.to_schedule(), profile)?;
-        Ok(Self { scenario: Some(scenario), ..candidate })
+        Ok(Self { scenario: Some(scenario.clone()), rendered: Some(scenario), ..candidate })
     }
 
     /// Its own scenario, or else the nearest.
     pub fn to_scenario(&self, profile: &Profile) -> Scenario {
-        self.scenario.clone().unwrap_or_else(|| Scenario::lift(&self.plan, profile))
+        self.rendered.clone().unwrap_or_else(|| Scenario::lift(&self.plan, profile))
     }
 
     /// Its messages with their properties; none without a scenario.
     pub fn described(&self) -> Vec<Described> {
-        self.scenario.iter().flat_map(|scenario| describe(scenario, &self.facts)).collect()
+        let (Some(asked), Some(rendered)) = (&self.scenario, &self.rendered) else { return vec![] };
+        let barriers = rendered.ops() - asked.ops();
+        let all = describe(rendered, &self.facts);
+        all.map(|it| Described { place: it.place - barriers, ..it }).collect()
     }
 
     /// Whether `failure`, of this schedule, may be the doing of that message. Where a rank stops,
@@ -88,11 +91,7 @@ pub(crate) struct Case {
 impl Case {
     /// Whether a rank is late in it, or a device busy.
     pub fn has_shifted_timing(&self) -> bool {
-        self.candidate
-            .scenario
-            .iter()
-            .flat_map(Scenario::ends)
-            .any(|it| it.usage.late || it.usage.busy)
+        self.candidate.rendered.iter().flat_map(Scenario::messages).any(Message::has_timing)
     }
 
     /// Whether it is a hang in which some rank both sends and receives, and so may wait for itself.

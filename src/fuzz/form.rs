@@ -81,7 +81,7 @@ impl Form {
         Self {
             id,
             is_confirmed: true,
-            order: (false, Complexity::of(&scenario.fold(false))),
+            order: (false, Complexity::of(&scenario)),
             signature,
             at_risk: Vec::new(),
             needs: Conditions::default(),
@@ -168,7 +168,7 @@ impl Traits {
                 facts.iter().any(|it| it.dtype != Dtype::U8),
                 facts.iter().any(|it| it.bytes == 0),
             ],
-            ops: scenario.fold(false).ops(),
+            ops: scenario.ops(),
             bytes: facts.iter().fold(0, |sum, it| it.bytes.max(1).saturating_add(sum)),
         }
     }

@@ -14,7 +14,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::compare::{Failure, Symptom};
 use crate::fuzz::runner::{Error, Runner, Tally};
-use crate::fuzz::scenario::{Call, Line, Script};
+use crate::fuzz::scenario::{Call, Scenario};
 use crate::fuzz::shrink::Limits;
 use crate::fuzz::signature::Signature;
 use crate::fuzz::soundness::Soundness;
@@ -27,7 +27,7 @@ const SPARE_TIME: Duration = Duration::from_millis(100);
 const STEADY_RUNS: u32 = 4;
 /// What the runs of a rare failure may cost: to try a simpler schedule, to see the failure again or
 /// measure its rate, and to show that a schedule passes.
-const QUESTION_TIME: Duration = Duration::from_millis(350);
+pub(crate) const QUESTION_TIME: Duration = Duration::from_millis(350);
 pub(crate) const SAMPLE_TIME: Duration = Duration::from_secs(1);
 const PROOF_TIME: Duration = Duration::from_secs(3);
 /// Up to so many runs that a question calls for are made whatever they cost.
@@ -154,6 +154,11 @@ impl<'a, 'b> Oracle<'a, 'b> {
         self.runner.profile()
     }
 
+    /// On the runner's clock.
+    pub fn elapsed(&self) -> Duration {
+        self.runner.now() - self.started
+    }
+
     /// Whether `case` depends on timing: its runs have differed, its timing has been shifted, or its
     /// data came late.
     pub fn is_flaky(&self, case: &Case) -> bool {
@@ -163,10 +168,12 @@ impl<'a, 'b> Oracle<'a, 'b> {
     /// Once this holds nothing more is run, and every new answer is [`Answer::Unclear`].
     pub fn is_halted(&self) -> bool {
         let is_spent = |effort: Duration| {
-            self.sightings < 2
-                && self.runner.now() - self.started >= effort * (1 + self.sightings as u32)
+            self.sightings < 2 && self.elapsed() >= effort * (1 + self.sightings as u32)
         };
-        self.error.is_some() || self.limits.is_reached() || self.limits.effort.is_some_and(is_spent)
+        self.error.is_some()
+            || self.limits.is_reached()
+            || self.limits.effort.is_some_and(is_spent)
+            || self.limits.run_time.is_some_and(|most| self.runner.run_time >= most)
     }
 
     /// Lets it go on after launches that failed, for when the variables that were set are to blame.
@@ -180,35 +187,32 @@ impl<'a, 'b> Oracle<'a, 'b> {
         self.records.clear();
     }
 
-    /// Makes a candidate of `script`, if a failure of it would count. It gets the workarounds of
+    /// Makes a candidate of `asked`, if a failure of it would count. It gets the workarounds of
     /// known defects, and a barrier in front if a lazy communicator needs one.
-    pub fn admit(&self, script: Script) -> Option<Candidate> {
-        if self.is_halted() || script.lines.is_empty() || script.world.ranks > self.limits.max_ranks
-        {
-            return None;
-        }
-        let scenario = script.unroll();
-        let is_compared = |call: Call| {
-            !call.kind.reduces()
-                || can_compare(call.reduction, call.dtype, script.world.size(call.group))
+    pub fn admit(&self, asked: Scenario) -> Option<Candidate> {
+        let is_compared = |it: Call| {
+            !it.kind.reduces() || can_compare(it.reduction, it.dtype, asked.world.size(it.group))
         };
-        if scenario.memory() > self.limits.max_memory
-            || !script.lines.iter().filter_map(Line::call).all(is_compared)
+        if self.is_halted()
+            || asked.lines.is_empty()
+            || asked.world.ranks > self.limits.max_ranks
+            || asked.memory() > self.limits.max_memory
+            || !asked.calls().all(is_compared)
         {
             return None;
         }
-        let mut candidate = Candidate::of_scenario(scenario, self.profile()).ok()?;
+        let mut candidate = Candidate::of_scenario(asked.clone(), self.profile()).ok()?;
         if candidate.soundness == Soundness::Faulty && self.profile().lazy_communicators {
-            let mut scenario = candidate.scenario?;
+            let mut scenario = candidate.rendered?;
             scenario.create_communicators_first();
             candidate = Candidate::of_scenario(scenario, self.profile()).ok()?;
         }
         if steer::trips(&self.avoided, &candidate.facts) {
-            let mut scenario = candidate.scenario?;
+            let mut scenario = candidate.rendered?;
             steer::work_around(&self.avoided, &mut scenario, &candidate.facts);
             candidate = Candidate::of_scenario(scenario, self.profile()).ok()?;
         }
-        self.counts(&candidate).then_some(Candidate { script: Some(script), ..candidate })
+        self.counts(&candidate).then_some(Candidate { scenario: Some(asked), ..candidate })
     }
 
     /// The same for a schedule, which is taken as it is.
@@ -242,6 +246,11 @@ impl<'a, 'b> Oracle<'a, 'b> {
         self.extend(candidate, is_enough).answer(1)
     }
 
+    /// For a candidate that isn't likely to fail, and is of use only if it fails often.
+    pub fn glance(&mut self, candidate: &Candidate) -> Answer {
+        self.ask_within(candidate, if self.has_varied { STEADY_RUNS } else { 1 }, SPARE_TIME)
+    }
+
     /// Runs `candidate` until it fails, has had `runs` runs in all, or has cost `time`.
     pub fn ask_within(&mut self, candidate: &Candidate, runs: u32, time: Duration) -> Answer {
         let is_old = time <= SPARE_TIME && self.runs_of(candidate) > 0;
@@ -249,9 +258,9 @@ impl<'a, 'b> Oracle<'a, 'b> {
             .answer(1)
     }
 
-    /// The first of `scripts` that fails when [asked](Oracle::ask).
-    pub fn first_failing(&mut self, scripts: &[Script]) -> Option<Case> {
-        scripts.iter().find_map(|it| self.admit(it.clone()).and_then(|it| self.case_of(it)))
+    /// The first of `scenarios` that fails when [asked](Oracle::ask).
+    pub fn first_failing(&mut self, scenarios: &[Scenario]) -> Option<Case> {
+        scenarios.iter().find_map(|it| self.admit(it.clone()).and_then(|it| self.case_of(it)))
     }
 
     /// `candidate` as a case, if it fails when asked.

@@ -3,8 +3,8 @@
 use p2pfuzz_sim::fault::{Condition, Conditions, Facts};
 use rustc_hash::FxHashSet;
 
-use crate::fuzz::property::{Property, Role, describe};
-use crate::fuzz::scenario::{Item, Scenario};
+use crate::fuzz::property::{Property, Role, Scope, describe};
+use crate::fuzz::scenario::{Line, Scenario};
 
 /// Messages to keep out of schedules.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,7 +24,7 @@ impl Avoided {
             property_of(condition).is_some_and(|it| it.role == Role::Default)
         };
         let has_local_default = (conditions.0.iter())
-            .any(|it| is_default(it) && property_of(it).is_some_and(|it| it.remove.is_local()));
+            .any(|it| is_default(it) && property_of(it).is_some_and(|it| it.has_local_removal()));
         // A race that needs queued work shows, if more rarely, with any work and at either end.
         let widen = |condition: &Condition| match property_of(condition) {
             Some(property) if property.role == Role::Timing && has_local_default => None,
@@ -33,7 +33,7 @@ impl Avoided {
         };
         let conditions: Conditions = conditions.0.iter().filter_map(widen).collect();
         let workarounds = conditions.0.iter().filter_map(property_of);
-        let workaround = workarounds.filter(|it| it.remove.is_local()).min();
+        let workaround = workarounds.filter(|it| it.has_local_removal()).min();
         Self { conditions, workaround, includes_collectives: false }
     }
 
@@ -65,18 +65,28 @@ pub(crate) fn trips(avoided: &[Avoided], facts: &[Facts]) -> bool {
     avoided.iter().any(|avoided| facts.iter().any(|facts| avoided.holds(facts)))
 }
 
-/// Applies each workaround to the messages that need it, and says whether there was any.
-/// `facts` are the scenario's, and are out of date afterwards.
+/// Applies each workaround to the lines that need it, and says whether there was any. `facts` are
+/// the scenario's, and are out of date afterwards.
 pub(crate) fn work_around(avoided: &[Avoided], scenario: &mut Scenario, facts: &[Facts]) -> bool {
-    let mut edits = Vec::new();
-    for avoided in avoided {
-        if let Some(property) = avoided.workaround {
-            edits.push((property, tripping(std::slice::from_ref(avoided), scenario, facts)));
-        }
+    let mut edits = FxHashSet::default();
+    for message in describe(scenario, facts) {
+        let tripped = avoided.iter().filter(|it| it.holds(&message.facts));
+        edits.extend(tripped.filter_map(|it| Some((it.workaround?, message.line))));
     }
-    edits.retain(|(_, messages)| messages.contains(&true));
-    for (property, messages) in &edits {
-        property.edit(property.remove, scenario, |end| messages[end.message as usize]);
+    let mut start = 0;
+    for batch in scenario.lines.chunk_by_mut(Line::same_batch) {
+        let lines = start..start + batch.len();
+        for property in avoided.iter().filter_map(|it| it.workaround) {
+            let needs_it = |line| edits.contains(&(property, line));
+            // What belongs to a post has to go from all of it.
+            let is_for_all = !matches!(property.scope, Scope::End | Scope::Message)
+                && lines.clone().any(needs_it);
+            let chosen = batch.iter_mut().zip(start..).filter(|it| is_for_all || needs_it(it.1));
+            chosen
+                .filter_map(|it| it.0.message_mut())
+                .for_each(|it| property.remove_from_message(it));
+        }
+        start = lines.end;
     }
     !edits.is_empty()
 }
@@ -84,21 +94,15 @@ pub(crate) fn work_around(avoided: &[Avoided], scenario: &mut Scenario, facts: &
 /// Removes the messages that trip any of `avoided`, and every collective with the kind and dtype of
 /// one that does. `facts` are the scenario's.
 pub(crate) fn remove_tripping(avoided: &[Avoided], scenario: &mut Scenario, facts: &[Facts]) {
-    let goes = tripping(avoided, scenario, facts);
-    scenario.retain_messages(|id| !goes[id as usize]);
-    let parts = facts.iter().filter(|it| it.collective.is_some() && trips(avoided, &[**it]));
-    let calls: FxHashSet<_> = parts.map(|it| (it.collective, it.dtype)).collect();
-    scenario.retain_items(
-        |item| !matches!(item, Item::Call(_, it) if calls.contains(&(Some(it.kind), it.dtype))),
-    );
-    scenario.normalize();
-}
-
-/// By message.
-fn tripping(avoided: &[Avoided], scenario: &Scenario, facts: &[Facts]) -> Vec<bool> {
     let is_tripping = |facts: &Facts| avoided.iter().any(|avoided| avoided.holds(facts));
-    let mut by_message = vec![false; scenario.messages.len()];
-    describe(scenario, facts)
-        .for_each(|it| by_message[it.message as usize] = is_tripping(&it.facts));
-    by_message
+    let tripping = describe(scenario, facts).filter(|it| is_tripping(&it.facts)).map(|it| it.line);
+    for line in Vec::from_iter(tripping) {
+        scenario.lines[line].count -= 1;
+    }
+    let parts = facts.iter().filter(|it| it.collective.is_some() && is_tripping(it));
+    let calls: FxHashSet<_> = parts.map(|it| (it.collective, it.dtype)).collect();
+    let stays =
+        |line: &Line| line.call().is_none_or(|it| !calls.contains(&(Some(it.kind), it.dtype)));
+    scenario.lines.retain(stays);
+    scenario.normalize();
 }

@@ -61,8 +61,10 @@ impl Config {
         }
         let base = campaign.from.as_ref().map(Plan::lower).transpose()?;
         let base = base.map(|plan| Scenario::lift(&plan, profile));
-        if base.as_ref().is_some_and(|base| base.messages.is_empty()) {
-            return Err(Invalid::new("the schedule to mutate has no messages").into());
+        if base.as_ref().is_some_and(|base| base.lines.is_empty()) {
+            return Err(
+                Invalid::new("the schedule to mutate has no messages or collectives").into()
+            );
         }
 
         let mut exclusions = Vec::new();
@@ -92,12 +94,11 @@ impl Config {
                 simulated: capabilities.simulated,
             }),
             limits: Limits {
-                deadline: None,
-                effort: None,
                 bounds: Bounds::new(space.budget.max(Bounds::USUAL_BUDGET), space.max_memory),
                 interrupt: campaign.interrupt.clone(),
                 max_ranks: space.max_ranks,
                 max_memory: space.max_memory.max(base.as_ref().map_or(0, Scenario::memory)),
+                ..Limits::default()
             },
             call_kinds: space.call_kinds(),
             space,
@@ -114,6 +115,11 @@ impl Config {
     pub fn start_clock(&mut self, spent: Duration) {
         let left = self.time.map(|time| time.saturating_sub(spent).max(time / 2));
         self.limits.deadline = left.and_then(|left| Instant::now().checked_add(left));
+    }
+
+    /// The time that the campaign is taken to have, for what is no part of the search itself.
+    pub fn budget(&self) -> Duration {
+        self.space.budget.max(Bounds::USUAL_BUDGET)
     }
 
     /// The world of the canary and of the first shard. Most failures shrink to it.

@@ -6,7 +6,6 @@ use p2pfuzz_schedule::Switch;
 
 use super::Event;
 use super::state::{Cause, Owner, State};
-use crate::fuzz::bounds::Bounds;
 use crate::fuzz::candidate::Case;
 use crate::fuzz::compare::{Failure, Symptom};
 use crate::fuzz::explain::{curing_switches, explain, resembles};
@@ -83,6 +82,7 @@ impl State<'_> {
         let (shrunk, case) = minimize(&mut oracle, first);
         if shrunk.confirmation.failures > 0 {
             oracle.limits.effort = None;
+            oracle.limits.run_time = Some(oracle.runner.run_time + self.config.budget());
             self.conclude(&mut oracle, shrunk, &case);
         } else if keeps_unconfirmed {
             if first.missed_only_short_deadline() {
@@ -103,13 +103,14 @@ impl State<'_> {
 
     fn oracle<'o, 'b>(&self, runner: &'o mut Runner<'b>, first: &FirstFailure) -> Oracle<'o, 'b> {
         let config = &self.config;
-        let time = config.time.unwrap_or(config.space.budget.max(Bounds::USUAL_BUDGET));
+        let time = config.time.unwrap_or(config.budget());
         let limits = Limits {
             deadline: config
                 .limits
                 .deadline
                 .and_then(|it| it.checked_add(self.campaign.overtime())),
             effort: Some((time / 4).max(5 * runner.launch_cost())),
+            run_time: Some(runner.run_time + 2 * config.budget()),
             max_memory: config.limits.max_memory.min(self.max_memory.max(first.memory())),
             ..config.limits.clone()
         };

@@ -130,6 +130,7 @@ impl<'j, 'b> Job<'j, 'b> {
                 };
                 report.duplicates.push(cause.owner);
             }
+            self.source.remember();
             // Four times the size may well take more than four times as long.
             let took = self.runner.run_time - before;
             time_left = time_left.saturating_sub(took);
@@ -226,7 +227,7 @@ impl<'j, 'b> Job<'j, 'b> {
         let scenario = self.source.scenario.edited(|_| {});
         let candidate = Candidate::of_scenario(scenario, self.config.space.profile)?;
         let case = Case { candidate, failure };
-        let (facts, history) = (self.source.facts.clone(), self.source.history());
+        let (facts, history) = (self.source.facts.clone(), self.source.history.clone());
         Ok(FirstFailure { case, facts, history, settings, patience: self.runner.patience })
     }
 }

@@ -1,8 +1,6 @@
 //! A job's source of schedules. It draws each toward gaps in the coverage and away from known
 //! defects, and remembers what the current launch has run.
 
-use std::collections::VecDeque;
-
 use p2pfuzz_schedule::Schedule;
 use p2pfuzz_sim::check::{Checker, Verdict};
 use p2pfuzz_sim::fault::{Facts, Survey};
@@ -18,10 +16,8 @@ use crate::fuzz::steer::{self, Avoided};
 
 /// How many schedules are drawn in search of one that avoids the known defects.
 const ATTEMPTS: u32 = 16;
-/// A launch's history is kept for this many schedules.
-const MOST_HISTORY: usize = 1024;
-/// The memory of a larger scenario is not used again, or every scenario would in time hold as much.
-const REUSED_ITEMS: usize = 256;
+/// A launch's history is kept for at least this many lines.
+const HISTORY_LINES: usize = 1 << 13;
 
 pub(super) struct Source<'a> {
     config: &'a Config,
@@ -33,11 +29,8 @@ pub(super) struct Source<'a> {
     messages: usize,
     /// Their facts in this launch. Most schedules need none, and get none before [`Source::survey`].
     pub facts: Vec<Facts>,
-    /// Whether `scenario` has been run, and so is yet to join the history.
-    has_run: bool,
-    /// The launch's latest scenarios before that, and spare ones whose memory can be used again.
-    history: VecDeque<Scenario>,
-    spares: Vec<Scenario>,
+    /// What the launch ran before that.
+    pub history: Scenario,
     /// How many schedules the launch has run.
     age: u64,
     survey: Survey,
@@ -57,9 +50,7 @@ impl<'a> Source<'a> {
             schedule: Schedule::default(),
             messages: 0,
             facts: Vec::new(),
-            has_run: false,
-            history: VecDeque::new(),
-            spares: Vec::new(),
+            history: Scenario::default(),
             age: 0,
             survey: Survey::default(),
             longest_channel: 0,
@@ -79,10 +70,6 @@ impl<'a> Source<'a> {
         self.age
     }
 
-    pub fn history(&self) -> Vec<Scenario> {
-        self.history.iter().cloned().collect()
-    }
-
     pub fn begin_shard(&mut self, shard: &Shard) {
         self.generator.random.set_stream(shard.number);
         self.generator.random.set_word_pos(0);
@@ -92,14 +79,14 @@ impl<'a> Source<'a> {
 
     pub fn begin_launch(&mut self) {
         self.survey.restart();
-        self.spares.extend(self.history.drain(..).filter(is_small));
-        (self.has_run, self.age, self.longest_channel) = (false, 0, 0);
+        self.history.lines.clear();
+        (self.age, self.longest_channel) = (0, 0);
     }
 
     /// Makes the plan on `runner` the first of the launch's history.
     pub fn count_canary(&mut self, runner: &Runner) {
         self.survey.skip(&runner.plan, &runner.matching);
-        self.history.push_back(Scenario::lift(&runner.plan, runner.profile()));
+        self.history = Scenario::lift(&runner.plan, runner.profile());
     }
 
     /// Prepares the next schedule on `runner`, unless it finds none that keeps clear of `avoided`.
@@ -111,12 +98,6 @@ impl<'a> Source<'a> {
         coverage: &Coverage,
         avoided: &[Avoided],
     ) -> Result<bool, Error> {
-        if std::mem::take(&mut self.has_run) {
-            let is_full = self.history.len() >= MOST_HISTORY;
-            let spare = if is_full { self.history.pop_front() } else { self.spares.pop() };
-            let next = spare.filter(|it| !is_full || is_small(it)).unwrap_or_default();
-            self.history.push_back(std::mem::replace(&mut self.scenario, next));
-        }
         let attempts = if matches!(shape, Shape::Growing(..)) { 1 } else { ATTEMPTS };
         for _ in 0..attempts {
             let wanted = match self.has_gaps {
@@ -126,7 +107,9 @@ impl<'a> Source<'a> {
                 false => Features::empty(),
             };
             match &self.config.base {
-                Some(base) => self.scenario = self.generator.mutate(base),
+                Some(base) => {
+                    self.scenario = self.generator.space.mutate(base, &mut self.generator.random)
+                }
                 None => self.generator.generate(topology, shape, wanted, &mut self.scenario),
             }
             self.prepare(runner, self.has_gaps || !avoided.is_empty())?;
@@ -182,10 +165,17 @@ impl<'a> Source<'a> {
         Ok(false)
     }
 
+    /// Adds the last schedule to the history, once it is known to have passed.
+    pub fn remember(&mut self) {
+        if self.history.lines.len() >= 2 * HISTORY_LINES {
+            self.history.lines.drain(..self.history.lines.len() - HISTORY_LINES);
+        }
+        self.history.append(&self.scenario);
+    }
+
     /// Notes that the last schedule was run. Gives its number of messages.
     pub fn count(&mut self, coverage: &mut Coverage) -> u64 {
         self.age += 1;
-        self.has_run = true;
         if self.has_gaps {
             let places = self.facts.iter().map(|facts| facts.nth);
             self.longest_channel = places.fold(self.longest_channel, u64::max);
@@ -193,9 +183,4 @@ impl<'a> Source<'a> {
         }
         self.messages as u64
     }
-}
-
-fn is_small(scenario: &Scenario) -> bool {
-    scenario.messages.capacity() + scenario.programs.iter().map(Vec::capacity).sum::<usize>()
-        <= REUSED_ITEMS
 }

@@ -9,7 +9,6 @@ use super::job::Job;
 use super::jobs::Jobs;
 use super::shard::{Accounts, CALL_ROUNDS, FIRST_SCHEDULES, Kind, Report, Shard};
 use super::{Campaign, Event, Recurrence, Summary};
-use crate::fuzz::bounds::Bounds;
 use crate::fuzz::form::Form;
 use crate::fuzz::generate::Coverage;
 use crate::fuzz::replay::Replay;
@@ -163,7 +162,7 @@ impl<'a> State<'a> {
     fn next_kind(&mut self) -> Kind {
         let (config, calls) = (&self.config, *self.accounts.of(Kind::EachCall));
         let owes_calls = calls.schedules < CALL_ROUNDS * config.call_kinds.len() as u64
-            && calls.time < config.space.budget.max(Bounds::USUAL_BUDGET) / 4;
+            && calls.time < config.budget() / 4;
         self.accounts.most_due(|kind| match kind {
             Kind::Unsteered if self.causes.is_empty() => false,
             _ if config.base.is_some() => {

@@ -7,27 +7,27 @@ use super::experiments::{GROWTH, PROBE_TIME};
 use super::{Statement, Statements};
 use crate::fuzz::candidate::Case;
 use crate::fuzz::oracle::{Answer, Oracle};
-use crate::fuzz::scenario::{Call, Line, Op, Script, Splits, Wait};
+use crate::fuzz::scenario::{Call, Line, Op, Scenario, Splits, Wait};
 use crate::fuzz::shrink::bisect::least;
 use crate::words::{count, or};
 
 /// A library picks its algorithm by size, and treats a tail apart. So many elements leave no tail.
-const ROUND: u32 = 3 * 64;
+const ROUND: u64 = 3 * 64;
 
 struct Experiments<'e, 'a, 'b> {
     oracle: &'e mut Oracle<'a, 'b>,
     case: &'e Case,
-    script: &'e Script,
+    scenario: &'e Scenario,
     /// The one that the claims are about.
     call: Call,
     said: Statements,
 }
 
 /// Nothing if the case has no call, or fails without it.
-pub(super) fn explain(oracle: &mut Oracle, case: &Case, script: &Script) -> Option<Statements> {
+pub(super) fn explain(oracle: &mut Oracle, case: &Case, scenario: &Scenario) -> Option<Statements> {
     // Shrinking has made the others as plain as it could.
-    let call = script.lines.iter().filter_map(Line::call).max_by_key(|it| (it.bytes(), *it))?;
-    let mut it = Experiments { oracle, case, script, call, said: Statements::default() };
+    let call = scenario.calls().max_by_key(|it| (it.bytes(), *it))?;
+    let mut it = Experiments { oracle, case, scenario, call, said: Statements::default() };
     it.change_kind()?;
     it.change_arguments();
     it.change_size();
@@ -36,9 +36,9 @@ pub(super) fn explain(oracle: &mut Oracle, case: &Case, script: &Script) -> Opti
 }
 
 impl Experiments<'_, '_, '_> {
-    fn edited(&self, edit: impl Fn(&mut Call, &mut Wait)) -> Script {
-        self.script.edited(|script| {
-            for line in &mut script.lines {
+    fn edited(&self, edit: impl Fn(&mut Call, &mut Wait)) -> Scenario {
+        self.scenario.edited(|scenario| {
+            for line in &mut scenario.lines {
                 match &mut line.op {
                     Op::Call(call, wait) if *call == self.call => edit(call, wait),
                     _ => {}
@@ -47,7 +47,7 @@ impl Experiments<'_, '_, '_> {
         })
     }
 
-    fn with(&self, other: Call) -> Script {
+    fn with(&self, other: Call) -> Scenario {
         self.edited(|call, _| *call = other)
     }
 
@@ -60,7 +60,7 @@ impl Experiments<'_, '_, '_> {
     }
 
     /// Whether `changed`, which lacks `need`, fails.
-    fn test(&mut self, changed: Script, need: Statement, workaround: &str) -> bool {
+    fn test(&mut self, changed: Scenario, need: Statement, workaround: &str) -> bool {
         self.said.test(self.oracle, self.case, changed, need, workaround)
     }
 
@@ -68,7 +68,7 @@ impl Experiments<'_, '_, '_> {
     /// they also have to agree with it at a round one.
     fn alike(&mut self, others: impl IntoIterator<Item = Call>) -> Vec<Call> {
         let (own, mut alike) = (self.call, vec![self.call]);
-        let elements = own.elements.saturating_add(ROUND) / ROUND * ROUND;
+        let elements = (own.elements + ROUND) / ROUND * ROUND;
         for other in others.into_iter().filter(|&it| it != own) {
             if self.fails(other)
                 && self.fails(Call { elements, ..other }) == self.fails(Call { elements, ..own })
@@ -82,7 +82,7 @@ impl Experiments<'_, '_, '_> {
     fn change_kind(&mut self) -> Option<()> {
         let call = self.call;
         // For a reduction, that is the data that the members exchange, and no sums.
-        let batched = self.script.unroll().edited(|it| it.batch_calls(call.kind)).fold(false);
+        let batched = self.scenario.edited(|it| it.batch_calls(call.kind));
         let is_of_messages = self.oracle.admit(batched.clone()).map(|it| self.oracle.ask(&it));
         if matches!(is_of_messages, Some(Answer::Fails(_))) {
             return None;
@@ -118,11 +118,8 @@ impl Experiments<'_, '_, '_> {
         let in_place = self.with(Call { out_of_place: false, ..call });
         self.test(in_place, Statement::new("an output of its own", []), "in place");
 
-        let retyped = |dtype| {
-            let mut other = call;
-            other.retype(dtype);
-            other
-        };
+        let retyped =
+            |dtype: Dtype| Call { dtype, elements: call.bytes().div_ceil(dtype.size()), ..call };
         let mut others = Dtype::BASIC.iter().rev().filter(|&&it| it != call.dtype);
         let need = match call.dtype {
             Dtype::U8 => return,
@@ -143,7 +140,7 @@ impl Experiments<'_, '_, '_> {
             let need = if call.splits > Splits::Listed {
                 // Where the parts are uneven, the one at fault may be any.
                 Statement::new("parts this large", [])
-            } else if self.fails(Call { elements: call.elements.saturating_add(1), ..call }) {
+            } else if self.fails(Call { elements: call.elements + 1, ..call }) {
                 Statement::new(format!("more than {}", each(bytes)), above)
             } else {
                 Statement::new(format!("a size such as {}", each(call.bytes())), above)
@@ -161,10 +158,7 @@ impl Experiments<'_, '_, '_> {
     /// The smallest call with the same tail from which on all pass, if one is found.
     fn least_spared(&mut self) -> Option<Call> {
         let call = self.call;
-        let longer = |steps: u64| {
-            let elements = u64::from(call.elements) + steps * u64::from(ROUND);
-            Call { elements: elements.try_into().unwrap_or(u32::MAX), ..call }
-        };
+        let longer = |steps: u64| Call { elements: call.elements + steps * ROUND, ..call };
         let passes = |this: &mut Self, steps| matches!(this.ask(longer(steps)), Answer::Passes(_));
         let mut steps = (!self.oracle.is_flaky(self.case)).then_some(GROWTH * GROWTH)?;
         while !passes(self, steps) {
@@ -180,13 +174,13 @@ impl Experiments<'_, '_, '_> {
     }
 
     fn change_company(&mut self) {
-        let Self { script, call, .. } = *self;
+        let Self { scenario, call, .. } = *self;
         let is_own = |line: &Line| line.call() == Some(call);
-        let calls: u64 = script.lines.iter().filter(|it| is_own(it)).map(|it| it.count).sum();
+        let calls: u64 = scenario.lines.iter().filter(|it| is_own(it)).map(|it| it.count).sum();
         let mut changes = Vec::new();
         if calls > 1 {
-            let fewer = script.edited(|script| {
-                script
+            let fewer = scenario.edited(|scenario| {
+                scenario
                     .lines
                     .iter_mut()
                     .filter(|it| is_own(it))
@@ -198,12 +192,8 @@ impl Experiments<'_, '_, '_> {
             let waited = self.edited(|_, wait| *wait = Wait::Now);
             changes.push((waited, "calls in flight together", "each call waited for at once"));
         }
-        let only = |keeps: &dyn Fn(&Line) -> bool| script.edited(|it| it.lines.retain(keeps));
-        changes.push((
-            only(&|it| it.delivery().is_none()),
-            "sends beside it",
-            "no sends beside it",
-        ));
+        let only = |keeps: &dyn Fn(&Line) -> bool| scenario.edited(|it| it.lines.retain(keeps));
+        changes.push((only(&|it| it.message().is_none()), "sends beside it", "no sends beside it"));
         let alone = only(&|line| line.call().is_none() || is_own(line));
         changes.push((alone, "other collectives beside it", "no other collective"));
         for (changed, need, workaround) in changes {
@@ -212,7 +202,7 @@ impl Experiments<'_, '_, '_> {
 
         let subgroup = Statement::new("a subgroup", [Condition::Flag(Flag::Subgroup)]);
         self.said.untested.extend((call.group != GroupId::WORLD).then_some(subgroup));
-        let members = script.world.size(call.group);
+        let members = scenario.world.size(call.group);
         let size = (members != 2).then(|| Statement::new(count(members, "member"), []));
         self.said.untested.extend(size);
     }

@@ -175,7 +175,7 @@ impl Experiments<'_, '_, '_> {
     /// one that the subject trades places with, the other half of a cycle, or one that overtakes it.
     fn may_need_neighbour(&self, claim: Claim) -> bool {
         let trades_places =
-            self.case.failure.symptom == Symptom::WrongMessage && self.script.ops() > 1;
+            self.case.failure.symptom == Symptom::WrongMessage && self.scenario.ops() > 1;
         match claim {
             Claim::Has(property, _) => match property.flag() {
                 Some(Flag::NotLast) => trades_places,
@@ -259,7 +259,7 @@ impl Experiments<'_, '_, '_> {
     fn ranks_statement(&self, role: Quantity, claims: &[Claim]) -> Statement {
         let (own, name) = (self.subject.facts.quantity(role), role_name(role));
         let is_spared = |rank: &Rank| claims.contains(&Claim::NotRank(role, *rank));
-        let ranks = self.oracle.limits.max_ranks.max(self.script.world.ranks);
+        let ranks = self.oracle.limits.max_ranks.max(self.scenario.world.ranks);
         let spared: Vec<_> = (0..ranks).filter(is_spared).collect();
         let has_one_rank = self
             .common
@@ -280,11 +280,11 @@ impl Experiments<'_, '_, '_> {
     /// The check on an explanation: whether the plainest message with these needs fails too. It keeps
     /// what shifts the timing, without which a race might not show.
     fn try_needs_alone(&mut self, needs: &[Claim]) -> Option<bool> {
-        let mut alone = Suspect::of(self.case.candidate.scenario.as_ref()?, &self.subject);
+        let mut alone = Suspect::of(&self.scenario.world, &self.subject);
         let is_needed =
             |property: Property| needs.iter().any(|it| it.implies(Claim::Has(property, None)));
         for property in Property::all().filter(|&it| it.is_removable() && !is_needed(it)) {
-            property.edit_ends(property.remove, &mut alone.delivery, &DIRECTIONS);
+            property.remove_at(&mut alone.message, &DIRECTIONS);
         }
         let least = |quantity| {
             let bound =
@@ -295,17 +295,17 @@ impl Experiments<'_, '_, '_> {
         alone.facts.nth = least(Quantity::Nth);
         [alone.facts.chunks, alone.facts.batch_ops, alone.facts.in_flight] =
             [Quantity::Chunks, Quantity::BatchOps, Quantity::InFlight].map(|it| least(it) as u32);
-        let mut scripts = vec![alone.among(alone.neighbour())];
+        let mut scenarios = vec![alone.among(alone.neighbour())];
         if self.case.is_cycle() || self.case.failure.symptom == Symptom::WrongMessage {
             // It takes two such messages to wait for each other, or to trade places.
-            scripts.push(alone.among(alone.delivery));
-            scripts.extend(alone.small_scripts(alone.delivery));
+            scenarios.push(alone.among(alone.message));
+            scenarios.extend(alone.small_scenarios(alone.message));
         }
         let meets_needs = |message: &Described| needs.iter().all(|need| need.holds(message));
         let mut suffice = None;
-        for script in scripts {
+        for scenario in scenarios {
             let candidate =
-                self.oracle.admit(script).filter(|it| it.described().iter().any(meets_needs));
+                self.oracle.admit(scenario).filter(|it| it.described().iter().any(meets_needs));
             match candidate.map(|it| self.oracle.ask(&it)) {
                 Some(Answer::Fails(_)) => return Some(true),
                 Some(Answer::Passes(_)) => suffice = Some(false),

@@ -11,7 +11,7 @@ use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::compare::Failure;
 use crate::fuzz::oracle::{Answer, Oracle};
 use crate::fuzz::property::{Described, Property, Role};
-use crate::fuzz::scenario::{DIRECTIONS, Delivery, Line, Message, Script, Wait};
+use crate::fuzz::scenario::{DIRECTIONS, Line, Message, Scenario, Wait};
 use crate::fuzz::shrink::bisect::{least, without_spare_factors};
 
 /// Few failures have an upper bound, so the search for one ends where a run would cost more than
@@ -40,7 +40,7 @@ pub(super) enum Sizes {
 pub(super) struct Experiments<'e, 'a, 'b> {
     pub oracle: &'e mut Oracle<'a, 'b>,
     pub case: &'e Case,
-    pub script: &'e Script,
+    pub scenario: &'e Scenario,
     /// The message that the claims are about.
     pub subject: Described,
     /// What a failure of the minimal case costs, with any launch.
@@ -78,17 +78,17 @@ impl Experiments<'_, '_, '_> {
         self.common.properties().iter().for_each(|property| self.move_to_one_end(property));
     }
 
-    /// Runs `script`, unless one of its messages is like those that have failed.
-    pub fn run(&mut self, script: Script) -> Outcome {
-        let Some(candidate) = self.oracle.admit(script) else { return Outcome::Unclear };
+    /// Runs `scenario`, unless one of its messages is like those that have failed.
+    pub fn run(&mut self, scenario: Scenario) -> Outcome {
+        let Some(candidate) = self.oracle.admit(scenario) else { return Outcome::Unclear };
         match candidate.described().iter().any(|message| self.common.includes(message)) {
             true => Outcome::Fails,
             false => self.run_candidate(candidate),
         }
     }
 
-    fn run_anyway(&mut self, script: Script) -> Outcome {
-        self.oracle.admit(script).map_or(Outcome::Unclear, |it| self.run_candidate(it))
+    fn run_anyway(&mut self, scenario: Scenario) -> Outcome {
+        self.oracle.admit(scenario).map_or(Outcome::Unclear, |it| self.run_candidate(it))
     }
 
     fn run_candidate(&mut self, candidate: Candidate) -> Outcome {
@@ -117,22 +117,15 @@ impl Experiments<'_, '_, '_> {
         }
     }
 
-    fn edit(&mut self, edit: impl FnOnce(&mut Script)) -> Outcome {
-        self.run(self.script.edited(edit))
+    fn edit(&mut self, edit: impl FnOnce(&mut Scenario)) -> Outcome {
+        self.run(self.scenario.edited(edit))
     }
 
-    fn place(&self) -> u64 {
-        self.script.place_of(self.subject.message)
-    }
-
-    fn delivery(&self) -> Delivery {
-        let (mut script, place) = (self.script.clone(), self.place());
-        let line = script.lines_of(place..place + 1).start;
-        *script.lines[line].delivery().expect("the subject is a message")
-    }
-
+    /// The subject as it was asked for, without any workaround.
     fn message(&self) -> Message {
-        self.delivery().message
+        let (mut scenario, place) = (self.scenario.clone(), self.subject.place);
+        let line = scenario.lines_of(place..place + 1).start;
+        *scenario.lines[line].message().expect("the subject is a message")
     }
 
     fn is_cheap(&self) -> bool {
@@ -142,53 +135,49 @@ impl Experiments<'_, '_, '_> {
     fn remove(&mut self, property: Property) {
         if property.flag() == Some(Flag::Misaligned) {
             // Sent from where an earlier message was, it couldn't be told from a stale copy of that.
-            self.edit(|script| {
-                let sides = script.deliveries_mut().flat_map(|it| &mut it.sides);
-                sides.for_each(|side| side.usage.lead = side.usage.lead.next_multiple_of(16));
+            self.edit(|scenario| {
+                scenario.ends_mut().for_each(|end| end.lead = end.lead.next_multiple_of(16));
             });
         }
-        if self.edit(|script| property.remove_from(script)) == Outcome::Passes {
+        if self.edit(|scenario| property.remove_from(scenario)) == Outcome::Passes {
             self.passes.last_mut().expect("it has just passed").removal = Some(property);
         }
         if property.flag() == Some(Flag::NotLast) {
-            let place = self.place();
-            self.edit(|script| {
-                let own = script.lines_of(place..place + 1).start;
-                let batch = script.lines[own..].chunk_by_mut(Line::same_batch).next();
+            let place = self.subject.place;
+            self.edit(|scenario| {
+                let own = scenario.lines_of(place..place + 1).start;
+                let batch = scenario.lines[own..].chunk_by_mut(Line::same_batch).next();
                 batch.expect("it has the subject").rotate_left(1);
             });
         }
         if property.flag() == Some(Flag::Single) {
             // Batches of one may have passed only because a library runs them one after another.
-            self.edit(|script| {
-                let copies = if script.ops() == 1 { 2 } else { 1 };
-                script.lines.iter_mut().for_each(|line| line.count *= copies);
-                script.deliveries_mut().for_each(|it| *it = in_new_batch(*it));
+            self.edit(|scenario| {
+                let copies = if scenario.ops() == 1 { 2 } else { 1 };
+                scenario.lines.iter_mut().for_each(|line| line.count *= copies);
+                scenario.messages_mut().for_each(|it| *it = it.apart(Wait::Now).in_new_batch());
             });
         }
     }
 
     fn move_to_one_end(&mut self, property: Property) {
-        let (place, source) = (self.place(), self.subject.facts.src);
+        let (place, source) = (self.subject.place, self.subject.facts.src);
         for end in DIRECTIONS {
             if property.flag() == Some(Flag::NotLast) {
                 // What follows the subject goes the other way, so each rank can list it as it likes.
-                self.edit(|script| {
-                    script.edit_deliveries(place + 1..script.ops(), |it| {
-                        if it.message.source == source {
+                self.edit(|scenario| {
+                    scenario.edit_messages(place + 1..scenario.ops(), |it| {
+                        if it.source == source {
                             *it = it.reversed();
                         }
-                        it.edit_sides(|side| side.first = 0);
-                        it.sides[end as usize].first = 1;
+                        (it[end].first, it[end.opposite()].first) = (1, 0);
                     });
                 });
             } else if property.can_differ_by_end() && property.ends.len() == 2 {
-                self.edit(|script| {
-                    script
-                        .deliveries_mut()
-                        .for_each(|it| property.edit_ends(property.remove, it, &[end]));
-                    script.edit_deliveries(place..place + 1, |it| {
-                        property.edit_ends(property.force, it, &[end.opposite()]);
+                self.edit(|scenario| {
+                    scenario.messages_mut().for_each(|it| property.remove_at(it, &[end]));
+                    scenario.edit_messages(place..place + 1, |it| {
+                        property.force_at(it, &[end.opposite()]);
                     });
                 });
             }
@@ -199,22 +188,22 @@ impl Experiments<'_, '_, '_> {
     fn lower_counts(&mut self) {
         let edits: [fn(&mut Line); 4] = [
             // Off the channel: fewer before it, and fewer of its own in the batch.
-            |line| match line.delivery_mut() {
-                Some(Delivery { message, .. }) if message.is_self() => {
+            |line| match line.message_mut() {
+                Some(message) if message.is_self() => {
                     message.destination = Rank::from(message.source == 0);
                     line.count *= 2;
                 }
                 other => other.into_iter().for_each(|it| *it = it.reversed()),
             },
             // Out of the batch, but still in flight.
-            |line| line.delivery_mut().into_iter().for_each(|it| *it = it.apart(Wait::Later)),
+            |line| line.message_mut().into_iter().for_each(|it| *it = it.apart(Wait::Later)),
             // Out of flight, but still on the channel.
-            |line| line.delivery_mut().into_iter().for_each(|it| *it = it.apart(Wait::Now)),
+            |line| line.message_mut().into_iter().for_each(|it| *it = it.apart(Wait::Now)),
             |line| line.count = 0,
         ];
-        let (script, place, ops) = (self.script, self.place(), self.script.ops());
+        let (scenario, place, ops) = (self.scenario, self.subject.place, self.scenario.ops());
         let max_ranks = self.oracle.limits.max_ranks;
-        let earlier = self.delivery().plain().without_timing().apart(Wait::Now);
+        let earlier = self.message().plain().without_timing().apart(Wait::Now);
         // The first edit is also made with new messages in front, which keep the subject's place.
         for (edit, keeps_place) in [(edits[0], true)].into_iter().chain(edits.map(|it| (it, false)))
         {
@@ -223,13 +212,13 @@ impl Experiments<'_, '_, '_> {
             }
             let edited = |others: u64| {
                 let before = others.min(place);
-                script.edited(|script| {
+                scenario.edited(|scenario| {
                     for ops in [ops - (others - before)..ops, 0..before] {
-                        let lines = script.lines_of(ops);
-                        script.lines[lines].iter_mut().for_each(edit);
+                        let lines = scenario.lines_of(ops);
+                        scenario.lines[lines].iter_mut().for_each(edit);
                     }
-                    script.lines.insert(0, earlier.times(if keeps_place { before } else { 0 }));
-                    script.world.ranks = script.world.ranks.max(2.min(max_ranks));
+                    scenario.lines.insert(0, earlier.times(if keeps_place { before } else { 0 }));
+                    scenario.world.ranks = scenario.world.ranks.max(2.min(max_ranks));
                 })
             };
             if ops > 1 && self.run(edited(1)) == Outcome::Fails {
@@ -243,10 +232,10 @@ impl Experiments<'_, '_, '_> {
     }
 
     /// Resizes the messages that are as large as the subject, since a defect may need them equal.
-    fn resized(&self, elements: u64) -> Script {
+    fn resized(&self, elements: u64) -> Scenario {
         let own = self.message();
-        self.script.edited(|script| {
-            for Delivery { message, .. } in script.deliveries_mut() {
+        self.scenario.edited(|scenario| {
+            for message in scenario.messages_mut() {
                 if message.elements == own.elements {
                     message.elements = elements;
                 } else if message.bytes() == own.bytes() {
@@ -263,23 +252,23 @@ impl Experiments<'_, '_, '_> {
             return;
         }
         let Message { source, destination, elements, dtype, .. } = self.message();
-        let copies = (GROWTH * 2 / self.script.ops()).max(1);
-        let mut script = self.resized(self.larger(elements, self.script.ops() * copies));
-        for line in &mut script.lines {
+        let copies = (GROWTH * 2 / self.scenario.ops()).max(1);
+        let mut scenario = self.resized(self.larger(elements, self.scenario.ops() * copies));
+        for line in &mut scenario.lines {
             line.count *= copies;
-            let Some(delivery) = line.delivery_mut() else { continue };
-            if dtype == Dtype::U8 {
-                delivery.message.retype(Dtype::F32);
+            if dtype == Dtype::U8 && line.message().is_some() {
+                line.retype(Dtype::F32);
             }
-            if self.script.ops() == 1 {
-                *delivery = in_new_batch(*delivery);
+            let Some(message) = line.message_mut() else { continue };
+            if self.scenario.ops() == 1 {
+                *message = message.apart(Wait::Now).in_new_batch();
             }
         }
-        defaults.iter().for_each(|property| property.remove_from(&mut script));
+        defaults.iter().for_each(|property| property.remove_from(&mut scenario));
         if source == 0 && destination == 1 {
-            move_between(&mut script, (0, 1), (1, 0));
+            move_between(&mut scenario, (0, 1), (1, 0));
         }
-        self.run(script.edited(|_| {}));
+        self.run(scenario.edited(|_| {}));
     }
 
     /// `elements` times a power of two, so that `ops` such messages take a few milliseconds.
@@ -289,7 +278,7 @@ impl Experiments<'_, '_, '_> {
     }
 
     /// Looks for an upper bound on a number, which is `own` in the minimal case.
-    fn raise(&mut self, own: u64, first: u64, most: u64, build: impl Fn(&Self, u64) -> Script) {
+    fn raise(&mut self, own: u64, first: u64, most: u64, build: impl Fn(&Self, u64) -> Scenario) {
         let run = |this: &mut Self, value| this.run(build(this, value));
         let (mut failing, mut value, passes) = (own, first, self.passes.len());
         // A probe may need no run, and must not then be given the cost of another number's last.
@@ -329,7 +318,7 @@ impl Experiments<'_, '_, '_> {
             return;
         }
         let most = self.oracle.limits.bounds.bytes / width;
-        let first = self.larger(own, GROWTH * 2 * self.script.ops()).max(2 * own);
+        let first = self.larger(own, GROWTH * 2 * self.scenario.ops()).max(2 * own);
         self.raise(own, first, most, Self::resized);
         let has_gap = own > 1
             && self.run_anyway(self.resized(own + 1)) == Outcome::Passes
@@ -350,10 +339,10 @@ impl Experiments<'_, '_, '_> {
     /// Adds copies of the subject: in its batch going either way, in flight, and on its channel. A
     /// failure that costs a launch gets one long probe, which as a rule answers for the rest.
     fn raise_counts(&mut self) {
-        let (own, place) = (self.delivery(), self.place());
-        let batch = own.batch.or(Delivery::NEW_BATCH);
+        let (own, place) = (self.message(), self.subject.place);
+        let batch = own.batch.or(Message::NEW_BATCH);
         let is_single = self.common.properties().contains(Property::of(Flag::Single));
-        let joined = Delivery { batch, ..own.plain().batched(true) };
+        let joined = Message { batch, ..own.plain().batched(true) };
         let others = [
             (joined, Quantity::Chunks),
             (joined.reversed(), Quantity::BatchOps),
@@ -368,16 +357,18 @@ impl Experiments<'_, '_, '_> {
                 continue;
             }
             self.raise(0, first, most, |this, count| {
-                this.script.edited(|script| {
-                    let at = script.lines_of(place..place + 1).start;
-                    let subject = script.lines[at].delivery_mut().expect("it is a message");
+                this.scenario.edited(|scenario| {
+                    let at = scenario.lines_of(place..place + 1).start;
+                    let subject = scenario.lines[at].message_mut().expect("it is a message");
                     match quantity {
-                        Quantity::Nth => return script.lines.insert(0, other.times(count)),
-                        Quantity::InFlight => subject.edit_sides(|side| side.wait = Wait::Later),
-                        _ => *subject = Delivery { batch, ..subject.batched(true) },
+                        Quantity::Nth => return scenario.lines.insert(0, other.times(count)),
+                        Quantity::InFlight => {
+                            *subject = subject.with_ends(|end| end.wait = Wait::Later)
+                        }
+                        _ => *subject = Message { batch, ..subject.batched(true) },
                     }
-                    let end = if other.batch.is_some() { at + 1 } else { script.lines.len() };
-                    script.lines.insert(end, other.times(count));
+                    let end = if other.batch.is_some() { at + 1 } else { scenario.lines.len() };
+                    scenario.lines.insert(end, other.times(count));
                 })
             });
         }
@@ -385,12 +376,14 @@ impl Experiments<'_, '_, '_> {
 
     fn change_dtype(&mut self) {
         for &dtype in Dtype::BASIC {
-            let retype = |it: &mut Delivery| it.message.retype(dtype);
+            let retype = |it: &mut Message| {
+                (it.elements, it.dtype) = (it.bytes().div_ceil(dtype.size()), dtype)
+            };
             if self.common.dtype.is_some_and(|own| own != dtype) {
-                let place = self.place();
+                let place = self.subject.place;
                 // The failure may need the messages' dtypes to be the same, or to differ.
-                let outcomes = [0..self.script.ops(), place..place + 1]
-                    .map(|ops| self.edit(|script| script.edit_deliveries(ops, retype)));
+                let outcomes = [0..self.scenario.ops(), place..place + 1]
+                    .map(|ops| self.edit(|scenario| scenario.edit_messages(ops, retype)));
                 self.has_unclear_dtype |= outcomes.contains(&Outcome::Unclear);
             }
         }
@@ -401,7 +394,7 @@ impl Experiments<'_, '_, '_> {
     fn change_ranks(&mut self) {
         let own = (self.subject.facts.src, self.subject.facts.dst);
         let Some([senders, _]) = &self.common.ranks else { return };
-        let mut ranks = self.script.world.ranks.max(2).min(self.oracle.limits.max_ranks);
+        let mut ranks = self.scenario.world.ranks.max(2).min(self.oracle.limits.max_ranks);
         let mut may_matter = own.0 > 0 || own.1 > 1;
         if senders.len() == 1 && !may_matter {
             let other = if own.0 == own.1 { (ranks - 1, ranks - 1) } else { (own.1, own.0) };
@@ -416,28 +409,24 @@ impl Experiments<'_, '_, '_> {
         let world = tried[tried.len() - 1] + 1;
         for pair in tried.iter().flat_map(|&source| tried.iter().map(move |&to| (source, to))) {
             if (pair.0 == pair.1) == (own.0 == own.1) {
-                self.edit(|script| {
-                    script.world.ranks = script.world.ranks.max(world);
-                    move_between(script, own, pair);
+                self.edit(|scenario| {
+                    scenario.world.ranks = scenario.world.ranks.max(world);
+                    move_between(scenario, own, pair);
                 });
             }
         }
     }
 }
 
-fn in_new_batch(delivery: Delivery) -> Delivery {
-    Delivery { batch: Delivery::NEW_BATCH, ..delivery.apart(Wait::Now).batched(true) }
-}
-
 /// Moves the two ranks of `own` to those of `other`, and the rest to the places that are left.
-fn move_between(script: &mut Script, own: (Rank, Rank), other: (Rank, Rank)) {
-    let ranks = script.world.ranks.max(other.0.max(other.1) + 1);
+fn move_between(scenario: &mut Scenario, own: (Rank, Rank), other: (Rank, Rank)) {
+    let ranks = scenario.world.ranks.max(other.0.max(other.1) + 1);
     let mut free = (0..ranks).filter(|&rank| rank != other.0 && rank != other.1);
     let place = |rank| match rank {
         _ if rank == own.0 => Some(other.0),
         _ if rank == own.1 => Some(other.1),
         _ => free.next(),
     };
-    let places: Vec<_> = (0..script.world.ranks).map(place).collect();
-    script.move_ranks(ranks, |rank| places[rank as usize]);
+    let places: Vec<_> = (0..scenario.world.ranks).map(place).collect();
+    scenario.move_ranks(ranks, |rank| places[rank as usize]);
 }

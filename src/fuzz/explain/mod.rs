@@ -22,7 +22,7 @@ use crate::fuzz::candidate::Case;
 use crate::fuzz::compare::Symptom;
 use crate::fuzz::finding::{Explanation, Workaround};
 use crate::fuzz::oracle::{Answer, Oracle};
-use crate::fuzz::scenario::{Op, Script};
+use crate::fuzz::scenario::{Op, Scenario};
 use evidence::Common;
 use experiments::Experiments;
 
@@ -32,18 +32,17 @@ const RARER_BY_CHANCE: f64 = 3.0;
 /// The explanation of `case`, and which messages are at risk: those that meet any of the conditions.
 /// These include the untested ones, so that they claim no more messages than was shown.
 pub(crate) fn explain(oracle: &mut Oracle, case: &Case) -> (Explanation, Vec<Conditions>) {
-    let Some(script) = &case.candidate.script else {
+    let Some(scenario) = &case.candidate.scenario else {
         return (Explanation { is_cut_short: oracle.is_halted(), ..Default::default() }, vec![]);
     };
     let said =
-        calls::explain(oracle, case, script).or_else(|| explain_message(oracle, case, script));
+        calls::explain(oracle, case, scenario).or_else(|| explain_message(oracle, case, scenario));
     let mut said = said.unwrap_or_default();
     let is_barrier = |op: &Op| matches!(op, Op::Barrier(_) | Op::Collective(..));
-    let without = script.edited(|script| script.lines.retain(|line| !is_barrier(&line.op)));
+    let without = scenario.edited(|scenario| scenario.lines.retain(|line| !is_barrier(&line.op)));
     said.test(oracle, case, without, Statement::new("a barrier", []), "no barrier");
-    let uncrossed = script.edited(|script| {
-        let sides = script.deliveries_mut().flat_map(|it| &mut it.sides);
-        sides.filter(|side| !side.batched).for_each(|side| side.first = 0);
+    let uncrossed = scenario.edited(|scenario| {
+        scenario.ends_mut().filter(|end| !end.batched).for_each(|end| end.first = 0);
     });
     let crossed = Statement::new("ranks that post their messages in different orders", []);
     said.test(oracle, case, uncrossed, crossed, "the same order on all ranks");
@@ -70,20 +69,20 @@ pub(crate) fn explain(oracle: &mut Oracle, case: &Case) -> (Explanation, Vec<Con
     (explanation, at_risk)
 }
 
-fn explain_message(oracle: &mut Oracle, case: &Case, script: &Script) -> Option<Statements> {
+fn explain_message(oracle: &mut Oracle, case: &Case, scenario: &Scenario) -> Option<Statements> {
     let subject = case.subject()?;
     let mut common = Common::of(&subject);
     if oracle.is_flaky(case) {
         common.ignore_what_shifts_timing(subject.facts.src > 0 || subject.facts.dst > 1);
     }
-    if case.is_cycle() || (case.failure.symptom == Symptom::WrongMessage && script.ops() > 1) {
+    if case.is_cycle() || (case.failure.symptom == Symptom::WrongMessage && scenario.ops() > 1) {
         common.ignore_ends();
     }
     let mut experiments = Experiments {
         cost: oracle.failure_cost,
         oracle,
         case,
-        script,
+        scenario,
         subject,
         common,
         passes: Vec::new(),
@@ -129,11 +128,11 @@ impl Statements {
         &mut self,
         oracle: &mut Oracle,
         case: &Case,
-        changed: Script,
+        changed: Scenario,
         need: Statement,
         workaround: &str,
     ) -> bool {
-        if case.candidate.script.as_ref() == Some(&changed) {
+        if case.candidate.scenario.as_ref() == Some(&changed) {
             return false;
         }
         let rate = oracle.rate / if oracle.is_flaky(case) { RARER_BY_CHANCE } else { 1.0 };

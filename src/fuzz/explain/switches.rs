@@ -48,8 +48,8 @@ pub(crate) fn curing_switches(oracle: &mut Oracle, case: &Case) -> Vec<Workaroun
 /// doesn't. It is a cure only if it passes behind such work too.
 fn with_busy_devices(oracle: &Oracle, case: &Case) -> Option<Candidate> {
     let busy = Property::of(Flag::Busy);
-    let script = case.candidate.script.as_ref().filter(|it| it.ops() <= 8)?;
-    let force = |it: &mut _| busy.edit_ends(busy.force, it, busy.ends);
+    let scenario = case.candidate.scenario.as_ref().filter(|it| it.ops() <= 8)?;
+    let force = |it: &mut _| busy.force_at(it, busy.ends);
     let has_queue = oracle.runner.capabilities().queued;
-    has_queue.then(|| oracle.admit(script.edited(|it| it.deliveries_mut().for_each(force))))?
+    has_queue.then(|| oracle.admit(scenario.edited(|it| it.messages_mut().for_each(force))))?
 }

@@ -105,6 +105,6 @@ impl Calls {
         // Half of the memory is left for the messages that follow.
         let fitting = Message::largest_in(memory / 2 / members) / members / call.dtype.size();
         let elements = sizes::draw_elements(bytes, call.dtype, random).min(fitting);
-        Some(Call { elements: u32::try_from(elements).ok().filter(|&it| it > 0)?, ..call })
+        (elements > 0).then_some(Call { elements, ..call })
     }
 }

@@ -5,8 +5,6 @@
 //! in one shared order. So the earliest unfinished post always has its partners at hand, even if
 //! every post blocks. A wait may then come anywhere after its post.
 
-use std::ops::Range;
-
 use p2pfuzz_schedule::{Direction, GroupId, Rank};
 use p2pfuzz_sim::profile::SelfSend;
 use rand::Rng;
@@ -15,22 +13,10 @@ use super::style::{Choices, Options, Posting, Routes, Style, Wide, draw_dtype};
 use super::topology::Focus;
 use super::{Random, Space, Topology, sizes};
 use crate::fuzz::property::{Layout, Properties};
-use crate::fuzz::scenario::{
-    BUSY_BYTES, DIRECTIONS, End, Item, Message, MessageId, PostKey, Scenario, Usage,
-};
+use crate::fuzz::scenario::{BUSY_BYTES, DIRECTIONS, Line, Message, Op, Scenario, Wait};
 
-#[derive(Debug, Default)]
-pub(super) struct Scratch {
-    /// By rank: the posts whose waits are put off.
-    deferred: Vec<Vec<PostKey>>,
-    /// By rank: the length of its program when the current phase began.
-    phase_starts: Vec<usize>,
-    /// The groups whose communicator every member has used.
-    created: Vec<GroupId>,
-    memory_left: u64,
-    /// The ends of the batch being shuffled, each with its new place.
-    places: Vec<(u64, End)>,
-}
+/// A phase that has more messages repeats each, which is quicker to draw and to shrink.
+const MOST_LINES: u32 = 256;
 
 pub(super) struct Composer<'a> {
     pub space: &'a Space,
@@ -38,7 +24,8 @@ pub(super) struct Composer<'a> {
     pub topology: &'a Topology,
     pub style: &'a Style,
     pub random: &'a mut Random,
-    pub scratch: &'a mut Scratch,
+    pub created: &'a mut Vec<GroupId>,
+    pub memory_left: u64,
     pub scenario: &'a mut Scenario,
 }
 
@@ -53,27 +40,32 @@ struct Phase {
     pair: (Rank, Rank),
 }
 
+/// The batches of a phase. Bit `r % 64` of a mask stands for rank `r`.
+struct Batches {
+    /// The ranks that have their first end, which speaks for their post.
+    started: u64,
+    /// The ranks that post their ends singly, all before any wait.
+    split: u64,
+    /// It decides the order in which a rank lists its channels.
+    salt: u32,
+}
+
 impl Composer<'_> {
     pub fn compose(&mut self) {
         let world = &self.topology.world;
-        let ranks = world.ranks as usize;
-        let (scenario, scratch) = (&mut *self.scenario, &mut *self.scratch);
+        let scenario = &mut *self.scenario;
         if scenario.world != *world {
             scenario.world = world.clone();
         }
-        scenario.messages.clear();
-        scenario.programs.resize_with(ranks, Vec::new);
-        scenario.programs.iter_mut().for_each(Vec::clear);
+        scenario.lines.clear();
         (scenario.sleep_millis, scenario.allocate_late) = (self.style.sleep_millis, false);
-        scratch.deferred.resize_with(ranks, Vec::new);
-        scratch.created.clear();
-        let busy_memory = if self.options.may_be_busy { BUSY_BYTES * ranks as u64 } else { 0 };
-        scratch.memory_left = self.space.max_memory.saturating_sub(busy_memory);
+        self.created.clear();
+        let busy_ranks = if self.options.may_be_busy { world.ranks.into() } else { 0 };
+        self.memory_left = self.memory_left.saturating_sub(BUSY_BYTES * busy_ranks);
 
         if self.style.queued_calls > 0 {
             let group = self.draw_group();
             (0..self.style.queued_calls).for_each(|_| self.call(group, true));
-            (0..ranks).for_each(|rank| self.wait_for_deferred(rank as Rank));
         }
         for phase in 0..self.style.phases {
             let calls = 2.0 * self.style.calls * self.random.random::<f32>();
@@ -83,17 +75,10 @@ impl Composer<'_> {
             }
             self.phase(self.style.wide.filter(|_| phase == 0));
         }
-        for rank in 0..ranks {
-            self.wait_for_deferred(rank as Rank);
-        }
     }
 
     fn choose(&mut self) -> Choices {
         self.style.choose(self.random)
-    }
-
-    fn program(&mut self, rank: Rank) -> &mut Vec<Item> {
-        &mut self.scenario.programs[rank as usize]
     }
 
     /// The world half of the time.
@@ -123,27 +108,23 @@ impl Composer<'_> {
         let Choices { layout, properties } = self.choose();
         self.scenario.allocate_late = layout.contains(Layout::ALLOCATE_LATE);
         let phase = self.draw_phase(layout, wide);
-        let messages = self.draw_messages(phase);
-        if messages.is_empty() {
+        let start = self.scenario.lines.len();
+        self.draw_messages(phase, layout);
+        let lines = start..self.scenario.lines.len();
+        if lines.is_empty() {
             return;
         }
-        self.meet_first(layout, phase, messages.clone());
-        self.scratch.phase_starts.clear();
-        self.scratch.phase_starts.extend(self.scenario.programs.iter().map(Vec::len));
-        match phase.posting {
-            Posting::OneBatch => self.post_batches(layout, messages.clone()),
-            _ => messages.clone().for_each(|message| self.post_singly(phase, message)),
-        }
         for property in (properties & self.options.of_phases).iter() {
-            let direction = property.ends[self.random.random_range(0..property.ends.len())];
-            self.edit_an_end(messages.clone(), direction, |message, usage| {
-                property.force.apply(message, usage, 0);
-            });
+            let end = property.ends[self.random.random_range(0..property.ends.len())];
+            let line = &mut self.scenario.lines[self.random.random_range(lines.clone())];
+            line.message_mut().into_iter().for_each(|it| property.force_at(it, &[end]));
         }
         if layout.contains(Layout::SYNC) {
-            let direction = DIRECTIONS[self.random.random_range(0..2)];
-            self.edit_an_end(messages, direction, |_, usage| usage.synced = true);
+            let line = &mut self.scenario.lines[self.random.random_range(lines)];
+            let end = self.random.random_range(0..2);
+            line.message_mut().into_iter().for_each(|it| it.ends[end].synced = true);
         }
+        self.meet_first(layout, phase, start);
     }
 
     fn draw_phase(&mut self, layout: Layout, wide: Option<Wide>) -> Phase {
@@ -179,8 +160,8 @@ impl Composer<'_> {
         Phase { group, posting, focus, wide, pair }
     }
 
-    fn draw_messages(&mut self, phase: Phase) -> Range<MessageId> {
-        let first = self.scenario.messages.len();
+    fn draw_messages(&mut self, phase: Phase, layout: Layout) {
+        let start = self.scenario.lines.len();
         let stretch = match phase.focus {
             None => 1,
             // With no wide batches to help, an unbatched channel needs longer phases.
@@ -190,36 +171,52 @@ impl Composer<'_> {
             Some(wide) => wide.ops,
             None => self.random.random_range(1..=self.style.phase_messages * stretch),
         };
+        let most_copies = ops_left.div_ceil(MOST_LINES);
         let may_be_to_self =
             phase.posting == Posting::OneBatch || self.space.profile.self_send == SelfSend::Always;
-        while ops_left > 0 && self.scratch.memory_left >= Message::memory_for(8) {
+        let mut batches = (phase.posting == Posting::OneBatch).then(|| Batches {
+            started: 0,
+            split: if layout.contains(Layout::MIXED_POSTING) { self.random.random() } else { 0 },
+            salt: if layout.contains(Layout::SHUFFLED) { self.random.random() } else { 0 },
+        });
+        let mut previous = None;
+        while ops_left > 0 && self.memory_left >= Message::memory_for(8) {
             let mut choices = self.choose();
             // A send to self is two of a wide phase's ops.
             if !may_be_to_self || (phase.wide.is_some() && ops_left == 1) {
                 choices.layout -= Layout::TO_SELF;
             }
-            let previous = self.scenario.messages[first..].last().copied();
             let (source, destination) = self.draw_route(phase, choices.layout, previous);
-            let route = Message::plain(source, destination, phase.group);
-            let message = self.draw_content(route, choices);
-            self.scratch.memory_left -= Message::memory_for(message.bytes());
-            let ops = 1 + u32::from(phase.wide.is_some() && message.is_self());
-            ops_left = ops_left.saturating_sub(ops);
-            self.scenario.messages.push(message);
+            let mut message = Message::new(source, destination, phase.group);
+            message.batch = batches.is_some().then_some(start as u32);
+            self.draw_content(&mut message, choices);
+            self.draw_ends(&mut message, phase, batches.as_mut());
+
+            let (ops, memory) = (
+                1 + u32::from(phase.wide.is_some() && message.is_self()),
+                Message::memory_for(message.bytes()),
+            );
+            let copies = match most_copies {
+                1 => 1,
+                most => u64::from(most.min(ops_left / ops)).clamp(1, self.memory_left / memory),
+            };
+            self.memory_left -= copies * memory;
+            ops_left = ops_left.saturating_sub(copies as u32 * ops);
+            previous = Some((source, destination));
+            self.scenario.lines.push(message.times(copies));
         }
-        first as MessageId..self.scenario.messages.len() as MessageId
     }
 
     fn draw_route(
         &mut self,
         phase: Phase,
         layout: Layout,
-        previous: Option<Message>,
+        previous: Option<(Rank, Rank)>,
     ) -> (Rank, Rank) {
         let (first, second) = phase.pair;
         match phase.wide.map(|wide| wide.routes) {
             Some(Routes::OneChannel) => return (first, second),
-            Some(Routes::BothWays) if previous.is_some_and(|it| it.source == first) => {
+            Some(Routes::BothWays) if previous.is_some_and(|it| it.0 == first) => {
                 return (second, first);
             }
             Some(Routes::BothWays) => return (first, second),
@@ -228,10 +225,10 @@ impl Composer<'_> {
         if let Some(focus) = phase.focus.filter(|_| self.random.random_ratio(3, 4)) {
             return (focus.source, focus.destination);
         }
-        if let Some(previous) = previous.filter(|previous| !previous.is_self())
+        if let Some(previous) = previous.filter(|(from, to)| from != to)
             && layout.contains(Layout::SAME_CHANNEL)
         {
-            return (previous.source, previous.destination);
+            return previous;
         }
         let one = if phase.wide.is_some() { first } else { self.draw_member(phase.group) };
         if layout.contains(Layout::TO_SELF) {
@@ -241,8 +238,8 @@ impl Composer<'_> {
         if phase.wide.is_some() && self.random.random() { (other, one) } else { (one, other) }
     }
 
-    fn draw_content(&mut self, route: Message, choices: Choices) -> Message {
-        let (dtype, elements) = match self.scenario.messages.last() {
+    fn draw_content(&mut self, message: &mut Message, choices: Choices) {
+        let (dtype, elements) = match self.scenario.lines.last().and_then(Line::message) {
             Some(previous) if choices.layout.contains(Layout::SAME_SIZE) => {
                 (previous.dtype, previous.elements)
             }
@@ -251,204 +248,100 @@ impl Composer<'_> {
                 (dtype, sizes::draw_elements(&self.style.bytes, dtype, self.random))
             }
         };
-        let fitting = Message::largest_in(self.scratch.memory_left) >> dtype.size().ilog2();
+        let fitting = Message::largest_in(self.memory_left) >> dtype.size().ilog2();
         let is_empty = choices.layout.contains(Layout::EMPTY);
-        let elements = if is_empty { 0 } else { elements.min(fitting) };
-        let mut message = Message { dtype, elements, ..route };
-        let properties = choices.properties & self.options.of_messages;
-        self.force(properties, &mut message, &mut Usage::default());
+        (message.dtype, message.elements) =
+            (dtype, if is_empty { 0 } else { elements.min(fitting) });
+        self.force(choices.properties & self.options.of_messages, message, DIRECTIONS[0]);
         if message.tag != 0 && self.random.random() {
             let largest = self.space.most_tag.map_or(u32::MAX, |most| 1 << most.ilog2());
             message.tag += self.style.tag_offset.min(largest);
         }
-        message
     }
 
-    fn force(&mut self, properties: Properties, message: &mut Message, usage: &mut Usage) {
-        for property in properties.iter() {
-            property.force.apply(message, usage, self.random.random());
-        }
+    fn force(&mut self, properties: Properties, message: &mut Message, end: Direction) {
+        properties.iter().for_each(|it| it.force.apply(message, end, self.random.random()));
     }
 
-    /// Appends an end to its rank's program, in the post that has the key `post`. A post's key is
-    /// the place of its first end.
-    fn push_end(&mut self, id: MessageId, direction: Direction, post: PostKey, batched: bool) {
-        let mut message = *self.scenario.message(id);
-        let rank = message.rank(direction);
-        let mut possible = self.options.of_ends[direction as usize];
-        if self.program(rank).len() == post as usize {
-            possible |= self.options.of_posts;
-        }
-        let properties = self.choose().properties & possible;
-        let mut usage = Usage::default();
-        self.force(properties, &mut message, &mut usage);
-        self.program(rank).push(Item::End(End { direction, batched, post, message: id, usage }));
-    }
-
-    /// Edits the end of this direction of a random one of the phase's `messages`.
-    fn edit_an_end(
+    fn draw_ends(
         &mut self,
-        messages: Range<MessageId>,
-        direction: Direction,
-        edit: impl FnOnce(&mut Message, &mut Usage),
+        message: &mut Message,
+        phase: Phase,
+        mut batches: Option<&mut Batches>,
     ) {
-        let id = self.random.random_range(messages);
-        let message = &mut self.scenario.messages[id as usize];
-        let rank = message.rank(direction) as usize;
-        let items = &mut self.scenario.programs[rank][self.scratch.phase_starts[rank]..];
-        let mut ends = items.iter_mut().filter_map(Item::end_mut);
-        let end = ends.find(|end| end.message == id && end.direction == direction);
-        edit(message, &mut end.expect("the phase has both ends of its messages").usage);
+        for direction in DIRECTIONS {
+            let (choices, rank) = (self.choose(), 1 << (message.rank(direction) % 64));
+            let (mut starts_post, mut holds_wait) =
+                (true, phase.wide.is_some_and(|it| it.holds_waits));
+            message[direction].batched = phase.posting != Posting::Singles;
+            if let Some(Batches { started, split, salt }) = batches.as_deref_mut() {
+                (starts_post, holds_wait) = (*started & rank == 0, *split & rank != 0);
+                *started |= rank;
+                // One number for a whole channel keeps its order, and so the matching.
+                let tag = if self.space.profile.tags_select { message.tag % 1021 } else { 0 };
+                let channel = (message.source * 7 + message.destination) * 5 + tag;
+                let hash = (2 * channel + direction as u32 + 1).wrapping_mul(*salt);
+                message[direction].first = (hash >> 30) as u16;
+                message[direction].batched = !holds_wait;
+            }
+            let mut possible = self.options.of_ends[direction as usize];
+            if starts_post || holds_wait {
+                possible |= self.options.of_posts;
+                holds_wait |=
+                    batches.is_none() && message.is_self() && direction == Direction::Send;
+                let wait = self.draw_wait(choices.layout, rank);
+                message[direction].wait = if holds_wait { Wait::Later } else { wait };
+            }
+            self.force(choices.properties & possible, message, direction);
+        }
+    }
+
+    /// For a post of any of the `ranks`.
+    fn draw_wait(&self, layout: Layout, ranks: u64) -> Wait {
+        let is_deferred = self.style.deferring_ranks & ranks != 0;
+        match is_deferred && layout.contains(Layout::DEFERRED_WAIT) {
+            _ if layout.contains(Layout::NEVER_WAITED) => Wait::Never,
+            true if layout.contains(Layout::WAITED_LAST) => Wait::Last,
+            true => Wait::Later,
+            false => Wait::Now,
+        }
     }
 
     /// Starts some phases with a barrier or a bare collective. A lazy communicator needs one if not all
     /// of its members take part in its first batch.
-    fn meet_first(&mut self, layout: Layout, phase: Phase, messages: Range<MessageId>) {
-        let group = phase.group;
-        let is_batched = phase.posting != Posting::Singles;
-        let is_uncreated = self.space.profile.lazy_communicators
-            && is_batched
-            && !self.scratch.created.contains(&group);
-        let all_take_part =
-            || phase.posting == Posting::OneBatch && self.involves_all(group, messages);
-        let needs_creating = is_uncreated && !all_take_part();
+    fn meet_first(&mut self, layout: Layout, Phase { group, posting, .. }: Phase, start: usize) {
+        let messages = || self.scenario.lines[start..].iter().filter_map(Line::message);
+        let takes_part = |rank| messages().any(|it| it.source == rank || it.destination == rank);
+        let needs_creating = self.space.profile.lazy_communicators
+            && posting != Posting::Singles
+            && !self.created.contains(&group)
+            && !(posting == Posting::OneBatch
+                && self.topology.world.members(group).all(takes_part));
         let meets = needs_creating || layout.intersects(Layout::BARRIER | Layout::COLLECTIVE);
-        if meets || is_batched {
-            self.scratch.created.push(group);
-        }
-        for rank in self.topology.world.members(group).filter(|_| meets) {
-            let post = self.program(rank).len() as PostKey;
-            if layout.contains(Layout::BARRIER) {
-                self.program(rank).push(Item::Barrier(group));
-            } else {
-                self.program(rank).push(Item::Collective(post, group));
-                self.finish(rank, post);
-            }
+        self.created.extend((meets || posting != Posting::Singles).then_some(group));
+        if meets {
+            let Choices { layout: own, .. } = self.choose();
+            let meeting = match layout.contains(Layout::BARRIER) {
+                true => Op::Barrier(group),
+                false => Op::Collective(group, self.draw_wait(own, u64::MAX)),
+            };
+            self.scenario.lines.insert(start, meeting.once());
         }
     }
 
     /// Has every member of `group` post a collective. A queue takes bare ones if there are no others.
     fn call(&mut self, group: GroupId, is_queued: bool) {
-        let (world, memory) = (&self.topology.world, &mut self.scratch.memory_left);
+        let Choices { layout, .. } = self.choose();
+        let wait = if is_queued { Wait::Later } else { self.draw_wait(layout, u64::MAX) };
+        let (world, memory) = (&self.topology.world, self.memory_left);
         let (calls, bytes) = (&self.options.calls, &self.style.bytes);
         let kind = self.style.call_kind.or_else(|| calls.draw_kind(self.random));
-        let call = kind.and_then(|it| calls.draw(it, (world, group), bytes, *memory, self.random));
-        match call {
-            Some(call) => *memory -= call.memory(world) * u64::from(world.size(group)),
-            None if is_queued => {}
-            None => return,
+        let call = kind.and_then(|it| calls.draw(it, (world, group), bytes, memory, self.random));
+        if call.is_some() || is_queued {
+            self.memory_left -= call.map_or(0, |it| it.memory(world));
+            self.created.extend((!self.created.contains(&group)).then_some(group));
+            let op = call.map_or(Op::Collective(group, wait), |it| Op::Call(it, wait));
+            self.scenario.lines.push(op.once());
         }
-        if !self.scratch.created.contains(&group) {
-            self.scratch.created.push(group);
-        }
-        for rank in world.members(group) {
-            let post = self.program(rank).len() as PostKey;
-            self.program(rank)
-                .push(call.map_or(Item::Collective(post, group), |it| Item::Call(post, it)));
-            match is_queued {
-                true => self.scratch.deferred[rank as usize].push(post),
-                false => self.finish(rank, post),
-            }
-        }
-    }
-
-    fn involves_all(&self, group: GroupId, messages: Range<MessageId>) -> bool {
-        let messages = &self.scenario.messages[messages.start as usize..messages.end as usize];
-        let has_end = |rank| messages.iter().any(|m| m.source == rank || m.destination == rank);
-        self.topology.world.members(group).all(has_end)
-    }
-
-    fn post_singly(&mut self, phase: Phase, id: MessageId) {
-        let message = *self.scenario.message(id);
-        let holds_waits = phase.wide.is_some_and(|wide| wide.holds_waits);
-        for direction in DIRECTIONS {
-            let rank = message.rank(direction);
-            let post = self.program(rank).len() as PostKey;
-            self.push_end(id, direction, post, phase.posting == Posting::BatchEach);
-            if holds_waits || (message.is_self() && direction == Direction::Send) {
-                self.scratch.deferred[rank as usize].push(post);
-            } else {
-                self.finish(rank, post);
-            }
-        }
-    }
-
-    fn post_batches(&mut self, layout: Layout, messages: Range<MessageId>) {
-        for id in messages.clone() {
-            for direction in DIRECTIONS {
-                let rank = self.scenario.message(id).rank(direction);
-                let post = self.scratch.phase_starts[rank as usize] as PostKey;
-                self.push_end(id, direction, post, true);
-            }
-        }
-        for rank in 0..self.topology.world.ranks {
-            let start = self.scratch.phase_starts[rank as usize];
-            if self.program(rank).len() == start {
-                continue;
-            }
-            if layout.contains(Layout::SHUFFLED) {
-                self.shuffle(rank, start, messages.len() as u32);
-            }
-            if layout.contains(Layout::MIXED_POSTING) && self.random.random() {
-                self.split_batch(rank, start);
-            } else {
-                self.finish(rank, start as PostKey);
-            }
-        }
-    }
-
-    /// Shifts each channel's ends by a random distance, which keeps their order among themselves.
-    fn shuffle(&mut self, rank: Rank, start: usize, message_count: u32) {
-        let salt = self.random.random::<u32>() | 1;
-        let tags_select = self.space.profile.tags_select;
-        let Scenario { programs, messages, .. } = &mut *self.scenario;
-        let (program, places) = (&mut programs[rank as usize], &mut self.scratch.places);
-        places.extend(program[start..].iter().filter_map(Item::end).map(|&end| {
-            let message = &messages[end.message as usize];
-            let peer = message.rank(end.direction.opposite());
-            let tag = if tags_select { message.tag } else { 0 };
-            let channel = (peer * 4 + tag % 1021) * 2 + end.direction as u32 + 1;
-            let shift = (channel.wrapping_mul(salt) >> 16) % (2 * message_count);
-            let place = u64::from(end.message + shift) << 32 | u64::from(end.message);
-            (place << 1 | end.direction as u64, end)
-        }));
-        places.sort_unstable_by_key(|&(place, _)| place);
-        program.truncate(start);
-        program.extend(places.drain(..).map(|(_, end)| Item::End(end)));
-    }
-
-    /// Where no post blocks or queues, a batch is no more than its ops, posted before any wait.
-    fn split_batch(&mut self, rank: Rank, start: usize) {
-        let posts = start as PostKey..self.program(rank).len() as PostKey;
-        let ends = self.program(rank)[start..].iter_mut().filter_map(Item::end_mut);
-        for (end, post) in ends.zip(posts.clone()) {
-            (end.batched, end.post) = (false, post);
-        }
-        posts.for_each(|post| self.finish(rank, post));
-    }
-
-    /// Waits for a post: now, later or never.
-    fn finish(&mut self, rank: Rank, post: PostKey) {
-        let layout = self.choose().layout;
-        if layout.contains(Layout::NEVER_WAITED) {
-            return;
-        }
-        let may_defer = self.style.deferring_ranks >> (rank % 64) & 1 == 1;
-        if may_defer && layout.contains(Layout::DEFERRED_WAIT) {
-            self.scratch.deferred[rank as usize].push(post);
-            return;
-        }
-        self.program(rank).push(Item::Wait(post));
-        if self.random.random() {
-            self.wait_for_deferred(rank);
-        }
-    }
-
-    fn wait_for_deferred(&mut self, rank: Rank) {
-        let deferred = &mut self.scratch.deferred[rank as usize];
-        if deferred.len() > 1 && self.random.random_ratio(1, 4) {
-            deferred.reverse();
-        }
-        self.scenario.programs[rank as usize].extend(deferred.drain(..).map(Item::Wait));
     }
 }

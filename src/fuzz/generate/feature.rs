@@ -68,7 +68,7 @@ bitflags::bitflags! {
     }
 }
 
-const _: () = assert!(COUNT < u64::BITS as usize);
+const _: () = assert!(COUNT <= u64::BITS as usize);
 
 impl Features {
     pub fn of(message: &Described) -> Self {

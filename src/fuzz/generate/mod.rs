@@ -16,7 +16,7 @@ mod topology;
 
 use std::time::Duration;
 
-use p2pfuzz_schedule::{Capabilities, Feature, Invalid, Schedule};
+use p2pfuzz_schedule::{Capabilities, Feature, GroupId, Invalid, Schedule};
 use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::profile::SelfSend;
 use rand::{Rng, SeedableRng};
@@ -37,8 +37,6 @@ use style::{Options, Style};
 /// Stable across releases of `rand`, as its standard generator is not.
 pub(crate) type Random = ChaCha8Rng;
 
-/// One in this many schedules is a mutation of a real workload.
-const WORKLOAD_ONE_IN: u32 = 32;
 /// One in this many uses two groups in opposite orders, where that is sound.
 const CROSSED_ONE_IN: u32 = 32;
 
@@ -155,17 +153,17 @@ pub(crate) enum Shape {
 /// Draws one scenario after another without allocating anew.
 #[derive(Debug)]
 pub(crate) struct Generator {
-    space: Space,
+    pub space: Space,
     pub random: Random,
     options: Options,
-    scratch: compose::Scratch,
-    workloads: mutate::Workloads,
+    /// The groups whose communicator every member has used in the scenario at hand.
+    created: Vec<GroupId>,
 }
 
 impl Generator {
     pub fn new(space: Space, random: Random) -> Self {
         let options = Options::of(&space);
-        Self { space, random, options, scratch: Default::default(), workloads: Default::default() }
+        Self { space, random, options, created: Vec::new() }
     }
 
     pub fn bounds(&self) -> Bounds {
@@ -180,19 +178,15 @@ impl Generator {
         wanted: Features,
         scenario: &mut Scenario,
     ) {
-        let Self { space, random, options, scratch, workloads } = self;
+        let Self { space, random, options, created } = self;
         let mut style = Style::draw(shape, options, random);
         let is_free = matches!(shape, Shape::Mixed | Shape::Sweep(_)) && style.wide.is_none();
         if is_free && !wanted.is_empty() {
             style.aim_for(wanted, options, random);
-        } else if is_free
-            && random.random_ratio(1, WORKLOAD_ONE_IN)
-            && let Some(workload) = workloads.draw(space, &topology.world, random)
-        {
-            *scenario = workload;
-            return;
         }
-        Composer { space, options, topology, style: &style, random, scratch, scenario }.compose();
+        let (style, memory_left) = (&style, space.max_memory);
+        Composer { space, options, topology, style, random, created, memory_left, scenario }
+            .compose();
         if is_free && !space.profile.posts_may_block && random.random_ratio(1, CROSSED_ONE_IN) {
             mutate::cross_groups(scenario, space, random);
         }
@@ -206,10 +200,5 @@ impl Generator {
         if std::mem::replace(&mut self.space.max_memory, bytes) != bytes {
             self.options = Options::of(&self.space);
         }
-    }
-
-    /// A variation of `base` that is as sound as it is.
-    pub fn mutate(&mut self, base: &Scenario) -> Scenario {
-        mutate::mutate(base, &self.space, &mut self.random)
     }
 }

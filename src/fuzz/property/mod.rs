@@ -12,7 +12,7 @@ use p2pfuzz_sim::fault::{Facts, Flag};
 pub(crate) use set::{Properties, Property};
 
 use crate::fuzz::generate::Space;
-use crate::fuzz::scenario::{Delivery, End, Item, Message, MessageId, Scenario, Script, Usage};
+use crate::fuzz::scenario::{DIRECTIONS, End, Message, Scenario};
 
 pub(crate) struct Row {
     /// In a campaign's coverage.
@@ -41,19 +41,19 @@ pub(crate) struct Row {
 enum Detect {
     /// The fault language has a word for it, so it can be injected and stored as a condition.
     Flag(Flag),
-    Test(fn(&Message, &Usage) -> bool),
+    Test(fn(&Message, &End) -> bool),
 }
 
 /// A change to a scenario. The number picks among equivalent values; 0 is the simplest.
 #[derive(Clone, Copy)]
 pub(crate) enum Edit {
     None,
-    End(fn(&mut Usage, u8)),
+    End(fn(&mut End, u8)),
     Message(fn(&mut Message, u8)),
-    /// Reorders the post that holds the end.
-    Post(fn(&mut [Item])),
+    /// It is made to every message of a batch.
+    Batch(fn(&mut Message)),
     /// It can't be made to one message alone.
-    Whole(fn(&mut Script)),
+    Whole(fn(&mut Scenario)),
 }
 
 /// For what the generator draws a property.
@@ -109,6 +109,7 @@ bitflags::bitflags! {
         const BARRIER = 1 << 11;
         const SYNC = 1 << 12;
         const ALLOCATE_LATE = 1 << 13;
+        const WAITED_LAST = 1 << 14;
     }
 }
 
@@ -121,33 +122,12 @@ impl Row {
     }
 
     #[inline]
-    fn holds(&self, facts: &Facts, message: &Message, end: &End) -> bool {
-        self.ends.contains(&end.direction)
+    fn holds(&self, facts: &Facts, message: &Message, end: Direction) -> bool {
+        self.ends.contains(&end)
             && match self.detect {
-                Detect::Flag(flag) => facts.flags_at(end.direction).has(flag),
-                Detect::Test(test) => test(message, &end.usage),
+                Detect::Flag(flag) => facts.flags_at(end).has(flag),
+                Detect::Test(test) => test(message, &message[end]),
             }
-    }
-
-    /// Makes `edit`, one of its own, to the ends that `chosen` picks. A property of a post is
-    /// edited in all of that post's ends.
-    pub fn edit(&self, edit: Edit, scenario: &mut Scenario, chosen: impl Fn(&End) -> bool) {
-        let is_chosen = |end: &End| self.ends.contains(&end.direction) && chosen(end);
-        let Scenario { programs, messages, .. } = scenario;
-        for post in programs.iter_mut().flat_map(|program| program.chunk_by_mut(Item::same_post)) {
-            if !post.iter().filter_map(Item::end).any(is_chosen) {
-                continue;
-            }
-            if let Edit::Post(edit) = edit {
-                edit(post);
-            }
-            let is_for_all = !matches!(self.scope, Scope::End | Scope::Message);
-            for end in post.iter_mut().filter_map(Item::end_mut) {
-                if is_for_all || is_chosen(end) {
-                    edit.apply(&mut messages[end.message as usize], &mut end.usage, 0);
-                }
-            }
-        }
     }
 
     /// Whether shrinking takes it away. Timing is tuned by the failure's rate instead, and the
@@ -156,11 +136,15 @@ impl Row {
         matches!(self.role, Role::Ordinary | Role::EarlyUse)
     }
 
-    /// Makes `edit`, one of its own, to those of these `ends` that can have the property.
-    pub fn edit_ends(&self, edit: Edit, delivery: &mut Delivery, ends: &[Direction]) {
-        for &end in ends.iter().filter(|end| self.ends.contains(end)) {
-            edit.apply(&mut delivery.message, &mut delivery.sides[end as usize].usage, 0);
-        }
+    /// Gives it to those of these `ends` that can have it.
+    pub fn force_at(&self, message: &mut Message, ends: &[Direction]) {
+        let possible = ends.iter().filter(|end| self.ends.contains(end));
+        possible.for_each(|&end| self.force.apply(message, end, 0));
+    }
+
+    pub fn remove_at(&self, message: &mut Message, ends: &[Direction]) {
+        let possible = ends.iter().filter(|end| self.ends.contains(end));
+        possible.for_each(|&end| self.remove.apply(message, end, 0));
     }
 
     /// Whether one end can be given it, or lose it, while the other stays as it is.
@@ -168,14 +152,22 @@ impl Row {
         matches!(self.remove, Edit::End(_))
     }
 
-    pub fn remove_from(&self, script: &mut Script) {
+    /// Whether some messages can lose it, and leave those of other batches as they are.
+    pub fn has_local_removal(&self) -> bool {
+        !matches!(self.remove, Edit::None | Edit::Whole(_))
+    }
+
+    pub fn remove_from_message(&self, message: &mut Message) {
         match self.remove {
-            Edit::Whole(edit) => edit(script),
-            Edit::Post(_) => {
-                *script =
-                    script.unroll().edited(|it| self.edit(self.remove, it, |_| true)).fold(false);
-            }
-            edit => script.deliveries_mut().for_each(|it| self.edit_ends(edit, it, self.ends)),
+            Edit::Batch(edit) => edit(message),
+            _ => self.remove_at(message, self.ends),
+        }
+    }
+
+    pub fn remove_from(&self, scenario: &mut Scenario) {
+        match self.remove {
+            Edit::Whole(edit) => edit(scenario),
+            _ => scenario.messages_mut().for_each(|it| self.remove_from_message(it)),
         }
     }
 }
@@ -183,24 +175,22 @@ impl Row {
 impl Edit {
     /// Makes it, if it is an edit of an end or of a message.
     #[inline]
-    pub fn apply(self, message: &mut Message, usage: &mut Usage, variety: u8) {
+    pub fn apply(self, message: &mut Message, end: Direction, variety: u8) {
         match self {
-            Self::End(edit) => edit(usage, variety),
+            Self::End(edit) => edit(&mut message[end], variety),
             Self::Message(edit) => edit(message, variety),
             _ => {}
         }
     }
-
-    /// Whether it can be made to one message and leave the others as they are.
-    pub fn is_local(self) -> bool {
-        matches!(self, Self::End(_) | Self::Message(_) | Self::Post(_))
-    }
 }
 
-/// A message of a scenario, with all that is true of it.
+/// One copy of a scenario's message, with all that is true of it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Described {
-    pub message: MessageId,
+    pub message: Message,
+    pub line: usize,
+    /// Among the scenario's ops.
+    pub place: u64,
     pub facts: Facts,
     /// The properties of its send, then of its receive.
     pub ends: [Properties; 2],
@@ -221,17 +211,10 @@ impl Described {
 
 /// The scenario's messages. `facts` are all those of its plan, which come in the order of the sends.
 pub(crate) fn describe(scenario: &Scenario, facts: &[Facts]) -> impl Iterator<Item = Described> {
-    let mut receives = vec![None; scenario.messages.len()];
-    for end in scenario.ends().filter(|end| end.direction == Direction::Recv) {
-        receives[end.message as usize] = Some(end);
-    }
-    let sends = scenario.ends().filter(|end| end.direction == Direction::Send);
     let of_messages = facts.iter().filter(|facts| facts.collective.is_none());
-    sends.zip(of_messages).filter_map(move |(send, facts)| {
-        let message = scenario.message(send.message);
-        let ends = [send, receives[send.message as usize]?]
-            .map(|end| Properties::select(|property| property.holds(facts, message, end)));
-        Some(Described { message: send.message, facts: *facts, ends })
+    scenario.sends().zip(of_messages).map(|((message, line, place), &facts)| {
+        let ends = DIRECTIONS.map(|end| Properties::select(|it| it.holds(&facts, &message, end)));
+        Described { message, line, place, facts, ends }
     })
 }
 
@@ -242,10 +225,9 @@ mod tests {
 
     use super::*;
 
-    fn last_has(property: Property, script: &Script) -> bool {
-        let scenario = script.unroll();
+    fn last_has(property: Property, scenario: &Scenario) -> bool {
         let facts = Facts::of(&Plan::lower(&scenario.to_schedule()).unwrap(), Profile::ONECCL);
-        describe(&scenario, &facts).last().unwrap().properties().contains(property)
+        describe(scenario, &facts).last().unwrap().properties().contains(property)
     }
 
     #[test]
@@ -258,16 +240,15 @@ mod tests {
     #[test]
     fn a_forced_property_is_detected_and_a_removed_one_is_not() {
         for property in Property::all().filter(|it| !matches!(it.force, Edit::None)) {
-            let message =
-                Message { dtype: Dtype::F32, elements: 4, ..Message::plain(0, 1, GroupId::WORLD) };
-            let earlier = Delivery { message, sides: Default::default(), batch: None };
+            let plain = Message::new(0, 1, GroupId::WORLD);
+            let earlier = Message { dtype: Dtype::F32, elements: 4, ..plain };
             let mut forced = earlier;
-            property.edit_ends(property.force, &mut forced, property.ends);
+            property.force_at(&mut forced, property.ends);
             let world = World { ranks: 2, groups: Vec::new() };
-            let script = Script::new(world, [earlier.times(1), forced.times(1)]);
-            assert!(last_has(property, &script), "{}", property.name);
+            let with = Scenario::new(world, [earlier.times(1), forced.times(1)]);
+            let without = with.edited(|it| property.remove_from(it));
             assert!(
-                !last_has(property, &script.edited(|it| property.remove_from(it))),
+                last_has(property, &with) && !last_has(property, &without),
                 "{}",
                 property.name
             );

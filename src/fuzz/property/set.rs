@@ -8,7 +8,7 @@ use super::table::TABLE;
 use super::{Role, Row};
 
 /// A row of the table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Property(u8);
 
 impl Property {

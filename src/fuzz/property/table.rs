@@ -6,7 +6,7 @@ use p2pfuzz_sim::profile::SelfSend;
 
 use super::{Detect, Edit, Frequency, Layout, Role, Row, Scope};
 use crate::fuzz::scenario::{
-    BUSY_BYTES, DIRECTIONS, Delivery, Handle, PostedOn, Script, Storage, Usage, Wait,
+    BUSY_BYTES, DIRECTIONS, End, Handle, Message, PostedOn, Scenario, Storage, Wait,
 };
 
 /// What a row is unless it says otherwise.
@@ -37,8 +37,8 @@ pub(super) static TABLE: &[Row] = &[
         need: "no synchronization before the post",
         workaround: "synchronize before posting",
         detect: Detect::Flag(Flag::Unsynced),
-        force: Edit::End(|usage, _| usage.synced = false),
-        remove: Edit::End(|usage, _| usage.synced = true),
+        force: Edit::End(|end, _| end.synced = false),
+        remove: Edit::End(|end, _| end.synced = true),
         scope: Scope::Layout,
         role: Role::Default,
         ..ROW
@@ -49,7 +49,7 @@ pub(super) static TABLE: &[Row] = &[
         workaround: "send listed first",
         detect: Detect::Flag(Flag::RecvFirst),
         implies: &[Flag::NotLast, Flag::Batched],
-        remove: Edit::Post(|post| post.sort_by_key(|item| item.end().map(|end| end.direction))),
+        remove: Edit::Batch(|it| it.ends[0].first |= u16::from(it.ends[0].batched) << 15),
         ends: RECV,
         scope: Scope::Layout,
         layout: Layout::BATCHED.union(Layout::SHUFFLED),
@@ -60,8 +60,8 @@ pub(super) static TABLE: &[Row] = &[
         need: "a second wait",
         workaround: "each handle waited once",
         detect: Detect::Flag(Flag::SecondWait),
-        force: Edit::End(|usage, _| usage.handle = Handle::WaitedTwice),
-        remove: Edit::End(|usage, _| reset_handle(usage, Handle::WaitedTwice)),
+        force: Edit::End(|end, _| end.handle = Handle::WaitedTwice),
+        remove: Edit::End(|end, _| reset(&mut end.handle, Handle::WaitedTwice)),
         scope: Scope::Post,
         frequency: Frequency::Rare,
         ..ROW
@@ -71,8 +71,8 @@ pub(super) static TABLE: &[Row] = &[
         need: "a dropped handle",
         workaround: "each handle waited",
         detect: Detect::Flag(Flag::Dropped),
-        force: Edit::End(|usage, _| usage.handle = Handle::Dropped),
-        remove: Edit::End(|usage, _| reset_handle(usage, Handle::Dropped)),
+        force: Edit::End(|end, _| end.handle = Handle::Dropped),
+        remove: Edit::End(|end, _| reset(&mut end.handle, Handle::Dropped)),
         scope: Scope::Post,
         frequency: Frequency::Rare,
         allowed: |space| !space.profile.must_wait,
@@ -83,10 +83,10 @@ pub(super) static TABLE: &[Row] = &[
         name: "slice of a flat buffer",
         need: "memory right behind the previous op's",
         workaround: "a gap between the ops' memory",
-        detect: Detect::Test(|_, usage| usage.storage == Storage::Adjacent),
+        detect: Detect::Test(|_, end| end.storage == Storage::Adjacent),
         implies: &[Flag::Shared],
-        force: Edit::End(|usage, _| usage.storage = Storage::Adjacent),
-        remove: Edit::End(|usage, _| separate(usage)),
+        force: Edit::End(|end, _| end.storage = Storage::Adjacent),
+        remove: Edit::End(|end, _| separate(end)),
         layout: Layout::SAME_CHANNEL.union(Layout::SAME_SIZE),
         ..ROW
     },
@@ -95,11 +95,20 @@ pub(super) static TABLE: &[Row] = &[
         need: "an address that is not a multiple of 16",
         workaround: "aligned to 16 bytes",
         detect: Detect::Flag(Flag::Misaligned),
-        force: Edit::End(|usage, variety| usage.lead = 1 + variety % 15),
-        remove: Edit::End(|usage, _| {
-            usage.lead = 0;
-            separate(usage);
+        force: Edit::End(|end, variety| end.lead = 1 + variety % 15),
+        remove: Edit::End(|end, _| {
+            end.lead = 0;
+            separate(end);
         }),
+        ..ROW
+    },
+    Row {
+        name: "more buffer behind it",
+        need: "a buffer that goes on behind the message",
+        workaround: "a buffer that ends with the message",
+        detect: Detect::Test(|_, end| end.has_tail),
+        force: Edit::End(|end, _| end.has_tail = true),
+        remove: Edit::End(|end, _| end.has_tail = false),
         ..ROW
     },
     Row {
@@ -107,8 +116,8 @@ pub(super) static TABLE: &[Row] = &[
         need: "NaNs, infinities or subnormals",
         workaround: "ordinary values",
         detect: Detect::Flag(Flag::Specials),
-        force: Edit::End(|usage, _| usage.specials = true),
-        remove: Edit::End(|usage, _| usage.specials = false),
+        force: Edit::End(|end, _| end.specials = true),
+        remove: Edit::End(|end, _| end.specials = false),
         ..ROW
     },
     Row {
@@ -148,8 +157,8 @@ pub(super) static TABLE: &[Row] = &[
         need: "the send buffer overwritten right after its wait",
         workaround: "the send buffer left alone",
         detect: Detect::Flag(Flag::Overwritten),
-        force: Edit::End(|usage, _| usage.overwrite = true),
-        remove: Edit::End(|usage, _| usage.overwrite = false),
+        force: Edit::End(|end, _| end.overwrite = true),
+        remove: Edit::End(|end, _| end.overwrite = false),
         ends: SEND,
         role: Role::EarlyUse,
         ..ROW
@@ -158,9 +167,9 @@ pub(super) static TABLE: &[Row] = &[
         name: "refilled after its wait",
         need: "the receive buffer filled again right after its wait",
         workaround: "the receive buffer left alone",
-        detect: Detect::Test(|_, usage| usage.overwrite),
-        force: Edit::End(|usage, _| usage.overwrite = true),
-        remove: Edit::End(|usage, _| usage.overwrite = false),
+        detect: Detect::Test(|_, end| end.overwrite),
+        force: Edit::End(|end, _| end.overwrite = true),
+        remove: Edit::End(|end, _| end.overwrite = false),
         ends: RECV,
         ..ROW
     },
@@ -168,9 +177,9 @@ pub(super) static TABLE: &[Row] = &[
         name: "read after its wait",
         need: "the receive buffer read right after its wait",
         workaround: "the receive buffer read later",
-        detect: Detect::Test(|_, usage| usage.read || usage.overwrite),
-        force: Edit::End(|usage, _| usage.read = true),
-        remove: Edit::End(|usage, _| usage.read = false),
+        detect: Detect::Test(|_, end| end.read || end.overwrite),
+        force: Edit::End(|end, _| end.read = true),
+        remove: Edit::End(|end, _| end.read = false),
         ends: RECV,
         role: Role::EarlyUse,
         ..ROW
@@ -179,9 +188,9 @@ pub(super) static TABLE: &[Row] = &[
         name: "read in flight",
         need: "the send buffer read while it is in flight",
         workaround: "the send buffer not read",
-        detect: Detect::Test(|_, usage| usage.read),
-        force: Edit::End(|usage, _| usage.read = true),
-        remove: Edit::End(|usage, _| usage.read = false),
+        detect: Detect::Test(|_, end| end.read),
+        force: Edit::End(|end, _| end.read = true),
+        remove: Edit::End(|end, _| end.read = false),
         ends: SEND,
         ..ROW
     },
@@ -190,14 +199,14 @@ pub(super) static TABLE: &[Row] = &[
         need: "a buffer that an earlier op used",
         workaround: "a buffer for each op",
         detect: Detect::Flag(Flag::Shared),
-        force: Edit::End(|usage, _| {
-            if usage.storage != Storage::Adjacent {
-                usage.storage = Storage::Shared;
+        force: Edit::End(|end, _| {
+            if end.storage != Storage::Adjacent {
+                end.storage = Storage::Shared;
             }
         }),
-        remove: Edit::End(|usage, _| {
-            reset_storage(usage, Storage::Shared);
-            reset_storage(usage, Storage::Adjacent);
+        remove: Edit::End(|end, _| {
+            reset(&mut end.storage, Storage::Shared);
+            reset(&mut end.storage, Storage::Adjacent);
         }),
         layout: Layout::SAME_CHANNEL.union(Layout::SAME_SIZE),
         ..ROW
@@ -207,8 +216,8 @@ pub(super) static TABLE: &[Row] = &[
         need: "a buffer that was freed and allocated again",
         workaround: "nothing freed",
         detect: Detect::Flag(Flag::Reused),
-        force: Edit::End(|usage, _| usage.storage = Storage::Reused),
-        remove: Edit::End(|usage, _| reset_storage(usage, Storage::Reused)),
+        force: Edit::End(|end, _| end.storage = Storage::Reused),
+        remove: Edit::End(|end, _| reset(&mut end.storage, Storage::Reused)),
         ..ROW
     },
     Row {
@@ -216,23 +225,23 @@ pub(super) static TABLE: &[Row] = &[
         need: "its wait on a side stream",
         workaround: "waited on the default stream",
         detect: Detect::Flag(Flag::SideWait),
-        force: Edit::End(|usage, _| usage.waited_aside = true),
-        remove: Edit::End(|usage, _| usage.waited_aside = false),
+        force: Edit::End(|end, _| end.waited_aside = true),
+        remove: Edit::End(|end, _| end.waited_aside = false),
         ..OF_STREAMS
     },
     Row {
         name: "after a sync of a stream or an event",
         need: "a host that waits for a stream or an event",
         workaround: "the side stream ordered by `wait_stream`",
-        detect: Detect::Test(|_, usage| usage.posted_on.is_after_sync()),
+        detect: Detect::Test(|_, end| end.posted_on.is_after_sync()),
         implies: &[Flag::SideStream],
-        force: Edit::End(|usage, variety| {
+        force: Edit::End(|end, variety| {
             let ways = [PostedOn::SideAfterStreamSync, PostedOn::SideAfterEventSync];
-            usage.posted_on = ways[usize::from(variety % 2)];
+            end.posted_on = ways[usize::from(variety % 2)];
         }),
-        remove: Edit::End(|usage, _| {
-            if usage.posted_on.is_after_sync() {
-                usage.posted_on = PostedOn::Side;
+        remove: Edit::End(|end, _| {
+            if end.posted_on.is_after_sync() {
+                end.posted_on = PostedOn::Side;
             }
         }),
         ..OF_STREAMS
@@ -243,10 +252,10 @@ pub(super) static TABLE: &[Row] = &[
         workaround: "the side stream ordered by `wait_stream`",
         detect: Detect::Flag(Flag::AfterEvent),
         implies: &[Flag::SideStream],
-        force: Edit::End(|usage, _| usage.posted_on = PostedOn::SideAfterEvent),
-        remove: Edit::End(|usage, _| {
-            if usage.posted_on == PostedOn::SideAfterEvent {
-                usage.posted_on = PostedOn::Side;
+        force: Edit::End(|end, _| end.posted_on = PostedOn::SideAfterEvent),
+        remove: Edit::End(|end, _| {
+            if end.posted_on == PostedOn::SideAfterEvent {
+                end.posted_on = PostedOn::Side;
             }
         }),
         ..OF_STREAMS
@@ -256,8 +265,8 @@ pub(super) static TABLE: &[Row] = &[
         need: "a post on a side stream",
         workaround: "posted on the default stream",
         detect: Detect::Flag(Flag::SideStream),
-        force: Edit::End(|usage, _| usage.posted_on = usage.posted_on.max(PostedOn::Side)),
-        remove: Edit::End(|usage, _| usage.posted_on = PostedOn::Default),
+        force: Edit::End(|end, _| end.posted_on = end.posted_on.max(PostedOn::Side)),
+        remove: Edit::End(|end, _| end.posted_on = PostedOn::Default),
         ..OF_STREAMS
     },
     Row {
@@ -266,8 +275,8 @@ pub(super) static TABLE: &[Row] = &[
         workaround: "no earlier work on the device",
         detect: Detect::Flag(Flag::Busy),
         implies: &[Flag::Unsynced],
-        force: Edit::End(|usage, _| usage.busy = true),
-        remove: Edit::End(|usage, _| usage.busy = false),
+        force: Edit::End(|end, _| end.busy = true),
+        remove: Edit::End(|end, _| end.busy = false),
         scope: Scope::Phase,
         frequency: Frequency::Slow,
         role: Role::Timing,
@@ -317,7 +326,7 @@ pub(super) static TABLE: &[Row] = &[
         workaround: "another rank as the peer",
         detect: Detect::Flag(Flag::ToSelf),
         remove: Edit::Whole(|it| {
-            let has_first = it.deliveries().any(|it| it.message.source == 0);
+            let has_first = it.messages().any(|it| it.source == 0);
             it.send_to_peer(has_first.into(), true);
         }),
         scope: Scope::Layout,
@@ -330,7 +339,9 @@ pub(super) static TABLE: &[Row] = &[
         need: "unbatched",
         workaround: "each op in a batch of its own",
         detect: Detect::Flag(Flag::Single),
-        remove: Edit::Whole(|script| script.deliveries_mut().for_each(|it| *it = it.batched(true))),
+        remove: Edit::Whole(|scenario| {
+            scenario.messages_mut().for_each(|it| *it = it.batched(true))
+        }),
         scope: Scope::Layout,
         role: Role::Default,
         allowed: |space| space.max_ranks > 1,
@@ -341,9 +352,9 @@ pub(super) static TABLE: &[Row] = &[
         need: "batched",
         workaround: "unbatched",
         detect: Detect::Flag(Flag::Batched),
-        remove: Edit::Whole(|script| {
-            split_batches(script);
-            script.deliveries_mut().for_each(|it| *it = it.batched(false));
+        remove: Edit::Whole(|scenario| {
+            split_batches(scenario);
+            scenario.messages_mut().for_each(|it| *it = it.batched(false));
         }),
         scope: Scope::Layout,
         layout: Layout::BATCHED,
@@ -361,9 +372,9 @@ const OF_STREAMS: Row = Row {
 
 /// A sleep is never called a need: a slow rank has the same effect.
 const LATE: Row = Row {
-    detect: Detect::Test(|_, usage| usage.late),
-    force: Edit::End(|usage, _| usage.late = true),
-    remove: Edit::End(|usage, _| usage.late = false),
+    detect: Detect::Test(|_, end| end.late),
+    force: Edit::End(|end, _| end.late = true),
+    remove: Edit::End(|end, _| end.late = false),
     scope: Scope::Phase,
     frequency: Frequency::Slow,
     role: Role::Timing,
@@ -371,26 +382,20 @@ const LATE: Row = Row {
 };
 
 /// Their ops stay in flight together.
-fn split_batches(script: &mut Script) {
-    let is_in_batch = |it: &&mut Delivery| it.batch.is_some() || it.message.is_self();
-    script.deliveries_mut().filter(is_in_batch).for_each(|it| *it = it.apart(Wait::Later));
+fn split_batches(scenario: &mut Scenario) {
+    let is_in_batch = |it: &&mut Message| it.batch.is_some() || it.is_self();
+    scenario.messages_mut().filter(is_in_batch).for_each(|it| *it = it.apart(Wait::Later));
 }
 
-fn reset_handle(usage: &mut Usage, from: Handle) {
-    if usage.handle == from {
-        usage.handle = Handle::Waited;
+fn reset<T: Default + PartialEq>(value: &mut T, from: T) {
+    if *value == from {
+        *value = T::default();
     }
 }
 
 /// Moves a slice of a flat buffer to an aligned place of its own in that buffer.
-fn separate(usage: &mut Usage) {
-    if usage.storage == Storage::Adjacent {
-        usage.storage = Storage::Shared;
-    }
-}
-
-fn reset_storage(usage: &mut Usage, from: Storage) {
-    if usage.storage == from {
-        usage.storage = Storage::Fresh;
+fn separate(end: &mut End) {
+    if end.storage == Storage::Adjacent {
+        end.storage = Storage::Shared;
     }
 }

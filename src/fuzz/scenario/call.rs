@@ -1,16 +1,17 @@
 //! Collectives that move data, as a scenario has them.
 
+use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 
 use p2pfuzz_schedule::{
     Collective, CollectiveKind, Dtype, GroupId, Plan, Rank, Reduction, Ref, World, plan,
 };
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 
-use super::{DIRECTIONS, End, Item, Message, MessageId, Scenario, Usage};
+use super::{Message, Op, Scenario};
 
-/// What the members of a collective agree on. Each has a copy, and its operands follow from that
-/// and from the group, so no edit of the ranks can make them disagree. The order of the fields is
+/// What the members of a collective agree on. Their operands follow from that and from the group,
+/// so no edit of the ranks can make them disagree. The order of the fields is
 /// the order of simplicity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Call {
@@ -26,7 +27,7 @@ pub(crate) struct Call {
     /// One of [`Call::KINDS`].
     pub kind: CollectiveKind,
     /// The most elements that one member gives another.
-    pub elements: u32,
+    pub elements: u64,
 }
 
 /// How an all-to-all divides its operands. The numbers are seeds.
@@ -81,24 +82,19 @@ impl Call {
             dtype: call.dtype,
             root: call.group_root.unwrap_or(0).try_into().ok()?,
             kind: call.kind,
-            elements: elements.try_into().ok()?,
+            elements,
         })
     }
 
     /// The size of its largest part.
     pub fn bytes(&self) -> u64 {
-        u64::from(self.elements) * self.dtype.size()
+        self.elements * self.dtype.size()
     }
 
-    /// Takes another dtype, with at least as many bytes as before.
-    pub fn retype(&mut self, dtype: Dtype) {
-        self.elements = self.bytes().div_ceil(dtype.size()).try_into().unwrap_or(u32::MAX);
-        self.dtype = dtype;
-    }
-
-    /// The most memory that one member takes.
+    /// The most memory that its members take together.
     pub fn memory(&self, world: &World) -> u64 {
-        Message::memory_for(self.bytes() * u64::from(world.size(self.group)))
+        let members = u64::from(world.size(self.group));
+        Message::memory_for(self.bytes() * members).saturating_mul(members)
     }
 
     fn root(&self, world: &World) -> Rank {
@@ -107,7 +103,7 @@ impl Call {
 
     /// How many elements go from one member to another, if the call has that message.
     fn part(&self, world: &World, source: Rank, destination: Rank) -> Option<u64> {
-        let most = u64::from(self.elements);
+        let most = self.elements;
         let (seed, empty_quarters) = match (self.kind, self.splits) {
             (CollectiveKind::Broadcast, _) => {
                 return (source == self.root(world) && source != destination).then_some(most);
@@ -137,24 +133,23 @@ impl Call {
         let receiving = || members().filter_map(|peer| self.part(world, peer, rank));
         let call = match self.kind {
             CollectiveKind::Broadcast => {
-                Collective::broadcast(allocate(self.elements.into()), self.root(world))
+                Collective::broadcast(allocate(self.elements), self.root(world))
             }
             CollectiveKind::AllReduce | CollectiveKind::Reduce => {
                 let root = self.kind.has_root().then(|| self.root(world));
-                let input = allocate(self.elements.into());
+                let input = allocate(self.elements);
                 let has_output = self.out_of_place && root.is_none_or(|root| root == rank);
-                let output = has_output.then(|| allocate(self.elements.into()));
+                let output = has_output.then(|| allocate(self.elements));
                 let mut call = Collective::new(self.kind, [input], output);
                 call.root = root;
                 call.reducing(self.reduction)
             }
-            CollectiveKind::ReduceScatter => Collective::reduce_scatter(
-                allocate(sending().sum()),
-                allocate(self.elements.into()),
-            )
-            .reducing(self.reduction),
+            CollectiveKind::ReduceScatter => {
+                Collective::reduce_scatter(allocate(sending().sum()), allocate(self.elements))
+                    .reducing(self.reduction)
+            }
             CollectiveKind::AllGather => {
-                Collective::all_gather(allocate(self.elements.into()), allocate(receiving().sum()))
+                Collective::all_gather(allocate(self.elements), allocate(receiving().sum()))
             }
             _ => {
                 let call =
@@ -170,59 +165,31 @@ impl Call {
 }
 
 impl Scenario {
-    /// Each member's copy of each call.
-    pub fn calls(&self) -> impl Iterator<Item = Call> {
-        self.items().filter_map(|item| match *item {
-            Item::Call(_, call) => Some(call),
-            _ => None,
-        })
-    }
-
     /// The calls that differ from one another, the simplest first.
-    pub fn distinct_calls(&self) -> Vec<Call> {
-        let mut calls: Vec<_> = self.calls().collect();
-        calls.sort_unstable();
-        calls.dedup();
-        calls
+    pub fn distinct_calls(&self) -> BTreeSet<Call> {
+        self.calls().collect()
     }
 
     /// Replaces each call of this kind by a batch that moves the same data between the ranks.
     pub fn batch_calls(&mut self, kind: CollectiveKind) {
-        let Self { world, messages, programs, .. } = self;
-        let mut ids = FxHashMap::default();
-        for (program, rank) in programs.iter_mut().zip(0..) {
-            let mut turns = vec![0; world.groups.len() + 1];
-            for item in std::mem::take(program) {
-                let (post, call) = match item {
-                    Item::Call(post, call) if call.kind == kind => (post, call),
-                    _ => {
-                        program.push(item);
-                        continue;
-                    }
-                };
-                let turn = &mut turns[call.group.0 as usize];
-                *turn += 1;
-                for (direction, is_send) in DIRECTIONS.into_iter().zip([true, false]) {
-                    for peer in world.members(call.group).filter(|&peer| peer != rank) {
-                        let (source, destination) =
-                            if is_send { (rank, peer) } else { (peer, rank) };
-                        let Some(elements) = call.part(world, source, destination) else {
-                            continue;
-                        };
-                        let route = Message::plain(source, destination, call.group);
-                        let message = *ids.entry((route, *turn)).or_insert_with(|| {
-                            messages.push(Message { dtype: call.dtype, elements, ..route });
-                            messages.len() as MessageId - 1
-                        });
-                        let usage = Usage::default();
-                        program.push(Item::End(End {
-                            direction,
-                            batched: true,
-                            post,
-                            message,
-                            usage,
-                        }));
-                    }
+        let Self { world, lines, .. } = self;
+        for line in std::mem::take(lines) {
+            let (call, wait) = match line.op {
+                Op::Call(call, wait) if call.kind == kind => (call, wait),
+                _ => {
+                    lines.push(line);
+                    continue;
+                }
+            };
+            let members = || world.members(call.group);
+            for _ in 0..line.count {
+                let batch = Some(u32::MAX - lines.len() as u32);
+                let pairs = members().flat_map(|from| members().map(move |to| (from, to)));
+                for (from, to) in pairs.filter(|(from, to)| from != to) {
+                    let Some(elements) = call.part(world, from, to) else { continue };
+                    let mut message = Message::new(from, to, call.group).apart(wait).batched(true);
+                    message.ends[0].first = 1;
+                    lines.push(Message { dtype: call.dtype, elements, batch, ..message }.times(1));
                 }
             }
         }

@@ -1,9 +1,11 @@
-//! The edits that mutating and steering are made of.
+//! The edits that shrinking, experiments, mutating and steering are made of.
 
-use p2pfuzz_schedule::{Direction, GroupId};
-use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
+use std::ops::Range;
 
-use super::{Call, End, Item, MessageId, PostKey, SLEEP_MILLIS, Scenario};
+use p2pfuzz_schedule::{GroupId, Rank};
+
+use super::{Line, Message, Op, SLEEP_MILLIS, Scenario, Storage, ops};
 
 impl Scenario {
     /// A normalized copy with `edit` made to it.
@@ -14,148 +16,152 @@ impl Scenario {
         copy
     }
 
-    /// Forgets messages with no ends and waits with no post, and numbers what is left in order of
-    /// appearance. Two scenarios with the same schedule are then equal.
+    /// Numbers the batches in order, and makes one line of equal neighbours.
     pub fn normalize(&mut self) {
-        let mut new_ids = vec![None; self.messages.len()];
-        let mut messages = Vec::with_capacity(self.messages.len());
-        for program in &mut self.programs {
-            renumber_posts(program);
-            for end in program.iter_mut().filter_map(Item::end_mut) {
-                let old = end.message as usize;
-                end.message = *new_ids[old].get_or_insert_with(|| {
-                    messages.push(self.messages[old]);
-                    messages.len() as MessageId - 1
-                });
+        self.lines.retain(|line| line.count > 0);
+        for (lines, number) in self.lines.chunk_by_mut(Line::same_batch).zip(0..) {
+            let mut ends = lines.iter().filter_map(Line::message).flat_map(|it| it.ends);
+            let is_batch = ends.any(|end| end.batched || end.first > 0) && ops(lines) > 1;
+            for message in lines.iter_mut().filter_map(Line::message_mut) {
+                message.batch = message.batch.and(is_batch.then_some(number));
             }
         }
-        self.messages = messages;
-        if !self.ends().any(|end| end.usage.late) {
+        let lines = self.lines.len();
+        self.lines.dedup_by(|next, line| {
+            let is_copy = next.op == line.later_op();
+            line.count += if is_copy { next.count } else { 0 };
+            is_copy
+        });
+        if self.lines.len() < lines {
+            self.normalize();
+        }
+        if !self.messages().any(Message::has_timing) {
             self.sleep_millis = SLEEP_MILLIS;
         }
     }
 
-    pub fn retain_items(&mut self, keep: impl Fn(&Item) -> bool) {
-        self.programs.iter_mut().for_each(|program| program.retain(&keep));
-    }
-
-    /// Leaves the scenario to be normalized.
-    pub fn retain_messages(&mut self, keep: impl Fn(MessageId) -> bool) {
-        self.retain_items(|item| item.end().is_none_or(|end| keep(end.message)));
-    }
-
-    /// Moves the messages and calls of a declared group to `world`, and removes it with its other
-    /// collectives.
-    fn dissolve_group(&mut self, gone: GroupId) {
-        self.retain_items(|item| matches!(item, Item::Call(..)) || item.meets() != Some(gone));
-        if self.world.size(gone) < self.world.ranks {
-            // Some ranks of `world` don't make its calls.
-            self.remove_collectives(|group, _| group == gone);
+    /// Adds the lines of `next` behind a `sync`, as when one schedule follows another in a launch.
+    pub fn append(&mut self, next: &Self) {
+        let start = self.lines.len();
+        let last_batch = self.lines.last().and_then(|line| line.message()?.batch);
+        self.lines.extend_from_slice(&next.lines);
+        let added = self.lines[start..].iter_mut().filter_map(Line::message_mut);
+        for (index, message) in added.enumerate() {
+            message.batch = message.batch.map(|own| own + last_batch.map_or(0, |it| it + 1));
+            *message = message.with_ends(|end| end.synced |= index == 0 && start > 0);
         }
-        self.world.groups.remove(gone.declared_index().expect("`world` can't be dissolved"));
-        let renumber = |group: &mut GroupId| {
-            group.0 = if *group == gone { 0 } else { group.0 - u32::from(*group > gone) };
-        };
-        self.messages.iter_mut().for_each(|message| renumber(&mut message.group));
-        for item in self.programs.iter_mut().flatten() {
-            if let Item::Collective(_, group)
-            | Item::Barrier(group)
-            | Item::Call(_, Call { group, .. }) = item
-            {
-                renumber(group);
+    }
+
+    /// As if it were run so many times in a row.
+    pub fn repeated(&self, runs: u32) -> Self {
+        self.edited(|all| {
+            all.lines.clear();
+            (0..runs).for_each(|_| all.append(self));
+        })
+    }
+
+    /// The same with each message in a buffer that takes the place of a freed one, as the buffers of
+    /// one schedule do with those of the last.
+    pub fn reusing_memory(&self) -> Self {
+        self.edited(|scenario| {
+            let fresh = scenario.ends_mut().filter(|end| end.storage == Storage::Fresh);
+            fresh.for_each(|end| end.storage = Storage::Reused);
+        })
+    }
+
+    /// Cuts lines in two where needed, and gives those that are exactly these ops.
+    pub fn lines_of(&mut self, ops: Range<u64>) -> Range<usize> {
+        self.cut(ops.start)..self.cut(ops.end)
+    }
+
+    fn cut(&mut self, mut place: u64) -> usize {
+        for (index, line) in self.lines.iter_mut().enumerate() {
+            if place == 0 {
+                return index;
             }
+            if place < line.count {
+                let rest = Line { op: line.later_op(), count: line.count - place };
+                line.count = place;
+                self.lines.insert(index + 1, rest);
+                return index + 1;
+            }
+            place -= line.count;
+        }
+        self.lines.len()
+    }
+
+    /// Edits the messages among these ops.
+    pub fn edit_messages(&mut self, ops: Range<u64>, edit: impl FnMut(&mut Message)) {
+        let lines = self.lines_of(ops);
+        self.lines[lines].iter_mut().filter_map(Line::message_mut).for_each(edit);
+    }
+
+    pub fn remove_messages(&mut self, goes: impl Fn(&Message) -> bool) {
+        self.lines.retain(|line| !line.message().is_some_and(&goes));
+    }
+
+    /// Gives each rank's work to `place(rank)` in a world of `ranks`. A message goes if one of its
+    /// ranks has no place, or if both get the same one.
+    pub fn move_ranks(&mut self, ranks: u32, place: impl Fn(Rank) -> Option<Rank>) {
+        self.world.ranks = ranks;
+        for members in &mut self.world.groups {
+            let moved: BTreeSet<_> = members.iter().filter_map(|&rank| place(rank)).collect();
+            *members = Vec::from_iter(moved);
+        }
+        self.lines.retain_mut(|line| {
+            let Some(message) = line.message_mut() else { return true };
+            let was_self = message.is_self();
+            let Some(route) = place(message.source).zip(place(message.destination)) else {
+                return false;
+            };
+            (message.source, message.destination) = route;
+            message.is_self() == was_self
+        });
+        while let Some(empty) = self.world.groups.iter().position(Vec::is_empty) {
+            self.lines.retain_mut(|line| *line.group_mut() != GroupId::declared(empty));
+            self.dissolve_group(empty);
         }
     }
 
-    /// Moves every message to `world`, and removes the other groups.
-    pub fn dissolve_groups(&mut self) {
-        while !self.world.groups.is_empty() {
-            self.dissolve_group(GroupId::declared(0));
+    /// Moves the lines of a declared group to `world`, and removes the group.
+    pub fn dissolve_group(&mut self, index: usize) {
+        let gone = GroupId::declared(index);
+        self.world.groups.remove(index);
+        for group in self.lines.iter_mut().map(Line::group_mut) {
+            group.0 = if *group == gone { 0 } else { group.0 - u32::from(*group > gone) };
         }
     }
 
-    /// Removes the collectives and barriers that `remove` picks by group and position.
-    pub fn remove_collectives(&mut self, remove: impl Fn(GroupId, usize) -> bool) {
-        for program in &mut self.programs {
-            let mut turns = vec![0; self.world.groups.len() + 1];
-            program.retain(|item| {
-                let Some(group) = item.meets() else { return true };
-                turns[group.0 as usize] += 1;
-                !remove(group, turns[group.0 as usize] - 1)
-            });
+    /// Turns each send to self into a send to `peer`, which joins the world and the group if need be.
+    /// With `replies` a message also comes back, so that the rank lists the same ops as before.
+    pub fn send_to_peer(&mut self, peer: Rank, replies: bool) {
+        for (line, number) in std::mem::take(&mut self.lines).into_iter().zip(0..) {
+            let is_turned = |it: &Message| it.is_self() && it.source != peer;
+            let Some(mut message) = line.message().copied().filter(is_turned) else {
+                self.lines.push(line);
+                continue;
+            };
+            message.destination = peer;
+            self.world.ranks = self.world.ranks.max(peer + 1);
+            if let Some(index) = message.group.declared_index()
+                && let Err(place) = self.world.groups[index].binary_search(&peer)
+            {
+                self.world.groups[index].insert(place, peer);
+            }
+            if replies && line.count == 1 {
+                message.batch = message.batch.or(Some(u32::MAX - number));
+                message.ends[0].first = u16::from(message.ends[1].first == 0);
+            }
+            self.lines.push(message.times(line.count));
+            self.lines.extend(replies.then(|| message.reversed().times(line.count)));
         }
     }
 
     /// Starts with a barrier in each group that has a batch, which creates a lazy communicator
     /// although some members have nothing to post.
     pub fn create_communicators_first(&mut self) {
-        let batched = self.ends().filter(|end| end.batched);
-        let mut groups: Vec<_> = batched.map(|end| self.message(end.message).group).collect();
-        groups.sort_unstable();
-        groups.dedup();
-        for &group in groups.iter().rev() {
-            for rank in self.world.members(group) {
-                self.programs[rank as usize].insert(0, Item::Barrier(group));
-            }
-        }
+        let batched = self.messages().filter(|it| it.ends.iter().any(|end| end.batched));
+        let groups: BTreeSet<_> = batched.map(|message| message.group).collect();
+        self.lines.splice(..0, groups.into_iter().map(|group| Op::Barrier(group).once()));
     }
-
-    /// Sorts each batch. A `key` that is the same all along a channel keeps the matching.
-    pub fn sort_batches<K: Ord>(&mut self, key: impl Fn(&End) -> K) {
-        for program in &mut self.programs {
-            for post in program.chunk_by_mut(Item::same_post) {
-                post.sort_by_key(|item| item.end().map(&key));
-            }
-        }
-    }
-
-    pub fn list_first(&mut self, first: Direction) {
-        self.sort_batches(|end| end.direction != first);
-    }
-
-    /// Makes a post of each member of a batch, in an order that all ranks share, and waits for
-    /// them where the batch was waited.
-    fn split_batches(&mut self) {
-        self.sort_batches(|end| end.message);
-        for program in &mut self.programs {
-            let mut parts = FxHashMap::<PostKey, Vec<PostKey>>::default();
-            for (mut item, key) in std::mem::take(program).into_iter().zip(0..) {
-                if let Item::Wait(post) = item {
-                    program.extend(parts.get(&post).into_iter().flatten().copied().map(Item::Wait));
-                    continue;
-                }
-                if let Some(post) = post_mut(&mut item) {
-                    parts.entry(*post).or_default().push(key);
-                    *post = key;
-                }
-                program.push(item);
-            }
-        }
-    }
-
-    pub fn unbatch(&mut self) {
-        self.split_batches();
-        self.ends_mut().for_each(|end| end.batched = false);
-    }
-}
-
-fn post_mut(item: &mut Item) -> Option<&mut PostKey> {
-    match item {
-        Item::End(End { post, .. })
-        | Item::Collective(post, _)
-        | Item::Call(post, _)
-        | Item::Wait(post) => Some(post),
-        Item::Barrier(_) => None,
-    }
-}
-
-fn renumber_posts(program: &mut Vec<Item>) {
-    let mut new_keys = FxHashMap::<PostKey, PostKey>::default();
-    program.retain_mut(|item| {
-        if let Some(post) = item.posted() {
-            let next = new_keys.len() as PostKey;
-            new_keys.entry(post).or_insert(next);
-        }
-        post_mut(item).is_none_or(|post| new_keys.get(post).map(|&new| *post = new).is_some())
-    });
 }

@@ -7,10 +7,9 @@ use p2pfuzz_schedule::{
     Statement, Transfer, View,
 };
 
+use super::program::Item;
 use super::streams::SideStreams;
-use super::{
-    BUSY_BYTES, Call, End, Handle, Item, PostKey, PostedOn, Scenario, Storage, Usage, is_busy,
-};
+use super::{BUSY_BYTES, Call, End, Handle, Message, Op, PostedOn, Scenario, Storage, Wait};
 
 /// How many ends back to look for a buffer to share or to free.
 const RECENT_ENDS: usize = 8;
@@ -25,17 +24,32 @@ pub(super) const BUSY_BUFFER: Name = Name::numbered(0);
 /// Renders one scenario after another without allocating anew.
 #[derive(Debug, Default)]
 pub(crate) struct Renderer {
-    /// The current rank's.
+    programs: Vec<Vec<Item>>,
+    state: State,
+}
+
+/// Of the current rank.
+#[derive(Debug, Default)]
+struct State {
     buffers: Vec<BufferState>,
-    /// The current rank's ends so far.
+    /// Its ends so far.
     placed: Vec<Placed>,
-    /// By post: its entries of `placed`, until its first wait.
-    in_flight: Vec<Range<usize>>,
     /// The next of the buffers that were allocated at the top.
     next_hoisted: usize,
-    /// The current rank's posts that get a second wait.
-    waited_twice: Vec<PostKey>,
+    /// The posts that are waited for later, those that are last, and those that get a second wait.
+    later: Vec<Post>,
+    last: Vec<Post>,
+    waited_twice: Vec<Name>,
     spare_batches: Vec<Vec<Member>>,
+}
+
+#[derive(Debug)]
+struct Post {
+    handle: Name,
+    /// Its entries of `placed`.
+    ends: Range<usize>,
+    /// What they ask for together.
+    usage: End,
 }
 
 #[derive(Debug)]
@@ -52,7 +66,7 @@ struct BufferState {
 
 #[derive(Clone, Debug)]
 struct Placed {
-    end: End,
+    item: Item,
     buffer: usize,
     elements: Range<u64>,
 }
@@ -65,27 +79,29 @@ impl Renderer {
             schedule.groups =
                 named.map(|(members, name)| Group { name, members, profile: None }).collect();
         }
-        schedule.ranks.resize_with(scenario.programs.len(), Vec::new);
-        for ((program, out), rank) in scenario.programs.iter().zip(&mut schedule.ranks).zip(0..) {
+        let Self { programs, state } = self;
+        scenario.write_programs(programs);
+        schedule.ranks.resize_with(programs.len(), Vec::new);
+        for ((program, out), rank) in programs.iter().zip(&mut schedule.ranks).zip(0..) {
             for statement in out.iter_mut() {
                 if let Action::Batch { members, .. } = &mut statement.action
-                    && members.capacity().max(self.spare_batches.len()) <= MOST_SPARE
+                    && members.capacity().max(state.spare_batches.len()) <= MOST_SPARE
                 {
-                    self.spare_batches.push(std::mem::take(members));
+                    state.spare_batches.push(std::mem::take(members));
                 }
             }
             out.clear();
-            self.buffers.clear();
-            self.placed.clear();
-            self.next_hoisted = 0;
+            state.buffers.clear();
+            state.placed.clear();
+            state.next_hoisted = 0;
             // Busy work only delays the fills that come after it.
-            let allocates_late = scenario.allocate_late || is_busy(program);
-            let (has_busy_buffer, synced_until) = (false, 0);
+            let allocates_late = scenario.allocate_late || program.iter().any(|it| it.end.busy);
+            let (names, has_busy_buffer, synced_until) = (&mut schedule.names, false, 0);
             RankRenderer {
-                state: self,
+                state,
                 scenario,
                 out,
-                names: &mut schedule.names,
+                names,
                 allocates_late,
                 has_busy_buffer,
                 synced_until,
@@ -96,7 +112,7 @@ impl Renderer {
 }
 
 struct RankRenderer<'a> {
-    state: &'a mut Renderer,
+    state: &'a mut State,
     scenario: &'a Scenario,
     out: &'a mut Vec<Statement>,
     names: &'a mut Names,
@@ -106,38 +122,45 @@ struct RankRenderer<'a> {
     synced_until: usize,
 }
 
-impl RankRenderer<'_> {
+impl<'a> RankRenderer<'a> {
     fn render(&mut self, rank: Rank, program: &[Item]) {
+        let lines = &self.scenario.lines;
         if !self.allocates_late {
-            let ends = program.iter().filter_map(Item::end);
-            for end in ends.filter(|end| end.usage.storage == Storage::Fresh) {
-                self.allocate(end, None);
-            }
+            let ends = program.iter().filter(|it| lines[it.line as usize].message().is_some());
+            ends.filter(|it| it.end.storage == Storage::Fresh)
+                .for_each(|it| _ = self.allocate(it, None));
         }
-        for items in program.chunk_by(Item::same_post) {
-            match items[0] {
-                Item::End(first) => self.post(first, items),
-                Item::Collective(post, group) => {
-                    self.set_in_flight(post, 0..0);
-                    self.emit(Action::BareCollective {
-                        handle: Some(Name::numbered(post)),
-                        group,
-                        label: None,
-                    });
+        for (items, handle) in program.chunk_by(Item::same_post).zip((0..).map(Name::numbered)) {
+            let (start, usage) = (self.state.placed.len(), post_usage(items));
+            match lines[items[0].line as usize].op {
+                Op::Message(_) => self.post(handle, items, usage),
+                Op::Call(call, _) => self.call(rank, handle, call),
+                Op::Barrier(group) => self.emit(Action::Barrier(group)),
+                Op::Collective(group, _) => {
+                    self.emit(Action::BareCollective { handle: Some(handle), group, label: None });
                 }
-                Item::Call(post, call) => self.call(rank, post, call),
-                Item::Barrier(group) => self.emit(Action::Barrier(group)),
-                Item::Wait(post) => self.wait(post),
+            }
+            let post = Post { handle, ends: start..self.state.placed.len(), usage };
+            match usage.wait {
+                Wait::Now | Wait::Later => self.state.later.push(post),
+                Wait::Last => self.state.last.push(post),
+                Wait::Never => {}
+            }
+            if usage.wait == Wait::Now {
+                self.wait_for_later();
             }
         }
-        for index in 0..self.state.waited_twice.len() {
-            self.emit(Action::Wait(Name::numbered(self.state.waited_twice[index])));
-        }
-        self.state.waited_twice.clear();
+        self.state.later.extend(self.state.last.drain(..).rev());
+        self.wait_for_later();
+        self.out.extend(self.state.waited_twice.drain(..).map(|it| Action::Wait(it).into()));
         if self.has_busy_buffer {
             // A buffer that is live at the end is compared, which would double its cost.
             self.emit(Action::Free(BUSY_BUFFER));
         }
+    }
+
+    fn message(&self, item: &Item) -> &'a Message {
+        self.scenario.lines[item.line as usize].message().expect("it is an end")
     }
 
     // Building a statement anywhere but in its place costs a twentieth of a simulated run.
@@ -146,16 +169,7 @@ impl RankRenderer<'_> {
         self.out.extend(std::iter::once_with(|| Statement::from(action)));
     }
 
-    fn set_in_flight(&mut self, post: PostKey, ends: Range<usize>) {
-        let in_flight = &mut self.state.in_flight;
-        if in_flight.len() <= post as usize {
-            in_flight.resize(post as usize + 1, 0..0);
-        }
-        in_flight[post as usize] = ends;
-    }
-
-    fn post(&mut self, first: End, items: &[Item]) {
-        let usage = post_usage(items.iter().filter_map(Item::end));
+    fn post(&mut self, handle: Name, items: &[Item], usage: End) {
         if usage.late {
             self.emit(Action::Sleep { micros: self.scenario.sleep_millis * 1000 });
         }
@@ -163,15 +177,13 @@ impl RankRenderer<'_> {
             self.queue_busy_work();
         }
         let start = self.state.placed.len();
-        for end in items.iter().filter_map(Item::end) {
-            self.place(end);
-        }
+        items.iter().for_each(|item| self.place(item));
         if usage.synced {
             self.sync_if_queued();
         }
         let ends = start..self.state.placed.len();
-        let handle = Some(Name::numbered(first.post));
-        let action = if first.batched {
+        let handle = Some(handle);
+        let action = if usage.batched {
             let mut members = self.state.spare_batches.pop().unwrap_or_default();
             members.clear();
             members.extend(ends.clone().map(|end| Member::from(self.transfer(end))));
@@ -183,25 +195,22 @@ impl RankRenderer<'_> {
             PostedOn::Default => self.emit(action),
             side => SideStreams { out: self.out, names: self.names }.post(action, side),
         }
-        for index in ends.clone() {
-            let End { direction, usage, .. } = self.state.placed[index].end;
-            if direction == Direction::Send && usage.read {
+        for (index, item) in ends.zip(items) {
+            if item.direction == Direction::Send && item.end.read {
                 self.emit(Action::Read(self.elements(index)));
             }
         }
-        self.set_in_flight(first.post, ends);
     }
 
     /// A call gets buffers of its own, which are compared at the end.
-    fn call(&mut self, rank: Rank, post: PostKey, call: Call) {
+    fn call(&mut self, rank: Rank, handle: Name, call: Call) {
         let world = &self.scenario.world;
         let collective = call.render(world, rank, |len| {
             let name = self.next_buffer_name();
             self.add_buffer(Buffer::new(name, call.dtype, len));
             name.into()
         });
-        self.set_in_flight(post, 0..0);
-        self.emit(collective.action(Some(Name::numbered(post))));
+        self.emit(collective.action(Some(handle)));
     }
 
     /// A sync also ends the flight of earlier posts, so none is made that has no work to wait for.
@@ -224,38 +233,42 @@ impl RankRenderer<'_> {
         }
     }
 
-    fn wait(&mut self, post: PostKey) {
-        let ends = std::mem::take(&mut self.state.in_flight[post as usize]);
-        let usage = post_usage(self.state.placed[ends.clone()].iter().map(|placed| &placed.end));
+    fn wait_for_later(&mut self) {
+        let mut posts = std::mem::take(&mut self.state.later);
+        posts.drain(..).for_each(|post| self.wait(post));
+        self.state.later = posts;
+    }
+
+    fn wait(&mut self, Post { handle, ends, usage }: Post) {
         let first_statement = self.out.len();
         if usage.handle == Handle::Dropped {
-            self.emit(Action::Drop(Name::numbered(post)));
+            self.emit(Action::Drop(handle));
             if !usage.overwrite {
                 return;
             }
             // With the handle gone, only a sync makes the buffers safe to touch.
             self.emit(Action::Sync);
         } else {
-            self.emit(Action::Wait(Name::numbered(post)));
+            self.emit(Action::Wait(handle));
         }
         if usage.handle == Handle::WaitedTwice {
-            self.state.waited_twice.push(post);
+            self.state.waited_twice.push(handle);
         }
         for placed in &self.state.placed[ends.clone()] {
             let buffer = &mut self.state.buffers[placed.buffer];
             buffer.ops_in_flight -= 1;
-            buffer.receives_in_flight -= u32::from(placed.end.direction == Direction::Recv);
+            buffer.receives_in_flight -= u32::from(placed.item.direction == Direction::Recv);
         }
         for index in ends {
-            let Placed { end: End { direction, usage, .. }, buffer, .. } = self.state.placed[index];
+            let Placed { item: Item { direction, end, .. }, buffer, .. } = self.state.placed[index];
             if direction == Direction::Recv {
-                if usage.read || usage.overwrite {
+                if end.read || end.overwrite {
                     self.emit(Action::Read(self.elements(index)));
                 } else {
                     self.state.buffers[buffer].unread = true;
                 }
             }
-            if usage.overwrite && self.state.buffers[buffer].ops_in_flight == 0 {
+            if end.overwrite && self.state.buffers[buffer].ops_in_flight == 0 {
                 self.emit(Action::Write(self.elements(index)));
             }
         }
@@ -264,42 +277,42 @@ impl RankRenderer<'_> {
         }
     }
 
-    /// Finds memory for `end`.
-    fn place(&mut self, end: &End) {
-        let mut elements = self.wanted_elements(end);
-        let buffer = match end.usage.storage {
+    /// Finds memory for the end of `item`.
+    fn place(&mut self, item: &Item) {
+        let mut elements = self.wanted_elements(item);
+        let buffer = match item.end.storage {
             Storage::Fresh if self.allocates_late => None,
             Storage::Fresh => {
                 self.state.next_hoisted += 1;
                 Some(self.state.next_hoisted - 1)
             }
-            Storage::Shared => {
-                self.share(end, elements.end).or_else(|| self.append(end, ALIGNMENT, &mut elements))
-            }
-            Storage::Reused => Some(self.reuse(end)),
-            Storage::Adjacent => self.append(end, 1, &mut elements),
+            Storage::Shared => self
+                .share(item, elements.end)
+                .or_else(|| self.append(item, ALIGNMENT, &mut elements)),
+            Storage::Reused => Some(self.reuse(item)),
+            Storage::Adjacent => self.append(item, 1, &mut elements),
         };
-        let buffer = buffer.unwrap_or_else(|| self.allocate(end, None));
+        let buffer = buffer.unwrap_or_else(|| self.allocate(item, None));
         let state = &mut self.state.buffers[buffer];
         state.ops_in_flight += 1;
-        state.receives_in_flight += u32::from(end.direction == Direction::Recv);
-        self.state.placed.push(Placed { end: *end, buffer, elements });
+        state.receives_in_flight += u32::from(item.direction == Direction::Recv);
+        self.state.placed.push(Placed { item: *item, buffer, elements });
     }
 
-    fn wanted_elements(&self, end: &End) -> Range<u64> {
-        let message = self.scenario.message(end.message);
-        let spare = message.longer_receive && end.direction == Direction::Recv;
-        let lead = u64::from(end.usage.lead);
+    fn wanted_elements(&self, item: &Item) -> Range<u64> {
+        let message = self.message(item);
+        let spare = message.longer_receive && item.direction == Direction::Recv;
+        let lead = u64::from(item.end.lead);
         lead..lead + message.elements + u64::from(spare)
     }
 
-    fn allocate(&mut self, end: &End, name: Option<Name>) -> usize {
-        let dtype = self.scenario.message(end.message).dtype;
+    fn allocate(&mut self, item: &Item, name: Option<Name>) -> usize {
+        let dtype = self.message(item).dtype;
         let buffer = Buffer {
             name: name.unwrap_or(self.next_buffer_name()),
             dtype,
-            len: self.wanted_elements(end).end,
-            specials: end.usage.specials && dtype.is_float(),
+            len: self.wanted_elements(item).end + u64::from(item.end.has_tail),
+            specials: item.end.specials && dtype.is_float(),
             empty: false,
         };
         self.add_buffer(buffer)
@@ -323,12 +336,12 @@ impl RankRenderer<'_> {
         self.state.buffers.len() - 1
     }
 
-    /// Changes a buffer's `buf` so that it can hold `end` too. Ops name their elements as a range,
+    /// Changes a buffer's `buf` so that it can hold `item` too. Ops name their elements as a range,
     /// so earlier ones keep theirs.
-    fn grow(&mut self, buffer: usize, end: &End, len: u64) {
+    fn grow(&mut self, buffer: usize, item: &Item, len: u64) {
         let state = &mut self.state.buffers[buffer];
         state.buffer.len = state.buffer.len.max(len);
-        state.buffer.specials |= end.usage.specials && state.buffer.dtype.is_float();
+        state.buffer.specials |= item.end.specials && state.buffer.dtype.is_float();
         self.out[state.statement].action = Action::Buf(state.buffer);
     }
 
@@ -347,42 +360,42 @@ impl RankRenderer<'_> {
         }
     }
 
-    fn share(&mut self, end: &End, len: u64) -> Option<usize> {
-        let dtype = self.scenario.message(end.message).dtype;
+    fn share(&mut self, item: &Item, len: u64) -> Option<usize> {
+        let dtype = self.message(item).dtype;
         let buffer = self.recent(|state| {
-            let conflicts = match end.direction {
+            let conflicts = match item.direction {
                 Direction::Send => state.receives_in_flight,
                 Direction::Recv => state.ops_in_flight,
             };
             conflicts == 0 && state.buffer.dtype == dtype
         })?;
-        self.grow(buffer, end, len);
-        if end.direction == Direction::Recv || end.usage.overwrite {
+        self.grow(buffer, item, len);
+        if item.direction == Direction::Recv || item.end.overwrite {
             self.read_if_unread(buffer);
         }
         Some(buffer)
     }
 
-    fn reuse(&mut self, end: &End) -> usize {
+    fn reuse(&mut self, item: &Item) -> usize {
         let idle = self.recent(|state| state.ops_in_flight == 0);
-        let old = idle.unwrap_or_else(|| self.allocate(end, None));
+        let old = idle.unwrap_or_else(|| self.allocate(item, None));
         self.read_if_unread(old);
         self.state.buffers[old].freed = true;
         let name = self.state.buffers[old].buffer.name;
         self.emit(Action::Free(name));
-        self.allocate(end, Some(name))
+        self.allocate(item, Some(name))
     }
 
     /// Moves `elements` behind all else in the previous end's buffer, to a multiple of `step`.
-    fn append(&mut self, end: &End, step: u64, elements: &mut Range<u64>) -> Option<usize> {
+    fn append(&mut self, item: &Item, step: u64, elements: &mut Range<u64>) -> Option<usize> {
         let index = self.state.placed.last()?.buffer;
         let buffer = self.state.buffers[index].buffer;
-        if buffer.dtype != self.scenario.message(end.message).dtype {
+        if buffer.dtype != self.message(item).dtype {
             return None;
         }
         let start = buffer.len.next_multiple_of(step);
         *elements = start + elements.start..start + elements.end;
-        self.grow(index, end, elements.end);
+        self.grow(index, item, elements.end);
         Some(index)
     }
 
@@ -394,9 +407,8 @@ impl RankRenderer<'_> {
 
     #[inline(always)]
     fn transfer(&self, placed: usize) -> Transfer {
-        let Placed { end: End { direction, message, .. }, ref elements, .. } =
-            self.state.placed[placed];
-        let message = self.scenario.message(message);
+        let Placed { ref item, ref elements, .. } = self.state.placed[placed];
+        let (message, direction) = (self.message(item), item.direction);
         let mut data = self.elements(placed);
         if message.transposed
             && let Some(rows) = small_factor(message.elements)
@@ -412,9 +424,10 @@ impl RankRenderer<'_> {
 
 /// What the ends of one post ask for together.
 #[inline]
-fn post_usage<'a>(ends: impl Iterator<Item = &'a End>) -> Usage {
-    let mut post = Usage::default();
-    for End { usage, .. } in ends {
+fn post_usage(items: &[Item]) -> End {
+    let mut post = items[0].end;
+    for Item { end: usage, .. } in &items[1..] {
+        post.wait = post.wait.max(usage.wait);
         post.handle = post.handle.max(usage.handle);
         post.overwrite |= usage.overwrite;
         post.synced |= usage.synced;

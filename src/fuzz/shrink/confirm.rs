@@ -16,6 +16,8 @@ pub(super) struct Confirmation {
     /// If every launch began with more passes than chance explains: the most of them. The failure
     /// then needs what those runs left behind, and the case doesn't show that.
     pub earlier_runs: Option<u32>,
+    /// Whether it has failed as the first schedule of a launch.
+    pub has_failed_first: bool,
 }
 
 /// How often `case` fails again. Sets the rate that experiments on it go by.
@@ -49,6 +51,7 @@ pub(super) fn confirm(oracle: &mut Oracle, case: &Case) -> Confirmation {
     // One more run is assumed to have passed, since a few runs can't show that all would fail.
     oracle.rate = f64::from(total.failures.max(1)) / f64::from(total.runs + 1);
     Confirmation {
+        has_failed_first: early_passes.contains(&0),
         earlier_runs: early_passes.into_iter().max().filter(|_| chance < 0.003),
         tally: total,
     }

@@ -1,9 +1,10 @@
-//! The descent from a failing script to one that no pass can make simpler.
+//! The descent from a failing scenario to one that no pass can make simpler.
 //!
-//! A pass proposes edits. One is kept if its script is simpler by the total order and still fails,
+//! A pass proposes edits. One is kept if its scenario is simpler by the total order and still fails,
 //! so the descent ends, and a pass needn't know whether its edit makes sense. Hypothesis shrinks
 //! this way.
 
+use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::ops::Range;
 
@@ -13,17 +14,17 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use super::bisect::least;
 use super::edits::{self, Edit, Number};
 use super::order::Complexity;
-use crate::fuzz::scenario::{Delivery, Line, Message, Op, Script, Side, Splits};
+use crate::fuzz::scenario::{Line, Message, Op, Scenario, Splits, ops};
 
 /// Passes that go over single lines, ranks or pairs of them take only this many.
 const MOST_SINGLED_OUT: usize = 32;
 /// How many bytes a stretch of ops may grow to, in exchange for being shorter.
 const MOST_TRADED_BYTES: u64 = 4 << 20;
 
-/// Whether a script fails. No answer ends the descent.
-pub(super) type Test<'a> = &'a mut dyn FnMut(&Script) -> Option<bool>;
+/// Whether a scenario fails. No answer ends the descent.
+pub(super) type Test<'a> = &'a mut dyn FnMut(&Scenario) -> Option<bool>;
 
-/// These take few runs however long the script is, and are repeated until none gets further.
+/// These take few runs however long the scenario is, and are repeated until none gets further.
 const COARSE: [fn(&mut Descent); 6] = [
     |it| it.remove_lines(8),
     |it| it.remove_ranks(),
@@ -34,7 +35,7 @@ const COARSE: [fn(&mut Descent); 6] = [
 ];
 
 /// As soon as one of these gets further, the coarse ones have their turn again.
-const FINE: [fn(&mut Descent); 8] = [
+const FINE: [fn(&mut Descent); 7] = [
     |it| it.remove_lines(8 * MOST_SINGLED_OUT),
     |it| it.simplify_lines(),
     |it| it.simplify_some_copies(),
@@ -42,11 +43,10 @@ const FINE: [fn(&mut Descent); 8] = [
     |it| it.rearrange_ranks(),
     |it| it.move_between_lines(),
     |it| it.replace_calls(),
-    |it| it.trade_op_for_sleep(),
 ];
 
-/// `start` is known to fail. The last script for which `fails` said so is the simplest.
-pub(super) fn descend(start: Script, fails: Test) {
+/// `start` is known to fail. The last scenario for which `fails` said so is the simplest.
+pub(super) fn descend(start: Scenario, fails: Test) {
     let mut descent = Descent {
         complexity: Complexity::of(&start),
         best: start,
@@ -72,11 +72,11 @@ pub(super) fn descend(start: Script, fails: Test) {
 }
 
 struct Descent<'a> {
-    best: Script,
+    best: Scenario,
     complexity: Complexity,
     fails: Test<'a>,
     edits: &'a [Edit],
-    /// The hashes of the scripts that have been tested.
+    /// The hashes of the scenarios that have been tested.
     tried: FxHashSet<u64>,
     /// Where bisections have ended.
     bisected: FxHashSet<(Number, u64)>,
@@ -86,32 +86,32 @@ struct Descent<'a> {
 }
 
 impl Descent<'_> {
-    /// Whether the best script, with `edit` made to it, has become the best.
-    fn attempt(&mut self, edit: impl FnOnce(&mut Script)) -> bool {
+    /// Whether the best scenario, with `edit` made to it, has become the best.
+    fn attempt(&mut self, edit: impl FnOnce(&mut Scenario)) -> bool {
         !self.is_over && self.offer(self.best.edited(edit))
     }
 
-    fn offer(&mut self, script: Script) -> bool {
-        if self.is_over || script == self.best {
+    fn offer(&mut self, scenario: Scenario) -> bool {
+        if self.is_over || scenario == self.best {
             return false;
         }
-        let complexity = Complexity::of(&script);
-        if complexity >= self.complexity || !self.tried.insert(FxBuildHasher.hash_one(&script)) {
+        let complexity = Complexity::of(&scenario);
+        if complexity >= self.complexity || !self.tried.insert(FxBuildHasher.hash_one(&scenario)) {
             return false;
         }
-        let fails = (self.fails)(&script);
+        let fails = (self.fails)(&scenario);
         self.is_over = fails.is_none();
         if fails == Some(true) {
-            (self.best, self.complexity) = (script, complexity);
+            (self.best, self.complexity) = (scenario, complexity);
             self.steps += 1;
         }
         fails == Some(true)
     }
 
-    /// Finds the least number, up to `known`, with which `edit` leaves the script failing.
-    fn bisect(&mut self, known: u64, edit: impl Fn(&mut Script, u64)) -> u64 {
+    /// Finds the least number, up to `known`, with which `edit` leaves the scenario failing.
+    fn bisect(&mut self, known: u64, edit: impl Fn(&mut Scenario, u64)) -> u64 {
         let start = self.best.clone();
-        least(known, |value| self.offer(start.edited(|script| edit(script, value))))
+        least(known, |value| self.offer(start.edited(|scenario| edit(scenario, value))))
     }
 
     /// Calls `pass` with the index of each line, or of the last ones if there are many.
@@ -125,23 +125,22 @@ impl Descent<'_> {
     }
 
     fn ops_of(&self, lines: Range<usize>) -> Range<u64> {
-        let ops = |end| self.best.lines[..end].iter().map(|line: &Line| line.count).sum();
-        ops(lines.start)..ops(lines.end)
+        ops(&self.best.lines[..lines.start])..ops(&self.best.lines[..lines.end])
     }
 
     /// Tries `edit` on each half of `len` things, on each quarter, and so on up to `most_parts`.
     fn each_stretch(
         &mut self,
-        len: fn(&Script) -> usize,
+        len: fn(&Scenario) -> usize,
         most_parts: usize,
-        edit: impl Fn(&mut Script, Range<usize>),
+        edit: impl Fn(&mut Scenario, Range<usize>),
     ) {
         let mut size = len(&self.best).div_ceil(2);
         while size > 0 && len(&self.best).div_ceil(size) <= most_parts {
             let mut end = len(&self.best);
             while end > 0 {
                 let start = end.saturating_sub(size);
-                self.attempt(|script| edit(script, start..end));
+                self.attempt(|scenario| edit(scenario, start..end));
                 end = start.min(len(&self.best));
             }
             size = if size == 1 { 0 } else { size.div_ceil(2) };
@@ -154,28 +153,28 @@ impl Descent<'_> {
 
     fn remove_ranks(&mut self) {
         for peer in 0..=self.best.world.ranks.min(MOST_SINGLED_OUT as Rank) {
-            self.attempt(|script| script.send_to_peer(peer, false));
-            self.attempt(|script| script.send_to_peer(peer, true));
+            self.attempt(|scenario| scenario.send_to_peer(peer, false));
+            self.attempt(|scenario| scenario.send_to_peer(peer, true));
         }
         self.each_stretch(|it| it.world.ranks as usize, MOST_SINGLED_OUT, remove_ranks);
         for group in (0..self.best.world.groups.len()).rev() {
-            self.attempt(|script| script.dissolve_group(group));
+            self.attempt(|scenario| scenario.dissolve_group(group));
         }
     }
 
     fn simplify_whole(&mut self) {
-        self.attempt(|script| script.lines.retain(|line| line.delivery().is_some()));
-        self.attempt(|script| script.lines.retain(|line| line.bytes() > 0));
-        self.attempt(|script| script.allocate_late = false);
+        self.attempt(|scenario| scenario.lines.retain(|line| line.message().is_some()));
+        self.attempt(|scenario| scenario.lines.retain(|line| line.bytes() > 0));
+        self.attempt(|scenario| scenario.allocate_late = false);
         for edit in self.edits {
-            self.attempt(|script| script.lines.iter_mut().for_each(edit));
+            self.attempt(|scenario| scenario.lines.iter_mut().for_each(edit));
         }
     }
 
     fn simplify_lines(&mut self) {
-        for edit in edits::BROAD.map(edits::of_delivery) {
+        for edit in edits::BROAD.map(edits::of_message) {
             let edit =
-                |it: &mut Script, lines: Range<usize>| it.lines[lines].iter_mut().for_each(&edit);
+                |it: &mut Scenario, lines: Range<usize>| it.lines[lines].iter_mut().for_each(&edit);
             self.each_stretch(|it| it.lines.len(), MOST_SINGLED_OUT, edit);
         }
         for edit in self.edits {
@@ -188,12 +187,12 @@ impl Descent<'_> {
         for (edit, keeps_last) in edits::BROAD.iter().flat_map(|it| [(it, true), (it, false)]) {
             self.each_line(|this, index| {
                 let Range { start, end } = this.ops_of(index..index + 1);
-                let keep = |script: &mut Script, kept: u64| {
+                let keep = |scenario: &mut Scenario, kept: u64| {
                     let ops = if keeps_last { start..end - kept } else { start + kept..end };
-                    script.edit_deliveries(ops, edit);
+                    scenario.edit_messages(ops, edit);
                 };
                 let whole = this.best.clone();
-                if this.attempt(|script| keep(script, end - start - 1)) {
+                if this.attempt(|scenario| keep(scenario, end - start - 1)) {
                     least(end - start - 1, |kept| this.offer(whole.edited(|it| keep(it, kept))));
                 }
             });
@@ -201,12 +200,12 @@ impl Descent<'_> {
     }
 
     /// Lowers a number in the lines of `start` that `chosen` picks, which all have the same.
-    fn lower(&mut self, start: &Script, number: Number, chosen: impl Fn(usize, &Line) -> bool) {
+    fn lower(&mut self, start: &Scenario, number: Number, chosen: impl Fn(usize, &Line) -> bool) {
         let mut lines = start.lines.iter().enumerate().filter(|(index, it)| chosen(*index, it));
         let Some(known) = lines.next().map(|(_, line)| number.of(line)) else { return };
         let lowered = |value| {
-            start.edited(|script| {
-                let lines = script.lines.iter_mut().enumerate();
+            start.edited(|scenario| {
+                let lines = scenario.lines.iter_mut().enumerate();
                 let lines = lines.filter(|(index, line)| chosen(*index, line));
                 lines.for_each(|(_, line)| number.lower(line, value));
             })
@@ -231,7 +230,7 @@ impl Descent<'_> {
             }
         }
         let halve = |line: &mut Line| line.resize(line.bytes().div_ceil(2));
-        while self.attempt(|script| script.lines.iter_mut().for_each(halve)) {}
+        while self.attempt(|scenario| scenario.lines.iter_mut().for_each(halve)) {}
     }
 
     fn lower_each_number(&mut self) {
@@ -250,19 +249,15 @@ impl Descent<'_> {
 
     /// Puts every message on one channel, or on that channel and its reverse.
     fn share_channels(&mut self) {
-        let mut routes: Vec<_> = self.best.deliveries().map(|it| it.plain().message).collect();
-        routes.sort_unstable();
-        routes.dedup();
-        for route in routes.into_iter().take(MOST_SINGLED_OUT) {
+        let routes: BTreeSet<_> = self.best.messages().map(Message::route).collect();
+        for (from, to, group) in routes.into_iter().take(MOST_SINGLED_OUT) {
             for keeps_replies in [false, true] {
-                let reroute = |Delivery { message, .. }: &mut Delivery| {
-                    let is_reply =
-                        message.source == route.destination || message.destination == route.source;
-                    let Message { source, destination, group, .. } =
-                        if keeps_replies && is_reply { route.reversed() } else { route };
-                    *message = Message { source, destination, group, ..*message };
+                let reroute = |it: &mut Message| {
+                    let is_reply = keeps_replies && (it.source == to || it.destination == from);
+                    (it.source, it.destination) = if is_reply { (to, from) } else { (from, to) };
+                    it.group = group;
                 };
-                self.attempt(|script| script.deliveries_mut().for_each(reroute));
+                self.attempt(|scenario| scenario.messages_mut().for_each(reroute));
             }
         }
     }
@@ -274,7 +269,7 @@ impl Descent<'_> {
         let mut stretches = vec![0..all, 0..all.saturating_sub(1)];
         let mut start = 0;
         for lines in self.best.lines.chunk_by(Line::same_batch) {
-            let end = start + lines.iter().map(|line| line.count).sum::<u64>();
+            let end = start + ops(lines);
             stretches.extend((end - start > 1).then_some(start..end));
             start = end;
         }
@@ -294,7 +289,7 @@ impl Descent<'_> {
                     let traded = |count| {
                         let mut line = Line { count, ..model };
                         line.resize(bytes.unwrap_or(total.div_ceil(count)));
-                        start.edited(|script| drop(script.lines.splice(lines.clone(), [line])))
+                        start.edited(|scenario| drop(scenario.lines.splice(lines.clone(), [line])))
                     };
                     if self.offer(traded(fewer)) {
                         least(fewer, |count| self.offer(traded(count)));
@@ -312,48 +307,27 @@ impl Descent<'_> {
         let (lines, before) = (self.best.lines.clone(), self.steps);
         for (from, to) in pairs(lines.len()).flat_map(|(low, high)| [(low, high), (high, low)]) {
             let (giver, taker) = (lines[from], lines[to]);
-            let add_bytes = |script: &mut Script, bytes: u64| {
-                script.lines[to].resize(taker.bytes() + bytes.div_ceil(taker.count));
+            let add_bytes = |scenario: &mut Scenario, bytes: u64| {
+                scenario.lines[to].resize(taker.bytes() + bytes.div_ceil(taker.count));
             };
-            let _ = self.attempt(|script| {
-                script.lines[from].count -= 1;
-                add_bytes(script, giver.bytes());
-            }) || self.attempt(|script| {
-                script.lines[from].count = 0;
-                script.lines[to].count += giver.count;
-            }) || self.attempt(|script| script.lines.swap(from, to));
+            let _ = self.attempt(|scenario| {
+                scenario.lines[from].count -= 1;
+                add_bytes(scenario, giver.bytes());
+            }) || self.attempt(|scenario| {
+                scenario.lines[from].count = 0;
+                scenario.lines[to].count += giver.count;
+            }) || self.attempt(|scenario| scenario.lines.swap(from, to));
             if self.steps == before && from < to {
-                self.bisect(giver.bytes(), |script, bytes| {
-                    script.lines[from].resize(bytes);
-                    add_bytes(script, (giver.bytes() - script.lines[from].bytes()) * giver.count);
+                self.bisect(giver.bytes(), |scenario, bytes| {
+                    scenario.lines[from].resize(bytes);
+                    add_bytes(
+                        scenario,
+                        (giver.bytes() - scenario.lines[from].bytes()) * giver.count,
+                    );
                 });
             }
             if self.steps > before {
                 return;
-            }
-        }
-    }
-
-    /// An op may be there only to hold a rank back. A sleep in front of another op does that too, or
-    /// else the sleep and the busy work that the op itself had.
-    fn trade_op_for_sleep(&mut self) {
-        let (len, before) = (self.best.lines.len(), self.steps);
-        let both_ways = pairs(len).flat_map(|(low, high)| [(low, high), (high, low)]);
-        let alike = (0..len.min(MOST_SINGLED_OUT)).map(|line| (line, line));
-        for (from, to) in alike.chain(both_ways).take(MOST_SINGLED_OUT) {
-            let old = self.best.lines[from].delivery().map(|it| it.sides).unwrap_or_default();
-            for sleeper in [None, Some(1), Some(0)] {
-                self.attempt(|script| {
-                    script.lines[from].count -= 1;
-                    let Some(heir) = script.lines[to].delivery_mut() else { return };
-                    for (end, Side { usage, .. }) in heir.sides.iter_mut().enumerate() {
-                        usage.late |= sleeper.map_or(old[end].usage.late, |it| it == end);
-                        usage.busy |= old[end].usage.busy;
-                    }
-                });
-                if self.steps > before {
-                    return;
-                }
             }
         }
     }
@@ -367,22 +341,22 @@ impl Descent<'_> {
                 |rank| Some(if rank == high { low } else { rank - Rank::from(rank > high) });
             let swapped =
                 |rank| Some(if rank == low || rank == high { low + high - rank } else { rank });
-            if self.attempt(|script| script.move_ranks(world.ranks - 1, merged))
-                || self.attempt(|script| script.move_ranks(world.ranks, swapped))
+            if self.attempt(|scenario| scenario.move_ranks(world.ranks - 1, merged))
+                || self.attempt(|scenario| scenario.move_ranks(world.ranks, swapped))
             {
                 return;
             }
         }
         for (index, members) in world.groups.iter().enumerate() {
             for &gone in members.iter().take(MOST_SINGLED_OUT) {
-                self.attempt(|script| {
-                    let is_cut_off = |Delivery { message, .. }: &Delivery| {
+                self.attempt(|scenario| {
+                    let is_cut_off = |message: &Message| {
                         message.group == GroupId::declared(index)
                             && (message.source == gone || message.destination == gone)
                     };
-                    if script.world.groups[index].len() > 1 {
-                        script.lines.retain(|line| !line.delivery().is_some_and(is_cut_off));
-                        script.world.groups[index].retain(|&rank| rank != gone);
+                    if scenario.world.groups[index].len() > 1 {
+                        scenario.remove_messages(is_cut_off);
+                        scenario.world.groups[index].retain(|&rank| rank != gone);
                     }
                 });
             }
@@ -390,32 +364,33 @@ impl Descent<'_> {
     }
 
     fn replace_calls(&mut self) {
-        for call in self.best.unroll().distinct_calls().into_iter().take(MOST_SINGLED_OUT) {
-            let batched = self.best.unroll().edited(|it| it.batch_calls(call.kind)).fold(false);
-            let fill = |it: &mut Delivery| it.message.elements = it.message.elements.max(1);
-            self.offer(batched.edited(|script| script.deliveries_mut().for_each(fill)));
+        for call in self.best.distinct_calls().into_iter().take(MOST_SINGLED_OUT) {
+            self.attempt(|scenario| {
+                scenario.batch_calls(call.kind);
+                scenario.messages_mut().for_each(|it| it.elements = it.elements.max(1));
+            });
         }
         // Among fewer ranks, the uneven part that a failure needs may come only from another seed.
         for seed in 0..8 {
-            self.attempt(|script| {
-                for line in &mut script.lines {
+            self.attempt(|scenario| {
+                for line in &mut scenario.lines {
                     if let Op::Call(call, _) = &mut line.op
                         && call.splits > Splits::Listed
                     {
                         call.splits = Splits::Uneven(seed);
                     }
                 }
-                let ranks = script.world.ranks as usize;
-                remove_ranks(script, (ranks - 1).max(2).min(ranks)..ranks);
+                let ranks = scenario.world.ranks as usize;
+                remove_ranks(scenario, (ranks - 1).max(2).min(ranks)..ranks);
             });
         }
     }
 }
 
-fn remove_ranks(script: &mut Script, gone: Range<usize>) {
+fn remove_ranks(scenario: &mut Scenario, gone: Range<usize>) {
     let (start, end) = (gone.start as Rank, gone.end as Rank);
-    if end - start < script.world.ranks {
-        script.move_ranks(script.world.ranks - (end - start), |rank| match rank {
+    if end - start < scenario.world.ranks {
+        scenario.move_ranks(scenario.world.ranks - (end - start), |rank| match rank {
             _ if rank < start => Some(rank),
             _ => (rank >= end).then(|| rank - (end - start)),
         });

@@ -1,64 +1,69 @@
 //! The edits that make one line simpler. They know of no defect.
 
+use std::iter::repeat;
+
 use p2pfuzz_schedule::Dtype;
 
 use crate::fuzz::property::Property;
-use crate::fuzz::scenario::{Call, Delivery, Line, Op, Splits, Storage, Wait};
+use crate::fuzz::scenario::{Call, DIRECTIONS, End, Line, Message, Op, Splits, Storage, Wait};
 
 pub(super) type Edit = Box<dyn Fn(&mut Line)>;
 
 /// These take most away, so they are also tried on a part of a line's copies.
-pub(super) const BROAD: [fn(&mut Delivery); 7] = [
+pub(super) const BROAD: [fn(&mut Message); 7] = [
     |it| *it = it.plain().apart(Wait::Now).batched(false),
     |it| *it = it.plain(),
-    |it| it.message.elements = 1,
+    |it| it.elements = 1,
     |it| *it = it.apart(Wait::Now).batched(false),
     |it| *it = it.apart(Wait::Later).batched(false),
-    |it| it.edit_sides(|side| side.wait = Wait::Now),
-    |it| it.edit_sides(|side| side.first = 0),
+    |it| *it = it.with_ends(|end| end.wait = Wait::Now),
+    |it| *it = it.with_ends(|end| end.first = 0),
 ];
 
-const NARROW: [fn(&mut Delivery); 16] = [
-    |it| it.sides = it.plain().sides,
-    |it| it.sides[0] = it.plain().sides[0],
-    |it| it.sides[1] = it.plain().sides[1],
-    |it| it.message.elements = it.message.elements.max(1),
-    |it| it.message.dtype = Dtype::U8,
-    |it| *it = it.apart(Wait::Now),
-    |it| it.edit_sides(|side| side.wait = side.wait.min(Wait::Later)),
-    |it| it.edit_sides(|side| side.first = side.first.saturating_sub(1)),
-    |it| it.edit_sides(|side| (side.batched, side.wait) = (false, Wait::Later)),
-    |it| it.edit_sides(|side| side.usage.synced = false),
-    |it| it.edit_sides(|side| side.usage.lead = side.usage.lead.min(1)),
-    // A message from a shared buffer may be long only so as to differ from the one before it.
-    |it| {
-        if it.sides[0].usage.storage == Storage::Shared {
-            (it.message.elements, it.sides[0].usage.lead) = (1, 16);
-        }
-    },
+/// Each is tried at both ends, and at either.
+const OF_ENDS: [fn(&mut End); 10] = [
+    |it| *it = it.plain(),
+    |it| it.wait = Wait::Now,
+    |it| it.wait = it.wait.min(Wait::Later),
+    |it| it.first = it.first.saturating_sub(1),
+    |it| it.closes_batch = false,
+    |it| (it.batched, it.wait) = (false, Wait::Now),
+    |it| (it.batched, it.wait) = (false, Wait::Later),
+    |it| it.synced = false,
+    |it| it.lead = it.lead.min(1),
     // A slice of a flat buffer may matter only for being misaligned.
     |it| {
-        for side in it.sides.iter_mut().filter(|side| side.usage.storage == Storage::Adjacent) {
-            (side.usage.storage, side.usage.lead) = (Storage::Fresh, 1);
+        if it.storage == Storage::Adjacent {
+            (it.storage, it.lead) = (Storage::Fresh, 1);
+        }
+    },
+];
+
+const NARROW: [fn(&mut Message); 6] = [
+    |it| it.elements = it.elements.max(1),
+    |it| *it = it.apart(Wait::Now),
+    // A message from a shared buffer may be long only so as to differ from the one before it.
+    |it| {
+        if it.ends[0].storage == Storage::Shared {
+            (it.elements, it.ends[0].lead) = (1, 16);
         }
     },
     // Where either end will do, the order gives a detail to the receiver.
     |it| {
-        let [send, recv] = it.sides;
-        it.sides = [recv, send];
-        for (side, old) in it.sides.iter_mut().zip([send, recv]) {
-            (side.usage.late, side.usage.busy) = (old.usage.late, old.usage.busy);
+        let [send, recv] = it.ends;
+        it.ends = [recv, send];
+        for (end, old) in it.ends.iter_mut().zip([send, recv]) {
+            (end.late, end.busy) = (old.late, old.busy);
         }
     },
     |it| *it = it.reversed(),
-    |it| (*it, it.batch) = (it.batched(true), Delivery::NEW_BATCH),
+    |it| *it = it.in_new_batch(),
 ];
 
-const OF_CALLS: [fn(&mut Call, &mut Wait); 9] = [
+const OF_CALLS: [fn(&mut Call, &mut Wait); 8] = [
     |it, _| *it = Call::plain(it.kind, it.group),
     |it, _| it.splits = Splits::Even,
     |it, _| it.splits = it.splits.min(Splits::Listed),
-    |it, _| it.dtype = Dtype::U8,
     |it, _| it.reduction = Call::plain(it.kind, it.group).reduction,
     |it, _| it.out_of_place = false,
     |it, _| it.root = 0,
@@ -66,13 +71,13 @@ const OF_CALLS: [fn(&mut Call, &mut Wait); 9] = [
     |_, wait| *wait = Wait::Later.min(*wait),
 ];
 
-pub(super) fn of_delivery(edit: impl Fn(&mut Delivery) + 'static) -> Edit {
-    Box::new(move |line| line.delivery_mut().into_iter().for_each(&edit))
+pub(super) fn of_message(edit: impl Fn(&mut Message) + 'static) -> Edit {
+    Box::new(move |line| line.message_mut().into_iter().for_each(&edit))
 }
 
 /// Every edit, the broadest first.
 pub(super) fn all() -> Vec<Edit> {
-    let mut edits = Vec::from_iter(BROAD.into_iter().chain(NARROW).map(of_delivery));
+    let mut edits = Vec::from_iter(BROAD.into_iter().chain(NARROW).map(of_message));
     for edit in OF_CALLS {
         edits.push(Box::new(move |line| {
             if let Op::Call(call, wait) = &mut line.op {
@@ -80,38 +85,22 @@ pub(super) fn all() -> Vec<Edit> {
             }
         }));
     }
-    for property in Property::all().filter(|it| it.is_removable()) {
-        let remove =
-            move |it: &mut Delivery| property.edit_ends(property.remove, it, property.ends);
-        edits.push(of_delivery(remove));
-        for &end in property.ends {
-            edits.push(of_delivery(move |it| property.edit_ends(property.remove, it, &[end])));
-        }
+    for ends in [&DIRECTIONS[..], &DIRECTIONS[..1], &DIRECTIONS[1..]] {
+        let removable = Property::all().filter(|it| it.is_removable());
+        edits.extend(removable.map(|property| of_message(move |it| property.remove_at(it, ends))));
+        edits.extend(
+            OF_ENDS
+                .map(|edit| of_message(move |it| ends.iter().for_each(|&end| edit(&mut it[end])))),
+        );
     }
-    for end in 0..2 {
-        for wait in [Wait::Now, Wait::Later] {
-            edits.push(of_delivery(move |it| {
-                (it.sides[end].batched, it.sides[end].wait) = (false, wait)
-            }));
-        }
-        edits.push(of_delivery(move |it| it.sides[end].wait = Wait::Now));
-        edits.push(of_delivery(move |it| it.sides[end].usage.synced = false));
-    }
-    for &dtype in Dtype::BASIC {
-        edits.push(Box::new(move |line| match &mut line.op {
-            Op::Delivery(Delivery { message, .. }) if dtype < message.dtype => {
-                message.retype(dtype)
+    // Narrower elements: as many as before, or the same bytes, or one element short of that.
+    let lengths: [fn(u64, u64) -> u64; 3] =
+        [|old, _| old, |old, ratio| old * ratio, |old, ratio| (old * ratio).saturating_sub(1)];
+    for (length, &new) in lengths.into_iter().flat_map(|it| repeat(it).zip(Dtype::BASIC)) {
+        edits.push(Box::new(move |line| {
+            if let Some((dtype, elements)) = line.data_mut().filter(|it| new < *it.0) {
+                (*elements, *dtype) = (length(*elements, dtype.size().div_ceil(new.size())), new);
             }
-            Op::Call(call, _) if dtype < call.dtype => call.retype(dtype),
-            _ => {}
-        }));
-        // The same number of narrower elements.
-        edits.push(Box::new(move |line| match &mut line.op {
-            Op::Delivery(Delivery { message, .. }) if dtype < message.dtype => {
-                message.dtype = dtype
-            }
-            Op::Call(call, _) if dtype < call.dtype => call.dtype = dtype,
-            _ => {}
         }));
     }
     edits
@@ -135,10 +124,10 @@ impl Number {
     pub fn of(self, line: &Line) -> u64 {
         match (self, &line.op) {
             (Self::Count, _) => line.count,
-            (Self::Elements, Op::Call(call, _)) => call.elements.into(),
-            (Self::Elements, Op::Delivery(it)) => it.message.elements,
-            (Self::Tag, Op::Delivery(it)) => it.message.tag.into(),
-            (Self::Lead(end), Op::Delivery(it)) => it.sides[end].usage.lead.into(),
+            (Self::Elements, Op::Call(call, _)) => call.elements,
+            (Self::Elements, Op::Message(it)) => it.elements,
+            (Self::Tag, Op::Message(it)) => it.tag.into(),
+            (Self::Lead(end), Op::Message(it)) => it.ends[end].lead.into(),
             _ => 0,
         }
     }
@@ -147,10 +136,10 @@ impl Number {
     pub fn lower(self, line: &mut Line, value: u64) {
         match (self, &mut line.op) {
             (Self::Count, _) => line.count = value,
-            (Self::Elements, Op::Call(call, _)) => call.elements = value as u32,
-            (Self::Elements, Op::Delivery(it)) => it.message.elements = value,
-            (Self::Tag, Op::Delivery(it)) => it.message.tag = value as u32,
-            (Self::Lead(end), Op::Delivery(it)) => it.sides[end].usage.lead = value as u8,
+            (Self::Elements, Op::Call(call, _)) => call.elements = value,
+            (Self::Elements, Op::Message(it)) => it.elements = value,
+            (Self::Tag, Op::Message(it)) => it.tag = value as u32,
+            (Self::Lead(end), Op::Message(it)) => it.ends[end].lead = value as u8,
             _ => {}
         }
     }

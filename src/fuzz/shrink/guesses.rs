@@ -1,4 +1,4 @@
-//! Small scripts that may fail as a large one did. They are tried before any descent.
+//! Small scenarios that may fail as a large one did. They are tried before any descent.
 //!
 //! A run that passes takes a millisecond, and one that hangs takes seconds and a launch. Cutting a
 //! case down step by step fails at every step, while guesses pass until one is nearly minimal.
@@ -13,9 +13,7 @@ use super::order::Complexity;
 use super::timing::timing_choices;
 use crate::fuzz::compare::Failure;
 use crate::fuzz::property::{Described, Properties, Role, describe};
-use crate::fuzz::scenario::{
-    Call, DIRECTIONS, Delivery, Line, Message, Op, Scenario, Script, Side, Storage, Wait,
-};
+use crate::fuzz::scenario::{Call, DIRECTIONS, End, Line, Message, Op, Scenario, Storage, Wait};
 
 /// The most ops in a small guess.
 pub(super) const SMALL_OPS: u64 = 3;
@@ -27,73 +25,64 @@ const LIKELIEST_SUSPECTS: usize = 4;
 #[derive(Clone)]
 pub(crate) struct Suspect {
     pub world: World,
-    pub delivery: Delivery,
+    pub message: Message,
     /// For its counts, and for whether it is last in its batch.
     pub facts: Facts,
 }
 
 impl Suspect {
     /// It keeps the properties that it had only through other ops, as far as one message can.
-    pub fn of(scenario: &Scenario, described: &Described) -> Self {
-        let mut delivery = Delivery {
-            message: *scenario.message(described.message),
-            sides: <[Side; 2]>::default(),
-            batch: None,
-        };
-        let message = delivery.message;
-        for end in scenario.ends().filter(|end| end.message == described.message) {
-            let properties = described.ends[end.direction as usize];
-            delivery.sides[end.direction as usize].usage.synced = true;
-            for property in properties.iter() {
-                property.edit_ends(property.force, &mut delivery, &[end.direction]);
-            }
-            let Side { batched, usage, .. } = &mut delivery.sides[end.direction as usize];
-            *batched = end.batched;
-            usage.lead = if end.usage.lead > 0 { end.usage.lead } else { usage.lead };
-            if end.usage.storage != Storage::Fresh {
-                usage.storage = end.usage.storage;
+    pub fn of(world: &World, described: &Described) -> Self {
+        let Described { message: own, facts, .. } = *described;
+        let mut forced = own;
+        for end in DIRECTIONS {
+            forced[end] = End { batched: own[end].batched, synced: true, ..End::default() };
+            described.ends[end as usize].iter().for_each(|it| it.force_at(&mut forced, &[end]));
+            forced[end].lead = forced[end].lead.max(own[end].lead);
+            if own[end].storage != Storage::Fresh {
+                forced[end].storage = own[end].storage;
             }
         }
-        let (world, facts) = (scenario.world.clone(), described.facts);
-        Self { world, delivery: Delivery { message, ..delivery }, facts }
+        let message = Message { ends: forced.ends, batch: None, ..own };
+        Self { world: world.clone(), message, facts }
     }
 
     /// The same between the two ranks of a world with no groups.
     fn between_first_ranks(&self) -> Self {
         let mut moved = Self { world: pair_of_ranks(), ..self.clone() };
-        let message = &mut moved.delivery.message;
+        let message = &mut moved.message;
         (message.source, message.destination, message.group) = (0, 1, GroupId::WORLD);
         moved
     }
 
-    /// `delivery` alone, in flight with copies of itself, and in a batch with a reply.
-    pub fn small_scripts(&self, delivery: Delivery) -> Vec<Script> {
-        let script = |lines: &[Line]| Script::new(self.world.clone(), lines.iter().copied());
-        let mut scripts = vec![script(&[delivery.times(1)])];
-        let together = match delivery.is_batched() {
-            true => Delivery { batch: Delivery::NEW_BATCH, ..delivery },
-            false => delivery.apart(Wait::Later),
+    /// `message` alone, in flight with copies of itself, and in a batch with a reply.
+    pub fn small_scenarios(&self, message: Message) -> Vec<Scenario> {
+        let scenario = |lines: &[Line]| Scenario::new(self.world.clone(), lines.iter().copied());
+        let mut scenarios = vec![scenario(&[message.times(1)])];
+        let together = match message.ends.iter().any(|end| end.batched) {
+            true => Message { batch: Message::NEW_BATCH, ..message },
+            false => message.apart(Wait::Later),
         };
         let counts = 2..=u64::from(self.facts.in_flight).min(SMALL_OPS);
-        scripts.extend(counts.map(|count| script(&[together.times(count)])));
-        scripts.extend((self.facts.nth > 1).then(|| script(&[delivery.times(2)])));
-        if self.facts.batch_ops > 1 && !delivery.message.is_self() {
+        scenarios.extend(counts.map(|count| scenario(&[together.times(count)])));
+        scenarios.extend((self.facts.nth > 1).then(|| scenario(&[message.times(2)])));
+        if self.facts.batch_ops > 1 && !message.is_self() {
             // Both ranks list one message first, or both their receive, or both their send.
             for first in [None, Some(Direction::Recv), Some(Direction::Send)] {
                 let mut reply = together.reversed().without_timing();
-                first.into_iter().for_each(|end| reply.sides[end as usize].first = 1);
-                scripts.push(script(&[together.times(1), reply.times(1)]));
+                first.into_iter().for_each(|end| reply[end].first = 1);
+                scenarios.push(scenario(&[together.times(1), reply.times(1)]));
             }
         }
-        scripts
+        scenarios
     }
 
     /// The suspect among as many copies of `other` as give it its counts. They go before it on its
     /// channel where they can, since they then add to all the counts at once.
-    pub fn among(&self, other: Delivery) -> Script {
+    pub fn among(&self, other: Message) -> Scenario {
         let Facts { nth, chunks, batch_ops, in_flight, .. } = self.facts;
-        let (own, other) = (self.delivery, other.without_timing());
-        let ops_each = 1 + u64::from(own.message.is_self());
+        let (own, other) = (self.message, other.without_timing());
+        let ops_each = 1 + u64::from(own.is_self());
         let (chunks, batch_ops) = (u64::from(chunks).max(1), u64::from(batch_ops));
         let replies = batch_ops.saturating_sub(chunks * ops_each);
         let is_followed = self.facts.has(Flag::NotLast);
@@ -105,13 +94,13 @@ impl Suspect {
         let flying_before = flying.min(nth - 1 - before);
 
         let mut reply = other.reversed();
-        if own.message.is_self() {
-            let mut peers = self.world.members(own.message.group);
-            let peer = peers.find(|&rank| rank != own.message.source);
-            reply.message.source = peer.unwrap_or(own.message.source);
+        if own.is_self() {
+            let mut peers = self.world.members(own.group);
+            let peer = peers.find(|&rank| rank != own.source);
+            reply.source = peer.unwrap_or(own.source);
         }
         let wait = if flying > flying_before { Wait::Later } else { Wait::Now };
-        let batched = |it: Delivery| Delivery { batch: Delivery::NEW_BATCH, ..it.apart(wait) };
+        let batched = |it: Message| Message { batch: Message::NEW_BATCH, ..it.apart(wait) };
         let lines = [
             other.apart(Wait::Now).times(nth - 1 - before - flying_before),
             other.apart(Wait::Later).times(flying_before),
@@ -122,15 +111,12 @@ impl Suspect {
             batched(reply).times(last_replies),
             other.apart(Wait::Later).times(flying - flying_before),
         ];
-        Script::new(self.world.clone(), lines)
+        Scenario::new(self.world.clone(), lines)
     }
 
     /// One element on the suspect's channel, in a buffer that the suspect could share.
-    pub fn neighbour(&self) -> Delivery {
-        let Message { dtype, tag, .. } = self.delivery.message;
-        let mut plain = self.delivery.plain();
-        plain.message = Message { dtype, tag, ..plain.message };
-        plain
+    pub fn neighbour(&self) -> Message {
+        Message { dtype: self.message.dtype, tag: self.message.tag, ..self.message.plain() }
     }
 }
 
@@ -140,9 +126,9 @@ fn pair_of_ranks() -> World {
 
 pub(super) struct Guesses {
     /// Of a few messages, or of one call.
-    pub small: Vec<Script>,
+    pub small: Vec<Scenario>,
     /// With all the counts of a suspect.
-    pub counted: Vec<Script>,
+    pub counted: Vec<Scenario>,
 }
 
 impl Guesses {
@@ -151,9 +137,9 @@ impl Guesses {
         let (mut small, mut counted) = (Vec::new(), Vec::new());
         for (place, suspect) in suspects(scenario, facts, failure).into_iter().enumerate() {
             for suspect in [suspect.between_first_ranks(), suspect] {
-                let own = suspect.delivery;
+                let own = suspect.message;
                 let mut forms = vec![own.plain().without_timing(), own.without_timing(), own];
-                let alone = |it: Delivery| Script::new(suspect.world.clone(), [it.times(1)]);
+                let alone = |it: Message| Scenario::new(suspect.world.clone(), [it.times(1)]);
                 if place >= LIKELIEST_SUSPECTS {
                     small.extend(forms.into_iter().map(alone));
                     continue;
@@ -166,7 +152,7 @@ impl Guesses {
                         small.extend(with_timing(forms[0], has_queue).map(alone));
                     }
                 }
-                small.extend(forms.into_iter().flat_map(|form| suspect.small_scripts(form)));
+                small.extend(forms.into_iter().flat_map(|form| suspect.small_scenarios(form)));
                 let mut own_launch = suspect.clone();
                 own_launch.facts.nth = suspect.facts.nth.min(suspect.facts.in_flight.into());
                 let others = [suspect.neighbour(), suspect.neighbour().batched(false), own];
@@ -177,9 +163,7 @@ impl Guesses {
         for call in scenario.distinct_calls().into_iter().take(MOST_SUSPECTS) {
             let moved = Call { group: GroupId::WORLD, ..call };
             for (world, call) in [(pair_of_ranks(), moved), (scenario.world.clone(), call)] {
-                let alone = |it| {
-                    Script::new(world.clone(), [Line { op: Op::Call(it, Wait::Now), count: 1 }])
-                };
+                let alone = |it| Scenario::new(world.clone(), [Op::Call(it, Wait::Now).once()]);
                 small.extend([Call::plain(call.kind, call.group), call].map(alone));
             }
         }
@@ -200,20 +184,26 @@ fn suspects(scenario: &Scenario, facts: &[Facts], failure: &Failure) -> Vec<Susp
     let latest = messages.iter().max_by_key(|it| it.facts.nth).copied();
     let widest = messages.iter().max_by_key(|it| (it.facts.in_flight, it.facts.chunks)).copied();
     let mut seen = FxHashSet::default();
-    messages.retain(|it| seen.insert((*scenario.message(it.message), it.ends)));
+    messages.retain(|it| {
+        seen.insert((Message { ends: Default::default(), batch: None, ..it.message }, it.ends))
+    });
     let early = messages.len().min(LIKELIEST_SUSPECTS - 2);
     messages.splice(early..early, latest.into_iter().chain(widest));
-    messages.iter().take(MOST_SUSPECTS).map(|message| Suspect::of(scenario, message)).collect()
+    messages
+        .iter()
+        .take(MOST_SUSPECTS)
+        .map(|message| Suspect::of(&scenario.world, message))
+        .collect()
 }
 
-/// `delivery` under each shift of timing. Behind a sleep, its buffers are used at the earliest moment.
-fn with_timing(delivery: Delivery, has_queue: bool) -> impl Iterator<Item = Delivery> {
+/// `message` under each shift of timing. Behind a sleep, its buffers are used at the earliest moment.
+fn with_timing(message: Message, has_queue: bool) -> impl Iterator<Item = Message> {
     timing_choices(has_queue).into_iter().map(move |(property, end)| {
-        let mut form = delivery;
-        property.edit_ends(property.force, &mut form, &[end]);
-        if form.sides.iter().any(|side| side.usage.late) {
+        let mut form = message;
+        property.force_at(&mut form, &[end]);
+        if form.ends.iter().any(|end| end.late) {
             for early_use in Properties::with_role(Role::EarlyUse).iter() {
-                early_use.edit_ends(early_use.force, &mut form, &DIRECTIONS);
+                early_use.force_at(&mut form, &DIRECTIONS);
             }
         }
         form
@@ -221,11 +211,11 @@ fn with_timing(delivery: Delivery, has_queue: bool) -> impl Iterator<Item = Deli
 }
 
 /// The simplest first, but world by world, since each other world takes a launch.
-fn in_order(mut scripts: Vec<Script>) -> Vec<Script> {
-    scripts.sort_by_cached_key(|script| {
-        let is_slow = script.deliveries().any(Delivery::has_timing);
-        (script.world != pair_of_ranks(), script.ops(), is_slow, Complexity::of(script))
+fn in_order(mut scenarios: Vec<Scenario>) -> Vec<Scenario> {
+    scenarios.sort_by_cached_key(|scenario| {
+        let is_slow = scenario.messages().any(Message::has_timing);
+        (scenario.world != pair_of_ranks(), scenario.ops(), is_slow, Complexity::of(scenario))
     });
-    scripts.dedup();
-    scripts
+    scenarios.dedup();
+    scenarios
 }

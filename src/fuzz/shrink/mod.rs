@@ -27,10 +27,10 @@ pub(crate) use reproduce::FirstFailure;
 
 use crate::fuzz::bounds::Bounds;
 use crate::fuzz::candidate::Case;
-use crate::fuzz::compare::Failure;
+use crate::fuzz::compare::{Failure, Symptom};
 use crate::fuzz::oracle::Oracle;
 use crate::fuzz::runner::{Error, Runner, Tally};
-use crate::fuzz::scenario::{Scenario, Script};
+use crate::fuzz::scenario::Scenario;
 use crate::fuzz::soundness::{Soundness, require_ok};
 use confirm::{Confirmation, confirm};
 use shrinker::Shrinker;
@@ -52,6 +52,8 @@ pub struct Limits {
     /// How long to try to see the failure again, on the backend's clock. One sighting doubles it,
     /// and a second lifts it.
     pub(crate) effort: Option<Duration>,
+    /// Nothing smaller is tried once the runner's runs have cost this much.
+    pub(crate) run_time: Option<Duration>,
     pub(crate) bounds: Bounds,
 }
 
@@ -63,6 +65,7 @@ impl Default for Limits {
             max_ranks: 4,
             max_memory: u64::MAX,
             effort: None,
+            run_time: None,
             bounds: Bounds::new(Bounds::USUAL_BUDGET, u64::MAX),
         }
     }
@@ -144,7 +147,7 @@ pub(crate) fn minimize(oracle: &mut Oracle, first: &FirstFailure) -> (Shrunk, Ca
             it.is_confirmed()
                 && (it.shrunk.is_minimal || !misled.is_confirmed() || misled.repeated.is_some())
         };
-        let confirmed = misled.case.candidate.script.clone().filter(|_| misled.is_confirmed());
+        let confirmed = misled.case.candidate.scenario.clone().filter(|_| misled.is_confirmed());
         match attempt(oracle, first, misled.repeated.clone().or(confirmed)).filter(is_better) {
             Some(second) => best = Some(second),
             None => {
@@ -183,8 +186,8 @@ struct Attempt {
     case: Case,
     /// Whether the case fails otherwise on fresh ranks than on used ones.
     may_be_misled: bool,
-    /// If it fails only after it has been run a few times: all those runs in one script.
-    repeated: Option<Script>,
+    /// If it fails only after it has been run a few times: all those runs in one scenario.
+    repeated: Option<Scenario>,
 }
 
 impl Attempt {
@@ -194,7 +197,7 @@ impl Attempt {
 }
 
 /// It starts from `hint` if that fails.
-fn attempt(oracle: &mut Oracle, first: &FirstFailure, hint: Option<Script>) -> Option<Attempt> {
+fn attempt(oracle: &mut Oracle, first: &FirstFailure, hint: Option<Scenario>) -> Option<Attempt> {
     let is_first_attempt = !oracle.needs_fresh_ranks;
     let hints: Vec<_> = hint.into_iter().flat_map(|it| [it.clone(), it.reusing_memory()]).collect();
     let hinted = oracle.first_failing(&hints);
@@ -211,16 +214,26 @@ fn attempt(oracle: &mut Oracle, first: &FirstFailure, hint: Option<Script>) -> O
     let needs_history = case.candidate.facts.len() > first.case.candidate.facts.len();
     let mut shrunk = Shrunk::new(oracle, if needs_history { &start } else { &first.case }, &case);
 
-    let (deadline, effort) = (oracle.limits.deadline, oracle.limits.effort.take());
-    oracle.limits.deadline = deadline.and_then(|end| end.checked_add(CONFIRMING_TIME));
-    let Confirmation { tally, earlier_runs } = confirm(oracle, &case);
-    (oracle.limits.deadline, oracle.limits.effort) = (deadline, effort);
+    let limits = oracle.limits.clone();
+    let deadline = limits.deadline.and_then(|end| end.checked_add(CONFIRMING_TIME));
+    oracle.limits = Limits { deadline, effort: None, run_time: None, ..limits.clone() };
+    let Confirmation { mut tally, earlier_runs, has_failed_first } = confirm(oracle, &case);
+    // A lone message can be mistaken only for one of an earlier run, so the case needs that too.
+    let is_lone = |it: &&Scenario| it.ops() == 1 && it.messages().any(|it| !it.ends[0].overwrite);
+    if let Some(lone) = case.candidate.scenario.as_ref().filter(is_lone)
+        && first.case.failure.symptom == Symptom::WrongMessage
+        && !(has_failed_first || earlier_runs.is_some())
+        && let Some(twice) = oracle.first_failing(&[lone.edited(|it| it.lines[0].count = 2)])
+    {
+        (tally, shrunk.minimal) = (confirm(oracle, &twice).tally, twice.candidate.schedule.clone());
+        case = twice;
+    }
+    oracle.limits = limits;
     case.failure = tally.first_failure.clone().unwrap_or(case.failure);
     let may_be_misled = tally.failures == 0 || earlier_runs.is_some() || needs_young_ranks;
     (shrunk.failure, shrunk.confirmation) = (case.failure.clone(), tally);
-    let repeated = earlier_runs.zip(case.candidate.script.as_ref());
-    let repeated =
-        repeated.map(|(runs, script)| Script::joined(vec![script.clone(); runs as usize + 1]));
+    let repeated = earlier_runs.zip(case.candidate.scenario.as_ref());
+    let repeated = repeated.map(|(runs, scenario)| scenario.repeated(runs + 1));
     Some(Attempt { shrunk, case, may_be_misled, repeated })
 }
 
@@ -228,9 +241,9 @@ fn attempt(oracle: &mut Oracle, first: &FirstFailure, hint: Option<Script>) -> O
 pub(crate) fn simpler_scenarios(scenario: &Scenario, profile: &Profile) -> Vec<Scenario> {
     const MOST: usize = 256;
     let mut simpler = Vec::new();
-    descent::descend(scenario.fold(false), &mut |script| {
+    descent::descend(scenario.clone(), &mut |scenario| {
         simpler
-            .extend(Some(script.unroll()).filter(|it| it.soundness(profile) == Soundness::Sound));
+            .extend(Some(scenario.clone()).filter(|it| it.soundness(profile) == Soundness::Sound));
         (simpler.len() < MOST).then_some(false)
     });
     simpler

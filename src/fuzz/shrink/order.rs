@@ -1,9 +1,9 @@
-//! The total order on scripts, which gives one defect one minimum.
+//! The total order on scenarios, which gives one defect one minimum.
 
 use p2pfuzz_schedule::{Dtype, Rank};
 use rustc_hash::FxHashSet;
 
-use crate::fuzz::scenario::{Delivery, Line, Op, PostedOn, Script, Storage};
+use crate::fuzz::scenario::{Line, Message, Op, PostedOn, Scenario, Storage};
 
 /// Compared field by field. Each number counts every copy of a line.
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,14 +33,14 @@ pub(crate) struct Complexity {
 }
 
 impl Complexity {
-    pub fn of(script: &Script) -> Self {
-        let Script { world, lines, .. } = script;
-        let channels = script.deliveries().map(|it| it.plain().message);
+    pub fn of(scenario: &Scenario) -> Self {
+        let Scenario { world, lines, .. } = scenario;
+        let channels = scenario.messages().map(Message::route);
         let mut sum = Self {
             ranks: world.ranks,
             groups: world.groups.len(),
             channels: channels.collect::<FxHashSet<_>>().len(),
-            allocate_late: script.allocate_late,
+            allocate_late: scenario.allocate_late,
             group_members: world.groups.iter().map(Vec::len).sum(),
             line_count: lines.len(),
             lines: lines.clone(),
@@ -56,15 +56,15 @@ impl Complexity {
                     sum.calls += count * u64::from(world.size(call.group));
                     sum.late_waits += count * wait as u64;
                 }
-                Op::Delivery(delivery @ Delivery { message, sides, .. }) => {
+                Op::Message(message) => {
                     sum.has_self |= message.is_self();
                     sum.has_empty |= message.elements == 0;
                     sum.messages += count;
                     sum.empty_messages += count * u64::from(message.elements == 0);
-                    sum.details += count * details(&delivery);
-                    for side in sides {
-                        sum.batched_ends += count * u64::from(side.batched);
-                        sum.late_waits += count * side.wait as u64;
+                    sum.details += count * details(&message);
+                    for end in message.ends {
+                        sum.batched_ends += count * u64::from(end.batched);
+                        sum.late_waits += count * end.wait as u64;
                     }
                 }
             }
@@ -74,17 +74,22 @@ impl Complexity {
 }
 
 /// Sleeps and busy work aren't counted, since they are kept or dropped by the failure's rate.
-fn details(Delivery { message, sides, .. }: &Delivery) -> u64 {
+fn details(message: &Message) -> u64 {
     let of_message =
         [message.dtype != Dtype::U8, message.tag != 0, message.transposed, message.longer_receive];
-    let of_sides = sides.iter().map(|side| side.usage).flat_map(|it| {
+    let of_ends = message.ends.iter().flat_map(|it| {
         let is_waited_once = it.handle == Default::default();
         let is_fresh = it.storage == Storage::Fresh;
-        let of_streams =
-            [it.posted_on > PostedOn::Default, it.posted_on > PostedOn::Side, it.waited_aside];
+        let others = [
+            it.posted_on > PostedOn::Default,
+            it.posted_on > PostedOn::Side,
+            it.waited_aside,
+            it.has_tail,
+            it.closes_batch,
+        ];
         [!is_fresh, !is_waited_once, it.lead != 0, it.specials, it.read, it.overwrite, it.synced]
             .into_iter()
-            .chain(of_streams)
+            .chain(others)
     });
-    of_message.into_iter().chain(of_sides).map(u64::from).sum()
+    of_message.into_iter().chain(of_ends).map(u64::from).sum()
 }

@@ -9,7 +9,7 @@ use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::compare::Symptom;
 use crate::fuzz::oracle::{Answer, MOST_RUNS, Oracle, SAMPLE_TIME};
 use crate::fuzz::runner::{Error, Runner};
-use crate::fuzz::scenario::{Delivery, Line, Scenario, Script};
+use crate::fuzz::scenario::{Line, Scenario};
 use crate::fuzz::steer::Avoided;
 
 /// A schedule that has failed once is repeated this many times as long as any other.
@@ -22,7 +22,7 @@ pub(crate) struct FirstFailure {
     /// The facts of its messages in that launch, where earlier schedules count toward `nth`.
     pub facts: Vec<Facts>,
     /// What its launch had run before it.
-    pub history: Vec<Scenario>,
+    pub history: Scenario,
     /// The variables that the campaign had set.
     pub settings: Switch,
     /// The deadline that its run had.
@@ -33,7 +33,7 @@ impl FirstFailure {
     /// The failure of a schedule that was the first of its launch.
     pub fn alone(case: Case) -> Self {
         let (facts, settings) = (case.candidate.facts.clone(), Switch::default());
-        Self { case, facts, history: Vec::new(), settings, patience: Patience::Long }
+        Self { case, facts, history: Scenario::default(), settings, patience: Patience::Long }
     }
 
     /// Whether a message that may be at fault is one of the `avoided`.
@@ -73,7 +73,7 @@ impl FirstFailure {
             let candidate = Candidate::of_schedule(schedule.clone(), runner.profile())?;
             return Ok(Some(Self {
                 facts: survey.messages(&runner.plan, &runner.matching).to_vec(),
-                history: vec![Scenario::lift(&candidate.plan, runner.profile()); run as usize],
+                history: Scenario::lift(&candidate.plan, runner.profile()).repeated(run),
                 ..Self::alone(Case { candidate, failure })
             }));
         }
@@ -88,7 +88,7 @@ impl FirstFailure {
             Guesses::new(&scenario, &self.facts, failure, oracle.runner.capabilities().queued);
         // A known defect may have been found since, whose workaround the schedule then needs.
         let unchanged = oracle.admit_schedule(&candidate.schedule).map(|_| candidate.clone());
-        let own = unchanged.or_else(|| oracle.admit(scenario.fold(false)));
+        let own = unchanged.or_else(|| oracle.admit(scenario.clone()));
 
         let was_fresh = oracle.needs_fresh_ranks;
         if !was_fresh
@@ -98,12 +98,12 @@ impl FirstFailure {
             return Some(case);
         }
         let after_history = self.after_history(&scenario, oracle.limits.max_memory);
-        let on_fresh_ranks = |oracle: &mut Oracle, rate, scripts: &[Script]| {
+        let on_fresh_ranks = |oracle: &mut Oracle, rate, scenarios: &[Scenario]| {
             (oracle.needs_fresh_ranks, oracle.rate) = (true, rate);
             let alone = own.clone().and_then(|own| oracle.case_of(own));
             // That may have been a race's luck, and a launch for every run is dear.
             oracle.needs_fresh_ranks = was_fresh || alone.is_none();
-            alone.or_else(|| oracle.first_failing(scripts))
+            alone.or_else(|| oracle.first_failing(scenarios))
         };
         let on_used_ranks = |oracle: &mut Oracle| {
             oracle.needs_fresh_ranks = was_fresh;
@@ -120,33 +120,28 @@ impl FirstFailure {
             })
     }
 
-    /// Scripts that run some history and then `last`, each behind a `sync`: the latest schedules, the
-    /// messages of the rank that failed, and all. Some are also given in reused memory.
-    fn after_history(&self, last: &Scenario, max_memory: u64) -> Vec<Script> {
-        const LATEST: usize = 4;
-        if self.history.is_empty() {
+    /// Scenarios that run some history and then `last`: the latest lines, the messages of the rank
+    /// that failed, and all. Some are also given in reused memory.
+    fn after_history(&self, last: &Scenario, max_memory: u64) -> Vec<Scenario> {
+        const LATEST_LINES: usize = 32;
+        let (rank, lines) = (self.case.failure.rank, &self.history.lines);
+        if lines.is_empty() {
             return Vec::new();
         }
-        let synced = |scenario: &Scenario| {
-            let sync = |it: &mut Delivery| it.edit_sides(|side| side.usage.synced = true);
-            scenario.fold(false).edited(|script| script.edit_deliveries(0..1, sync))
-        };
-        let history: Vec<_> = self.history.iter().map(synced).collect();
-        let latest = Script::joined(history[history.len().saturating_sub(LATEST)..].to_vec());
-        let (whole, rank) = (Script::joined(history), self.case.failure.rank);
-        let is_elsewhere =
-            |it: &Delivery| it.message.source != rank && it.message.destination != rank;
+        let whole = Scenario { lines: lines.clone(), ..last.clone() };
+        let latest =
+            whole.edited(|it| drop(it.lines.drain(..lines.len().saturating_sub(LATEST_LINES))));
         let own =
-            whole.edited(|it| it.lines.retain(|line| !line.delivery().is_some_and(is_elsewhere)));
+            whole.edited(|it| it.remove_messages(|it| it.source != rank && it.destination != rank));
         let room = max_memory.saturating_sub(last.memory());
         let [latest, own, whole] = [latest, own, whole].map(|mut earlier| {
             // One schedule holds the memory of all, so the largest messages may have to be cut.
             let mut largest = earlier.lines.iter().map(Line::bytes).max().unwrap_or(0);
-            while largest > 1 && earlier.unroll().memory() > room {
+            while largest > 1 && earlier.memory() > room {
                 largest /= 2;
                 earlier.lines.iter_mut().for_each(|line| line.resize(line.bytes().min(largest)));
             }
-            Script::joined(vec![earlier, synced(last)])
+            earlier.edited(|it| it.append(last))
         });
         vec![latest.clone(), latest.reusing_memory(), own, whole.clone(), whole.reusing_memory()]
     }

@@ -1,6 +1,7 @@
 //! Runs the descent on a backend, whose failure may not come on every run.
 
 use p2pfuzz_schedule::Switch;
+use rand::{Rng, SeedableRng};
 
 use super::descent::descend;
 use super::guesses::{Guesses, SMALL_OPS};
@@ -8,11 +9,13 @@ use super::order::Complexity;
 use super::timing::tune;
 use crate::check::reduce::reduce;
 use crate::fuzz::candidate::{Candidate, Case};
-use crate::fuzz::oracle::{Answer, Oracle};
-use crate::fuzz::scenario::Script;
+use crate::fuzz::generate::{Random, Space};
+use crate::fuzz::oracle::{Answer, Oracle, QUESTION_TIME};
+use crate::fuzz::scenario::{Message, Scenario};
 
 /// How often the descent starts over because the failure has turned out rarer.
 const MOST_ROUNDS: u32 = 6;
+const MOST_VARIATIONS: u32 = 256;
 
 pub(super) struct Shrinker<'o, 'a, 'b> {
     oracle: &'o mut Oracle<'a, 'b>,
@@ -39,7 +42,7 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
             other_kind: None,
         };
         // A race is tuned first, since each question costs less once it fails often.
-        let is_small = it.best.candidate.script.as_ref().is_some_and(|it| it.ops() <= SMALL_OPS);
+        let is_small = it.best.candidate.scenario.as_ref().is_some_and(|it| it.ops() <= SMALL_OPS);
         if is_small && it.is_cheap() {
             it.measure();
         }
@@ -48,7 +51,7 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
         if it.drop_settings() {
             it.shrink();
         }
-        while it.change_kind() {
+        while it.change_kind() || it.trade_op_for_details() {
             it.shrink();
         }
         it
@@ -129,14 +132,14 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
 
     /// Goes on until nothing simpler fails within the oracle's present number of repeats.
     fn descend(&mut self) {
-        if self.best.candidate.script.is_none() && !self.guess() && !self.fold() {
+        if self.best.candidate.scenario.is_none() && !self.guess() && !self.lift() {
             self.cut_statements();
-            self.fold();
+            self.lift();
         }
         self.guess();
-        let Some(start) = self.best.candidate.script.clone() else { return };
-        descend(start, &mut |script| {
-            let fails = self.oracle.admit(script.clone()).is_some_and(|it| self.keep(it));
+        let Some(start) = self.best.candidate.scenario.clone() else { return };
+        descend(start, &mut |scenario| {
+            let fails = self.oracle.admit(scenario.clone()).is_some_and(|it| self.keep(it));
             (fails || !self.oracle.is_halted()).then_some(fails)
         });
     }
@@ -159,9 +162,9 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
         false
     }
 
-    /// Whether one of `scripts` fails, and so has become the best.
-    fn jump(&mut self, scripts: &[Script]) -> bool {
-        self.oracle.first_failing(scripts).map(|case| self.best = case).is_some()
+    /// Whether one of `scenarios` fails, and so has become the best.
+    fn jump(&mut self, scenarios: &[Scenario]) -> bool {
+        self.oracle.first_failing(scenarios).map(|case| self.best = case).is_some()
     }
 
     /// Jumps to a guess that is simpler.
@@ -175,23 +178,51 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
             small.truncate(8);
         }
         // Slow guesses have had their turn, though with too few runs if the failure is a race.
-        if candidate.script.is_some() && !self.oracle.has_varied {
-            small.retain(|it| !it.deliveries().any(|it| it.has_timing()));
+        if candidate.scenario.is_some() && !self.oracle.has_varied {
+            small.retain(|it| !it.messages().any(Message::has_timing));
         }
         small.extend(counted);
-        let own = candidate.script.clone().unwrap_or_else(|| scenario.fold(false));
-        let limit = Complexity::of(&own);
-        small.retain(|script| Complexity::of(script) < limit);
+        let limit = Complexity::of(candidate.scenario.as_ref().unwrap_or(&scenario));
+        small.retain(|guess| Complexity::of(guess) < limit);
         self.jump(&small)
     }
 
-    /// Jumps to the script nearest to the best case.
-    fn fold(&mut self) -> bool {
-        let scenario = self.best.candidate.to_scenario(self.oracle.profile());
-        self.jump(&[false, true].map(|keeps_crossings| scenario.fold(keeps_crossings)))
+    /// Jumps to the scenario nearest to the best case.
+    fn lift(&mut self) -> bool {
+        self.jump(&[self.best.candidate.to_scenario(self.oracle.profile())])
     }
 
-    /// For a failure that depends on something that a script can't say.
+    /// An op may be there only for what a detail of the others can do as well, such as a sleep or a
+    /// shared buffer. No pass adds details, so random ones are tried with an op fewer.
+    fn trade_op_for_details(&mut self) -> bool {
+        let Some(best) = self.best.candidate.scenario.clone().filter(|it| it.ops() > 1) else {
+            return false;
+        };
+        let Ok(mut space) = Space::of(self.oracle.runner.capabilities()) else { return false };
+        space.max_memory = self.oracle.limits.max_memory;
+        let mut random = Random::seed_from_u64(self.best.candidate.key);
+        // They seldom fail, so they get only a share of the time.
+        let end = self.oracle.elapsed() * 5 / 4 + QUESTION_TIME;
+        for _ in 0..MOST_VARIATIONS {
+            if self.oracle.elapsed() > end {
+                break;
+            }
+            let varied = best.edited(|it| {
+                it.lines[random.random_range(0..best.lines.len())].count -= 1;
+                space.vary(it, &mut random);
+            });
+            if Complexity::of(&varied) < Complexity::of(&best)
+                && let Some(candidate) = self.oracle.admit(varied)
+                && let Answer::Fails(failure) = self.oracle.glance(&candidate)
+            {
+                self.best = Case { candidate, failure };
+                return true;
+            }
+        }
+        false
+    }
+
+    /// For a failure that depends on something that a scenario can't say.
     fn cut_statements(&mut self) {
         let schedule = self.best.candidate.schedule.clone();
         let mut keep = |schedule: &_| {

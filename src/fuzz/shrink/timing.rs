@@ -6,9 +6,8 @@ use p2pfuzz_sim::fault::Flag;
 
 use crate::fuzz::candidate::Case;
 use crate::fuzz::oracle::Oracle;
-use crate::fuzz::property::{Properties, Property, Role};
+use crate::fuzz::property::{Described, Properties, Property, Role};
 use crate::fuzz::runner::Tally;
-use crate::fuzz::scenario::{Delivery, Script};
 
 /// Measured rates are rough, so one has to be this many times another to count as higher.
 const MARGIN: f64 = 1.5;
@@ -22,17 +21,15 @@ pub(super) fn tune(oracle: &mut Oracle, best: &mut Case, tally: &mut Tally) {
     let removals = timing_choices(true).into_iter().rev().map(|choice| (choice, false));
     let mut added = Vec::new();
     for ((property, end), adds) in additions.chain(removals) {
-        let Some(script) = best.candidate.script.as_ref() else { return };
-        let change = if adds { property.force } else { property.remove };
-        let change = |delivery: &mut Delivery| property.edit_ends(change, delivery, &[end]);
-        let changed = script.edited(|script: &mut Script| match best.subject().filter(|_| adds) {
-            Some(subject) => {
-                let place = script.place_of(subject.message);
-                script.edit_deliveries(place..place + 1, change);
+        let Some(scenario) = best.candidate.scenario.as_ref() else { return };
+        let changed = scenario.edited(|scenario| match best.subject().filter(|_| adds) {
+            Some(Described { place, .. }) => {
+                scenario.edit_messages(place..place + 1, |it| property.force_at(it, &[end]));
             }
-            None => script.deliveries_mut().for_each(change),
+            None if adds => {}
+            None => scenario.messages_mut().for_each(|it| property.remove_at(it, &[end])),
         });
-        if changed == *script || (adds && tally.is_steady()) || added.contains(&(property, end)) {
+        if changed == *scenario || (adds && tally.is_steady()) || added.contains(&(property, end)) {
             continue;
         }
         let Some(candidate) = oracle.admit(changed) else { continue };
