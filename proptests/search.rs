@@ -88,6 +88,16 @@ proptest! {
     #![proptest_config(config(100))]
 
     #[test]
+    fn any_generated_schedule_can_be_mutated(profile in any_profile(), seed: u64) {
+        let mut backend = simulator(profile, &[]);
+        let mut campaign = Campaign::new(seed);
+        campaign.from = Some(Space::of(&backend.capabilities()).unwrap().schedule(seed));
+        (campaign.runs, campaign.max_memory) = (Some(10), 1 << 40);
+        let summary = campaign.run(&mut backend, |_| {}).unwrap();
+        prop_assert_eq!((summary.schedules, summary.findings.len()), (10, 0));
+    }
+
+    #[test]
     fn shrinking_keeps_a_schedule_ok_and_failing(
         profile in any_profile(),
         fault in select(FAULTS),

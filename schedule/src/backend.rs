@@ -152,7 +152,7 @@ impl Launch {
     }
 }
 
-/// How long to wait before calling a rank stuck.
+/// How long to wait before calling a rank stuck, or data lost rather than late.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Patience {
     /// A short deadline that follows the work and the measured speed.

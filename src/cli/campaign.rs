@@ -114,6 +114,10 @@ pub fn conduct(
         progress.show(event);
         match event {
             Event::CutShort(summary) => so_far = Some(summary.clone()),
+            Event::Merged { index, into } if index < saved.len() => {
+                let Saved { dir, .. } = saved.remove(index);
+                unsaved = unsaved.take().or(move_into(&dir, &saved[into]).err());
+            }
             Event::Found(finding)
             | Event::Simplified(_, finding)
             | Event::OtherForm(_, finding) => {
@@ -181,13 +185,18 @@ fn replace(
     let outcome = save(saved);
     if saved.len() > count {
         let old = saved.swap_remove(index).dir;
-        let forms = saved[index].dir.join(OTHER_FORMS);
-        let place = forms.join(old.file_name().unwrap_or_default());
-        let moved = std::fs::create_dir_all(&forms).and_then(|()| std::fs::rename(&old, &place));
-        let [old, place] = [old, place].map(|it| report::escape::path(&it).to_string());
-        moved.map_err(|error| Error::Usage(format!("can't move {old} to {place}: {error}")))?;
+        move_into(&old, &saved[index])?;
     }
     outcome
+}
+
+/// Makes the folder `old` one of the other forms of `finding`.
+fn move_into(old: &Path, finding: &Saved) -> Result<(), Error> {
+    let forms = finding.dir.join(OTHER_FORMS);
+    let place = forms.join(old.file_name().unwrap_or_default());
+    let moved = std::fs::create_dir_all(&forms).and_then(|()| std::fs::rename(old, &place));
+    let [old, place] = [old, &place].map(|it| report::escape::path(it).to_string());
+    moved.map_err(|error| Error::Usage(format!("can't move {old} to {place}: {error}")))
 }
 
 fn save_beside(form: &Finding, first: &Saved) -> Result<(), Error> {

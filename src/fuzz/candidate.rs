@@ -110,7 +110,7 @@ impl Case {
                 is_implicated,
                 it.details(),
                 it.facts.nth,
-                it.properties().iter().count(),
+                it.properties().each().count(),
                 Reverse(it.facts.src),
             )
         })

@@ -5,11 +5,12 @@
 //! Shrinking leaves only what a failure needs. So a case that has all that a form has, and fails the
 //! same way, is taken for that defect again.
 
-use p2pfuzz_schedule::{Dtype, Schedule, StopKind};
+use p2pfuzz_schedule::{Dtype, Schedule, StopKind, Switch};
 use p2pfuzz_sim::Profile;
-use p2pfuzz_sim::fault::{Comparison, Condition, Conditions, Facts};
+use p2pfuzz_sim::fault::{Comparison, Condition, Conditions, Facts, Quantity};
 
 use crate::fuzz::candidate::Candidate;
+use crate::fuzz::compare::Failure;
 use crate::fuzz::finding::{Finding, Known};
 use crate::fuzz::property::{Properties, describe};
 use crate::fuzz::scenario::Scenario;
@@ -20,6 +21,8 @@ use crate::fuzz::signature::Signature;
 #[derive(Debug)]
 pub(crate) struct Form {
     pub id: String,
+    /// That of its minimal schedule.
+    key: u64,
     pub is_confirmed: bool,
     /// The lowest is the one to report. One that sometimes passes may need what its repeats leave behind.
     pub order: (bool, Complexity),
@@ -38,6 +41,9 @@ pub(crate) struct Form {
     is_known: bool,
     /// Whether it fails steadily, by way of several messages, for a reason that its needs don't give.
     is_unexplained: bool,
+    /// Whether its conditions cover all its failures. They don't if it takes several messages, or
+    /// if something was left untested.
+    pub is_exact: bool,
 }
 
 impl Form {
@@ -56,6 +62,8 @@ impl Form {
                 _ => None,
             }),
             is_flaky,
+            is_exact: !form.takes_several()
+                && (form.traits.has_call || explanation.untested.is_empty()),
             is_unexplained: form.takes_several()
                 && !(is_flaky || form.traits.has_call)
                 && explanation.conditions_suffice != Some(true),
@@ -76,10 +84,12 @@ impl Form {
 
     fn new(id: String, minimal: &Schedule, profile: &Profile, signature: Signature) -> Self {
         let candidate = Candidate::of_schedule(minimal.clone(), profile).ok();
-        let (scenario, facts) =
-            candidate.map(|it| (Scenario::lift(&it.plan, profile), it.facts)).unwrap_or_default();
+        let (scenario, facts, key) = candidate
+            .map(|it| (Scenario::lift(&it.plan, profile), it.facts, it.key))
+            .unwrap_or_default();
         Self {
             id,
+            key,
             is_confirmed: true,
             order: (false, Complexity::of(&scenario)),
             signature,
@@ -91,10 +101,36 @@ impl Form {
             is_flaky: false,
             is_known: false,
             is_unexplained: false,
+            is_exact: true,
         }
     }
 
-    pub fn takes_several(&self) -> bool {
+    /// The key of its minimal schedule and how that fails, if it is known to with these variables.
+    pub fn case_under(&self, settings: &Switch) -> Option<(u64, Signature)> {
+        let is_known = self.is_confirmed && self.signature.applies_under(settings);
+        is_known.then(|| (self.key, self.signature.clone()))
+    }
+
+    /// Whether `failure` can't be another form of it, however that shrinks.
+    pub fn rules_out(&self, failure: &Failure) -> bool {
+        self.is_confirmed && !self.is_unexplained && !self.signature.looks_like(failure)
+    }
+
+    /// Whether used ranks would give it in place of `failure`, whatever was run.
+    pub fn hides_on_used_ranks(&self, failure: &Failure) -> bool {
+        let is_late =
+            |it: &_| matches!(it, Condition::Compare(Quantity::Nth, Comparison::AtLeast, _));
+        self.needs.0.iter().any(is_late) && self.signature.looks_like(failure)
+    }
+
+    /// Its needs of size and dtype. Two defects seldom agree in several of those.
+    fn data_needs(&self) -> Vec<&Condition> {
+        let is_of_data =
+            |it: &&_| matches!(it, Condition::Compare(Quantity::Bytes, ..) | Condition::Dtype(_));
+        self.needs.0.iter().filter(is_of_data).collect()
+    }
+
+    fn takes_several(&self) -> bool {
         self.traits.ops > 1
     }
 
@@ -128,9 +164,18 @@ impl Form {
         let (is_several, is_race) = (self.takes_several(), self.is_flaky && other.is_flaky);
         match (self.signature.shares_kind(&other.signature), other.is_confirmed) {
             (true, true) => {
+                // Several messages can do the work of a detail, or of other details.
+                let outline = |it: &Self| {
+                    (it.signature.symptoms[0], it.traits.ops, it.traits.bytes, it.traits.others)
+                };
+                let is_other_way = other.takes_several()
+                    && ((!self.signature.symptoms[0].is_stop() && outline(self) == outline(other))
+                        || (self.data_needs().len() > 1
+                            && self.data_needs() == other.data_needs()));
                 let has_same_error = self.error.is_some() && self.error == other.error;
                 is_at_risk
-                    || (has_all && (is_several || is_race))
+                    || (has_all && (is_several || is_race || !self.is_exact))
+                    || is_other_way
                     || (has_same_error && (self.is_unexplained || other.is_unexplained))
             }
             // The rest of what it took may have come earlier in its launch.
@@ -176,7 +221,7 @@ impl Traits {
     /// Forms trade a few messages for size, or the other way round, so the amounts need only be near.
     fn include(&self, other: &Self) -> bool {
         let is_near = |own: u64, its: u64| own >= its - its / 4;
-        other.properties - self.properties == Properties::default()
+        self.properties.contains(other.properties)
             && self.has_call == other.has_call
             && self.others.iter().zip(other.others).all(|(&own, its)| own || !its)
             && is_near(self.ops, other.ops)

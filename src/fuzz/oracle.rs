@@ -93,6 +93,10 @@ pub(crate) struct Oracle<'a, 'b> {
     pub least_soundness: Soundness,
     /// Known defects. A candidate must not trip them, or shrinking could end at one of those.
     pub avoided: Vec<Avoided>,
+    /// The minimal cases of earlier findings, by key, and how each fails.
+    pub known_cases: Vec<(u64, Signature)>,
+    /// The index of the one that shrinking has reached. There is then no more to learn.
+    pub reached: Option<usize>,
     pub runs: u64,
     /// How many of them showed the failure.
     pub sightings: u64,
@@ -129,6 +133,8 @@ impl<'a, 'b> Oracle<'a, 'b> {
             may_change_kind: false,
             least_soundness: Soundness::Sound,
             avoided: Vec::new(),
+            known_cases: Vec::new(),
+            reached: None,
             runs: 0,
             sightings: 0,
             has_come_late: false,
@@ -167,13 +173,15 @@ impl<'a, 'b> Oracle<'a, 'b> {
 
     /// Once this holds nothing more is run, and every new answer is [`Answer::Unclear`].
     pub fn is_halted(&self) -> bool {
-        let is_spent = |effort: Duration| {
-            self.sightings < 2 && self.elapsed() >= effort * (1 + self.sightings as u32)
+        let is_spent = |time: Duration| {
+            self.sightings < 2 && self.elapsed() >= time * (1 + self.sightings as u32)
         };
         self.error.is_some()
+            || self.reached.is_some()
             || self.limits.is_reached()
-            || self.limits.effort.is_some_and(is_spent)
-            || self.limits.run_time.is_some_and(|most| self.runner.run_time >= most)
+            || self.limits.time_to_reproduce.is_some_and(is_spent)
+            || self.limits.max_elapsed.is_some_and(|most| self.elapsed() >= most)
+            || self.limits.max_run_time.is_some_and(|most| self.runner.run_time >= most)
     }
 
     /// Lets it go on after launches that failed, for when the variables that were set are to blame.
@@ -194,9 +202,8 @@ impl<'a, 'b> Oracle<'a, 'b> {
             !it.kind.reduces() || can_compare(it.reduction, it.dtype, asked.world.size(it.group))
         };
         if self.is_halted()
-            || asked.lines.is_empty()
+            || !(1..=self.limits.max_ops).contains(&asked.ops())
             || asked.world.ranks > self.limits.max_ranks
-            || asked.memory() > self.limits.max_memory
             || !asked.calls().all(is_compared)
         {
             return None;
@@ -212,7 +219,11 @@ impl<'a, 'b> Oracle<'a, 'b> {
             steer::work_around(&self.avoided, &mut scenario, &candidate.facts);
             candidate = Candidate::of_scenario(scenario, self.profile()).ok()?;
         }
-        self.counts(&candidate).then_some(Candidate { scenario: Some(asked), ..candidate })
+        // The scenario's estimate gives every message buffers of its own.
+        let held = candidate.plan.peak_memory().saturating_mul(asked.world.ranks.into());
+        let fits = asked.memory().min(held) <= self.limits.max_memory;
+        (fits && self.counts(&candidate))
+            .then_some(Candidate { scenario: Some(asked), ..candidate })
     }
 
     /// The same for a schedule, which is taken as it is.
@@ -221,7 +232,8 @@ impl<'a, 'b> Oracle<'a, 'b> {
         (!self.is_halted() && self.counts(&candidate)).then_some(candidate)
     }
 
-    fn counts(&self, candidate: &Candidate) -> bool {
+    /// Whether a failure of `candidate` would be the backend's, and no known defect's.
+    pub fn counts(&self, candidate: &Candidate) -> bool {
         candidate.soundness >= self.least_soundness
             && !steer::trips(&self.avoided, &candidate.facts)
     }
@@ -232,7 +244,11 @@ impl<'a, 'b> Oracle<'a, 'b> {
         if self.rate > 0.5 && !self.has_varied {
             let is_steady = self.sightings >= STEADY_RUNS.into() && !self.has_come_late;
             let runs = if is_steady { STEADY_RUNS } else { SPARE_RUNS };
-            return self.ask_within(candidate, runs, SPARE_TIME);
+            let answer = self.ask_within(candidate, runs, SPARE_TIME);
+            if matches!(answer, Answer::Fails(_)) && self.runs_of(candidate) > STEADY_RUNS {
+                self.rate = 1.0 / f64::from(self.runs_of(candidate));
+            }
+            return answer;
         }
         // Where the failure's own runs are slow, a question gets the time for a few of them.
         let few = (runs_to_see(self.rate) * 2 / 3).min(FEW_RUNS);
@@ -247,7 +263,7 @@ impl<'a, 'b> Oracle<'a, 'b> {
     }
 
     /// For a candidate that isn't likely to fail, and is of use only if it fails often.
-    pub fn glance(&mut self, candidate: &Candidate) -> Answer {
+    pub fn ask_briefly(&mut self, candidate: &Candidate) -> Answer {
         self.ask_within(candidate, if self.has_varied { STEADY_RUNS } else { 1 }, SPARE_TIME)
     }
 
@@ -334,14 +350,13 @@ impl<'a, 'b> Oracle<'a, 'b> {
         let (mut record, is_fresh) = (Record::default(), self.needs_fresh_ranks);
         self.repeat(candidate, &mut record, |Record { tally, .. }, spent| {
             let has_a_rate = tally.failures > 0 && tally.runs >= RUNS_FOR_A_RATE;
-            let time = if has_a_rate { QUESTION_TIME } else { SAMPLE_TIME };
+            let time = if has_a_rate || tally.is_steady() { QUESTION_TIME } else { SAMPLE_TIME };
             (tally.is_steady() && tally.runs >= FEW_RUNS)
                 || tally.failures >= 4 * FEW_RUNS
                 || tally.runs >= MOST_RUNS
                 || (spent > time && (!is_fresh || has_a_rate || tally.runs >= 2 * RUNS_FOR_A_RATE))
         });
-        // A wrong byte is the right one by chance once in 256 runs, which is no sign of a race.
-        self.has_varied |= record.has_other_suspects || record.tally.rate() < 0.98;
+        self.has_varied |= record.has_other_suspects || !record.tally.is_nearly_steady();
         if record.tally.failures > 0 {
             self.environment = self.runner.backend().environment();
             self.output = self.runner.backend().last_output();
@@ -404,6 +419,10 @@ impl<'a, 'b> Oracle<'a, 'b> {
             }
             if let Some(this) = &outcome {
                 self.sightings += 1;
+                self.reached = self
+                    .known_cases
+                    .iter()
+                    .position(|(key, its)| *key == candidate.key && its.looks_like(this));
                 self.has_come_late |= record.tally.runs > record.tally.failures;
                 self.failure_cost = if self.needs_fresh_ranks { run_time } else { cost };
                 let first = record.tally.first_failure.as_ref();

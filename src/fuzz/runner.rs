@@ -53,8 +53,9 @@ pub struct Tally {
     pub failures: u32,
     /// The first of the failures.
     pub first_failure: Option<Failure>,
-    /// How many runs passed before that.
+    /// How many runs passed before that, and how many since the last failure.
     pub(crate) early_passes: u32,
+    pub(crate) late_passes: u32,
 }
 
 impl Tally {
@@ -62,6 +63,7 @@ impl Tally {
     pub fn record(&mut self, outcome: Option<Failure>) {
         self.runs += 1;
         self.failures += u32::from(outcome.is_some());
+        self.late_passes = if outcome.is_some() { 0 } else { self.late_passes + 1 };
         self.first_failure = self.first_failure.take().or(outcome);
         self.early_passes += u32::from(self.first_failure.is_none());
     }
@@ -75,6 +77,11 @@ impl Tally {
     /// Whether it has failed, and has never passed.
     pub(crate) fn is_steady(&self) -> bool {
         self.failures > 0 && self.failures == self.runs
+    }
+
+    /// A wrong byte is the right one by chance once in 256 runs, which is no sign of a race.
+    pub(crate) fn is_nearly_steady(&self) -> bool {
+        self.rate() >= 0.98
     }
 
     /// The share of the runs that failed.

@@ -19,8 +19,6 @@ pub(crate) struct Signature {
     pub conditions: Conditions,
     /// The variables that it needs.
     pub settings: Switch,
-    /// Whether it takes several messages. Its conditions describe only one, so they may miss cases.
-    pub takes_several: bool,
 }
 
 impl Signature {
@@ -29,7 +27,6 @@ impl Signature {
             symptoms: vec![symptom],
             conditions: Conditions::default(),
             settings: Switch::default(),
-            takes_several: false,
         }
     }
 

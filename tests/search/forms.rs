@@ -1,11 +1,13 @@
 //! One defect is one finding, whatever forms it takes, and two defects are two.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::path::Path;
 
 use p2pfuzz::campaign::Event;
 use p2pfuzz::finding::Finding;
 use p2pfuzz::output::finding::{load_all, save};
+use p2pfuzz::schedule::plan::Op;
 use p2pfuzz::schedule::{Direction, Observation, Plan, StopKind};
 
 use crate::common::p2pfuzz;
@@ -92,6 +94,68 @@ fn state_that_outlasts_a_schedule_gives_one_finding() {
 }
 
 #[test]
+fn sizes_that_no_condition_describes_give_one_finding_with_no_bounds() {
+    let triggers: [fn(&Op) -> bool; 2] =
+        [|op| op.elements > 100 && op.elements % 2 == 1, |op| op.elements == 64];
+    for (fails, least) in triggers.into_iter().zip(["u8[101]", "u8[64]"]) {
+        let backend = Scripted::new(&[], move |run: &Run, observation: &mut Observation| {
+            observation.stops.extend(run.plan.ops.iter().any(fails).then(|| stop(StopKind::Stuck)));
+            Ok(())
+        });
+        let Finding { minimal, explanation, duplicates, .. } = only(findings(backend, 1500));
+        assert!(minimal.to_string().contains(least) && duplicates > 0, "{minimal}");
+        assert_eq!(explanation.needs, [""; 0]);
+    }
+}
+
+/// A pool keeps the length of its launch's first message, so used ranks hide the smaller case.
+#[test]
+fn a_finding_is_shrunk_further_on_fresh_ranks() {
+    let (mut first, is_found) = (None, Cell::new(false));
+    let mut backend = Scripted::new(&[], |run: &Run, observation: &mut Observation| {
+        first = first.filter(|_| run.age > 1);
+        let sends = run.plan.ops.iter().filter(|op| op.direction == Direction::Send);
+        let outgrows = sends.map(|op| op.extent.len).any(|it| it > *first.get_or_insert(it));
+        let fails = run.plan.messages() > 5 || (is_found.get() && run.age == 1 && outgrows);
+        observation.stops.extend(fails.then(|| stop(StopKind::Stuck)));
+        Ok(())
+    });
+    let mut sizes = Vec::new();
+    let summary = campaign(60).run(&mut backend, |event| {
+        if let Event::Found(finding) | Event::Simplified(_, finding) = event {
+            sizes.push(finding.minimal.messages());
+            is_found.set(true);
+        }
+    });
+    assert_eq!((only(summary.unwrap().findings).minimal.messages(), sizes), (2, vec![6, 2]));
+}
+
+#[test]
+fn failures_of_two_kinds_that_were_seen_once_are_merged_by_a_form_that_accounts_for_both() {
+    let mut has_crashed = false;
+    let mut backend = Scripted::new(&[], |run, observation| {
+        let mut pairs = run.plan.ops.windows(2).filter(|ops| ops[0].rank == ops[1].rank);
+        let widens = pairs.any(|ops| ops[0].dtype.size() < ops[1].dtype.size());
+        let crashes = run.age == 40 && run.launch.world.ranks > 2 && !has_crashed;
+        let hangs = run.number == 20
+            || (has_crashed && run.launch.world.ranks > 2 && run.age > 0 && widens);
+        observation.stops.extend(crashes.then(|| stop(StopKind::Crash("SIGSEGV".into()))));
+        observation.stops.extend(hangs.then(|| stop(StopKind::Stuck)));
+        has_crashed |= crashes;
+        Ok(())
+    });
+    let mut events = Vec::new();
+    let summary = campaign(3000).run(&mut backend, |event| match event {
+        Event::Found(finding) => events.push(format!("found {}", finding.failure.symptom)),
+        Event::Simplified(index, _) => events.push(format!("simplified {index}")),
+        Event::Merged { index, into } => events.push(format!("merged {index} into {into}")),
+        _ => {}
+    });
+    assert_eq!(events, ["found hang", "found crash", "simplified 0", "merged 1 into 0"]);
+    assert!(only(summary.unwrap().findings).is_confirmed());
+}
+
+#[test]
 fn a_failure_that_was_seen_once_gives_way_to_its_confirmed_form() {
     let mut backend = Scripted::new(&["hang if nth>=3, subgroup"], |run, observation| {
         observation.stops.extend((run.number == 20).then(|| stop(StopKind::Stuck)));
@@ -111,10 +175,34 @@ fn a_failure_that_was_seen_once_gives_way_to_its_confirmed_form() {
 fn defects_that_each_take_several_messages_stay_apart() {
     for faults in [
         ["zeros if chunks>=3, tagged", "garbage if nth>=9, dtype=f32"],
+        ["stale if batched", "garbage if single, dtype=f32"],
+        ["untouched if nth>=71, dst<2", "early-send if dtype=i32, send.tagged"],
         ["error if chunks>=4, tagged", "error if nth>=3, subgroup"],
         ["hang if in-flight>=3, misaligned", "zeros if nth>=5, subgroup"],
     ] {
         assert_eq!(findings(Scripted::sound_but_for(&faults), 2000).len(), 2, "{faults:?}");
+    }
+}
+
+#[test]
+fn a_hang_is_not_put_down_to_a_simpler_defect_of_data() {
+    let found =
+        findings(Scripted::sound_but_for(&["stale if nth=2", "serial if batch-ops>=4"]), 3000);
+    assert!(found.iter().any(|it| it.failure.symptom.is_stop()) && found.len() == 2);
+}
+
+#[test]
+fn a_crash_on_a_known_findings_schedule_is_news() {
+    let out = tempfile::tempdir().unwrap();
+    save(&only(findings(Scripted::sound_but_for(&["zeros if batched"]), 300)), out.path()).unwrap();
+    for faults in [
+        ["zeros if batched, p=0.3", "crash if batched, p=0.3"],
+        ["zeros if batched, bytes<4", "crash if batched, nth>=2"],
+    ] {
+        let mut again = campaign(3000);
+        again.known = load_all(&[out.path()]).unwrap().known;
+        let found = again.run(&mut Scripted::sound_but_for(&faults), |_| {}).unwrap().findings;
+        assert!(found.iter().any(|it| it.failure.symptom.is_stop()), "{faults:?}");
     }
 }
 

@@ -131,6 +131,8 @@ fn a_users_schedule_is_run_and_then_mutated() {
     let mutated = from(&halo, &["bitflip if misaligned"]).run().exits(1).json();
     assert!(findings(&mutated)[0]["found_after"].as_u64().unwrap() > 1);
     from(&pipeline("Interleaved1F1B_2rank_8mb"), &[]).args(["--profile", "nccl"]).run().exits(0);
+    let gather = from("examples/conformance/all-gather.p2p", &["zeros if all-gather, bytes>4KiB"]);
+    assert!(findings(&gather.run().exits(1).json())[0]["found_after"].as_u64().unwrap() > 1);
     from(&case("send-first-blocking"), &[]).run().exits(2).logs("deadlock");
 }
 

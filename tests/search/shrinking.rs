@@ -70,6 +70,7 @@ fn rare_failures_shrink_as_far_as_steady_ones() {
     assert_shrinks_to("bitflip if p=0.02, bytes>100", (2, 1, 101));
     assert_shrinks_to("hang if p=0.9, bytes>5000", (2, 1, 5001));
     assert_shrinks_to("swap", (2, 2, 2));
+    assert_shrinks_to("hang if p=0.03", (2, 1, 1));
 }
 
 #[test]
@@ -130,6 +131,100 @@ fn what_an_earlier_schedule_left_behind_is_shrunk_with_the_failure() {
     let finding = campaign.run(&mut backend, |_| {}).unwrap().findings.remove(0);
     assert!(finding.is_confirmed() && finding.is_minimal);
     assert_eq!(sent_sizes(&Plan::lower(&finding.minimal).unwrap()), [100_001, 3]);
+}
+
+/// Shrinks a schedule of two ranks on a backend that hangs on the plans that `hangs` picks.
+fn shrunk_on(mut hangs: impl FnMut(&Run) -> bool, text: &str) -> String {
+    let mut backend = Scripted::new(&[], |run: &Run, observation: &mut Observation| {
+        observation.stops.extend(hangs(run).then(|| stop(StopKind::Stuck)));
+        Ok(())
+    });
+    let mut runner = Runner::new(&mut backend).unwrap();
+    shrink(&mut runner, &text.parse().unwrap(), Default::default())
+        .unwrap()
+        .unwrap()
+        .minimal
+        .to_string()
+}
+
+#[test]
+fn a_message_gives_way_to_a_detail_that_does_its_work() {
+    let has_bytes_behind = |run: &Run| {
+        let mut receives = run.plan.ops.iter().filter(|op| op.direction == Direction::Recv);
+        receives
+            .any(|op| op.extent.len > 8 && op.extent.range().end < run.plan[op.extent.slot].bytes)
+    };
+    let minimal = shrunk_on(
+        has_bytes_behind,
+        "ranks 2
+        rank 0: buf a u8[20]; send a to 1; send a to 1
+        rank 1: buf x u8[40]; recv x[0..20] from 0; recv x[20..40] from 0",
+    );
+    assert!(minimal.contains("buf x u8[10]\n  recv x[0..9] from 0\n"), "{minimal}");
+    assert_eq!(minimal.matches("recv").count(), 1, "{minimal}");
+}
+
+#[test]
+fn details_do_not_lead_to_a_defect_that_the_schedule_never_had() {
+    let text = "ranks 2
+        rank 0: buf a u8[1]; buf b u8[1]; batch { send a to 1; send b to 1 }
+        rank 1: buf x u8[1]; buf y u8[1]; batch { recv x from 0; recv y from 0 }";
+    let mut backend = Scripted::sound_but_for(&["zeros if batch-ops>=2", "zeros if misaligned"]);
+    let shrunk =
+        shrink(&mut Runner::new(&mut backend).unwrap(), &text.parse().unwrap(), Default::default());
+    assert_eq!(shrunk.unwrap().unwrap().minimal.messages(), 2);
+}
+
+#[test]
+fn ranks_that_stay_a_message_ahead_for_long_are_shrunk() {
+    let rank = |me: u32| {
+        let round = |n: u32| {
+            format!(
+                "h{} = send a to {peer}; recv x from {peer}; wait h{}\n",
+                (n + 1) % 2,
+                n % 2,
+                peer = 1 - me
+            )
+        };
+        let rounds: String = (0..30_000).map(round).collect();
+        let peer = 1 - me;
+        format!(
+            "rank {me}: buf a u8[1]; buf x u8[1]; h0 = send a to {peer}\n{rounds}recv x from {peer}; wait h0\n"
+        )
+    };
+    let schedule = format!("ranks 2\n{}{}", rank(0), rank(1)).parse().unwrap();
+    let mut backend = Simulator::new(Profile::GLOO, vec!["zeros if bytes>0".parse().unwrap()]);
+    let shrunk = shrink(&mut Runner::new(&mut backend).unwrap(), &schedule, Default::default());
+    assert_eq!(shrunk.unwrap().unwrap().minimal.messages(), 1);
+}
+
+#[test]
+fn a_failure_of_a_launchs_first_messages_is_shrunk_on_fresh_ranks() {
+    assert_shrinks_to("zeros if nth<13, overwritten, specials", (2, 1, 2));
+}
+
+#[test]
+fn a_rare_stale_message_keeps_the_one_before_it() {
+    for fault in ["stale if p=0.05", "stale if p=0.4, overwritten"] {
+        for seed in 1..=3 {
+            let minimal = first_finding(Profile::XCCL, fault, seed).minimal;
+            assert_eq!(minimal.messages(), 2, "{fault}, seed {seed}:\n{minimal}");
+        }
+    }
+}
+
+#[test]
+fn shrinking_ends_without_a_time_limit() {
+    let mut ops = 0;
+    let mut backend = Scripted::new(&["zeros if nth>8000, bytes>100, p=0.05"], |run, _| {
+        ops += run.plan.ops.len();
+        assert!(ops < 6_000_000, "that is five minutes on a real backend, for a budget of one");
+        Ok(())
+    });
+    let mut campaign = campaign(20_000);
+    (campaign.max_findings, campaign.max_memory) = (Some(1), 16 << 30);
+    let finding = campaign.run(&mut backend, |_| {}).unwrap().findings.remove(0);
+    assert!(finding.is_confirmed() && !finding.is_minimal, "{} failures", finding.failures);
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use p2pfuzz_schedule::{Invalid, Plan, Setting, Switch, World};
+use p2pfuzz_schedule::{Invalid, Plan, Schedule, Setting, Switch, World};
+use p2pfuzz_sim::Profile;
 use p2pfuzz_sim::fault::Conditions;
 use rand::SeedableRng;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -14,7 +15,7 @@ use crate::fuzz::generate::{CallKind, Random, Space};
 use crate::fuzz::runner::{Error, Runner};
 use crate::fuzz::scenario::Scenario;
 use crate::fuzz::shrink::Limits;
-use crate::fuzz::soundness::require_ok;
+use crate::fuzz::soundness::{Soundness, require_ok};
 use crate::fuzz::steer::Avoided;
 use crate::words;
 
@@ -59,13 +60,7 @@ impl Config {
         for schedule in campaign.first.iter().chain(&campaign.from) {
             require_ok(schedule, profile)?;
         }
-        let base = campaign.from.as_ref().map(Plan::lower).transpose()?;
-        let base = base.map(|plan| Scenario::lift(&plan, profile));
-        if base.as_ref().is_some_and(|base| base.lines.is_empty()) {
-            return Err(
-                Invalid::new("the schedule to mutate has no messages or collectives").into()
-            );
-        }
+        let base = campaign.from.as_ref().map(|it| to_mutate(it, profile)).transpose()?;
 
         let mut exclusions = Vec::new();
         let mut exclusion_notes = Vec::new();
@@ -147,4 +142,17 @@ impl Config {
         let with_value = |it: &Setting| Some((it.name.clone(), it.values.choose(random)?.clone()));
         Switch(chosen.take(count).filter_map(with_value).collect())
     }
+}
+
+/// The scenario nearest to `schedule` that is `ok` too.
+fn to_mutate(schedule: &Schedule, profile: &Profile) -> Result<Scenario, Invalid> {
+    let lifted = Scenario::lift(&Plan::lower(schedule)?, profile);
+    // A scenario can't have a collective between messages that cross.
+    let in_one_order = lifted
+        .edited(|it| it.ends_mut().for_each(|end| (end.priority, end.closes_batch) = (0, false)));
+    let is_ok = |it: &Scenario| !it.lines.is_empty() && it.soundness(profile) > Soundness::Faulty;
+    let base = [lifted, in_one_order].into_iter().find(is_ok);
+    base.ok_or_else(|| {
+        Invalid::new("the schedule has no messages or collectives that can be mutated")
+    })
 }

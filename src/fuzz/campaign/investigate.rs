@@ -1,24 +1,24 @@
 //! From a failure to a new finding, or to one more sighting of an old one.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use p2pfuzz_schedule::Switch;
 
 use super::Event;
-use super::state::{Cause, Owner, State};
+use super::findings::{Cause, Owner};
+use super::state::State;
 use crate::fuzz::candidate::Case;
 use crate::fuzz::compare::{Failure, Symptom};
 use crate::fuzz::explain::{curing_switches, explain, resembles};
-use crate::fuzz::finding::{Finding, Known};
+use crate::fuzz::finding::Finding;
 use crate::fuzz::form::Form;
-use crate::fuzz::identity;
 use crate::fuzz::oracle::Oracle;
 use crate::fuzz::runner::{Error, Runner};
-use crate::fuzz::shrink::{FirstFailure, Limits, Shrunk, minimize};
+use crate::fuzz::shrink::{FirstFailure, Limits, Minimal, Shrunk};
 use crate::fuzz::signature::Signature;
 use crate::fuzz::soundness::Soundness;
 
-/// With no limit on time, this many launches may go to failures that bring nothing new.
+/// The spare time of a campaign with no limit on time.
 const SPARE_LAUNCHES: u32 = 1000;
 
 impl State<'_> {
@@ -46,7 +46,7 @@ impl State<'_> {
             if has_strayed && !self.has_enough() && !self.config.limits.is_reached() {
                 self.study(runner, first, false)?;
             }
-            if self.confirmed() == confirmed {
+            if self.confirmed() <= confirmed {
                 self.wasted_time += runner.now() - started;
             }
         }
@@ -60,14 +60,19 @@ impl State<'_> {
     /// Conditions can't describe every defect, and some never come back when asked. Their failures
     /// must leave time for the search. One of a kind that has no finding yet is always shrunk.
     fn is_not_worth_shrinking(&self, failure: &Failure, runner: &Runner) -> bool {
-        let spare =
-            self.config.time.map_or(SPARE_LAUNCHES * runner.launch_cost(), |_| Duration::ZERO);
+        let spare = self.config.time.map_or(self.spare_time(runner), |_| Duration::ZERO);
         self.wasted_time > self.search_time + spare
             && self
                 .summary
                 .findings
                 .iter()
                 .any(|old| Signature::of(&old.failure).looks_like(failure))
+    }
+
+    /// What may go to work that will probably bring nothing new.
+    fn spare_time(&self, runner: &Runner) -> Duration {
+        let unlimited = SPARE_LAUNCHES * runner.launch_cost() + self.config.budget() / 8;
+        self.config.time.map_or(unlimited, |time| time / 8)
     }
 
     fn study(
@@ -79,11 +84,24 @@ impl State<'_> {
         (self.listener)(Event::Shrinking(&first.case.failure));
         runner.set_switch(&first.settings);
         let mut oracle = self.oracle(runner, first);
-        let (shrunk, case) = minimize(&mut oracle, first);
-        if shrunk.confirmation.failures > 0 {
-            oracle.limits.effort = None;
-            oracle.limits.run_time = Some(oracle.runner.run_time + self.config.budget());
-            self.conclude(&mut oracle, shrunk, &case);
+        let owners: Vec<_>;
+        (owners, oracle.known_cases) = (self.forms.iter())
+            .filter_map(|(owner, form)| Some((*owner, form.case_under(&first.settings)?)))
+            .unzip();
+        let minimal = Minimal::of(&mut oracle, first);
+        oracle.known_cases.clear();
+        if let Some(index) = oracle.reached {
+            self.count_duplicate(owners[index]);
+        } else if minimal.is_confirmed() && self.summary.findings.is_empty() {
+            // Refining takes many launches, so the first finding doesn't wait for it.
+            let owner = self.conclude(&mut oracle, &minimal, None);
+            if let Some(refined) = self.refine(&mut oracle, &minimal) {
+                self.conclude(&mut oracle, &refined, Some(owner));
+            }
+        } else if minimal.is_confirmed() {
+            let is_new = self.owner_of_id(&self.finding(&oracle, &minimal.shrunk).id()).is_none();
+            let refined = is_new.then(|| self.refine(&mut oracle, &minimal)).flatten();
+            self.conclude(&mut oracle, &refined.unwrap_or(minimal), None);
         } else if keeps_unconfirmed {
             if first.missed_only_short_deadline() {
                 self.is_slow_machine = true;
@@ -92,8 +110,11 @@ impl State<'_> {
                 );
             }
             oracle.runner.set_switch(&first.settings);
-            let finding = Finding { duplicates: oracle.sightings, ..self.finding(&oracle, shrunk) };
-            self.record(Form::of(&finding, Vec::new(), true), finding);
+            let finding =
+                Finding { duplicates: oracle.sightings, ..self.finding(&oracle, &minimal.shrunk) };
+            let form = Form::of(&finding, Vec::new(), true);
+            let earlier = self.owner_of(&form).inspect(|&owner| self.count_duplicate(owner));
+            self.record(earlier, form, finding);
         }
         let outcome = oracle.finish();
         runner.set_switch(&Switch::default());
@@ -109,8 +130,8 @@ impl State<'_> {
                 .limits
                 .deadline
                 .and_then(|it| it.checked_add(self.campaign.overtime())),
-            effort: Some((time / 4).max(5 * runner.launch_cost())),
-            run_time: Some(runner.run_time + 2 * config.budget()),
+            time_to_reproduce: Some((time / 4).max(5 * runner.launch_cost())),
+            max_run_time: Some(runner.run_time + 2 * config.budget()),
             max_memory: config.limits.max_memory.min(self.max_memory.max(first.memory())),
             ..config.limits.clone()
         };
@@ -118,12 +139,14 @@ impl State<'_> {
         if self.campaign.unpromised {
             oracle.least_soundness = Soundness::Unpromised;
         }
-        oracle.may_change_kind = true;
-        // A defect that the suspects trip can't be avoided without losing them. And one that takes
-        // several messages is known again only by shrinking to the same case.
+        oracle.needs_fresh_ranks =
+            self.forms.iter().any(|it| it.1.hides_on_used_ranks(&first.case.failure));
+        oracle.may_change_kind = !self.forms.iter().any(|it| it.1.rules_out(&first.case.failure));
+        // A defect that the suspects trip can't be avoided without losing them. And one whose
+        // conditions miss cases is known again only by shrinking to the same case.
         let is_avoidable = |cause: &&Cause| {
             cause.avoided.has_workaround()
-                || !(cause.signature.takes_several || first.is_caught_by(&cause.avoided))
+                || (cause.is_exact && !first.is_caught_by(&cause.avoided))
         };
         let causes = self.causes.iter().filter(|it| it.signature.applies_under(&first.settings));
         oracle.avoided.extend(causes.filter(is_avoidable).map(|cause| cause.avoided.clone()));
@@ -131,27 +154,60 @@ impl State<'_> {
         oracle
     }
 
+    /// Each finding may take half of the spare time that is left, if that leaves time to explain it.
+    fn refine(&mut self, oracle: &mut Oracle, minimal: &Minimal) -> Option<Minimal> {
+        let time = self.spare_time(oracle.runner).saturating_sub(self.refining_time) / 2;
+        let is_late = self
+            .config
+            .limits
+            .deadline
+            .is_some_and(|end| end.duration_since(Instant::now()) < time);
+        let started = oracle.elapsed();
+        // What comes of it takes the case's place, and so must not be another defect.
+        oracle.may_change_kind = false;
+        let refined = (!self.has_enough() && !is_late).then(|| minimal.refined(oracle, time))?;
+        self.refining_time += oracle.elapsed() - started;
+        refined
+    }
+
+    fn owner_of_id(&self, id: &str) -> Option<Owner> {
+        self.forms.iter().find(|(_, it)| it.id == id && it.is_confirmed).map(|&(owner, _)| owner)
+    }
+
     /// Explains a confirmed failure, unless it has shrunk to a case that has been explained.
-    fn conclude(&mut self, oracle: &mut Oracle, shrunk: Shrunk, case: &Case) {
+    /// `owner` is the finding that it was shrunk from, if any.
+    fn conclude(
+        &mut self,
+        oracle: &mut Oracle,
+        Minimal { shrunk, case, .. }: &Minimal,
+        owner: Option<Owner>,
+    ) -> Owner {
         let mut finding = self.finding(oracle, shrunk);
-        let id = finding.id();
-        if let Some(&(owner, _)) = self.forms.iter().find(|(_, it)| it.id == id && it.is_confirmed)
-        {
-            return self.count_duplicate(owner);
+        if let Some(owner) = self.owner_of_id(&finding.id()) {
+            self.count_duplicate(owner);
+            return owner;
         }
+        oracle.limits.time_to_reproduce = None;
+        oracle.limits.max_run_time = Some(oracle.runner.run_time + self.config.budget());
         (self.listener)(Event::Explaining(&finding.minimal));
-        // A stored finding names one op and kind. This may be a sibling, so that one is tried too.
-        for Cause { owner, signature, avoided } in self.causes.iter() {
+        // An experiment that fails by another defect shows nothing. But a stored finding names only
+        // one op and kind, and this may be its sibling, so that one is tried too.
+        for Cause { owner, signature, avoided, .. } in self.causes.iter() {
             if matches!(owner, Owner::Known(_)) && signature.conditions.collective().is_some() {
                 oracle.avoided.retain(|it| it != avoided);
+            } else if signature.applies_under(&finding.settings)
+                && !oracle.avoided.contains(avoided)
+                && !case.candidate.facts.iter().any(|it| avoided.holds(it))
+            {
+                oracle.avoided.push(avoided.clone());
             }
         }
         let at_risk;
         (finding.explanation, at_risk) = explain(oracle, case);
         let form = Form::of(&finding, at_risk.clone(), oracle.is_flaky(case));
-        let mut signature = Signature::of(&case.failure);
-        (signature.settings, signature.takes_several) =
-            (finding.settings.clone(), form.takes_several());
+        let signature =
+            Signature { settings: finding.settings.clone(), ..Signature::of(&case.failure) };
+        let (earlier, is_exact) = (owner.or(self.owner_of(&form)), form.is_exact);
 
         let owner = if is_rejection(&finding) {
             let note =
@@ -160,7 +216,7 @@ impl State<'_> {
             self.forms.push((Owner::Rejected, form));
             Owner::Rejected
         } else {
-            if self.owner_of(&form).is_none_or(|owner| self.is_simplest(owner, &form)) {
+            if earlier.is_none_or(|owner| self.is_simplest(owner, &form)) {
                 finding.explanation.passes_when.extend(curing_switches(oracle, case));
                 finding.explanation.is_cut_short = oracle.is_halted();
             }
@@ -170,64 +226,18 @@ impl State<'_> {
                 let defect = resembles(case, &needs, oracle.profile(), &finding.environment);
                 finding.resembles = defect.map(|defect| defect.name);
             }
-            self.record(form, finding)
+            earlier.filter(|_| owner.is_none()).into_iter().for_each(|it| self.count_duplicate(it));
+            self.record(earlier, form, finding)
         };
         for conditions in at_risk {
-            self.add_cause(owner, Signature { conditions, ..signature.clone() });
+            self.add_cause(owner, Signature { conditions, ..signature.clone() }, is_exact);
         }
-    }
-
-    /// Makes `finding` a new one, or puts it with the one that it is another form of.
-    fn record(&mut self, form: Form, mut finding: Finding) -> Owner {
-        let earlier = self.owner_of(&form);
-        let owner = earlier.unwrap_or(Owner::Finding(self.summary.findings.len()));
-        let is_new_form = !self.forms.iter().any(|(_, old)| old.is_alike_and_unconfirmed(&form));
-        earlier.into_iter().for_each(|owner| self.count_duplicate(owner));
-        match earlier {
-            None => {
-                (self.listener)(Event::Found(&finding));
-                self.summary.findings.push(finding);
-            }
-            Some(Owner::Finding(index)) if self.is_simplest(owner, &form) => {
-                let old = &mut self.summary.findings[index];
-                finding.duplicates = old.duplicates;
-                *old = finding;
-                (self.listener)(Event::Simplified(index, old));
-            }
-            Some(Owner::Finding(index)) if is_new_form => {
-                (self.listener)(Event::OtherForm(index, &finding));
-            }
-            _ => {}
-        }
-        self.forms.extend(is_new_form.then_some((owner, form)));
         owner
     }
 
-    /// The finding that `form` is another form of. A fixed one that is back is news.
-    fn owner_of(&self, form: &Form) -> Option<Owner> {
-        // It may have been found on another backend, whose name is part of its id.
-        let library = &self.config.target.name;
-        let has_id = |old: &Known| {
-            old.id == form.id
-                || identity::id(library, old.symptom, &old.settings, &old.minimal) == form.id
-        };
-        if let Some(index) = self.campaign.known.iter().position(has_id) {
-            let is_open = self.campaign.excuses(&self.campaign.known[index]);
-            return is_open.then_some(Owner::Known(index));
-        }
-        self.forms.iter().find(|(_, old)| old.is_same(form)).map(|&(owner, _)| owner)
-    }
-
-    /// Whether `form` is the best that one of this campaign's findings has had.
-    fn is_simplest(&self, owner: Owner, form: &Form) -> bool {
-        let mut others = self.forms.iter().filter(|(its, old)| *its == owner && old.is_confirmed);
-        matches!(owner, Owner::Finding(_))
-            && form.is_confirmed
-            && others.all(|(_, old)| form.order < old.order)
-    }
-
-    fn finding(&self, oracle: &Oracle, shrunk: Shrunk) -> Finding {
-        let Shrunk { minimal, failure, original, shrink_runs, confirmation, is_minimal } = shrunk;
+    fn finding(&self, oracle: &Oracle, shrunk: &Shrunk) -> Finding {
+        let Shrunk { minimal, failure, original, shrink_runs, confirmation, is_minimal } =
+            shrunk.clone();
         Finding {
             original,
             found_after: self.summary.schedules,

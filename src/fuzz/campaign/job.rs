@@ -8,9 +8,9 @@ use p2pfuzz_schedule::{BackendError, Patience, Switch};
 use rand::RngCore;
 
 use super::config::Config;
-use super::shard::{COLD_LAUNCH_SCHEDULES, Kind, Report, Shard};
+use super::findings::{Cause, Owner};
+use super::shard::{COLD_LAUNCH_SCHEDULES, FIRST_SCHEDULES, Kind, Report, Shard};
 use super::source::Source;
-use super::state::{Cause, Owner};
 use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::compare::Failure;
 use crate::fuzz::generate::{Shape, Topology};
@@ -123,12 +123,12 @@ impl<'j, 'b> Job<'j, 'b> {
             if let Some(failure) = outcome {
                 self.source.survey(self.runner);
                 let facts = &self.source.facts;
-                let explains = |it: &&Cause| it.signature.explains(&failure, facts, &settings);
-                let Some(cause) = report.shard.causes.iter().find(explains) else {
+                let explains = |it: &Cause| it.signature.explains(&failure, facts, &settings);
+                let Some(cause) = report.shard.causes.iter().position(explains) else {
                     report.failure = Some(self.first_failure(failure, settings)?);
                     break;
                 };
-                report.duplicates.push(cause.owner);
+                report.duplicates.push(cause);
             }
             self.source.remember();
             // Four times the size may well take more than four times as long.
@@ -151,8 +151,11 @@ impl<'j, 'b> Job<'j, 'b> {
                 let kinds = &self.config.call_kinds;
                 Shape::OneCall(kinds[(shard.earlier.schedules + index) as usize % kinds.len()])
             }
-            Kind::First | Kind::Ordinary => Shape::Sweep(shard.earlier.schedules + index),
-            Kind::Focused | Kind::Cold | Kind::Unsteered => Shape::Mixed,
+            Kind::First if index < FIRST_SCHEDULES / 4 => Shape::OneMessage,
+            Kind::First | Kind::Ordinary | Kind::Focused | Kind::Cold | Kind::Unsteered => {
+                Shape::Mixed
+            }
+            Kind::EachWidth => Shape::Batch(shard.earlier.schedules + index + 1),
             Kind::Collectives => Shape::Collectives,
             Kind::Crowded if index % 4 == 3 => Shape::Allocations,
             Kind::Crowded => Shape::LargeMessages,

@@ -2,6 +2,7 @@
 
 mod canary;
 mod config;
+mod findings;
 mod investigate;
 mod job;
 mod jobs;
@@ -87,6 +88,13 @@ pub enum Event<'a> {
     Simplified(usize, &'a Finding),
     /// A failure has shrunk to another form of that finding's defect, and is counted with it.
     OtherForm(usize, &'a Finding),
+    /// A finding has turned out to be another form of an earlier one's defect.
+    Merged {
+        /// Where it was in the summary. Those behind it move up.
+        index: usize,
+        /// The earlier one.
+        into: usize,
+    },
     /// The campaign is about to end with an error, having got this far.
     CutShort(&'a Summary),
 }

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use p2pfuzz_schedule::Schedule;
 
 use super::canary;
-use super::state::{Owner, State};
+use super::findings::Owner;
+use super::state::State;
 use crate::fuzz::candidate::{Candidate, Case};
 use crate::fuzz::finding::Known;
 use crate::fuzz::form::Form;
@@ -51,7 +52,7 @@ impl State<'_> {
             (signature.conditions, signature.settings) = (conditions, known.settings.clone());
             let form = Form::of_known(known, signature.clone(), runner.profile());
             self.forms.push((Owner::Known(index), form));
-            self.add_cause(Owner::Known(index), signature);
+            self.add_cause(Owner::Known(index), signature, true);
         }
         self.summary.known[index].replay = replay;
     }

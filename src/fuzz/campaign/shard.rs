@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::config::Config;
-use super::state::{Cause, Owner};
+use super::findings::Cause;
 use crate::fuzz::generate::{Coverage, Growth, STEPS};
 use crate::fuzz::runner::Error;
 use crate::fuzz::shrink::FirstFailure;
@@ -22,12 +22,15 @@ pub(super) const COLD_LAUNCH_SCHEDULES: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// Like an ordinary one, but it goes on with the canary's ranks.
+    /// It goes on with the canary's ranks, and begins with lone messages, whose failures are the
+    /// quickest to shrink.
     First,
     /// Each kind of collective alone, in turn. It avoids no known defect, since one op's may hide
     /// another's.
     EachCall,
     Ordinary,
+    /// A batch of each width in turn, since a defect may sit at exactly one.
+    EachWidth,
     /// Mostly collectives, on groups of every size.
     Collectives,
     /// It puts most messages on one channel, whose counters then run high.
@@ -43,12 +46,13 @@ pub(super) enum Kind {
 }
 
 /// Each kind's share of the time, in the order of their first turns.
-const SHARES: [(Kind, u32); 12] = [
+const SHARES: [(Kind, u32); 13] = [
     (Kind::First, 0),
     (Kind::EachCall, 4),
     (Kind::Collectives, 6),
     (Kind::Ordinary, 20),
     (Kind::Focused, 14),
+    (Kind::EachWidth, 6),
     (Kind::Crowded, 4),
     (Kind::Cold, 6),
     (Kind::Unsteered, 4),
@@ -64,7 +68,7 @@ impl Kind {
         // Each shard has one choice of settings, so there have to be more of them.
         let usual = if config.varies_settings() { USUAL_SCHEDULES / 4 } else { USUAL_SCHEDULES };
         match self {
-            Self::First => FIRST_SCHEDULES,
+            Self::First | Self::EachWidth => FIRST_SCHEDULES,
             Self::EachCall => CALL_ROUNDS * config.call_kinds.len() as u64,
             Self::Ordinary | Self::Unsteered => usual,
             Self::Collectives => USUAL_SCHEDULES / 4,
@@ -139,8 +143,8 @@ pub(super) struct Report {
     pub uncompared: BTreeSet<String>,
     /// What its runs and launches cost.
     pub time: Duration,
-    /// One entry for each failure that a known cause accounts for.
-    pub duplicates: Vec<Owner>,
+    /// For each failure that a known cause accounts for, the index of that cause.
+    pub duplicates: Vec<usize>,
     /// The failure that none does, which ended the shard.
     pub failure: Option<FirstFailure>,
     /// Why runs had to be tried again or given up.

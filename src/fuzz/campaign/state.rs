@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::config::Config;
+use super::findings::{Cause, Owner};
 use super::job::Job;
 use super::jobs::Jobs;
 use super::shard::{Accounts, CALL_ROUNDS, FIRST_SCHEDULES, Kind, Report, Shard};
@@ -14,8 +15,6 @@ use crate::fuzz::generate::Coverage;
 use crate::fuzz::replay::Replay;
 use crate::fuzz::runner::Error;
 use crate::fuzz::shrink::FirstFailure;
-use crate::fuzz::signature::Signature;
-use crate::fuzz::steer::Avoided;
 use crate::words::count;
 
 /// The most shards that are out at once. A shard knows nothing of the others that are, so after a
@@ -23,25 +22,6 @@ use crate::words::count;
 const WIDEST_WINDOW: u64 = 16;
 /// The summary names this many different setbacks.
 const NAMED_SETBACKS: usize = 8;
-
-/// Whose a cause is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Owner {
-    /// An index into the campaign's findings.
-    Finding(usize),
-    /// An index into the earlier findings that it was given.
-    Known(usize),
-    /// Settings that the library doesn't accept.
-    Rejected,
-}
-
-/// One form of a defect that has been found. A defect may have several.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Cause {
-    pub owner: Owner,
-    pub signature: Signature,
-    pub avoided: Avoided,
-}
 
 pub(super) struct State<'a> {
     pub campaign: &'a Campaign,
@@ -59,6 +39,8 @@ pub(super) struct State<'a> {
     /// The time spent on shards, and that spent on failures that gave no new confirmed finding.
     pub search_time: Duration,
     pub wasted_time: Duration,
+    /// The time spent on shrinking findings further on fresh ranks.
+    pub refining_time: Duration,
     accounts: Accounts,
     /// How many shards have been handed out, how many merged, and how many may be out at once.
     handed_out: u64,
@@ -95,6 +77,7 @@ impl<'a> State<'a> {
             is_slow_machine: false,
             search_time: Duration::ZERO,
             wasted_time: Duration::ZERO,
+            refining_time: Duration::ZERO,
             accounts: Accounts::default(),
             handed_out: 0,
             merged: 0,
@@ -160,6 +143,7 @@ impl<'a> State<'a> {
 
     /// The simplest schedules come first, since their failures are the quickest to shrink.
     fn next_kind(&mut self) -> Kind {
+        let widths = self.accounts.of(Kind::EachWidth).schedules;
         let (config, calls) = (&self.config, *self.accounts.of(Kind::EachCall));
         let owes_calls = calls.schedules < CALL_ROUNDS * config.call_kinds.len() as u64
             && calls.time < config.budget() / 4;
@@ -171,6 +155,8 @@ impl<'a> State<'a> {
             _ if self.handed_out == 0 => kind == Kind::First,
             _ if owes_calls => kind == Kind::EachCall,
             Kind::EachCall if self.causes.is_empty() => false,
+            // Together the widths cost about as much as the largest schedules.
+            Kind::EachWidth => widths.pow(2) < 4 * config.limits.bounds.messages,
             Kind::EachCall | Kind::Collectives => !config.call_kinds.is_empty(),
             _ => kind != Kind::First,
         })
@@ -201,25 +187,10 @@ impl<'a> State<'a> {
         self.summary.messages += messages;
         self.summary.uncompared.extend(report.uncompared);
         self.summary.coverage.merge(&shard.coverage);
-        duplicates.into_iter().for_each(|owner| self.count_duplicate(owner));
+        duplicates.into_iter().for_each(|cause| self.count_duplicate(self.causes[cause].owner));
         self.note_setbacks(setbacks);
         (self.listener)(Event::Progress(&self.summary));
         failure
-    }
-
-    pub fn add_cause(&mut self, owner: Owner, signature: Signature) {
-        let cause = Cause { owner, avoided: Avoided::defect(&signature.conditions), signature };
-        if !self.causes.contains(&cause) {
-            self.causes = self.causes.iter().cloned().chain([cause]).collect();
-        }
-    }
-
-    pub fn count_duplicate(&mut self, owner: Owner) {
-        match owner {
-            Owner::Finding(index) => self.summary.findings[index].duplicates += 1,
-            Owner::Known(index) => self.summary.known[index].sightings += 1,
-            Owner::Rejected => {}
-        }
     }
 
     /// Counts each setback, and rewrites the summary's notes.

@@ -27,8 +27,8 @@ fn is_within(inner: Quantity, outer: Quantity) -> bool {
 impl Claim {
     pub fn holds(self, message: &Described) -> bool {
         match self {
-            Self::Has(property, None) => message.properties().contains(property),
-            Self::Has(property, Some(end)) => message.ends[end as usize].contains(property),
+            Self::Has(property, None) => message.properties().has(property),
+            Self::Has(property, Some(end)) => message.ends[end as usize].has(property),
             _ => self.condition().is_some_and(|it| it.holds(&message.facts)),
         }
     }

@@ -186,9 +186,10 @@ impl Experiments<'_, '_, '_> {
             // The op that has taken its place is a receive, and waiting for that hides an early send.
             Claim::Above(Quantity::Chunks, _) => {
                 self.is_flaky()
-                    && self.subject.properties().iter().any(|it| it.role == Role::EarlyUse)
+                    && self.subject.properties().each().any(|it| it.role == Role::EarlyUse)
             }
-            Claim::NotRank(..) => self.case.is_cycle(),
+            Claim::Below(Quantity::Bytes, _) => false,
+            Claim::NotRank(..) | Claim::Below(..) => self.case.is_cycle(),
             _ => false,
         }
     }
@@ -199,7 +200,7 @@ impl Experiments<'_, '_, '_> {
             let timing = self.common.properties() & Properties::with_role(Role::Timing);
             self.common
                 .need_shown_by(message)
-                .is_some_and(|it| timing.iter().any(|own| it == Claim::Has(own, None)))
+                .is_some_and(|it| timing.each().any(|own| it == Claim::Has(own, None)))
         };
         let rarer = match self.is_flaky() {
             true if pass.messages.iter().any(lacks_timing) => RARER_WITHOUT_TIMING,
@@ -219,7 +220,7 @@ impl Experiments<'_, '_, '_> {
     /// What sets the subject apart from the simplest message, and no failure has done without.
     fn left_by_shrinking(&self) -> Vec<Claim> {
         let properties = self.common.properties() - Properties::with_role(Role::Default);
-        let mut claims: Vec<_> = properties.iter().map(|it| Claim::Has(it, None)).collect();
+        let mut claims: Vec<_> = properties.each().map(|it| Claim::Has(it, None)).collect();
         let facts = &self.subject.facts;
         for quantity in
             NUMBERS.into_iter().filter(|&it| it != Quantity::Bytes || self.sizes.is_none())

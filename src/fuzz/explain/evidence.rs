@@ -64,7 +64,7 @@ impl Common {
 
     /// Takes in a message that has failed.
     pub fn add(&mut self, message: &Described) {
-        self.properties = self.properties & message.properties();
+        self.properties &= message.properties();
         self.ends = [0, 1].map(|end| self.ends[end] & message.ends[end]);
         for ((least, most), quantity) in self.ranges.iter_mut().zip(NUMBERS) {
             let value = message.facts.quantity(quantity);
@@ -80,10 +80,10 @@ impl Common {
     /// How `message` differs from all that have failed, as claims that it doesn't meet.
     pub fn differences(&self, message: &Described) -> Vec<Claim> {
         let lacking = self.properties - message.properties();
-        let mut claims: Vec<_> = lacking.iter().map(|it| Claim::Has(it, None)).collect();
+        let mut claims: Vec<_> = lacking.each().map(|it| Claim::Has(it, None)).collect();
         for end in DIRECTIONS {
             let lacking = self.ends[end as usize] - message.ends[end as usize];
-            claims.extend(lacking.iter().map(|it| Claim::Has(it, Some(end))));
+            claims.extend(lacking.each().map(|it| Claim::Has(it, Some(end))));
         }
         for ((least, most), quantity) in self.ranges.into_iter().zip(NUMBERS) {
             let value = message.facts.quantity(quantity);

@@ -18,6 +18,8 @@ use crate::fuzz::shrink::bisect::{least, without_spare_factors};
 /// this. Its values grow by `GROWTH` each time.
 pub(super) const PROBE_TIME: Duration = Duration::from_millis(500);
 pub(super) const GROWTH: u64 = 16;
+/// A failure that costs no more than this gets every experiment.
+const CHEAP_TIME: Duration = Duration::from_millis(200);
 /// The most messages that a probe adds. Where a failure costs a launch, it is the only probe.
 const LONGEST_PROBE: u64 = 512;
 /// Every pair of this many ranks is tried.
@@ -60,7 +62,7 @@ impl Experiments<'_, '_, '_> {
     /// What shrinking couldn't remove comes first: those experiments pass, and cost no launch.
     pub fn run_all(&mut self) {
         let (defaults, others): (Vec<_>, Vec<_>) =
-            self.common.properties().iter().partition(|it| it.role == Role::Default);
+            self.common.properties().each().partition(|it| it.role == Role::Default);
         others.iter().for_each(|&property| self.remove(property));
         let elements = self.message().elements;
         if elements != 1 {
@@ -75,7 +77,7 @@ impl Experiments<'_, '_, '_> {
         }
         self.change_dtype();
         self.change_ranks();
-        self.common.properties().iter().for_each(|property| self.move_to_one_end(property));
+        self.common.properties().each().for_each(|property| self.move_to_one_end(property));
     }
 
     /// Runs `scenario`, unless one of its messages is like those that have failed.
@@ -129,7 +131,7 @@ impl Experiments<'_, '_, '_> {
     }
 
     fn is_cheap(&self) -> bool {
-        self.cost <= PROBE_TIME
+        self.cost <= CHEAP_TIME
     }
 
     fn remove(&mut self, property: Property) {
@@ -170,7 +172,7 @@ impl Experiments<'_, '_, '_> {
                         if it.source == source {
                             *it = it.reversed();
                         }
-                        (it[end].first, it[end.opposite()].first) = (1, 0);
+                        (it[end].priority, it[end.opposite()].priority) = (1, 0);
                     });
                 });
             } else if property.can_differ_by_end() && property.ends.len() == 2 {
@@ -320,6 +322,17 @@ impl Experiments<'_, '_, '_> {
         let most = self.oracle.limits.bounds.bytes / width;
         let first = self.larger(own, GROWTH * 2 * self.scenario.ops()).max(2 * own);
         self.raise(own, first, most, Self::resized);
+        // What looks like an upper bound on the bytes may be one on the elements.
+        let largest = self.common.range(Quantity::Bytes).1;
+        let mut passed = self.passes.iter().flat_map(|pass| &pass.messages);
+        let is_bounded = passed.any(|it| it.facts.bytes > largest);
+        let mut wider = self.resized(largest / width);
+        wider.messages_mut().for_each(|it| it.dtype = Dtype::I64);
+        let counts_elements =
+            is_bounded && width < Dtype::I64.size() && self.run_anyway(wider) == Outcome::Fails;
+        if counts_elements {
+            return self.sizes = Some(Sizes::Irregular);
+        }
         let has_gap = own > 1
             && self.run_anyway(self.resized(own + 1)) == Outcome::Passes
             && self
@@ -341,7 +354,7 @@ impl Experiments<'_, '_, '_> {
     fn raise_counts(&mut self) {
         let (own, place) = (self.message(), self.subject.place);
         let batch = own.batch.or(Message::NEW_BATCH);
-        let is_single = self.common.properties().contains(Property::of(Flag::Single));
+        let is_single = self.common.properties().has(Property::of(Flag::Single));
         let joined = Message { batch, ..own.plain().batched(true) };
         let others = [
             (joined, Quantity::Chunks),

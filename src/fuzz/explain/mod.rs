@@ -42,7 +42,7 @@ pub(crate) fn explain(oracle: &mut Oracle, case: &Case) -> (Explanation, Vec<Con
     let without = scenario.edited(|scenario| scenario.lines.retain(|line| !is_barrier(&line.op)));
     said.test(oracle, case, without, Statement::new("a barrier", []), "no barrier");
     let uncrossed = scenario.edited(|scenario| {
-        scenario.ends_mut().filter(|end| !end.batched).for_each(|end| end.first = 0);
+        scenario.ends_mut().filter(|end| !end.batched).for_each(|end| end.priority = 0);
     });
     let crossed = Statement::new("ranks that post their messages in different orders", []);
     said.test(oracle, case, uncrossed, crossed, "the same order on all ranks");
@@ -75,7 +75,7 @@ fn explain_message(oracle: &mut Oracle, case: &Case, scenario: &Scenario) -> Opt
     if oracle.is_flaky(case) {
         common.ignore_what_shifts_timing(subject.facts.src > 0 || subject.facts.dst > 1);
     }
-    if case.is_cycle() || (case.failure.symptom == Symptom::WrongMessage && scenario.ops() > 1) {
+    if case.is_cycle() || (case.failure.could_be(Symptom::WrongMessage) && scenario.ops() > 1) {
         common.ignore_ends();
     }
     let mut experiments = Experiments {

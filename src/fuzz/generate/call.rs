@@ -21,8 +21,6 @@ pub(super) struct Calls {
     pub kinds: Vec<CollectiveKind>,
     /// Sorted by op.
     pub reductions: Vec<(Reduction, Dtype)>,
-    /// Those of them whose results are exact only on small groups.
-    limited: Vec<(Reduction, Dtype)>,
     out_of_place: bool,
 }
 
@@ -38,13 +36,11 @@ impl Calls {
                 && (dtype.is_basic() || space.features.contains(&Feature::Dtype(dtype)))
         });
         reductions.sort_by_key(|&(op, _)| op);
-        let is_limited = |&(op, dtype): &_| !can_compare(op, dtype, space.max_ranks);
         let kinds =
             Call::KINDS.into_iter().chain([CollectiveKind::AllToAll, CollectiveKind::AllReduce]);
         let kinds = kinds.filter(|&kind| space.features.contains(&Feature::Collective(kind)));
         Self {
             kinds: kinds.filter(|kind| !kind.reduces() || !reductions.is_empty()).collect(),
-            limited: reductions.iter().copied().filter(is_limited).collect(),
             reductions,
             out_of_place: space.features.contains(&Feature::OutOfPlace),
         }
@@ -82,11 +78,7 @@ impl Calls {
         if kind.reduces() {
             let mut ops = self.reductions.chunk_by(|a, b| a.0 == b.0);
             call.dtype = ops.find(|dtypes| dtypes[0].0 == reduction)?.choose(random)?.1;
-            if self.limited.contains(&(call.reduction, call.dtype))
-                && !can_compare(call.reduction, call.dtype, world.size(group))
-            {
-                return None;
-            }
+            can_compare(reduction, call.dtype, world.size(group)).then_some(())?;
             let has_a_choice = self.out_of_place && kind != CollectiveKind::ReduceScatter;
             call.out_of_place = has_a_choice && random.random();
         }

@@ -46,6 +46,8 @@ struct Batches {
     started: u64,
     /// The ranks that post their ends singly, all before any wait.
     split: u64,
+    /// Or else only those of this direction, whose partners may then be waited for in any order.
+    leading: Option<Direction>,
     /// It decides the order in which a rank lists its channels.
     salt: u32,
 }
@@ -114,7 +116,7 @@ impl Composer<'_> {
         if lines.is_empty() {
             return;
         }
-        for property in (properties & self.options.of_phases).iter() {
+        for property in (properties & self.options.of_phases).each() {
             let end = property.ends[self.random.random_range(0..property.ends.len())];
             let line = &mut self.scenario.lines[self.random.random_range(lines.clone())];
             line.message_mut().into_iter().for_each(|it| property.force_at(it, &[end]));
@@ -177,6 +179,9 @@ impl Composer<'_> {
         let mut batches = (phase.posting == Posting::OneBatch).then(|| Batches {
             started: 0,
             split: if layout.contains(Layout::MIXED_POSTING) { self.random.random() } else { 0 },
+            leading: layout
+                .contains(Layout::WAITED_LAST)
+                .then(|| DIRECTIONS[self.random.random_range(0..2)]),
             salt: if layout.contains(Layout::SHUFFLED) { self.random.random() } else { 0 },
         });
         let mut previous = None;
@@ -260,7 +265,7 @@ impl Composer<'_> {
     }
 
     fn force(&mut self, properties: Properties, message: &mut Message, end: Direction) {
-        properties.iter().for_each(|it| it.force.apply(message, end, self.random.random()));
+        properties.each().for_each(|it| it.force.apply(message, end, self.random.random()));
     }
 
     fn draw_ends(
@@ -271,26 +276,30 @@ impl Composer<'_> {
     ) {
         for direction in DIRECTIONS {
             let (choices, rank) = (self.choose(), 1 << (message.rank(direction) % 64));
-            let (mut starts_post, mut holds_wait) =
-                (true, phase.wide.is_some_and(|it| it.holds_waits));
-            message[direction].batched = phase.posting != Posting::Singles;
-            if let Some(Batches { started, split, salt }) = batches.as_deref_mut() {
-                (starts_post, holds_wait) = (*started & rank == 0, *split & rank != 0);
-                *started |= rank;
+            let is_held = phase.wide.is_some_and(|it| it.holds_waits)
+                || (message.is_self() && direction == Direction::Send);
+            let (mut starts_post, mut wait) = (true, is_held.then_some(Wait::Later));
+            let Message { source, destination, tag, .. } = *message;
+            let end = &mut message[direction];
+            end.batched = phase.posting != Posting::Singles;
+            if let Some(Batches { started, split, leading, salt }) = batches.as_deref_mut() {
                 // One number for a whole channel keeps its order, and so the matching.
-                let tag = if self.space.profile.tags_select { message.tag % 1021 } else { 0 };
-                let channel = (message.source * 7 + message.destination) * 5 + tag;
-                let hash = (2 * channel + direction as u32 + 1).wrapping_mul(*salt);
-                message[direction].first = (hash >> 30) as u16;
-                message[direction].batched = !holds_wait;
+                let tag = if self.space.profile.tags_select { tag % 1021 } else { 0 };
+                let channel = (source * 7 + destination) * 5 + tag;
+                end.priority =
+                    ((2 * channel + direction as u32 + 1).wrapping_mul(*salt) >> 30) as u16;
+                end.batched = *split & rank == 0;
+                starts_post = !end.batched || *started & rank == 0;
+                *started |= rank;
+                wait = (!end.batched && leading.is_none()).then_some(Wait::Later);
+                if !end.batched && *leading == Some(direction) {
+                    (end.priority, wait) = (end.priority + 4, Some(Wait::Last));
+                }
             }
             let mut possible = self.options.of_ends[direction as usize];
-            if starts_post || holds_wait {
+            if starts_post {
                 possible |= self.options.of_posts;
-                holds_wait |=
-                    batches.is_none() && message.is_self() && direction == Direction::Send;
-                let wait = self.draw_wait(choices.layout, rank);
-                message[direction].wait = if holds_wait { Wait::Later } else { wait };
+                end.wait = wait.unwrap_or_else(|| self.draw_wait(choices.layout, rank));
             }
             self.force(choices.properties & possible, message, direction);
         }

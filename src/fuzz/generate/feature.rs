@@ -11,7 +11,7 @@ use super::Space;
 use super::call::Calls;
 use super::sizes::{GIB, KIB, MIB};
 use crate::fuzz::bounds::Bounds;
-use crate::fuzz::property::{Described, Layout, Properties, Property};
+use crate::fuzz::property::{Described, Layout, Properties, Property, set_bits};
 use crate::fuzz::scenario::Call;
 
 /// The ranges of one quantity don't overlap.
@@ -72,7 +72,7 @@ const _: () = assert!(COUNT <= u64::BITS as usize);
 
 impl Features {
     pub fn of(message: &Described) -> Self {
-        let mut bits = u64::from(message.properties().0);
+        let mut bits = u64::from(message.properties().bits());
         for (index, (_, quantity, range)) in RANGES.iter().enumerate() {
             let is_within = range.contains(&message.facts.quantity(*quantity));
             bits |= u64::from(is_within) << (FIRST_RANGE + index);
@@ -138,7 +138,7 @@ impl Features {
     }
 
     pub(super) fn properties(self) -> Properties {
-        Properties((self.bits() & ((1 << FIRST_RANGE) - 1)) as u32)
+        Properties::from_bits_retain((self.bits() & ((1 << FIRST_RANGE) - 1)) as u32)
     }
 
     /// The first of its ranges of `quantity`.
@@ -158,12 +158,7 @@ impl Features {
 
     /// The index of each feature in it.
     pub(super) fn indices(self) -> impl Iterator<Item = usize> {
-        let mut rest = self.bits();
-        std::iter::from_fn(move || {
-            let lowest = (rest != 0).then(|| rest.trailing_zeros() as usize)?;
-            rest &= rest - 1;
-            Some(lowest)
-        })
+        set_bits(self.bits())
     }
 }
 

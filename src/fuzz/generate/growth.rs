@@ -3,15 +3,13 @@
 use rand::Rng;
 
 use super::style::{Posting, Routes, Wide};
-use super::{Random, Shape, sizes};
+use super::{Random, Shape};
 use crate::fuzz::bounds::Bounds;
 
 /// The schedules in a series that grows.
 pub(crate) const STEPS: u64 = 5;
-/// Narrower phases are drawn log-uniformly, one time in so many, and wider ones by a power law.
-const NARROW_OPS: u32 = 128;
-/// How many messages a schedule spends, on average, on each doubling of a drawn width.
-const MESSAGES_PER_OCTAVE: f32 = 0.15;
+/// Ordinary phases are narrower than this.
+const LEAST_WIDTH: u64 = 12;
 
 /// What a series of schedules has more and more of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,12 +46,8 @@ pub(super) fn wide_phase(shape: Shape, bounds: Bounds, random: &mut Random) -> O
     use Routes::{BothWays, Hub, OneChannel};
     let (ops, postings, routes): (u64, &[_], &[_]) = match shape {
         // On one channel, one batch has this many ops, chunks and ops in flight at once.
-        Shape::Sweep(turn) if swept_width(turn + 1) > swept_width(turn) => (
-            swept_width(turn + 1) % bounds.messages + 1,
-            &[OneBatch],
-            &[OneChannel, OneChannel, Hub],
-        ),
-        Shape::Sweep(_) | Shape::Mixed => (
+        Shape::Batch(ops) => (ops, &[OneBatch], &[OneChannel, OneChannel, Hub]),
+        Shape::Mixed => (
             drawn_width(bounds, random)?,
             &[OneBatch, OneBatch, OneBatch, Singles, Singles, BatchEach],
             &[OneChannel, BothWays, Hub, Hub],
@@ -65,30 +59,23 @@ pub(super) fn wide_phase(shape: Shape, bounds: Bounds, random: &mut Random) -> O
         Shape::Growing(Growth::Bytes, _) => {
             (random.random_range(1..=2), &[OneBatch, Singles], &[BothWays])
         }
-        Shape::Growing(Growth::Collectives, _) | Shape::Collectives | Shape::OneCall(_) => {
+        Shape::Growing(Growth::Collectives, _)
+        | Shape::Collectives
+        | Shape::OneCall(_)
+        | Shape::OneMessage => {
             return None;
         }
     };
-    let is_mixed = matches!(shape, Shape::Sweep(_) | Shape::Mixed);
     Some(Wide {
         ops: ops as u32,
         posting: postings[random.random_range(0..postings.len())],
         routes: routes[random.random_range(0..routes.len())],
-        holds_waits: !is_mixed || random.random_ratio(3, 4),
+        holds_waits: !matches!(shape, Shape::Mixed) || random.random_ratio(3, 4),
     })
 }
 
-/// A defect may sit at one exact width, so each width comes once, in order. This is the last one
-/// that two messages a schedule have paid for by `turn`.
-fn swept_width(turn: u64) -> u64 {
-    (4 * turn).isqrt().min(turn / 2)
-}
-
+/// A power law, under which each doubling of the width gets a little less of the time than the last.
 fn drawn_width(bounds: Bounds, random: &mut Random) -> Option<u64> {
-    // A width of `w` or more comes about `1 / w` as often, so each octave gets as many messages.
-    match (2.0 * MESSAGES_PER_OCTAVE / random.random::<f32>()) as u64 {
-        width if width >= NARROW_OPS.into() => Some(width).filter(|&it| it <= bounds.messages / 4),
-        _ => (random.random_ratio(1, NARROW_OPS))
-            .then(|| sizes::log_uniform(8..=NARROW_OPS.into(), random)),
-    }
+    let width = (1.2 / random.random::<f32>()).powf(0.8) as u64;
+    (LEAST_WIDTH..=bounds.messages / 4).contains(&width).then_some(width)
 }

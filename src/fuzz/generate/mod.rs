@@ -136,8 +136,10 @@ impl Space {
 pub(crate) enum Shape {
     /// A little of everything.
     Mixed,
-    /// The same, as this schedule of a series that has a batch of each width in turn.
-    Sweep(u64),
+    /// One message.
+    OneMessage,
+    /// One batch of so many ops.
+    Batch(u64),
     /// One small collective, and nothing else.
     OneCall(CallKind),
     /// A few collectives before each phase.
@@ -180,7 +182,7 @@ impl Generator {
     ) {
         let Self { space, random, options, created } = self;
         let mut style = Style::draw(shape, options, random);
-        let is_free = matches!(shape, Shape::Mixed | Shape::Sweep(_)) && style.wide.is_none();
+        let is_free = matches!(shape, Shape::Mixed) && style.wide.is_none();
         if is_free && !wanted.is_empty() {
             style.aim_for(wanted, options, random);
         }

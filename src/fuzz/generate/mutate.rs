@@ -7,14 +7,20 @@ use rand::seq::IteratorRandom;
 use super::style::draw_dtype;
 use super::{Random, Space, sizes};
 use crate::fuzz::bounds::Bounds;
-use crate::fuzz::property::{Property, Scope};
+use crate::fuzz::property::{Property, Role, Scope};
 use crate::fuzz::scenario::{DIRECTIONS, End, Line, Message, Scenario, Wait};
 use crate::fuzz::soundness::Soundness;
 
 /// Ways to post a message otherwise.
 const POSTINGS: [fn(Message) -> Message; 7] = [
-    |it| Message { ends: [End { first: 1, ..it.ends[0] }, End { first: 0, ..it.ends[1] }], ..it },
-    |it| Message { ends: [End { first: 0, ..it.ends[0] }, End { first: 1, ..it.ends[1] }], ..it },
+    |it| Message {
+        ends: [End { priority: 1, ..it.ends[0] }, End { priority: 0, ..it.ends[1] }],
+        ..it
+    },
+    |it| Message {
+        ends: [End { priority: 0, ..it.ends[0] }, End { priority: 1, ..it.ends[1] }],
+        ..it
+    },
     |it| it.apart(Wait::Now).batched(false),
     |it| it.apart(Wait::Later).batched(false),
     |it| it.apart(Wait::Last).batched(false),
@@ -48,14 +54,14 @@ impl Space {
             let one_in = random.random_range(1..=2);
             scenario.messages_mut().filter(|_| random.random_ratio(1, one_in)).for_each(edit);
         };
-        while random.random() {
+        while random.random_ratio(2, 5) {
             let posting = POSTINGS[random.random_range(0..POSTINGS.len())];
             edit_some(random, &|it| *it = posting(*it));
         }
-        let one_in = random.random_range(3..=12);
+        let one_in = random.random_range(3..=20);
         for property in Property::all().filter(|it| it.scope != Scope::Layout && (it.allowed)(self))
         {
-            if random.random_ratio(1, one_in) {
+            if random.random_ratio(1, if property.role == Role::Timing { 4 } else { one_in }) {
                 let ends = [&DIRECTIONS[..], &DIRECTIONS[..1], &DIRECTIONS[1..]]
                     [random.random_range(0..3)];
                 edit_some(random, &|it| property.force_at(it, ends));
@@ -77,7 +83,7 @@ pub(super) fn cross_groups(scenario: &mut Scenario, space: &Space, random: &mut 
     let mutant = scenario.edited(|mutant| {
         mutant.lines.extend([one.apart(Wait::Later), other.apart(Wait::Now)].map(|it| it.times(1)));
         (one.batch, other.batch) = (Message::NEW_BATCH, Message::NEW_BATCH);
-        other.ends[usize::from(is_reply)].first = 1;
+        other.ends[usize::from(is_reply)].priority = 1;
         mutant.lines.extend([one.times(1), other.times(1)]);
     });
     if is_within(&mutant, space, soundness_wanted(space)) {
@@ -110,7 +116,7 @@ fn is_within(scenario: &Scenario, space: &Space, least: Soundness) -> bool {
 fn resize(scenario: &mut Scenario, space: &Space, random: &mut Random) {
     let share = Message::largest_in(space.max_memory / scenario.ops().max(1));
     let bounds = Bounds::new(space.budget, space.max_memory);
-    let most = share.min(*sizes::draw_range(bounds, random).end()).max(1);
+    let most = share.min(*sizes::draw_range(bounds.bytes / 4, random).end()).max(1);
     let dtype = draw_dtype(random);
     let new_largest = sizes::draw_elements(&(1..=most), dtype, random) * dtype.size();
     let old_largest = scenario.lines.iter().map(Line::bytes).max().unwrap_or(0).max(1);

@@ -6,7 +6,6 @@ use p2pfuzz_schedule::Dtype;
 use rand::Rng;
 
 use super::Random;
-use crate::fuzz::bounds::Bounds;
 
 pub(super) const KIB: u64 = 1 << 10;
 pub(super) const MIB: u64 = 1 << 20;
@@ -14,9 +13,16 @@ pub(super) const GIB: u64 = 1 << 30;
 
 /// The bytes of the messages of one schedule. A limit of twice the size is half as likely, so each
 /// doubling of the size gets a similar share of the time.
-pub(super) fn draw_range(bounds: Bounds, random: &mut Random) -> RangeInclusive<u64> {
+pub(super) fn draw_range(limit: u64, random: &mut Random) -> RangeInclusive<u64> {
     let largest = (64 * KIB) as f32 / random.random::<f32>();
-    1..=(largest as u64).min(bounds.bytes / 4).max(1)
+    let most = (largest as u64).min(limit).max(1);
+    // A library has a protocol for each range of sizes, so some schedules stay within one.
+    let top = log_uniform(most.div_ceil(if random.random() { 32 } else { most })..=most, random);
+    match random.random_range(0..8) {
+        0..3 => top.div_ceil(2)..=2 * top,
+        3 | 4 => 1..=top,
+        _ => 1..=most,
+    }
 }
 
 /// A number of elements, at least 1, whose bytes are within `bytes` as nearly as `dtype` allows.

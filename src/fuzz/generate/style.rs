@@ -23,8 +23,8 @@ const RARE_LAYOUT: Layout = Layout::TO_SELF
     .union(Layout::COLLECTIVE)
     .union(Layout::BARRIER)
     .union(Layout::SYNC);
-/// The most bytes in a message of a wide phase.
-const WIDE_BYTES: u64 = 16 * KIB;
+/// The most bytes in all messages of a wide phase.
+const WIDE_BYTES: u64 = 8 * MIB;
 
 /// The ways in which a phase, a message, a post or an end differs from the simplest one.
 #[derive(Clone, Copy, Debug)]
@@ -37,12 +37,12 @@ impl Choices {
     #[inline]
     fn from_bits(bits: u64) -> Self {
         let layout = Layout::from_bits_retain((bits >> 32) as u32);
-        Self { layout, properties: Properties(bits as u32) }
+        Self { layout, properties: Properties::from_bits_retain(bits as u32) }
     }
 
     #[inline]
     fn bits(self) -> u64 {
-        u64::from(self.layout.bits()) << 32 | u64::from(self.properties.0)
+        u64::from(self.layout.bits()) << 32 | u64::from(self.properties.bits())
     }
 }
 
@@ -82,7 +82,7 @@ impl Options {
             of_ends: DIRECTIONS.map(|end| {
                 with_scope(Scope::End) & Properties::select(|it| it.ends.contains(&end))
             }),
-            may_be_busy: properties.contains(Property::of(Flag::Busy)),
+            may_be_busy: properties.has(Property::of(Flag::Busy)),
             calls: Calls::of(space),
             bounds: Bounds::new(space.budget, space.max_memory),
         }
@@ -97,6 +97,12 @@ pub(super) struct Wide {
     pub routes: Routes,
     /// Whether no post is waited for until all are posted.
     pub holds_waits: bool,
+}
+
+impl Wide {
+    fn most_bytes(self) -> u64 {
+        (WIDE_BYTES / u64::from(self.ops)).max(2 * KIB)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,8 +160,8 @@ impl Style {
         let mut enabled = Choices::from_bits(bits & options.allowed.bits());
         enabled.layout |= Layout::BATCHED;
         let picks: u32 = random.random();
-        if picks >> 9 & 7 != 0 {
-            enabled.properties = enabled.properties - options.slow;
+        if picks >> 9 & 7 != 0 && !matches!(shape, Shape::OneMessage) {
+            enabled.properties -= options.slow;
         }
         let has_one_dtype = picks & 3 == 0 && wide.is_none();
         let mut style = Self {
@@ -168,8 +174,10 @@ impl Style {
             call_kind: None,
             wide,
             dtype: has_one_dtype.then(|| draw_dtype(random)),
-            bytes: wide
-                .map_or_else(|| sizes::draw_range(options.bounds, random), |_| 1..=WIDE_BYTES),
+            bytes: sizes::draw_range(
+                wide.map_or(options.bounds.bytes / 4, Wide::most_bytes),
+                random,
+            ),
             tag_offset: if picks >> 12 & 1 == 0 { 0 } else { 1 << ((picks >> 13) % 31) },
             sleep_millis: 1 + (picks >> 7 & 3),
             deferring_ranks: random.random::<u64>() | random.random::<u64>(),
@@ -181,7 +189,10 @@ impl Style {
     /// Makes the choices that `shape` calls for, beyond its wide phase.
     fn fit(&mut self, shape: Shape, random: &mut Random) {
         let bytes = match shape {
-            Shape::Mixed | Shape::Sweep(_) => return,
+            Shape::Mixed | Shape::Batch(_) => return,
+            Shape::OneMessage => {
+                return (self.phases, self.phase_messages, self.calls) = (1, 1, 0.0);
+            }
             Shape::Collectives => return self.calls = 2.0,
             Shape::OneCall(kind) => {
                 (self.phases, self.queued_calls, self.call_kind) = (0, 1, Some(kind));
@@ -207,7 +218,7 @@ impl Style {
     /// Makes it likely that one message has all the `wanted` features.
     pub fn aim_for(&mut self, wanted: Features, options: &Options, random: &mut Random) {
         let mut forced = Choices { layout: Layout::empty(), properties: wanted.properties() };
-        forced.properties.iter().for_each(|property| forced.layout |= property.layout);
+        forced.properties.each().for_each(|property| forced.layout |= property.layout);
         if forced.layout.contains(Layout::TO_SELF) {
             forced.layout |= Layout::BATCHED;
         }
@@ -220,7 +231,7 @@ impl Style {
             let ops = random.random_range(least..=most.min(least + 100)) as u32;
             let wide =
                 Wide { ops, posting: Posting::OneBatch, routes: Routes::Hub, holds_waits: false };
-            (self.wide, self.bytes) = (Some(wide), 1..=WIDE_BYTES);
+            (self.wide, self.bytes) = (Some(wide), 1..=wide.most_bytes());
         }
         match wanted.range_of(Quantity::Bytes).map(RangeInclusive::into_inner) {
             Some((0, _)) => forced.layout |= Layout::EMPTY,
@@ -231,7 +242,7 @@ impl Style {
         self.enabled =
             Choices::from_bits((self.enabled.bits() | forced.bits()) & options.allowed.bits());
         self.frequent = Choices::from_bits(self.frequent.bits() | forced.bits());
-        if forced.properties.contains(Property::of(Flag::Single)) {
+        if forced.properties.has(Property::of(Flag::Single)) {
             self.enabled.layout -= Layout::BATCHED;
         }
     }

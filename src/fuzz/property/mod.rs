@@ -9,7 +9,7 @@ mod table;
 use p2pfuzz_schedule::Direction;
 use p2pfuzz_sim::fault::{Facts, Flag};
 
-pub(crate) use set::{Properties, Property};
+pub(crate) use set::{Properties, Property, set_bits};
 
 use crate::fuzz::generate::Space;
 use crate::fuzz::scenario::{DIRECTIONS, End, Message, Scenario};
@@ -121,15 +121,6 @@ impl Row {
         }
     }
 
-    #[inline]
-    fn holds(&self, facts: &Facts, message: &Message, end: Direction) -> bool {
-        self.ends.contains(&end)
-            && match self.detect {
-                Detect::Flag(flag) => facts.flags_at(end).has(flag),
-                Detect::Test(test) => test(message, &message[end]),
-            }
-    }
-
     /// Whether shrinking takes it away. Timing is tuned by the failure's rate instead, and the
     /// simplest message has the defaults.
     pub fn is_removable(&self) -> bool {
@@ -205,7 +196,7 @@ impl Described {
     pub fn details(&self) -> impl Ord + use<> {
         let is_own = |it: &Property| it.scope != Scope::Layout && !it.need.is_empty();
         let Facts { bytes, dtype, .. } = self.facts;
-        (bytes != 1, bytes, dtype, self.properties().iter().filter(is_own).count())
+        (bytes != 1, bytes, dtype, self.properties().each().filter(is_own).count())
     }
 }
 
@@ -213,8 +204,18 @@ impl Described {
 pub(crate) fn describe(scenario: &Scenario, facts: &[Facts]) -> impl Iterator<Item = Described> {
     let of_messages = facts.iter().filter(|facts| facts.collective.is_none());
     scenario.sends().zip(of_messages).map(|((message, line, place), &facts)| {
-        let ends = DIRECTIONS.map(|end| Properties::select(|it| it.holds(&facts, &message, end)));
+        let ends = DIRECTIONS.map(|end| properties_at(end, &facts, &message));
         Described { message, line, place, facts, ends }
+    })
+}
+
+fn properties_at(end: Direction, facts: &Facts, message: &Message) -> Properties {
+    Properties::select(|row| {
+        let holds = match row.detect {
+            Detect::Flag(flag) => facts.flags_at(end).has(flag),
+            Detect::Test(test) => test(message, &message[end]),
+        };
+        holds && row.ends.contains(&end)
     })
 }
 
@@ -227,7 +228,7 @@ mod tests {
 
     fn last_has(property: Property, scenario: &Scenario) -> bool {
         let facts = Facts::of(&Plan::lower(&scenario.to_schedule()).unwrap(), Profile::ONECCL);
-        describe(scenario, &facts).last().unwrap().properties().contains(property)
+        describe(scenario, &facts).last().unwrap().properties().has(property)
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! One property, and a set of them.
 
-use std::ops::{BitAnd, BitOr, BitOrAssign, Deref, Sub};
+use std::ops::Deref;
 
 use p2pfuzz_sim::fault::Flag;
 
@@ -37,74 +37,44 @@ impl Deref for Property {
     }
 }
 
-/// Bit `i` stands for row `i`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Properties(pub u32);
+bitflags::bitflags! {
+    /// Bit `i` stands for row `i`.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub(crate) struct Properties: u32 {
+        const _ = !0;
+    }
+}
 
 const _: () = assert!(Property::COUNT <= u32::BITS as usize);
 
 impl Properties {
     pub fn select(chosen: impl Fn(Property) -> bool) -> Self {
-        Self(Property::all().fold(0, |bits, it| bits | u32::from(chosen(it)) << it.0))
+        Property::all().filter(|&it| chosen(it)).map(Self::from).collect()
     }
 
     pub fn with_role(role: Role) -> Self {
         Self::select(|property| property.role == role)
     }
 
-    #[inline]
-    pub fn contains(self, property: Property) -> bool {
-        self.0 >> property.0 & 1 == 1
+    pub fn has(self, property: Property) -> bool {
+        self.contains(property.into())
     }
 
     /// In the table's order.
-    #[inline]
-    pub fn iter(self) -> impl Iterator<Item = Property> {
-        let mut rest = self.0;
-        std::iter::from_fn(move || {
-            let lowest = (rest != 0).then(|| Property(rest.trailing_zeros() as u8))?;
-            rest &= rest - 1;
-            Some(lowest)
-        })
+    pub fn each(self) -> impl Iterator<Item = Property> {
+        set_bits(self.bits().into()).map(|index| Property(index as u8))
     }
 }
 
 impl From<Property> for Properties {
     fn from(property: Property) -> Self {
-        Self(1 << property.0)
+        Self::from_bits_retain(1 << property.0)
     }
 }
 
-impl BitOr for Properties {
-    type Output = Self;
-
-    #[inline]
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
-
-impl BitOrAssign for Properties {
-    #[inline]
-    fn bitor_assign(&mut self, other: Self) {
-        self.0 |= other.0;
-    }
-}
-
-impl BitAnd for Properties {
-    type Output = Self;
-
-    #[inline]
-    fn bitand(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-}
-
-impl Sub for Properties {
-    type Output = Self;
-
-    #[inline]
-    fn sub(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
-    }
+/// The places of the ones in `bits`, the lowest first.
+#[inline]
+pub(crate) fn set_bits(bits: u64) -> impl Iterator<Item = usize> {
+    let rests = std::iter::successors(Some(bits), |rest| Some(rest & rest.wrapping_sub(1)));
+    rests.take_while(|&rest| rest != 0).map(|rest| rest.trailing_zeros() as usize)
 }

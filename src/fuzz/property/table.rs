@@ -49,7 +49,7 @@ pub(super) static TABLE: &[Row] = &[
         workaround: "send listed first",
         detect: Detect::Flag(Flag::RecvFirst),
         implies: &[Flag::NotLast, Flag::Batched],
-        remove: Edit::Batch(|it| it.ends[0].first |= u16::from(it.ends[0].batched) << 15),
+        remove: Edit::Batch(|it| it.ends[0].priority |= u16::from(it.ends[0].batched) << 15),
         ends: RECV,
         scope: Scope::Layout,
         layout: Layout::BATCHED.union(Layout::SHUFFLED),

@@ -188,7 +188,7 @@ impl Scenario {
                 for (from, to) in pairs.filter(|(from, to)| from != to) {
                     let Some(elements) = call.part(world, from, to) else { continue };
                     let mut message = Message::new(from, to, call.group).apart(wait).batched(true);
-                    message.ends[0].first = 1;
+                    message.ends[0].priority = 1;
                     lines.push(Message { dtype: call.dtype, elements, batch, ..message }.times(1));
                 }
             }

@@ -21,7 +21,7 @@ impl Scenario {
         self.lines.retain(|line| line.count > 0);
         for (lines, number) in self.lines.chunk_by_mut(Line::same_batch).zip(0..) {
             let mut ends = lines.iter().filter_map(Line::message).flat_map(|it| it.ends);
-            let is_batch = ends.any(|end| end.batched || end.first > 0) && ops(lines) > 1;
+            let is_batch = ends.any(|end| end.batched || end.priority > 0) && ops(lines) > 1;
             for message in lines.iter_mut().filter_map(Line::message_mut) {
                 message.batch = message.batch.and(is_batch.then_some(number));
             }
@@ -40,7 +40,8 @@ impl Scenario {
         }
     }
 
-    /// Adds the lines of `next` behind a `sync`, as when one schedule follows another in a launch.
+    /// Adds the lines of `next`. The ranks of its first message `sync` before it, as they do between
+    /// two schedules.
     pub fn append(&mut self, next: &Self) {
         let start = self.lines.len();
         let last_batch = self.lines.last().and_then(|line| line.message()?.batch);
@@ -150,7 +151,7 @@ impl Scenario {
             }
             if replies && line.count == 1 {
                 message.batch = message.batch.or(Some(u32::MAX - number));
-                message.ends[0].first = u16::from(message.ends[1].first == 0);
+                message.ends[0].priority = u16::from(message.ends[1].priority == 0);
             }
             self.lines.push(message.times(line.count));
             self.lines.extend(replies.then(|| message.reversed().times(line.count)));

@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 
 use p2pfuzz_schedule::plan::{OpId, PostId, PostKind, RankPlan, SlotId, StepKind, StreamId};
-use p2pfuzz_schedule::{Direction, Plan};
+use p2pfuzz_schedule::{Direction, Plan, Rank};
 use p2pfuzz_sim::fault::Flag;
 use p2pfuzz_sim::{Matching, Profile};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -34,10 +34,10 @@ impl Scenario {
             line_of: FxHashMap::default(),
         };
         plan.ranks.iter().for_each(|rank| lifter.describe_ends(rank));
-        for (rank, share) in plan.ranks.iter().enumerate() {
-            lifter.list_before(rank, share.posts.end());
+        for (share, rank) in plan.ranks.iter().zip(0..) {
+            lifter.add_lines_up_to(rank, share.posts.end());
         }
-        lifter.keep_order();
+        lifter.assign_batches_and_priorities();
         Self { allocate_late: lifter.allocate_late, ..Self::new(plan.world.clone(), lifter.lines) }
     }
 }
@@ -152,16 +152,29 @@ impl Lifter<'_> {
     }
 
     /// Makes the lines of a rank's posts up to `end`, each after what its partners post earlier.
-    fn list_before(&mut self, rank: usize, end: PostId) {
-        while self.next[rank] < end {
-            let post = self.next[rank];
-            self.next[rank].0 += 1;
-            let mut linked = self.take_linked(post);
-            linked.iter().for_each(|&it| self.list_before(self.plan[it].rank as usize, it));
-            // The largest batch gives the order of the lines.
-            linked.sort_by_key(|&it| (Reverse(self.plan[it].transfers().len()), it));
-            let count = if self.meetings.contains_key(&post) { 1 } else { linked.len() };
-            linked.into_iter().take(count).for_each(|post| self.add_lines(post));
+    /// Such chains are too long to recurse.
+    fn add_lines_up_to(&mut self, rank: Rank, end: PostId) {
+        enum Task {
+            Reach(Rank, PostId),
+            Add(PostId),
+        }
+        let (plan, mut tasks) = (self.plan, vec![Task::Reach(rank, end)]);
+        while let Some(task) = tasks.pop() {
+            match task {
+                Task::Add(post) => self.add_lines(post),
+                Task::Reach(rank, end) if self.next[rank as usize] < end => {
+                    let post = self.next[rank as usize];
+                    self.next[rank as usize].0 += 1;
+                    let mut linked = self.take_linked(post);
+                    // The largest batch gives the order of the lines.
+                    linked.sort_by_key(|&it| (Reverse(plan[it].transfers().len()), it));
+                    let count = if self.meetings.contains_key(&post) { 1 } else { linked.len() };
+                    tasks.push(task);
+                    tasks.extend(linked.iter().take(count).rev().map(|&it| Task::Add(it)));
+                    tasks.extend(linked.iter().map(|&it| Task::Reach(plan[it].rank, it)));
+                }
+                Task::Reach(..) => {}
+            }
         }
     }
 
@@ -211,7 +224,7 @@ impl Lifter<'_> {
 
     /// Gives one batch number to the lines that a post spans, or that a rank has in another order.
     /// Among those, it raises the ends that a rank posts ahead of an earlier line's.
-    fn keep_order(&mut self) {
+    fn assign_batches_and_priorities(&mut self) {
         let Self { plan, lines, line_of, .. } = self;
         let placed = |post: PostId| {
             plan[post].transfers().iter().filter_map(|op| Some((*line_of.get(&op)?, &plan[op])))
@@ -239,8 +252,8 @@ impl Lifter<'_> {
                 let (next, first) = following.entry(message.batch).or_insert((own, 0_u16));
                 let end = &mut message[op.direction];
                 end.closes_batch = end.batched && next.1 != own.1;
-                end.first = first.saturating_add((own.0 > next.0).into());
-                (*next, *first) = (own, end.first);
+                end.priority = first.saturating_add((own.0 > next.0).into());
+                (*next, *first) = (own, end.priority);
             }
         }
     }

@@ -34,7 +34,7 @@ pub(crate) struct End {
     pub batched: bool,
     pub wait: Wait,
     /// Among lines that are posted together, its rank posts the ends with higher numbers first.
-    pub first: u16,
+    pub priority: u16,
     /// Its rank's next end among those lines begins another batch.
     pub closes_batch: bool,
     pub storage: Storage,
@@ -99,8 +99,8 @@ pub(crate) enum Storage {
 impl End {
     /// Posted the same way, and with nothing else to it.
     pub fn plain(self) -> Self {
-        let Self { batched, wait, first, closes_batch, late, busy, .. } = self;
-        Self { batched, wait, first, closes_batch, late, busy, ..Self::default() }
+        let Self { batched, wait, priority, closes_batch, late, busy, .. } = self;
+        Self { batched, wait, priority, closes_batch, late, busy, ..Self::default() }
     }
 }
 
@@ -171,7 +171,7 @@ impl Message {
     /// Each copy in a post of its own.
     pub fn apart(self, wait: Wait) -> Self {
         Self { batch: None, ..self }
-            .with_ends(|end| (end.wait, end.first, end.closes_batch) = (wait, 0, false))
+            .with_ends(|end| (end.wait, end.priority, end.closes_batch) = (wait, 0, false))
     }
 
     pub fn batched(self, batched: bool) -> Self {

@@ -60,7 +60,7 @@ impl Scenario {
                     Op::Message(message) => DIRECTIONS.into_iter().for_each(|direction| {
                         let mut end = message[direction];
                         (end.late, end.busy) = (end.late & is_first_copy, end.busy & is_first_copy);
-                        is_reordered |= end.first > 0;
+                        is_reordered |= end.priority > 0;
                         let program = &mut programs[message.rank(direction) as usize];
                         program.push(item(message.group, direction, end));
                     }),
@@ -69,7 +69,7 @@ impl Scenario {
             }
         }
         for program in programs.iter_mut().filter(|_| is_reordered) {
-            program.sort_by_key(|item| (item.turn, Reverse(item.end.first)));
+            program.sort_by_key(|item| (item.turn, Reverse(item.end.priority)));
         }
     }
 

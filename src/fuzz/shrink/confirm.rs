@@ -9,7 +9,11 @@ use crate::fuzz::runner::Tally;
 
 /// It has to fail on this many launches, or else be given `MOST_LAUNCHES`.
 const FAILING_LAUNCHES: usize = 2;
-const MOST_LAUNCHES: u32 = 5;
+const MOST_LAUNCHES: usize = 5;
+/// If it fails on every launch, but never on the first run, so many may tell whether that is chance.
+const MOST_LAUNCHES_IN_DOUBT: usize = 16;
+/// A pattern that is less likely than this isn't put down to chance.
+const UNLIKELY: f64 = 0.003;
 
 pub(super) struct Confirmation {
     pub tally: Tally,
@@ -18,18 +22,21 @@ pub(super) struct Confirmation {
     pub earlier_runs: Option<u32>,
     /// Whether it has failed as the first schedule of a launch.
     pub has_failed_first: bool,
+    /// Whether it has failed only at the start of each.
+    pub fails_only_early: bool,
 }
 
 /// How often `case` fails again. Sets the rate that experiments on it go by.
 pub(super) fn confirm(oracle: &mut Oracle, case: &Case) -> Confirmation {
     let usual_patience = oracle.runner.patience;
     let (mut total, mut early_passes) = (Tally::default(), Vec::new());
-    let mut chance = 1.0;
+    let (mut chance, mut fails_only_early) = (1.0, true);
     (oracle.has_varied, oracle.proof_launches) = (false, 1);
-    for _ in 0..MOST_LAUNCHES {
-        // A hang counts only once it has outlasted the long deadline.
-        let is_unproven_hang = case.failure.symptom == Symptom::Hang && total.failures == 0;
-        oracle.runner.patience = if is_unproven_hang { Patience::Long } else { usual_patience };
+    for launches in 1..=MOST_LAUNCHES_IN_DOUBT {
+        // Only the long deadline tells a hang from a slow run, and lost data from late data.
+        let has_died = matches!(case.failure.symptom, Symptom::Crash | Symptom::Error);
+        oracle.runner.patience =
+            if total.failures == 0 && !has_died { Patience::Long } else { usual_patience };
         oracle.runner.restart();
         let tally = oracle.sample(&case.candidate);
         match tally.failures {
@@ -37,12 +44,18 @@ pub(super) fn confirm(oracle: &mut Oracle, case: &Case) -> Confirmation {
             0 => oracle.proof_launches = 3,
             _ => early_passes.push(tally.early_passes),
         }
+        let young = Tally { runs: tally.runs - tally.late_passes, ..tally.clone() };
+        fails_only_early &=
+            tally.early_passes == 0 && chance_of(tally.late_passes, &young) < UNLIKELY;
         total.merge(tally);
-        // The chance that all launches begin with so many passes, at the rate of the other runs.
+        // The chance that all launches begin with so many passes, going by the other runs.
         let passes = early_passes.iter().min().map_or(0, |least| least * early_passes.len() as u32);
-        let rate = f64::from(total.failures) / f64::from(total.runs - passes + 1);
-        chance = (1.0 - rate).powf(passes.into());
-        if early_passes.len() >= FAILING_LAUNCHES && chance > 0.25 {
+        let others = Tally { runs: total.runs - passes, ..total.clone() };
+        chance = chance_of(passes, &others);
+        let can_tell = chance_of(MOST_LAUNCHES_IN_DOUBT as u32, &others) < UNLIKELY;
+        let is_in_doubt = passes > 0 && chance >= UNLIKELY && (can_tell || chance < 0.25);
+        let is_done = early_passes.len() >= FAILING_LAUNCHES || launches >= MOST_LAUNCHES;
+        if is_done && !(is_in_doubt && early_passes.len() == launches) {
             break;
         }
     }
@@ -51,8 +64,16 @@ pub(super) fn confirm(oracle: &mut Oracle, case: &Case) -> Confirmation {
     // One more run is assumed to have passed, since a few runs can't show that all would fail.
     oracle.rate = f64::from(total.failures.max(1)) / f64::from(total.runs + 1);
     Confirmation {
+        fails_only_early,
         has_failed_first: early_passes.contains(&0),
-        earlier_runs: early_passes.into_iter().max().filter(|_| chance < 0.003),
+        earlier_runs: early_passes.into_iter().max().filter(|_| chance < UNLIKELY),
         tally: total,
     }
+}
+
+/// The chance of so many passes in a row after the runs of `tally`. Before those, one pass is
+/// assumed, which errs toward chance.
+fn chance_of(passes: u32, tally: &Tally) -> f64 {
+    let (passed, runs) = (f64::from(tally.runs - tally.failures), f64::from(tally.runs));
+    (1..=passes).map(f64::from).map(|more| (passed + more) / (runs + more)).product()
 }

@@ -17,7 +17,7 @@ pub(super) const BROAD: [fn(&mut Message); 7] = [
     |it| *it = it.apart(Wait::Now).batched(false),
     |it| *it = it.apart(Wait::Later).batched(false),
     |it| *it = it.with_ends(|end| end.wait = Wait::Now),
-    |it| *it = it.with_ends(|end| end.first = 0),
+    |it| *it = it.with_ends(|end| end.priority = 0),
 ];
 
 /// Each is tried at both ends, and at either.
@@ -25,7 +25,7 @@ const OF_ENDS: [fn(&mut End); 10] = [
     |it| *it = it.plain(),
     |it| it.wait = Wait::Now,
     |it| it.wait = it.wait.min(Wait::Later),
-    |it| it.first = it.first.saturating_sub(1),
+    |it| it.priority = it.priority.saturating_sub(1),
     |it| it.closes_batch = false,
     |it| (it.batched, it.wait) = (false, Wait::Now),
     |it| (it.batched, it.wait) = (false, Wait::Later),
@@ -39,8 +39,10 @@ const OF_ENDS: [fn(&mut End); 10] = [
     },
 ];
 
-const NARROW: [fn(&mut Message); 6] = [
+const NARROW: [fn(&mut Message); 7] = [
+    // These two are simpler only where they leave no message empty.
     |it| it.elements = it.elements.max(1),
+    |it| it.elements += 1,
     |it| *it = it.apart(Wait::Now),
     // A message from a shared buffer may be long only so as to differ from the one before it.
     |it| {
@@ -93,6 +95,12 @@ pub(super) fn all() -> Vec<Edit> {
                 .map(|edit| of_message(move |it| ends.iter().for_each(|&end| edit(&mut it[end])))),
         );
     }
+    edits.extend(Property::all().filter(|it| it.is_removable()).map(|property| {
+        of_message(move |it| {
+            property.remove_at(it, &DIRECTIONS[..1]);
+            property.force_at(it, &DIRECTIONS[1..]);
+        })
+    }));
     // Narrower elements: as many as before, or the same bytes, or one element short of that.
     let lengths: [fn(u64, u64) -> u64; 3] =
         [|old, _| old, |old, ratio| old * ratio, |old, ratio| (old * ratio).saturating_sub(1)];

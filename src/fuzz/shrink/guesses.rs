@@ -37,7 +37,7 @@ impl Suspect {
         let mut forced = own;
         for end in DIRECTIONS {
             forced[end] = End { batched: own[end].batched, synced: true, ..End::default() };
-            described.ends[end as usize].iter().for_each(|it| it.force_at(&mut forced, &[end]));
+            described.ends[end as usize].each().for_each(|it| it.force_at(&mut forced, &[end]));
             forced[end].lead = forced[end].lead.max(own[end].lead);
             if own[end].storage != Storage::Fresh {
                 forced[end].storage = own[end].storage;
@@ -70,7 +70,7 @@ impl Suspect {
             // Both ranks list one message first, or both their receive, or both their send.
             for first in [None, Some(Direction::Recv), Some(Direction::Send)] {
                 let mut reply = together.reversed().without_timing();
-                first.into_iter().for_each(|end| reply[end].first = 1);
+                first.into_iter().for_each(|end| reply[end].priority = 1);
                 scenarios.push(scenario(&[together.times(1), reply.times(1)]));
             }
         }
@@ -153,11 +153,14 @@ impl Guesses {
                     }
                 }
                 small.extend(forms.into_iter().flat_map(|form| suspect.small_scenarios(form)));
-                let mut own_launch = suspect.clone();
-                own_launch.facts.nth = suspect.facts.nth.min(suspect.facts.in_flight.into());
+                let mut other_place = suspect.clone();
+                other_place.facts.nth = suspect.facts.nth.min(suspect.facts.in_flight.into());
                 let others = [suspect.neighbour(), suspect.neighbour().batched(false), own];
                 counted.extend(others.map(|other| suspect.among(other)));
-                counted.push(own_launch.among(suspect.neighbour()));
+                counted.push(other_place.among(suspect.neighbour()));
+                // A rare failure far down a channel gets many chances on one that is twice as long.
+                other_place.facts.nth = 2 * suspect.facts.nth;
+                counted.extend((place == 0).then(|| other_place.among(own)));
             }
         }
         for call in scenario.distinct_calls().into_iter().take(MOST_SUSPECTS) {
@@ -179,7 +182,7 @@ fn suspects(scenario: &Scenario, facts: &[Facts], failure: &Failure) -> Vec<Susp
     if !failure.symptom.is_stop() && !blame.is_empty() {
         messages.retain(|message| blame_of(message) != u32::MAX);
     }
-    messages.sort_by_key(|it| (blame_of(it), Reverse(it.properties().iter().count())));
+    messages.sort_by_key(|it| (blame_of(it), Reverse(it.properties().each().count())));
     // A hang in a long run blames all of it, and its messages differ only in their counts.
     let latest = messages.iter().max_by_key(|it| it.facts.nth).copied();
     let widest = messages.iter().max_by_key(|it| (it.facts.in_flight, it.facts.chunks)).copied();
@@ -202,7 +205,7 @@ fn with_timing(message: Message, has_queue: bool) -> impl Iterator<Item = Messag
         let mut form = message;
         property.force_at(&mut form, &[end]);
         if form.ends.iter().any(|end| end.late) {
-            for early_use in Properties::with_role(Role::EarlyUse).iter() {
+            for early_use in Properties::with_role(Role::EarlyUse).each() {
                 early_use.force_at(&mut form, &DIRECTIONS);
             }
         }

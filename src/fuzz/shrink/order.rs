@@ -71,6 +71,14 @@ impl Complexity {
         }
         sum
     }
+
+    /// Whether it has kept something that sets `old` apart: most of its ops or its size. Or else it
+    /// has gained no detail.
+    pub fn follows_from(&self, old: &Self) -> bool {
+        let [ops, old_ops] = [self, old].map(|it| it.messages + it.calls);
+        let has_its_size = old.bytes > old_ops && 2 * self.bytes >= old.bytes;
+        2 * ops >= old_ops && (ops > 1 || has_its_size || self.details <= old.details)
+    }
 }
 
 /// Sleeps and busy work aren't counted, since they are kept or dropped by the failure's rate.

@@ -111,8 +111,10 @@ impl FirstFailure {
         };
         // A failure that is both rare and in need of fresh ranks takes a launch for every repeat.
         const RARE: f64 = 0.2;
-        let likeliest = &guesses.counted[..guesses.counted.len().min(2)];
-        on_fresh_ranks(oracle, 1.0, &[likeliest, after_history.as_slice()].concat())
+        let longest = guesses.counted.iter().max_by_key(|it| it.ops());
+        let likeliest = guesses.counted.iter().take(2).chain(longest).chain(&after_history);
+        let likeliest = Vec::from_iter(likeliest.cloned());
+        on_fresh_ranks(oracle, 1.0, &likeliest)
             .or_else(|| on_used_ranks(oracle))
             .or_else(|| on_fresh_ranks(oracle, 1.0, &guesses.counted))
             .or_else(|| {

@@ -22,7 +22,9 @@ pub(super) struct Shrinker<'o, 'a, 'b> {
     /// The simplest that has failed.
     pub best: Case,
     /// Whether the best case passed on used ranks, where other passes then showed nothing.
-    pub needs_young_ranks: bool,
+    pub has_passed_on_used_ranks: bool,
+    /// Whether a descent from the best case has run to its end.
+    pub is_minimal: bool,
     /// The key of the last case whose rate was measured.
     measured: Option<u64>,
     /// The last candidate that didn't fail.
@@ -36,7 +38,8 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
         let mut it = Self {
             oracle,
             best,
-            needs_young_ranks: false,
+            has_passed_on_used_ranks: false,
+            is_minimal: false,
             measured: None,
             passing: None,
             other_kind: None,
@@ -44,16 +47,18 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
         // A race is tuned first, since each question costs less once it fails often.
         let is_small = it.best.candidate.scenario.as_ref().is_some_and(|it| it.ops() <= SMALL_OPS);
         if is_small && it.is_cheap() {
-            it.measure();
+            it.measure(1.0);
         }
         it.shrink();
         // A setting that isn't needed may have made a smaller case pass.
         if it.drop_settings() {
             it.shrink();
         }
-        while it.change_kind() || it.trade_op_for_details() {
+        while it.change_kind() {
             it.shrink();
         }
+        it.is_minimal = !it.oracle.is_halted();
+        while it.trade_op_for_details() {}
         it
     }
 
@@ -64,16 +69,17 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
     /// Descends, measures the rate, and descends again if the rate calls for more repeats.
     fn shrink(&mut self) {
         for _ in 0..MOST_ROUNDS {
+            let assumed_rate = self.oracle.rate;
             self.descend();
-            if !self.measure() || self.oracle.is_halted() {
+            if !self.measure(assumed_rate) || self.oracle.is_halted() {
                 return;
             }
         }
     }
 
     /// Tunes the timing and sets the rate. Says whether simpler schedules deserve another try.
-    fn measure(&mut self) -> bool {
-        let (assumed_rate, untuned) = (self.oracle.rate, self.best.candidate.key);
+    fn measure(&mut self, assumed_rate: f64) -> bool {
+        let untuned = self.best.candidate.key;
         // Where a failure costs a launch, one sample has too few to go by.
         if self.measured == Some(untuned) && self.is_cheap() {
             return false;
@@ -87,13 +93,13 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
         }
         let mut tally = self.oracle.sample(&self.best.candidate);
         tune(self.oracle, &mut self.best, &mut tally);
-        self.needs_young_ranks = tally.failures == 0;
+        self.has_passed_on_used_ranks = tally.failures == 0;
         if tally.failures == 0 {
             return false;
         }
         (self.oracle.rate, self.measured) = (tally.rate(), Some(self.best.candidate.key));
         tally.rate() < assumed_rate / 2.0
-            || (assumed_rate == 1.0 && !tally.is_steady())
+            || (assumed_rate == 1.0 && !tally.is_nearly_steady())
             || self.best.candidate.key != untuned
     }
 
@@ -182,8 +188,14 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
             small.retain(|it| !it.messages().any(Message::has_timing));
         }
         small.extend(counted);
-        let limit = Complexity::of(candidate.scenario.as_ref().unwrap_or(&scenario));
-        small.retain(|guess| Complexity::of(guess) < limit);
+        // Timing is tuned by the rate, which a guess must not undo.
+        let size = |it: &Scenario| {
+            Complexity::of(
+                &it.edited(|it| it.messages_mut().for_each(|it| *it = it.without_timing())),
+            )
+        };
+        let limit = size(candidate.scenario.as_ref().unwrap_or(&scenario));
+        small.retain(|guess| size(guess) < limit);
         self.jump(&small)
     }
 
@@ -193,30 +205,47 @@ impl<'o, 'a, 'b> Shrinker<'o, 'a, 'b> {
     }
 
     /// An op may be there only for what a detail of the others can do as well, such as a sleep or a
-    /// shared buffer. No pass adds details, so random ones are tried with an op fewer.
+    /// shared buffer. No pass adds details, so random ones are tried with an op fewer, or with a
+    /// peer in place of a send to self.
     fn trade_op_for_details(&mut self) -> bool {
-        let Some(best) = self.best.candidate.scenario.clone().filter(|it| it.ops() > 1) else {
-            return false;
-        };
+        let Some(best) = self.best.candidate.scenario.clone() else { return false };
+        let has_self = best.messages().any(Message::is_self);
         let Ok(mut space) = Space::of(self.oracle.runner.capabilities()) else { return false };
         space.max_memory = self.oracle.limits.max_memory;
+        let before = (self.has_passed_on_used_ranks, self.oracle.rate);
         let mut random = Random::seed_from_u64(self.best.candidate.key);
-        // They seldom fail, so they get only a share of the time.
-        let end = self.oracle.elapsed() * 5 / 4 + QUESTION_TIME;
-        for _ in 0..MOST_VARIATIONS {
-            if self.oracle.elapsed() > end {
+        // They seldom fail, so they get only a share of the time, unless some is set aside.
+        let end =
+            self.oracle.limits.max_elapsed.unwrap_or(self.oracle.elapsed() * 9 / 8 + QUESTION_TIME);
+        for _ in (0..MOST_VARIATIONS).filter(|_| has_self || best.ops() > 1) {
+            if self.oracle.elapsed() > end || self.oracle.is_halted() {
                 break;
             }
             let varied = best.edited(|it| {
-                it.lines[random.random_range(0..best.lines.len())].count -= 1;
+                match has_self && (best.ops() == 1 || random.random()) {
+                    true => {
+                        it.send_to_peer(random.random_range(0..=best.world.ranks), random.random())
+                    }
+                    false => it.lines[random.random_range(0..best.lines.len())].count -= 1,
+                }
                 space.vary(it, &mut random);
             });
             if Complexity::of(&varied) < Complexity::of(&best)
                 && let Some(candidate) = self.oracle.admit(varied)
-                && let Answer::Fails(failure) = self.oracle.glance(&candidate)
+                && let Answer::Fails(failure) = self.oracle.ask_briefly(&candidate)
+                && failure.could_be(self.best.failure.symptom)
             {
-                self.best = Case { candidate, failure };
-                return true;
+                let old = std::mem::replace(&mut self.best, Case { candidate, failure });
+                self.shrink();
+                let new = self.best.candidate.scenario.as_ref().map(Complexity::of);
+                // A case that has little left of the old one is probably another defect's.
+                if new.is_some_and(|new| new.follows_from(&Complexity::of(&best))) {
+                    self.is_minimal = !self.oracle.is_halted();
+                    return true;
+                }
+                (self.best, self.oracle.reached) = (old, None);
+                (self.has_passed_on_used_ranks, self.oracle.rate) = before;
+                return false;
             }
         }
         false

@@ -29,7 +29,10 @@ pub(super) fn tune(oracle: &mut Oracle, best: &mut Case, tally: &mut Tally) {
             None if adds => {}
             None => scenario.messages_mut().for_each(|it| property.remove_at(it, &[end])),
         });
-        if changed == *scenario || (adds && tally.is_steady()) || added.contains(&(property, end)) {
+        if changed == *scenario
+            || (adds && tally.is_nearly_steady())
+            || added.contains(&(property, end))
+        {
             continue;
         }
         let Some(candidate) = oracle.admit(changed) else { continue };
@@ -51,7 +54,7 @@ pub(super) fn tune(oracle: &mut Oracle, best: &mut Case, tally: &mut Tally) {
 /// Each timing property with each end that can have it, the receiver's first.
 pub(super) fn timing_choices(has_queue: bool) -> Vec<(Property, Direction)> {
     let mut choices = Vec::new();
-    for property in Properties::with_role(Role::Timing).iter() {
+    for property in Properties::with_role(Role::Timing).each() {
         if has_queue || property.flag() != Some(Flag::Busy) {
             choices.extend(property.ends.iter().rev().map(|&end| (property, end)));
         }
@@ -63,5 +66,5 @@ fn is_higher(one: &Tally, other: &Tally) -> bool {
     let expected = other.rate() * f64::from(one.runs);
     let deviation = (expected * (1.0 - other.rate())).sqrt();
     let is_significant = f64::from(one.failures) > (expected + DEVIATIONS * deviation).max(1.0);
-    is_significant && (one.is_steady() || one.rate() > other.rate() * MARGIN)
+    is_significant && (one.is_nearly_steady() || one.rate() > other.rate() * MARGIN)
 }

@@ -34,6 +34,7 @@ pub(super) struct Run<'a> {
     plan: &'a Plan,
     timeouts: &'a mut Timeouts,
     work: Work,
+    patience: Patience,
     states: Vec<State>,
     busy: usize,
     /// The index of the step that each rank last said it was in.
@@ -62,6 +63,7 @@ impl<'a> Run<'a> {
             plan,
             timeouts,
             work,
+            patience,
             states: vec![State::Busy; ranks],
             busy: ranks,
             steps: vec![None; ranks],

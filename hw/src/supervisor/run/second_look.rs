@@ -2,13 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use p2pfuzz_schedule::BackendError;
+use p2pfuzz_schedule::{BackendError, Patience};
 
 use super::{Event, Run, State};
 use crate::protocol::{Reply, Request};
 
 /// The pauses before each look at wrong reads. Every sender has finished before the first.
 const LOOK_PAUSES_MILLIS: [u64; 5] = [2, 8, 30, 60, 100];
+/// A run with the short deadline is one of many, and gets only the first looks.
+const SHORT_LOOKS: usize = 3;
 const LOOK_TIME: Duration = Duration::from_secs(10);
 
 impl Run<'_> {
@@ -17,7 +19,8 @@ impl Run<'_> {
         let slack = self.timeouts.slack();
         let mut pauses = LOOK_PAUSES_MILLIS.map(Duration::from_millis);
         pauses[pauses.len() - 1] += slack;
-        for pause in pauses {
+        let looks = if self.patience == Patience::Long { pauses.len() } else { SHORT_LOOKS };
+        for pause in pauses.into_iter().take(looks) {
             if self.ranks_with_wrong_reads().is_empty() {
                 break;
             }
