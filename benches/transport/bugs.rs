@@ -1,29 +1,44 @@
 //! The planted bugs. Each has its slip, why no fewer messages can show it, that number, and a
 //! witness: a schedule with that many messages that fails on a fresh launch.
 
+mod held_out;
+
 macro_rules! bugs {
-    ($($(#[$slip:meta])* $bug:ident: $fewest:literal, $witness:expr;)*) => {
+    (
+        { $($(#[$slip:meta])* $bug:ident: $fewest:literal, $witness:expr;)* }
+        $($(#[$held_slip:meta])* $held:ident: $held_fewest:literal, $held_witness:expr;)*
+    ) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
         pub enum Bug {
             $($(#[$slip])* $bug,)*
+            $($(#[$held_slip])* #[value(hide = true)] $held,)*
         }
 
+        /// The bugs that whoever works on the search must not see, and that only `--held-out` runs.
+        pub const HELD_OUT: &[Bug] = &[$(Bug::$held),*];
+
         impl Bug {
-            pub const ALL: &[Self] = &[$(Self::$bug),*];
+            pub const ALL: &[Self] = &[$(Self::$bug,)* $(Self::$held,)*];
 
             pub fn fewest_messages(self) -> usize {
-                match self { $(Self::$bug => $fewest,)* }
+                match self {
+                    $(Self::$bug => $fewest,)*
+                    $(Self::$held => $held_fewest,)*
+                }
             }
 
             /// In `.p2p` text.
             pub fn witness(self) -> String {
-                match self { $(Self::$bug => $witness.into(),)* }
+                match self {
+                    $(Self::$bug => $witness.into(),)*
+                    $(Self::$held => $held_witness.into(),)*
+                }
             }
         }
     };
 }
 
-bugs! {
+held_out::with_held_out! {
     /// The header's tag is a signed 16-bit field, so tags from 32,768 on match nothing.
     // Nothing fails without a message.
     TagSignExtended: 1, "ranks 2
@@ -171,8 +186,6 @@ bugs! {
     /// The oldest registration is evicted even if a peer has yet to read it.
     // The cache holds four.
     EvictsWhileInUse: 5, batched(&["u8[65537]"; 5]);
-
-    // The rest are held out.
 
     /// The copy kernel's last store is a whole vector, even past the end of the receive.
     // Nothing fails without a message.

@@ -9,27 +9,8 @@ use clap::{Parser, ValueEnum};
 use p2pfuzz::finding::Finding;
 use p2pfuzz::schedule::Schedule;
 
-use bugs::Bug;
+use bugs::{Bug, HELD_OUT};
 use host::Transport;
-
-/// The bugs that whoever works on the search must not see, and that only `--held-out` runs.
-pub const HELD_OUT: &[Bug] = &[
-    Bug::TailStoresWholeVector,
-    Bug::StagedOverPendingCopy,
-    Bug::RailsDropOddElement,
-    Bug::MappingOmitsOwner,
-    Bug::FreeLeaksRegion,
-    Bug::LateReceiveOmitsDoorbell,
-    Bug::SlowOfferIsRepeated,
-    Bug::DisconnectDropsOffers,
-    Bug::RouteOmitsGroup,
-    Bug::HandleSignalledWhilePosting,
-    Bug::HostCopyOutlivesBatch,
-    Bug::SmallMessageJoinsEarlierFrame,
-    Bug::WaitingSendKeepsPointer,
-    Bug::DoorbellPolledOnce,
-    Bug::QueueGrowsWithoutUnwrapping,
-];
 
 /// Runs a campaign for each planted bug and seed, and scores its findings
 #[derive(Parser)]

@@ -4,11 +4,12 @@ mod bugs;
 mod host;
 mod library;
 
+use clap::ValueEnum;
 use p2pfuzz::schedule::{Plan, Schedule};
 use p2pfuzz::sim::Profile;
 use p2pfuzz::sim::check::{Verdict, check};
 
-use bugs::Bug;
+use bugs::{Bug, HELD_OUT};
 use host::Transport;
 
 #[test]
@@ -20,6 +21,13 @@ fn each_witness_is_ok_and_fails_only_with_its_bug_on() {
         assert_eq!(witness.messages(), bug.fewest_messages(), "{bug:?}");
         assert!(Transport::new(Some(bug)).fails(&witness), "{bug:?} doesn't show");
         assert!(!Transport::new(None).fails(&witness), "{bug:?} shows when it is off");
+    }
+}
+
+#[test]
+fn the_help_hides_just_the_held_out_bugs() {
+    for bug in Bug::ALL {
+        assert_eq!(bug.to_possible_value().unwrap().is_hide_set(), HELD_OUT.contains(bug));
     }
 }
 

@@ -2,12 +2,12 @@
 //! A message puts at most one frame on any link.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::mem::take;
+use std::mem::{replace, take};
 
-use p2pfuzz::schedule::plan::Op;
+use p2pfuzz::schedule::plan::{Op, PostId};
 use p2pfuzz::schedule::{Dtype, GroupId};
 
-use super::{Buffer, Request};
+use super::{Buffer, Handle, Request};
 use crate::bugs::Bug;
 
 const SLOTS: usize = 8;
@@ -19,6 +19,10 @@ const SMALL_BYTES: usize = 512;
 const SEQUENCE_NUMBERS: u32 = 64;
 /// After how many rounds of progress an offer counts as slow.
 const SLOW_ROUNDS: u32 = 3;
+/// How much payload a request to connect can carry.
+const CONNECT_BYTES: usize = 196;
+/// The size of the ring of pinned memory that payloads pass through at the receiver.
+const BOUNCE_BYTES: usize = 16 << 10;
 
 /// A frame's flags. An eager frame has neither.
 pub const READY: u8 = 1;
@@ -45,13 +49,17 @@ pub struct Frame {
     open_to: Option<u64>,
     /// Where its first message is read from when it enters the ring, if not before.
     pointer: Option<Buffer>,
+    /// The cookie of a `DONE` that rides on it.
+    pub done: Option<u64>,
 }
 
 impl Frame {
     /// Each message with its bytes.
     pub fn unpack(&self, bug: Option<Bug>) -> Vec<(Header, Vec<u8>)> {
         let (mut messages, mut at) = (Vec::new(), 0_usize);
-        for &header in &self.headers {
+        let count = self.headers.len();
+        let count = if bug == Some(Bug::FrameCountWraps) { count % 16 } else { count };
+        for &header in &self.headers[..count] {
             if bug != Some(Bug::UnpackOmitsPadding) {
                 at = at.next_multiple_of(header.dtype.size() as usize);
             }
@@ -90,6 +98,13 @@ pub struct Link {
     offers_made: u64,
     /// The elements and dtype that the copy engine was last set up for.
     descriptor: Option<(u64, Dtype)>,
+    /// Whether this connection has carried a frame.
+    is_established: bool,
+    /// Where the next payload starts in the bounce ring.
+    bounce_at: usize,
+    /// The last tag, as the sender and the receiver remember it.
+    sent_tag: Option<u32>,
+    seen_tag: u32,
 }
 
 impl Link {
@@ -142,6 +157,13 @@ impl Link {
     }
 
     pub fn send_control(&mut self, flags: u8, header: Header) {
+        if self.bug == Some(Bug::PiggybackOverwritesDone)
+            && flags == DONE
+            && let Some(frame) = self.backlog.back_mut().filter(|frame| frame.flags == 0)
+        {
+            frame.done = Some(header.cookie);
+            return;
+        }
         self.backlog.push_back(Frame { flags, headers: vec![header], ..Frame::default() });
     }
 
@@ -163,6 +185,17 @@ impl Link {
         !headers.is_empty()
     }
 
+    pub fn has_offers(&self) -> bool {
+        !self.offers.is_empty()
+    }
+
+    /// Lets the handle of `post` finish without its open offers.
+    pub fn stop_waiting_for(&mut self, post: PostId) {
+        for offer in self.offers.values_mut().filter(|offer| offer.send.op.post == post) {
+            replace(&mut offer.send.handle, Handle::default().add()).complete();
+        }
+    }
+
     pub fn offered(&self, cookie: u64) -> Result<&Offer, &'static str> {
         self.offers.get(&cookie).ok_or("unknown cookie")
     }
@@ -177,6 +210,7 @@ impl Link {
     /// The next connection numbers its frames from 0.
     pub fn disconnect(&mut self) {
         self.next_sequence = 0;
+        self.is_established = false;
         if self.bug != Some(Bug::ReconnectKeepsSequence) {
             self.expected_sequence = 0;
         }
@@ -193,7 +227,7 @@ impl Link {
         }
         let slot = &mut self.ring[self.read % SLOTS];
         let (headers, payload) = (take(&mut slot.headers), take(&mut slot.payload));
-        let frame = Frame { headers, payload, pointer: None, ..*slot };
+        let mut frame = Frame { headers, payload, pointer: None, ..*slot };
         self.read += 1;
         if frame.sequence != self.expected_sequence {
             return Err("frame out of sequence");
@@ -202,14 +236,38 @@ impl Link {
         if self.bug != Some(Bug::SequenceWrapsAtOneEnd) {
             self.expected_sequence %= SEQUENCE_NUMBERS;
         }
+        self.restore_tags(&mut frame);
+        self.bounce(&mut frame.payload);
         if self.bug == Some(Bug::EmptyFrameKeepsCredit)
             && frame.flags == 0
             && frame.payload.is_empty()
         {
             return Ok(Some(frame));
         }
-        self.credits += 1;
+        self.credits +=
+            if self.bug == Some(Bug::CreditForEachMessage) { frame.headers.len() } else { 1 };
         Ok(Some(frame))
+    }
+
+    /// A tag that repeats the last message's doesn't travel, and the receiver fills it in.
+    fn restore_tags(&mut self, frame: &mut Frame) {
+        let is_message = frame.flags & DONE == 0;
+        for header in &mut frame.headers {
+            if is_message && self.sent_tag.replace(header.tag) == Some(header.tag) {
+                header.tag = self.seen_tag;
+            }
+            if is_message || self.bug == Some(Bug::DoneOverwritesLastTag) {
+                self.seen_tag = header.tag;
+            }
+        }
+    }
+
+    fn bounce(&mut self, payload: &mut Vec<u8>) {
+        let before_end = BOUNCE_BYTES - self.bounce_at;
+        self.bounce_at = (self.bounce_at + payload.len()) % BOUNCE_BYTES;
+        if self.bug == Some(Bug::BounceCopyDoesNotWrap) {
+            payload.truncate(before_end);
+        }
     }
 
     fn fill_ring(&mut self) {
@@ -224,6 +282,10 @@ impl Link {
                 frame.payload[..buffer.len].copy_from_slice(&buffer.bytes());
             }
             frame.payload.truncate(EAGER_BYTES);
+            if self.bug == Some(Bug::ConnectRequestCutsFrame) && !self.is_established {
+                frame.payload.truncate(CONNECT_BYTES);
+            }
+            self.is_established = true;
             *slot = Frame { sequence: self.next_sequence, ..frame };
             self.next_sequence = (self.next_sequence + 1) % SEQUENCE_NUMBERS;
             self.written += 1;

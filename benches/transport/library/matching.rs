@@ -10,6 +10,8 @@ use crate::bugs::Bug;
 
 /// How many receives the ring of posted ones holds at first.
 const FIRST_CAPACITY: usize = 4;
+/// How many requests the pool for receives starts with.
+const POOLED_REQUESTS: usize = 32;
 
 pub enum Body {
     Eager(Vec<u8>),
@@ -23,6 +25,12 @@ pub struct Message {
     pub body: Body,
 }
 
+impl Message {
+    pub fn is_eager(&self) -> bool {
+        matches!(self.body, Body::Eager(_))
+    }
+}
+
 type Match = Option<(Request, Message)>;
 
 #[derive(Default)]
@@ -34,13 +42,24 @@ pub struct Matcher {
     head: usize,
     /// The messages that came before their receives.
     unexpected: VecDeque<Message>,
+    /// Whether that list's tail is a message that has left it.
+    tail_dangles: bool,
+    leaked_requests: usize,
 }
 
 impl Matcher {
-    pub fn post(&mut self, recv: Request, bug: Option<Bug>) -> Match {
-        let is_match = |message| matches(&recv, message, bug);
+    pub fn post(&mut self, recv: Request, bug: Option<Bug>) -> Result<Match, &'static str> {
+        if self.leaked_requests == POOLED_REQUESTS {
+            return Err("out of requests");
+        }
+        let is_match = |message: &Message| matches(&recv, message, bug);
         let found = match bug {
             Some(Bug::UnexpectedNewestFirst) => self.unexpected.iter().rposition(is_match),
+            Some(Bug::EagerSearchedBeforeOffers) => {
+                let eager =
+                    self.unexpected.iter().position(|held| held.is_eager() && is_match(held));
+                eager.or_else(|| self.unexpected.iter().position(is_match))
+            }
             _ => self.unexpected.iter().position(is_match),
         };
         let Some(index) = found else {
@@ -48,17 +67,26 @@ impl Matcher {
                 self.grow(bug);
             }
             self.posted.push_back(recv);
-            return None;
+            return Ok(None);
         };
-        self.unexpected.remove(index).map(|message| (recv, message))
+        let message = self.unexpected.remove(index);
+        if bug == Some(Bug::UnexpectedTailDangles) {
+            let left = self.unexpected.len();
+            self.tail_dangles = left > 0 && (self.tail_dangles || index == left);
+        }
+        if bug == Some(Bug::LateReceiveLeaksRequest) {
+            self.leaked_requests += 1;
+        }
+        Ok(message.map(|message| (recv, message)))
     }
 
     pub fn arrive(&mut self, message: Message, bug: Option<Bug>) -> Result<Match, &'static str> {
         let Some(index) = self.posted.iter().position(|recv| matches(recv, &message, bug)) else {
-            self.unexpected.push_back(message);
+            if !self.tail_dangles {
+                self.unexpected.push_back(message);
+            }
             if bug == Some(Bug::UnexpectedPoolNeverGrows) {
-                let eager =
-                    self.unexpected.iter().filter(|held| matches!(held.body, Body::Eager(_)));
+                let eager = self.unexpected.iter().filter(|held| held.is_eager());
                 if eager.map(|held| held.header.len).sum::<usize>() > 16 << 10 {
                     return Err("out of receive buffers");
                 }
@@ -73,6 +101,15 @@ impl Matcher {
             self.head = (self.head + 1) % self.capacity();
         }
         Ok(recv.map(|recv| (recv, message)))
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        !self.posted.is_empty()
+    }
+
+    /// Drops some of the unexpected messages.
+    pub fn discard(&mut self, goes: impl Fn(&Message) -> bool) {
+        self.unexpected.retain(|message| !goes(message));
     }
 
     fn capacity(&self) -> usize {

@@ -4,26 +4,33 @@
 //! frame. A long one is a *rendezvous*: a `READY` frame offers it, and the receiver pulls the bytes
 //! and answers `DONE`. Each `bug == Some(..)` is a planted slip; without them the code is right.
 
+mod endpoint;
 mod link;
 mod matching;
 mod pull;
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::VecDeque;
+use std::mem::take;
 use std::rc::Rc;
 
 use p2pfuzz::schedule::plan::Op;
 use p2pfuzz::schedule::{Direction, GroupId, Rank};
 
 use crate::bugs::Bug;
+use endpoint::Endpoint;
 use link::{DONE, EAGER_BYTES, Frame, Header, Link, READY, SLOT_BYTES};
-use matching::{Body, Matcher, Message};
-use pull::{DIRECT_BYTES, Mappings, Registrations, Staging};
+use matching::{Body, Message};
+use pull::DIRECT_BYTES;
 
 /// How many peers a rank stays connected to.
 const CONNECTIONS: usize = 2;
 /// How many frames one poll takes from a link.
 const POLL_FRAMES: usize = 16;
+/// How many ops of a batch are submitted together.
+const WORK_LIST: usize = 8;
+/// The longest message that is copied into its work request.
+const INLINE_BYTES: usize = 64;
 
 /// Some bytes of an allocation.
 #[derive(Clone, Default)]
@@ -84,43 +91,6 @@ pub struct Error {
     pub text: &'static str,
 }
 
-/// One rank's share of the library.
-#[derive(Default)]
-struct Endpoint {
-    /// To each rank.
-    links: Vec<Link>,
-    /// The peers that it is connected to, the oldest first.
-    connected: Vec<Rank>,
-    matcher: Matcher,
-    registrations: Registrations,
-    mappings: Mappings,
-    staging: Staging,
-    /// The last send's group, its peer's number there, and that peer's rank.
-    route: Option<(GroupId, u32, Rank)>,
-    /// The batch's last eager buffer and its bytes, so that a fan-out reads the device once.
-    host_copy: Option<(Buffer, Vec<u8>)>,
-}
-
-impl Endpoint {
-    /// The rank that `send` goes to.
-    fn route(&mut self, send: &Request, bug: Option<Bug>) -> Rank {
-        let fits = |&(group, number, _): &(GroupId, u32, Rank)| {
-            number == send.op.group_peer
-                && (group == send.group || bug == Some(Bug::RouteOmitsGroup))
-        };
-        let route =
-            self.route.filter(fits).unwrap_or((send.group, send.op.group_peer, send.op.peer));
-        self.route = Some(route);
-        route.2
-    }
-
-    fn copy_to_host(&mut self, buffer: &Buffer) -> &[u8] {
-        let place = |buffer: &Buffer| (buffer.address, buffer.start, buffer.len);
-        self.host_copy.take_if(|(copied, _)| place(copied) != place(buffer));
-        &self.host_copy.get_or_insert_with(|| (buffer.clone(), buffer.bytes().to_vec())).1
-    }
-}
-
 pub struct Library {
     bug: Option<Bug>,
     endpoints: Vec<Endpoint>,
@@ -131,12 +101,11 @@ pub struct Library {
 
 impl Library {
     pub fn new(ranks: u32, bug: Option<Bug>) -> Self {
-        let links = || (0..ranks).map(|_| Link::new(bug)).collect();
-        let endpoints = (0..ranks).map(|_| Endpoint { links: links(), ..Endpoint::default() });
+        let endpoints = (0..ranks).map(|_| Endpoint::new(ranks, bug));
         Self { bug, endpoints: endpoints.collect(), doorbells: VecDeque::new(), posts: 0 }
     }
 
-    /// Starts the requests of one batch.
+    /// Starts the requests of one batch. A barrier has none.
     pub fn post(
         &mut self,
         rank: Rank,
@@ -146,16 +115,29 @@ impl Library {
     ) -> Result<(), Error> {
         let bug = self.bug;
         self.posts += 1;
+        self.wake(rank);
+        if bug == Some(Bug::BarrierDrainsUnexpected) && ops.is_empty() {
+            self.endpoints[rank as usize].matcher.discard(|_| true);
+        }
         // Posting counts as a request, so that the handle waits for those that are still to come.
         let posting = (bug != Some(Bug::HandleSignalledWhilePosting)).then(|| handle.add());
         // A batch's eager bytes are gathered in host memory, and its frames are filled from there.
         let (mut gathered, mut doorbells) = (Vec::new(), Vec::new());
-        for (op, buffer) in ops {
+        for (nth, (op, buffer)) in (1_usize..).zip(ops) {
+            if bug == Some(Bug::FullWorkListDropsOp) && nth.is_multiple_of(WORK_LIST + 1) {
+                continue;
+            }
+            let endpoint = &mut self.endpoints[rank as usize];
+            let group = endpoint.context(group, bug);
             let mut request = Request { op, group, buffer, handle: handle.add() };
             let Op { direction, tag, dtype, .. } = op;
-            let endpoint = &mut self.endpoints[rank as usize];
             if direction == Direction::Recv {
-                if let Some((recv, message)) = endpoint.matcher.post(request, bug) {
+                if bug == Some(Bug::EmptyReceiveSkipsMatching) && request.buffer.len == 0 {
+                    request.handle.complete();
+                    continue;
+                }
+                let found = endpoint.matcher.post(request, bug);
+                if let Some((recv, message)) = found.map_err(|text| Error { rank, text })? {
                     let doorbell = self.receive(recv, message)?;
                     if bug != Some(Bug::LateReceiveOmitsDoorbell) {
                         self.doorbells.extend(doorbell);
@@ -164,6 +146,9 @@ impl Library {
                 continue;
             }
             let peer = endpoint.route(&request, bug);
+            if bug == Some(Bug::OnlyLastSendSignalled) {
+                endpoint.links[peer as usize].stop_waiting_for(op.post);
+            }
             let len = endpoint.links[peer as usize].describe(&op);
             request.buffer.len = len;
             let tag = if bug == Some(Bug::TagSignExtended) { tag as i16 as u32 } else { tag };
@@ -175,7 +160,13 @@ impl Library {
                 let at = if bug == Some(Bug::GatherOffsetWraps) { at as u16 as usize } else { at };
                 gathered.extend_from_slice(endpoint.copy_to_host(&request.buffer));
                 let link = &mut endpoint.links[peer as usize];
-                link.send_eager(header, &gathered[at..at + len], &request.buffer, self.posts);
+                let size = if bug == Some(Bug::InlineLimitCountsElements) {
+                    op.elements as usize
+                } else {
+                    len
+                };
+                let copied = if size <= INLINE_BYTES { len.min(INLINE_BYTES) } else { len };
+                link.send_eager(header, &gathered[at..at + copied], &request.buffer, self.posts);
                 request.handle.complete();
             } else {
                 let register = || endpoint.registrations.acquire(&request.buffer, bug);
@@ -210,9 +201,17 @@ impl Library {
         if self.bug == Some(Bug::SlowOfferIsRepeated) {
             self.repeat_slow_offers();
         }
+        self.endpoints.iter_mut().for_each(Endpoint::spin);
         let had_work = !self.doorbells.is_empty();
         while let Some((from, to)) = self.doorbells.pop_front() {
             self.connect(from, to);
+            if self.bug == Some(Bug::OfferRaisesNoInterrupt)
+                && self.endpoints[to as usize].is_asleep()
+                && self.link(from, to).backlog.iter().all(|frame| frame.flags == READY)
+            {
+                self.endpoints[to as usize].unheard.push(from);
+                continue;
+            }
             while self.poll(from, to)? && self.bug != Some(Bug::DoorbellPolledOnce) {}
         }
         self.endpoints.iter_mut().for_each(|endpoint| endpoint.staging.flush(self.bug));
@@ -239,17 +238,25 @@ impl Library {
         }
     }
 
+    fn wake(&mut self, rank: Rank) {
+        self.doorbells.extend(self.endpoints[rank as usize].wake().map(|from| (from, rank)));
+    }
+
     fn link(&mut self, from: Rank, to: Rank) -> &mut Link {
         &mut self.endpoints[from as usize].links[to as usize]
     }
 
     fn connect(&mut self, from: Rank, to: Rank) {
-        let Endpoint { connected, links, .. } = &mut self.endpoints[from as usize];
+        let Endpoint { connected, links, matcher, .. } = &mut self.endpoints[from as usize];
         if connected.contains(&to) {
             return;
         }
         if connected.len() == CONNECTIONS {
-            links[connected.remove(0) as usize].disconnect();
+            let oldest = connected.remove(0);
+            links[oldest as usize].disconnect();
+            if self.bug == Some(Bug::DisconnectPurgesUnexpected) {
+                matcher.discard(|message| message.source == oldest);
+            }
         }
         connected.push(to);
         let peer = &mut self.endpoints[to as usize];
@@ -260,14 +267,16 @@ impl Library {
 
     fn deliver(&mut self, from: Rank, to: Rank, frame: &Frame) -> Result<(), Error> {
         let (bug, fail) = (self.bug, |text| Error { rank: to, text });
+        self.wake(to);
+        if let Some(cookie) = frame.done {
+            self.retire(to, from, cookie)?;
+        }
         for (header, bytes) in frame.unpack(bug) {
-            let endpoint = &mut self.endpoints[to as usize];
             if frame.flags & DONE != 0 {
-                let offer = endpoint.links[from as usize].retire(header.cookie).map_err(fail)?;
-                offer.key.inspect(|&key| endpoint.registrations.release(key));
-                offer.send.handle.complete();
+                self.retire(to, from, header.cookie)?;
                 continue;
             }
+            let endpoint = &mut self.endpoints[to as usize];
             let body = if frame.flags & READY != 0 { Body::Offered } else { Body::Eager(bytes) };
             let message = Message { source: from, header, body };
             if let Some((recv, message)) = endpoint.matcher.arrive(message, bug).map_err(fail)? {
@@ -278,8 +287,29 @@ impl Library {
         Ok(())
     }
 
+    /// Completes the offer that `peer` has answered.
+    fn retire(&mut self, rank: Rank, peer: Rank, cookie: u64) -> Result<(), Error> {
+        let offer = self.link(rank, peer).retire(cookie).map_err(|text| Error { rank, text })?;
+        let endpoint = &mut self.endpoints[rank as usize];
+        offer.key.inspect(|&key| endpoint.registrations.release(key));
+        offer.send.handle.complete();
+        for (recv, message) in take(&mut endpoint.stalled) {
+            let doorbell = self.receive(recv, message)?;
+            self.doorbells.extend(doorbell);
+        }
+        Ok(())
+    }
+
     /// Fills a receive from the message that it matched. Returns the doorbell for its answer.
     fn receive(&mut self, recv: Request, message: Message) -> Result<Option<(Rank, Rank)>, Error> {
+        let endpoint = &mut self.endpoints[recv.op.rank as usize];
+        if self.bug == Some(Bug::OfferHoldsCopyEngine)
+            && !message.is_eager()
+            && endpoint.links.iter().any(Link::has_offers)
+        {
+            endpoint.stalled.push((recv, message));
+            return Ok(None);
+        }
         let (bug, rank, Message { source, header, body }) = (self.bug, recv.op.rank, message);
         let fail = |text| Error { rank, text };
         if header.len > recv.buffer.len {
@@ -295,10 +325,11 @@ impl Library {
             if let Some(key) = key {
                 let registrations = &self.endpoints[source as usize].registrations;
                 let (pinned, offset) = registrations.locate(key, &remote, bug).map_err(fail)?;
+                let rails = pull::rails(source, rank);
+                let first = self.endpoints[rank as usize].first_rail(rails);
                 let mapped = self.endpoints[rank as usize].mappings.open(source, key, pinned, bug);
                 let into = &mut recv.buffer.bytes()[..remote.len];
-                let rails = pull::rails(source, rank);
-                pull::read(mapped, offset, into, header.dtype, rails, bug).map_err(fail)?;
+                pull::read(mapped, offset, into, header.dtype, rails, first, bug).map_err(fail)?;
             } else {
                 self.endpoints[rank as usize].staging.copy(
                     &remote,

@@ -50,7 +50,9 @@ impl Staging {
                 self.flush(bug);
             }
             self.bytes[..len].copy_from_slice(&pages[start + at..][..len]);
-            self.pending.push((Buffer { start: into.start + at, len, ..into.clone() }, dtype));
+            let base =
+                if at > 0 && bug == Some(Bug::LaterChunksOmitOffset) { 0 } else { into.start };
+            self.pending.push((Buffer { start: base + at, len, ..into.clone() }, dtype));
         }
     }
 
@@ -103,11 +105,20 @@ impl Registrations {
                 && (buffer.end() <= pinned.end() || bug == Some(Bug::CacheHitOmitsLength))
         };
         if let Some(hit) = self.cache.iter_mut().find(|entry| covers(&entry.pinned)) {
-            hit.users += 1;
+            if bug != Some(Bug::CacheHitNotCounted) {
+                hit.users += 1;
+            }
             return Ok(hit.key);
         }
         if self.leaked_regions >= SPARE_REGIONS {
             return Err("out of memory regions");
+        }
+        if bug == Some(Bug::OverlapReplacesRegistration) {
+            self.cache.retain(|Registration { pinned, .. }| {
+                pinned.address != buffer.address
+                    || pinned.end() <= buffer.start
+                    || buffer.end() <= pinned.start
+            });
         }
         let may_go = |entry: &Registration| entry.users == 0 || bug == Some(Bug::EvictsWhileInUse);
         if self.cache.len() >= CACHED
@@ -121,13 +132,18 @@ impl Registrations {
     }
 
     pub fn release(&mut self, key: u64) {
-        self.cache.iter_mut().filter(|entry| entry.key == key).for_each(|entry| entry.users -= 1);
+        if let Some(entry) = self.cache.iter_mut().find(|entry| entry.key == key) {
+            entry.users = entry.users.saturating_sub(1);
+        }
     }
 
     pub fn forget(&mut self, address: usize, bug: Option<Bug>) {
         let before = self.cache.len();
         if bug != Some(Bug::FreeKeepsRegistration) {
             self.cache.retain(|entry| entry.pinned.address != address);
+        }
+        if bug == Some(Bug::FreeForgetsNeighbour) {
+            self.cache.retain(|entry| entry.pinned.address != address + 1);
         }
         if bug == Some(Bug::FreeLeaksRegion) {
             self.leaked_regions += before - self.cache.len();
@@ -174,13 +190,14 @@ pub fn rails(from: Rank, to: Rank) -> usize {
     if from / RANKS_PER_HOST == to / RANKS_PER_HOST { 1 } else { 2 }
 }
 
-/// Fills `into` from `offset` of a mapping on, with a stripe for each rail.
+/// Fills `into` from `offset` of a mapping on, with a stripe for each rail from `first` on.
 pub fn read(
     mapped: &Buffer,
     offset: usize,
     into: &mut [u8],
     dtype: Dtype,
     rails: usize,
+    first: usize,
     bug: Option<Bug>,
 ) -> Result<(), &'static str> {
     let (mapped, size) = (mapped.bytes(), dtype.size() as usize);
@@ -191,5 +208,8 @@ pub fn read(
     };
     let stripes = into.chunks_mut(stripe).zip(from.chunks(stripe));
     stripes.take(rails).for_each(|(into, from)| into.copy_from_slice(from));
+    if bug == Some(Bug::StripesLandInRailOrder) {
+        into.rotate_left((first * stripe).min(into.len()));
+    }
     Ok(())
 }
