@@ -130,6 +130,17 @@ impl Form {
         self.needs.0.iter().filter(is_of_data).collect()
     }
 
+    /// Several messages can do the work of a detail, or of other details. That is too weak a sign
+    /// to leave a failure unreported, so it doesn't count for what an earlier campaign found.
+    fn is_other_way_to(&self, other: &Self) -> bool {
+        let outline = |Self { signature, traits, .. }: &Self| {
+            (signature.symptoms[0], traits.ops, traits.bytes, traits.others)
+        };
+        let is_alike = !self.signature.symptoms[0].is_stop() && outline(self) == outline(other);
+        let has_same_data = self.data_needs().len() > 1 && self.data_needs() == other.data_needs();
+        other.takes_several() && !(self.is_known || other.is_known) && (is_alike || has_same_data)
+    }
+
     fn takes_several(&self) -> bool {
         self.traits.ops > 1
     }
@@ -164,18 +175,10 @@ impl Form {
         let (is_several, is_race) = (self.takes_several(), self.is_flaky && other.is_flaky);
         match (self.signature.shares_kind(&other.signature), other.is_confirmed) {
             (true, true) => {
-                // Several messages can do the work of a detail, or of other details.
-                let outline = |it: &Self| {
-                    (it.signature.symptoms[0], it.traits.ops, it.traits.bytes, it.traits.others)
-                };
-                let is_other_way = other.takes_several()
-                    && ((!self.signature.symptoms[0].is_stop() && outline(self) == outline(other))
-                        || (self.data_needs().len() > 1
-                            && self.data_needs() == other.data_needs()));
                 let has_same_error = self.error.is_some() && self.error == other.error;
                 is_at_risk
                     || (has_all && (is_several || is_race || !self.is_exact))
-                    || is_other_way
+                    || self.is_other_way_to(other)
                     || (has_same_error && (self.is_unexplained || other.is_unexplained))
             }
             // The rest of what it took may have come earlier in its launch.

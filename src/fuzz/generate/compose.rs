@@ -3,7 +3,8 @@
 //! A scenario is a series of phases that every rank goes through in the same order. Within a
 //! phase, either each rank posts all its ends as one batch, or all ranks post theirs one by one
 //! in one shared order. So the earliest unfinished post always has its partners at hand, even if
-//! every post blocks. A wait may then come anywhere after its post.
+//! every post blocks. A wait may then come anywhere after its post. Where no post blocks, a rank may
+//! also post the ops of its batch singly.
 
 use p2pfuzz_schedule::{Direction, GroupId, Rank};
 use p2pfuzz_sim::profile::SelfSend;
