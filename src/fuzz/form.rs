@@ -12,10 +12,11 @@ use p2pfuzz_sim::fault::{Comparison, Condition, Conditions, Facts, Quantity};
 use crate::fuzz::candidate::Candidate;
 use crate::fuzz::compare::Failure;
 use crate::fuzz::finding::{Finding, Known};
-use crate::fuzz::property::{Properties, describe};
+use crate::fuzz::property::{Properties, Role, describe};
 use crate::fuzz::scenario::Scenario;
 use crate::fuzz::shrink::Complexity;
 use crate::fuzz::signature::Signature;
+use crate::fuzz::steer::property_of;
 
 /// One way in which a defect has shown.
 #[derive(Debug)]
@@ -168,6 +169,10 @@ impl Form {
         let has_needs = self.needs.0.iter().all(|&need| match need {
             Condition::Compare(_, Comparison::AtLeast | Comparison::Greater, _) => true,
             Condition::Compare(..) if self.is_unexplained || self.is_flaky => true,
+            // Without what shifts its timing, a race is only rarer.
+            _ if other.is_flaky && property_of(&need).is_some_and(|it| it.role == Role::Timing) => {
+                true
+            }
             Condition::FlagAt(_, flag) => other.facts.iter().any(|it| it.has(flag)),
             _ => other.facts.iter().any(|it| need.holds(it)),
         });

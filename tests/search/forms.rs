@@ -9,6 +9,8 @@ use p2pfuzz::finding::Finding;
 use p2pfuzz::output::finding::{load_all, save};
 use p2pfuzz::schedule::plan::Op;
 use p2pfuzz::schedule::{Direction, Observation, Plan, StopKind};
+use p2pfuzz::sim::Profile;
+use p2pfuzz::sim::fault::{Facts, Flag};
 
 use crate::common::p2pfuzz;
 use crate::scripted::{Run, Script, Scripted, campaign, stop};
@@ -57,7 +59,7 @@ fn tags(plan: &Plan, end: Direction) -> Vec<u32> {
 
 #[test]
 fn posts_in_different_orders_are_shrunk_like_any_others() {
-    let mut backend = Scripted::on(p2pfuzz::sim::Profile::GLOO, &[], |run, observation| {
+    let mut backend = Scripted::on(Profile::GLOO, &[], |run, observation| {
         let is_crossed = tags(run.plan, Direction::Send) != tags(run.plan, Direction::Recv);
         let is_single = run.plan.posts.iter().all(|post| post.ops.len() <= 1);
         observation.stops.extend((is_crossed && is_single).then(|| stop(StopKind::Stuck)));
@@ -182,6 +184,31 @@ fn defects_that_each_take_several_messages_stay_apart() {
     ] {
         assert_eq!(findings(Scripted::sound_but_for(&faults), 2000).len(), 2, "{faults:?}");
     }
+}
+
+/// As on oneCCL, whose batches overtake queued work nearly always behind a large fill.
+#[test]
+fn a_race_that_is_seen_once_without_its_busy_work_is_no_new_finding() {
+    let (is_armed, has_shown) = (Cell::new(false), Cell::new(false));
+    let mut backend = Scripted::new(&["zeros if batched, unsynced"], |run, observation| {
+        let is_idle = !Facts::of(run.plan, Profile::ONECCL).iter().any(|it| it.has(Flag::Busy));
+        if run.number > 1 && is_idle && !observation.is_clean() {
+            let shows = is_armed.get() && !has_shown.replace(true);
+            observation.diffs.retain(|_| shows);
+        }
+        Ok(())
+    });
+    backend.capabilities.queued = true;
+    let summary = campaign(5000).run(&mut backend, |event| match event {
+        Event::Shrinking(_) => is_armed.set(false),
+        Event::Progress(summary) => is_armed.set(!summary.findings.is_empty()),
+        _ => {}
+    });
+    let finding = only(summary.unwrap().findings);
+    assert_eq!(
+        (has_shown.get(), &*finding.explanation.conditions),
+        (true, "batched, busy, unsynced")
+    );
 }
 
 #[test]
