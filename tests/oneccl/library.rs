@@ -135,14 +135,15 @@ fn the_c_api_is_missed_by_name_in_a_release_without_it() {
 #[test]
 #[ignore = "needs oneCCL"]
 fn a_batch_waits_for_earlier_fills_only_after_a_sync() {
+    // A small message behind a large fill overtakes it nearly always. A large one may only trail it.
     let fails_after = |statement: &str| {
         let text = format!(
-            "ranks 2; rank 0: buf a u8[67108864]; {statement}; batch {{ send a to 1 }}
-             rank 1: buf x u8[67108864]; {statement}; batch {{ recv x from 0 }}"
+            "ranks 2; rank 0: buf a u8[64]; {statement}; batch {{ send a to 1 }}
+             rank 1: buf busy u8[67108864]; buf x u8[64]; {statement}; batch {{ recv x from 0 }}; free busy"
         );
         let oneccl = oneccl(Device::Cpu, Transport::Ofi);
         let mut ranks = Launched::new(oneccl, &text, Switch::default());
-        (0..10).any(|_| ranks.symptom().is_some())
+        (0..30).any(|_| ranks.symptom().is_some())
     };
     assert!(fails_after(""));
     assert!(!fails_after("sync"));
